@@ -1,0 +1,1 @@
+"""MLIR lowering as a service."""
