@@ -1,0 +1,262 @@
+"""The v1 wire contract. Requests refuse unknown fields; responses ignore them, so old clients keep working."""
+
+from enum import StrEnum
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from lowerdeck_api.values import Value
+
+MIB, GIB = 2**20, 2**30
+
+Emit: TypeAlias = Literal["llvm_ir", "mlir", "optimized_llvm_ir", "assembly", "device_code", "trace"]
+Device: TypeAlias = Literal["cpu", "cuda"]
+Severity: TypeAlias = Literal["error", "warning", "remark"]
+OptionValue: TypeAlias = bool | int | float | str | list[bool | int | float | str]
+Name: TypeAlias = Annotated[str, Field(min_length=1, max_length=4096)]
+
+
+class _Request(BaseModel):
+    # By default pydantic would write a NaN argument as null.
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants", use_attribute_docstrings=True
+    )
+
+
+class _Response(BaseModel):
+    model_config = ConfigDict(extra="ignore", ser_json_inf_nan="strings", use_attribute_docstrings=True)
+
+
+class PassSpec(_Request):
+    """One pass of a pipeline, with its options as data."""
+
+    name: Name
+    options: dict[str, OptionValue] = {}
+
+
+class Target(_Request):
+    """What `optimized_llvm_ir` and `assembly` are made for."""
+
+    opt_level: Annotated[int, Field(ge=0, le=3)] = 2
+    """LLVM's optimisation level, which also applies to execution."""
+    triple: Name | None = None
+    """An LLVM target triple; the server's own when null."""
+    cpu: Name | None = None
+    """An LLVM processor name for that triple."""
+    gpu_arch: Name = "sm_80"
+
+
+class ExecuteOptions(_Request):
+    """Which function to call after lowering, and with what."""
+
+    entry: Name = "main"
+    args: list[Value] = []
+    """One value for each parameter of the entry function."""
+    device: Device = "cpu"
+    checks: bool = False
+    """Instrument the program to find memory errors."""
+    timeout_s: PositiveFloat | None = None
+    """Seconds the program may run: the server's `limits.run_s` when null, `limits.max_run_s` at most."""
+    arrays: Literal["lists", "base64"] = "lists"
+    """The form of returned memrefs. Arguments come back in the form in which they were sent."""
+
+
+class CompileRequest(_Request):
+    """MLIR, what to do with it, and what to send back."""
+
+    ir: str
+    """MLIR text, in custom or generic form."""
+    filename: Name = "input.mlir"
+    """The name that diagnostics give the text."""
+    pipeline: str | list[str | PassSpec] = "auto"
+    """`auto`, a textual pipeline, `mlir-opt` flags, or a list of passes. Empty runs none."""
+    emit: list[Emit] = ["llvm_ir"]
+    target: Target = Target()
+    allow_unregistered_dialects: bool = False
+    execute: ExecuteOptions | None = None
+    """Null runs nothing; `{}` runs `main`."""
+    cache: bool = True
+    """Whether a stored result may answer this request."""
+
+
+class Status(StrEnum):
+    """How a job ended. Each comes with HTTP 200."""
+
+    OK = "ok"
+    COMPILE_ERROR = "compile_error"
+    RUNTIME_ERROR = "runtime_error"
+    TIMEOUT = "timeout"
+    LIMIT_EXCEEDED = "limit_exceeded"
+    INTERNAL_ERROR = "internal_error"
+
+
+class Note(_Response):
+    """A second place that helps to explain a diagnostic."""
+
+    message: str
+    line: int | None = None
+    column: int | None = None
+
+
+class Diagnostic(_Response):
+    """One finding. Lines and columns start at 1 and refer to the submitted text."""
+
+    severity: Severity = "error"
+    code: str
+    stage: str
+    message: str
+    line: int | None = None
+    column: int | None = None
+    hint: str | None = None
+    notes: list[Note] = []
+    rendered: str = ""
+    """All of the above as a terminal would show it, with the source line and a caret."""
+
+
+class TraceStep(_Response):
+    """The module after one pass."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    pass_name: str = Field(validation_alias="pass", serialization_alias="pass")
+    mlir: str
+    ms: float
+
+
+class DeviceCode(_Response):
+    """The code of one GPU module."""
+
+    module: str
+    format: str
+    text: str
+
+
+class Execution(_Response):
+    """What a run returned and printed."""
+
+    device: str = "cpu"
+    results: list[Value] = []
+    args: list[Value] = []
+    """The arguments as the run left them."""
+    stdout: str = ""
+    stderr: str = ""
+    truncated: bool = False
+    """Whether output past `limits.output_bytes` was dropped."""
+
+
+class CompileResponse(_Response):
+    """The outcome of a job, with whatever was produced before a failure."""
+
+    status: Status
+    pipeline: str | None = None
+    """The passes that ran, as a textual pipeline that can be sent back."""
+    llvm_ir: str | None = None
+    mlir: str | None = None
+    optimized_llvm_ir: str | None = None
+    assembly: str | None = None
+    device_code: list[DeviceCode] | None = None
+    trace: list[TraceStep] | None = None
+    diagnostics: list[Diagnostic] = []
+    execution: Execution | None = None
+    timings_ms: dict[str, float] = {}
+    cached: bool = False
+
+
+class Limits(_Response):
+    """What one job may use."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    ir_bytes: PositiveInt = 8 * MIB
+    body_bytes: PositiveInt = 64 * MIB
+    nesting: PositiveInt = 200
+    passes: PositiveInt = 256
+    compile_s: PositiveFloat = 60.0
+    run_s: PositiveFloat = 10.0
+    """The run time of a request that names no `timeout_s`."""
+    max_run_s: PositiveFloat = 60.0
+    memory_bytes: PositiveInt = 2 * GIB
+    """The address space of each process."""
+    output_bytes: PositiveInt = MIB
+    constant_elements: PositiveInt = 2**24
+    """The most elements that a constant may be expanded to."""
+
+    def run_seconds(self, execute: ExecuteOptions) -> float:
+        """The time that this run gets."""
+        return min(execute.timeout_s or self.run_s, self.max_run_s)
+
+
+class PassOptionInfo(_Response):
+    """One option of a pass."""
+
+    name: str
+    type: str
+    default: OptionValue | None = None
+    summary: str = ""
+
+
+class PassInfo(_Response):
+    """A pass that a pipeline may name."""
+
+    name: str
+    summary: str
+    anchor: str | None = None
+    """The op that the pass runs on; null for any."""
+    options: list[PassOptionInfo] = []
+
+
+class OpInfo(_Response):
+    """An op that the input may use."""
+
+    name: str
+    summary: str = ""
+
+
+class DialectInfo(_Response):
+    """A dialect and its ops."""
+
+    name: str
+    summary: str = ""
+    ops: list[OpInfo] = []
+
+
+class SandboxInfo(_Response):
+    """How submitted programs are confined."""
+
+    state: Literal["seccomp", "unsafe", "unavailable"]
+    """`unsafe`: programs run unconfined. `unavailable`: they are refused."""
+    problem: str | None = None
+    """Why this machine cannot confine programs."""
+
+
+class Info(_Response):
+    """What this server is and can do."""
+
+    version: str
+    mlir_version: str
+    """The MLIR release whose syntax, pass names and ABI are followed."""
+    llvm_version: str
+    limits: Limits
+    targets: list[str]
+    devices: list[str]
+    """The devices on which a program can run now."""
+    sandbox: SandboxInfo
+    workers: NonNegativeInt
+
+
+class FieldError(_Response):
+    """One fault in a request body."""
+
+    path: str
+    """Such as `execute.args[0]`; empty for the body as a whole."""
+    message: str
+
+
+class Problem(_Response):
+    """RFC 9457 problem details: the body of every answer that is not 2xx."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    errors: list[FieldError] = []

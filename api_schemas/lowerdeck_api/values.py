@@ -1,0 +1,29 @@
+"""The values that go into a program and come out of it."""
+
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidatorFunctionWrapHandler, WrapValidator
+
+
+class EncodedArray(BaseModel):
+    """A memref or vector as bytes: row-major and little-endian."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    shape: list[NonNegativeInt]
+    dtype: str
+    """The MLIR element type, such as `f32`, `i64` or `index`."""
+    base64: str
+
+
+def _check_outermost(value: object, _: ValidatorFunctionWrapHandler) -> object:
+    if isinstance(value, dict):
+        return EncodedArray.model_validate(value)
+    if isinstance(value, bool | int | float | str | list | EncodedArray):
+        return value
+    raise ValueError('expected a number, a boolean, nested lists or {"shape", "dtype", "base64"}')
+
+
+# Nothing is coerced and lists are not walked: only the entry's signature says what their elements must be, so the
+# runtime checks them, once.
+Value: TypeAlias = Annotated[bool | int | float | str | list[Any] | EncodedArray, WrapValidator(_check_outermost)]
