@@ -50,7 +50,7 @@ class ExecuteOptions(_Request):
     """Which function to call after lowering, and with what."""
 
     entry: Name = "main"
-    args: list[Value] = []
+    args: Annotated[list[Value], Field(fail_fast=True)] = []
     """One value for each parameter of the entry function."""
     device: Device = "cpu"
     checks: bool = False
@@ -68,9 +68,9 @@ class CompileRequest(_Request):
     """MLIR text, in custom or generic form."""
     filename: Name = "input.mlir"
     """The name that diagnostics give the text."""
-    pipeline: str | list[str | PassSpec] = "auto"
+    pipeline: str | Annotated[list[str | PassSpec], Field(fail_fast=True)] = "auto"
     """`auto`, a textual pipeline, `mlir-opt` flags, or a list of passes. Empty runs none."""
-    emit: list[Emit] = ["llvm_ir"]
+    emit: Annotated[list[Emit], Field(fail_fast=True)] = ["llvm_ir"]
     target: Target = Target()
     allow_unregistered_dialects: bool = False
     execute: ExecuteOptions | None = None
@@ -242,6 +242,12 @@ class Info(_Response):
     """The devices on which a program can run now."""
     sandbox: SandboxInfo
     workers: NonNegativeInt
+
+
+class Health(_Response):
+    """The server takes requests."""
+
+    status: Literal["ok"]
 
 
 class FieldError(_Response):

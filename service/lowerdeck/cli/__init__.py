@@ -1,0 +1,7 @@
+"""The `lowerdeck` command."""
+
+from lowerdeck.cli.commands import app
+
+
+def main() -> None:
+    app(prog_name="lowerdeck")

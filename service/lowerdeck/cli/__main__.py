@@ -1,0 +1,3 @@
+from lowerdeck.cli import main
+
+main()

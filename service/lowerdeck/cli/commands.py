@@ -1,0 +1,130 @@
+"""The commands and their options."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lowerdeck.cli import report
+from lowerdeck.cli.errors import MISUSE, fail
+from lowerdeck.cli.inputs import display_name, load_settings, parse_argument, read_source
+from lowerdeck.cli.submit import build_request, submit
+from lowerdeck.workers.protocol import encode_response
+from lowerdeck_api import Device, Emit, Status
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="MLIR text; - reads standard input.")]
+Pipeline = Annotated[str, typer.Option("--pipeline", "-p", help="auto, a textual pipeline or mlir-opt flags.")]
+OptLevel = Annotated[int, typer.Option("--opt-level", "-O", min=0, max=3, help="LLVM's optimisation level.")]
+Url = Annotated[str | None, typer.Option(envvar="LOWERDECK_URL", help="Use this server instead of working here.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the whole response, as the HTTP API gives it.")]
+Unsafe = Annotated[
+    bool, typer.Option("--unsafe-no-sandbox", help="Run programs unconfined, with all the rights of this user.")
+]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"lowerdeck {version('lowerdeck')}")
+        raise typer.Exit
+
+
+@app.callback()
+def lowerdeck(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Lower MLIR to LLVM IR and run it, here or as a service."""
+
+
+@app.command()
+def serve(
+    host: Annotated[str | None, typer.Option(help="The address to listen on.  [default: 127.0.0.1]")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="0 picks a free one.  [default: 8000]")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Jobs at a time.  [default: cores, up to 8]")] = None,
+    unsafe_no_sandbox: Unsafe = False,
+) -> None:
+    """Serve the HTTP API."""
+    from lowerdeck.server.serve import serve as run_server
+    from lowerdeck.workers.worker import StartError
+
+    try:
+        run_server(load_settings(host=host, port=port, workers=workers, unsafe_no_sandbox=unsafe_no_sandbox or None))
+    except StartError as error:
+        fail(MISUSE, str(error))
+
+
+@app.command()
+def lower(
+    file: File,
+    pipeline: Pipeline = "auto",
+    emit: Annotated[Emit, typer.Option(help="What to print.")] = "llvm_ir",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    opt_level: OptLevel = 2,
+    triple: Annotated[str | None, typer.Option(help="The LLVM target triple.  [default: the host's]")] = None,
+    cpu: Annotated[str | None, typer.Option(help="The LLVM processor name.")] = None,
+    allow_unregistered_dialects: Annotated[
+        bool, typer.Option("--allow-unregistered-dialects", help="Accept unknown ops in generic form.")
+    ] = False,
+    as_json: Json = False,
+    url: Url = None,
+) -> None:
+    """Run a pipeline on FILE and print the result."""
+    settings = load_settings()
+    request = build_request(
+        ir=read_source(file, settings.body_bytes),
+        filename=display_name(file),
+        pipeline=pipeline,
+        emit=[emit],
+        target={"opt_level": opt_level, "triple": triple, "cpu": cpu},
+        allow_unregistered_dialects=allow_unregistered_dialects,
+    )
+    response = submit(request, url, settings)
+    if as_json:
+        report.write_output(f"{encode_response(response).decode()}\n", output)
+    elif response.status is Status.OK or emit == "trace":  # the trace so far shows where a pipeline went wrong
+        report.write_output(report.emitted_text(response, emit), output)
+    report.conclude(response)
+
+
+@app.command()
+def run(
+    file: File,
+    entry: Annotated[str, typer.Option(help="The function to call.")] = "main",
+    arg: Annotated[
+        list[str] | None, typer.Option(metavar="JSON", help="Once for each parameter; @FILE reads it from a file.")
+    ] = None,
+    device: Annotated[Device, typer.Option(help="Where to run.")] = "cpu",
+    checks: Annotated[bool, typer.Option("--checks", help="Instrument the program to find memory errors.")] = False,
+    timeout: Annotated[float | None, typer.Option(help="Seconds that the program may run.  [default: 10]")] = None,
+    pipeline: Pipeline = "auto",
+    opt_level: OptLevel = 2,
+    as_json: Json = False,
+    url: Url = None,
+    unsafe_no_sandbox: Unsafe = False,
+) -> None:
+    """Lower FILE, call one of its functions, and print its output and results."""
+    settings = load_settings(unsafe_no_sandbox=unsafe_no_sandbox or None)
+    args = [parse_argument(text) for text in arg or []]
+    request = build_request(
+        ir=read_source(file, settings.body_bytes),
+        filename=display_name(file),
+        pipeline=pipeline,
+        emit=[],
+        target={"opt_level": opt_level},
+        execute={"entry": entry, "args": args, "device": device, "checks": checks, "timeout_s": timeout},
+    )
+    response = submit(request, url, settings)
+    if as_json:
+        report.write_output(f"{encode_response(response).decode()}\n", None)
+    elif request.execute and response.execution:
+        report.show_execution(response.execution, request.execute.args)
+    report.conclude(response)

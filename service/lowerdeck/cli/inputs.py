@@ -1,0 +1,57 @@
+"""Reads what the user gave: settings, source files and argument values."""
+
+from pathlib import Path
+
+import typer
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
+from lowerdeck.settings import Settings
+
+STDIN = 0
+BYTECODE_MAGIC = b"ML\xefR"
+
+
+def load_settings(**flags: object) -> Settings:
+    """Flags that were given win over the environment."""
+    try:
+        return Settings().model_copy(update={name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        variable = f"LOWERDECK_{str(fault['loc'][0]).upper()}: " if fault["loc"] else ""
+        fail(MISUSE, variable + fault["msg"].removeprefix("Value error, "))
+
+
+def display_name(path: str) -> str:
+    return "<stdin>" if path == "-" else typer.format_filename(path)
+
+
+def read_source(path: str, limit: int) -> str:
+    name = display_name(path)
+    try:
+        with open(STDIN if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        fail(MISUSE, f"cannot read {name}: {error.strerror}")
+    if len(data) > limit:
+        fail(INPUT_FAILED, f"{name} is larger than the limit of {limit} bytes (LOWERDECK_BODY_BYTES)")
+    if data.startswith(BYTECODE_MAGIC):
+        fail(INPUT_FAILED, f"{name} is MLIR bytecode, and only text is read; mlir-opt prints it as text")
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        fail(INPUT_FAILED, f"{name}:{line}: byte 0x{data[error.start]:02x} is not UTF-8; save the file as UTF-8 text")
+
+
+def parse_argument(text: str) -> object:
+    """The value of one `--arg`: JSON, or `@FILE` for JSON in a file."""
+    if text in ("nan", "inf", "-inf"):
+        return text
+    try:
+        return from_json(Path(text[1:]).read_text("utf-8-sig") if text.startswith("@") else text)
+    except OSError as error:
+        fail(MISUSE, f"cannot read {typer.format_filename(text[1:])}: {error.strerror}")
+    except (ValueError, TypeError) as error:
+        fail(MISUSE, f"--arg {text[:40]!r} is not JSON ({error}); write a number, true, false or a list like '[1, 2]'")

@@ -1,0 +1,61 @@
+"""Shows a response: what was asked for on standard output, all else on standard error."""
+
+import sys
+from pathlib import Path
+from typing import TextIO
+
+import typer
+from pydantic_core import to_json
+
+from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
+from lowerdeck_api import CompileResponse, Emit, EncodedArray, Execution, Status, Value
+
+
+def write(stream: TextIO, text: str) -> None:
+    """As UTF-8 and unchanged, whatever the locale: `typer.echo` would strip a program's escape codes."""
+    stream.buffer.write(text.encode(errors="replace"))
+    stream.buffer.flush()
+
+
+def write_output(text: str, path: Path | None) -> None:
+    if path is None or path == Path("-"):
+        write(sys.stdout, text)
+        return
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        fail(MISUSE, f"cannot write {typer.format_filename(path)}: {error.strerror}")
+
+
+def emitted_text(response: CompileResponse, kind: Emit) -> str:
+    if kind == "trace":
+        parts = [f"// ----- after {step.pass_name} ({step.ms:.2f} ms)\n{step.mlir}" for step in response.trace or []]
+    elif kind == "device_code":
+        parts = [code.text for code in response.device_code or []]
+    else:
+        parts = [getattr(response, kind) or ""]
+    return "".join(_whole_lines(part) for part in parts)
+
+
+def show_execution(execution: Execution, sent: list[Value]) -> None:
+    """The program's own output, then each result, then each array argument that the run changed."""
+    lines = [to_json(result).decode() for result in execution.results]
+    for index, (before, after) in enumerate(zip(sent, execution.args, strict=False)):
+        if isinstance(after, list | EncodedArray) and after != before:
+            lines.append(f"args[{index}] = {to_json(after).decode()}")
+    printed = _whole_lines(execution.stdout) if lines else execution.stdout
+    write(sys.stdout, printed + _whole_lines("\n".join(lines)))
+    write(sys.stderr, _whole_lines(execution.stderr))
+    if execution.truncated:
+        write(sys.stderr, "lowerdeck: warning: the output was cut at its limit (LOWERDECK_OUTPUT_BYTES)\n")
+
+
+def conclude(response: CompileResponse) -> None:
+    for diagnostic in response.diagnostics:
+        write(sys.stderr, _whole_lines(diagnostic.rendered))
+    if response.status is not Status.OK:
+        raise typer.Exit(INPUT_FAILED)
+
+
+def _whole_lines(text: str) -> str:
+    return text if not text or text.endswith("\n") else f"{text}\n"

@@ -1,0 +1,50 @@
+"""The compiler and its sandbox, as a worker and the serverless command line hold them."""
+
+from functools import cached_property
+
+from lowerdeck import job
+from lowerdeck.codegen import targets
+from lowerdeck.runtime import Sandbox, sandbox_problem
+from lowerdeck.workers.protocol import Catalog
+from lowerdeck_api import CompileRequest, CompileResponse, Limits, SandboxInfo
+
+MLIR_VERSION = "22"
+
+
+class Engine:
+    def __init__(self, limits: Limits, *, unsafe_no_sandbox: bool) -> None:
+        self._limits = limits
+        self._unsafe_no_sandbox = unsafe_no_sandbox
+        self._sandbox = Sandbox(limits, unsafe_no_sandbox=unsafe_no_sandbox)
+
+    @cached_property
+    def sandbox_info(self) -> SandboxInfo:
+        problem = sandbox_problem()
+        if self._unsafe_no_sandbox:
+            return SandboxInfo(state="unsafe", problem=problem)
+        return SandboxInfo(state="unavailable" if problem else "seccomp", problem=problem)
+
+    def warm_up(self) -> Catalog:
+        """Do all that the first job would otherwise wait for, and say what jobs may ask."""
+        if self.sandbox_info.state != "unavailable":
+            self._sandbox.start()
+        job.warm_up()
+        return Catalog(
+            mlir_version=MLIR_VERSION,
+            llvm_version=targets.LLVM_VERSION,
+            targets=list(targets.TRIPLES),
+            sandbox=self.sandbox_info,
+            passes=job.describe_passes(),
+            dialects=job.describe_dialects(),
+        )
+
+    def run(self, request: CompileRequest) -> CompileResponse:
+        return job.run_job(request, self._limits, self._sandbox)
+
+    def prepare_next(self) -> None:
+        """Called between jobs, when no client is waiting."""
+        if self.sandbox_info.state != "unavailable":
+            self._sandbox.refill()
+
+    def close(self) -> None:
+        self._sandbox.close()

@@ -1,0 +1,81 @@
+"""From the bytes a client sent to a request that this server takes, or to the reason it does not."""
+
+import codecs
+from http import HTTPStatus
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from lowerdeck_api import CompileRequest, FieldError, Limits, Problem, SandboxInfo
+
+MAX_ERRORS = 10
+MAX_NAME_LENGTH = 60
+# Pydantic names each alternative of a union in an error's path. These are the ones under `pipeline`.
+UNION_MEMBERS = ("str", "int", "float", "bool", "list[", "PassSpec")
+
+
+class Refusal(Exception):
+    """A request that gets problem details instead of a job."""
+
+    def __init__(self, status: int, detail: str, errors: list[FieldError] | None = None) -> None:
+        super().__init__(detail)
+        self.problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=errors or [])
+
+
+def parse_request(body: bytes) -> CompileRequest:
+    try:
+        return CompileRequest.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        raise invalid_fields(field_errors(error)) from None
+
+
+def check_request(request: CompileRequest, limits: Limits, sandbox: SandboxInfo) -> None:
+    """Refuse a well-formed request that asks for a run which this machine does not offer."""
+    execute = request.execute
+    if execute is None:
+        return
+    if execute.timeout_s is not None and execute.timeout_s > limits.max_run_s:
+        message = f"{execute.timeout_s:g} s is above the limit of {limits.max_run_s:g} s (LOWERDECK_MAX_RUN_S)"
+        raise invalid_fields([FieldError(path="execute.timeout_s", message=message)])
+    if execute.device == "cuda":
+        raise Refusal(503, 'no CUDA worker is up; the device "cpu" runs programs without a GPU')
+    if sandbox.state == "unavailable":
+        raise Refusal(
+            503,
+            f"programs cannot be confined on this machine, so none is run: {sandbox.problem}. "
+            "To run trusted programs anyway, start lowerdeck with --unsafe-no-sandbox",
+        )
+
+
+def invalid_fields(errors: list[FieldError]) -> Refusal:
+    return Refusal(422, "; ".join(f"{error.path or 'body'}: {error.message}" for error in errors), errors)
+
+
+def field_errors(error: ValidationError) -> list[FieldError]:
+    """The first few faults, one to a path, quoting no value: a value may be megabytes long."""
+    messages: dict[str, str] = {}
+    for fault in error.errors(include_url=False, include_input=False, include_context=False)[: 4 * MAX_ERRORS]:
+        messages.setdefault(_path(fault), _message(fault))
+    # When a union fails, the alternative that got furthest into the value is the one that the user meant.
+    deepest = [path for path in messages if not any(other.startswith((f"{path}.", f"{path}[")) for other in messages)]
+    return [FieldError(path=path, message=messages[path]) for path in deepest[:MAX_ERRORS]]
+
+
+def _path(fault: ErrorDetails) -> str:
+    steps = fault["loc"]
+    path = ""
+    for depth, step in enumerate(steps):
+        is_users_key = steps[depth - 1] == "options" or (fault["type"] == "extra_forbidden" and depth == len(steps) - 1)
+        if isinstance(step, int):
+            path += f"[{step}]"
+        elif is_users_key or steps[0] != "pipeline" or not step.startswith(UNION_MEMBERS):
+            path += f".{step[:MAX_NAME_LENGTH]}"
+    return path.removeprefix(".")
+
+
+def _message(fault: ErrorDetails) -> str:
+    if fault["type"] == "extra_forbidden":
+        return "Unknown field"
+    if fault["type"] == "json_invalid":
+        return f'{fault["msg"]}. The body is a JSON object in UTF-8, with the MLIR text as its "ir" string'
+    return fault["msg"].removeprefix("Value error, ")

@@ -1,0 +1,78 @@
+"""The program that a worker runs: warm up, then answer one request after another."""
+
+import faulthandler
+import os
+import pkgutil
+import socket
+import sys
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from lowerdeck.workers import resources
+from lowerdeck.workers.intake import Refusal, check_request, parse_request
+from lowerdeck.workers.protocol import REPLY_HEADER, REQUEST_HEADER, Condition, Message, WorkerConfig, encode_response
+
+if TYPE_CHECKING:
+    from lowerdeck.workers.engine import Engine
+
+
+class JobLoop:
+    def __init__(self, config: WorkerConfig, engine: "Engine", channel: socket.socket) -> None:
+        self._config = config
+        self._engine = engine
+        self._channel = channel
+        self._catalog = engine.warm_up()
+        self._warm_size = resources.resident_bytes()
+
+    def serve(self) -> None:
+        """Returns when the server has closed the channel."""
+        self._send(Message.READY, self._catalog.model_dump_json().encode())
+        with self._channel.makefile("rb") as requests:
+            while True:
+                self._engine.prepare_next()
+                resources.collect_garbage()
+                header = requests.read(REQUEST_HEADER.size)
+                if not header:
+                    return
+                self._send(*self._answer(requests.read(*REQUEST_HEADER.unpack(header))))
+
+    def _answer(self, body: bytes) -> tuple[Message, bytes]:
+        limits = self._config.limits
+        try:
+            request = parse_request(body)
+            check_request(request, limits, self._catalog.sandbox)
+            if request.execute is not None:
+                # The sandbox generates machine code before it runs it, under a compile limit of its own.
+                self._send(Message.MORE_TIME, b"%f" % (limits.compile_s + limits.run_seconds(request.execute)))
+            return Message.RESPONSE, encode_response(self._engine.run(request))
+        except Refusal as refusal:
+            return Message.PROBLEM, refusal.problem.model_dump_json().encode()
+
+    def _send(self, message: Message, body: bytes) -> None:
+        self._channel.sendall(REPLY_HEADER.pack(message, self._condition(), len(body)) + body)
+
+    def _condition(self) -> Condition:
+        growth = resources.resident_bytes() - self._warm_size
+        if growth > self._config.limits.memory_bytes // 4:
+            return Condition.SPENT
+        return Condition.WORN if growth > self._config.recycle_bytes else Condition.FIT
+
+
+def main(config_json: str, channel_fd: int, lifeline_fd: int) -> None:
+    """Any exception ends the process: the server reads the cause from its output, and answers for it."""
+    os.set_inheritable(channel_fd, False)
+    os.set_inheritable(lifeline_fd, False)
+    resources.die_with(lifeline_fd)
+    faulthandler.enable()
+    config = WorkerConfig.model_validate_json(config_json)
+    resources.limit_memory(config.limits.memory_bytes)
+    resources.postpone_garbage_collection()
+    engine_type: type[Engine] = pkgutil.resolve_name(config.engine)
+    # A duplicate, so that the server sees the channel close only once the traceback is out and the exit status set.
+    channel = socket.socket(fileno=os.dup(channel_fd))
+    with closing(engine_type(config.limits, unsafe_no_sandbox=config.unsafe_no_sandbox)) as engine:
+        JobLoop(config, engine, channel).serve()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

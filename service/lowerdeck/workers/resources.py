@@ -1,0 +1,49 @@
+"""The memory and the lifetime of a process that compiles."""
+
+import fcntl
+import gc
+import os
+import resource
+import signal
+import sys
+
+# NumPy's BLAS would reserve address space for a thread on every core, and nothing here multiplies matrices with it.
+SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1"}
+
+
+def limit_memory(size: int) -> None:
+    """Cap the address space. Only Linux enforces such a cap."""
+    if sys.platform == "linux":
+        _, hard = resource.getrlimit(resource.RLIMIT_AS)
+        resource.setrlimit(resource.RLIMIT_AS, (size if hard == resource.RLIM_INFINITY else min(size, hard), hard))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def resident_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with open("/proc/self/statm", "rb", buffering=0) as statm:
+        return int(statm.read(128).split()[1]) * resource.getpagesize()
+
+
+def postpone_garbage_collection() -> None:
+    """Most of a job's objects live as long as the job, so looking for garbage while it runs is mostly wasted."""
+    gc.set_threshold(2_000_000)
+
+
+def collect_garbage() -> None:
+    """Free the last job's IR, which is cyclic, and spare later collections a look at what survived."""
+    gc.collect()
+    gc.freeze()
+
+
+def die_with(lifeline: int) -> None:
+    """Have the kernel kill this process group when the other end of the pipe `lifeline` closes.
+
+    That works however the server ends, and whatever native code we are in at the time. Elsewhere than on Linux, an
+    orphaned worker exits when it next waits for a request.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

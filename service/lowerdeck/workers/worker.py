@@ -1,0 +1,194 @@
+"""The server's handle on one worker process."""
+
+import asyncio
+import logging
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import IO, NamedTuple
+
+from lowerdeck.workers.protocol import REPLY_HEADER, REQUEST_HEADER, Condition, Message, WorkerConfig, encode_response
+from lowerdeck.workers.resources import SINGLE_THREADED
+from lowerdeck_api import CompileResponse, Diagnostic, Problem, Status
+
+log = logging.getLogger(__name__)
+
+# What Python needs to find its modules and libraries. No other variable reaches a worker.
+INHERITED_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+KEPT_OUTPUT_BYTES = 16384
+# The last words of Python, Rust (pydantic), C++ and LLVM when an allocation fails.
+OUT_OF_MEMORY = re.compile(rb"MemoryError|memory allocation of \d+ bytes failed|std::bad_alloc|out of memory")
+
+
+class Reply(NamedTuple):
+    """An HTTP status, and the JSON to send with it."""
+
+    status: int
+    body: bytes
+
+
+class StartError(Exception):
+    """A worker ended, or hung, before it was ready."""
+
+
+class Worker:
+    """A process group of its own, which holds the worker and its sandbox, so that one signal ends them all."""
+
+    def __init__(self, config: WorkerConfig, grace_s: float) -> None:
+        self._config = config
+        self._grace_s = grace_s
+        self._loop = asyncio.get_running_loop()
+        self._output = b""
+        self._timer: asyncio.TimerHandle | None = None
+        self._timed_out = False
+        self._writer: asyncio.StreamWriter | None = None
+        self._reply: asyncio.Future[Reply] = self._loop.create_future()
+        self.usable = True
+        self.needs_successor = asyncio.Event()
+        with ExitStack() as theirs, ExitStack() as ours:
+            self._channel, their_channel = socket.socketpair()
+            ours.enter_context(self._channel)
+            theirs.enter_context(their_channel)
+            their_lifeline, lifeline = os.pipe()
+            ours.callback(os.close, lifeline)
+            theirs.callback(os.close, their_lifeline)
+            self._process = _spawn(config, their_channel.fileno(), their_lifeline)
+            self._descriptors = ours.pop_all()
+        self.gone = asyncio.create_task(self._attend())
+
+    @property
+    def busy(self) -> bool:
+        return not self._reply.done()
+
+    async def ready(self, timeout_s: float) -> bytes:
+        """Wait for the warm-up, and return the worker's Catalog as JSON."""
+        self._kill_at(self._loop.time() + timeout_s)
+        catalog = await self._reply
+        if self.gone.done():
+            output = self._output.decode(errors="replace").strip()
+            cause = f"took over {timeout_s:g} s to start" if self._timed_out else f"{self._ending()} while starting"
+            raise StartError(f"a worker {cause}\n{output}".strip())
+        return catalog.body
+
+    async def run(self, body: Sequence[bytes]) -> Reply:
+        """Answer a request, given as the pieces in which it arrived, whatever becomes of the process."""
+        assert self._writer is not None
+        self._output = b""
+        self._reply = self._loop.create_future()
+        self._kill_at(self._loop.time() + self._config.limits.compile_s + self._grace_s)
+        self._writer.writelines([REQUEST_HEADER.pack(sum(map(len, body))), *body])
+        try:
+            return await self._reply
+        except asyncio.CancelledError:
+            self.kill()
+            raise
+
+    def kill(self) -> None:
+        self.usable = False
+        self.needs_successor.set()
+        if self._process.returncode is None:  # once reaped, the id may be another's
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _kill_at(self, deadline: float) -> None:
+        self._cancel_timer()
+        self._timer = self._loop.call_at(deadline, self._time_out)
+        self._deadline = deadline
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _time_out(self) -> None:
+        self._timed_out = True
+        self.kill()
+
+    async def _attend(self) -> None:
+        """Follow the process from its start to its end."""
+        assert self._process.stdout is not None
+        output = asyncio.create_task(self._keep_output(self._process.stdout))
+        reader, self._writer = await asyncio.open_unix_connection(sock=self._channel, limit=2**22)
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                message, condition, size = REPLY_HEADER.unpack(await reader.readexactly(REPLY_HEADER.size))
+                self._receive(Message(message), Condition(condition), await reader.readexactly(size))
+        expected = not self.usable and not self._timed_out
+        self._cancel_timer()
+        self.kill()
+        self._writer.close()
+        await asyncio.to_thread(self._process.wait)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(output, 1)
+        self._descriptors.close()
+        if not expected:
+            cause = "passed its deadline" if self._timed_out else self._ending()
+            log.warning("worker %d %s\n%s", self._process.pid, cause, self._output.decode(errors="replace"))
+        if self.busy:
+            self._reply.set_result(Reply(200, self._post_mortem()))
+
+    def _receive(self, message: Message, condition: Condition, body: bytes) -> None:
+        if message is Message.MORE_TIME:
+            self._kill_at(self._deadline + float(body))
+            return
+        self._cancel_timer()
+        if self.busy:
+            status = Problem.model_validate_json(body).status if message is Message.PROBLEM else 200
+            self._reply.set_result(Reply(status, body))
+        if condition is Condition.WORN:
+            self.needs_successor.set()
+        elif condition is Condition.SPENT:
+            self.kill()
+
+    async def _keep_output(self, pipe: IO[bytes]) -> None:
+        reader = asyncio.StreamReader()
+        transport, _ = await self._loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
+        try:
+            while text := await reader.read(KEPT_OUTPUT_BYTES):
+                self._output = (self._output + text)[-KEPT_OUTPUT_BYTES:]
+        finally:
+            transport.close()
+
+    def _ending(self) -> str:
+        code = self._process.returncode
+        return f"exited with status {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+    def _post_mortem(self) -> bytes:
+        """The response to the job that the process took with it."""
+        limits = self._config.limits
+        if self._timed_out:
+            message = f"the job was stopped: it passed the compile limit of {limits.compile_s:g} s"
+            return _failed_job(Status.TIMEOUT, "timeout", message, "send a smaller input, or raise LOWERDECK_COMPILE_S")
+        if OUT_OF_MEMORY.search(self._output):
+            message = f"the job needs more than the memory limit of {limits.memory_bytes} bytes"
+            hint = "send a smaller input, or raise LOWERDECK_MEMORY_BYTES"
+            return _failed_job(Status.LIMIT_EXCEEDED, "limit_exceeded", message, hint)
+        if self._process.returncode == -signal.SIGKILL:
+            message = "the worker was killed from outside, most likely because the machine ran out of memory"
+            return _failed_job(Status.LIMIT_EXCEEDED, "worker_killed", message, "try again, or send a smaller input")
+        hint = "this is a bug in Lowerdeck; the server's log has the details"
+        return _failed_job(Status.INTERNAL_ERROR, "worker_crashed", f"the worker {self._ending()}", hint)
+
+
+def _failed_job(status: Status, code: str, message: str, hint: str) -> bytes:
+    rendered = f"error: {message}\nhint: {hint}"
+    diagnostic = Diagnostic(code=code, stage="worker", message=message, hint=hint, rendered=rendered)
+    return encode_response(CompileResponse(status=status, diagnostics=[diagnostic]))
+
+
+def _spawn(config: WorkerConfig, channel: int, lifeline: int) -> subprocess.Popen[bytes]:
+    inherited = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
+    arguments = [config.model_dump_json(), str(channel), str(lifeline)]
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "lowerdeck.workers.process", *arguments],
+        env=inherited | SINGLE_THREADED,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=(channel, lifeline),
+        start_new_session=True,
+    )

@@ -1,0 +1,90 @@
+"""An engine whose `ir` is an order, such as `crash` or `sleep 0.5`. Run as a script, it serves with that engine."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from lowerdeck.workers.protocol import Catalog
+from lowerdeck_api import CompileResponse, DialectInfo, Execution, OpInfo, PassInfo, SandboxInfo
+
+hoard = []
+
+
+def crash(_):
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def fail(_):
+    raise RuntimeError("the stand-in failed")
+
+
+def hang(marker):
+    """Deaf to every signal that can be ignored, as native code may be. The marker file says that it has begun."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    if marker:
+        Path(marker).touch()
+    time.sleep(120)
+
+
+def await_file(path):
+    Path(f"{path}.waiting").touch()
+    while not Path(path).exists():
+        time.sleep(0.01)
+
+
+ORDERS = {
+    "pid": lambda _: None,
+    "crash": crash,
+    "fail": fail,
+    "hang": hang,
+    "await": await_file,
+    "sleep": lambda seconds: time.sleep(float(seconds)),
+    "leak": lambda mebibytes: hoard.append(b"x" * (int(mebibytes) << 20)),
+    "echo": lambda text: text,
+    "surrogate": lambda _: "a\udc80é",
+    "environment": lambda _: json.dumps(dict(os.environ)),
+    "child": lambda _: str(subprocess.Popen(["sleep", "120"]).pid),
+}
+
+
+class Engine:
+    sandbox = SandboxInfo(state="seccomp")
+
+    def __init__(self, limits, *, unsafe_no_sandbox):
+        if any(Path(folder, "refuse-to-start").exists() for folder in sys.path):
+            raise RuntimeError("told not to start")
+
+    def warm_up(self):
+        return Catalog(
+            mlir_version="22",
+            llvm_version="22.1.0",
+            targets=["wasm32"],
+            sandbox=self.sandbox,
+            passes=[PassInfo(name="cse", summary="Merges equal ops.")],
+            dialects=[DialectInfo(name="ub", ops=[OpInfo(name="ub.poison")])],
+        )
+
+    def run(self, request):
+        """`pipeline` carries the worker's process id, and `mlir` the order's answer."""
+        order, _, argument = request.ir.partition(" ")
+        execution = request.execute and Execution(args=request.execute.args)
+        return CompileResponse(
+            status="ok", pipeline=str(os.getpid()), mlir=ORDERS[order](argument), execution=execution
+        )
+
+    def prepare_next(self):
+        pass
+
+    def close(self):
+        pass
+
+
+if __name__ == "__main__":
+    from lowerdeck.server.serve import serve
+    from lowerdeck.settings import Settings
+
+    serve(Settings(), engine="stand_in:Engine")
