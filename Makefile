@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: serve test lint format openapi wheel clean
+
+serve: $(VENV)/.installed  ## Serve on 127.0.0.1:8000; pass options as ARGS="--port 9000"
+	$(BIN)/lowerdeck serve $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+openapi: $(VENV)/.installed
+	$(BIN)/python -c 'from lowerdeck.server.app import openapi_json; print(openapi_json())' > $(VENV)/openapi.json
+	mv $(VENV)/openapi.json api_schemas/openapi.json
+
+wheel: $(BIN)/pip
+	$(BIN)/pip wheel --no-deps --wheel-dir dist . ./api_schemas
+
+clean:
+	rm -rf .venv dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --disable-pip-version-check --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --disable-pip-version-check --quiet --editable '.[dev]'
+	touch $@ $(VENV)/.installed
