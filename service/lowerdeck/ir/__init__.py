@@ -1,0 +1,1 @@
+"""The IR: operations, values, types, attributes, and the tools that check and rewrite them."""

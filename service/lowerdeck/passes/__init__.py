@@ -1,0 +1,1 @@
+"""Passes. `catalog` lists them all."""

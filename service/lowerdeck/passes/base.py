@@ -1,0 +1,74 @@
+"""What a pass is: a frozen dataclass whose fields are its options."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+from lowerdeck.ir.diagnostics import Diagnostic
+from lowerdeck.ir.location import Location
+from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.rewriter import Patterns, Rewriter
+from lowerdeck.ir.symbols import SymbolTables
+
+T = TypeVar("T")
+
+PASSES: dict[str, type[Pass]] = {}
+
+
+@dataclass
+class Context:
+    """What passes share. `symbols` is made afresh for each pass, which keeps it current while it runs."""
+
+    max_constant_elements: int = 1 << 24
+    symbols: SymbolTables = field(default_factory=SymbolTables)
+    warnings: list[Diagnostic] = field(default_factory=list)
+
+    def warn(self, code: str, message: str, loc: Location | None = None, hint: str | None = None) -> None:
+        self.warnings.append(Diagnostic(code, message, loc, hint, severity="warning"))
+
+
+def option(*, default: T, help: str, choices: tuple[str, ...] = ()) -> T:
+    """A bool, int, str or tuple[str, ...] option. Its name is the field's, with dashes."""
+    return field(default=default, metadata={"help": help, "choices": choices})
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(option,))
+class Pass:
+    """Declaring a subclass with a name registers it. The first line of its docstring is its summary."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    name: ClassVar[str]
+    anchor: ClassVar[str | None] = None  # the op that it must run on; it nests by itself to reach those
+    needs_symbol_table: ClassVar[bool] = False  # it cannot run on one function alone
+    ignored_options: ClassVar[tuple[str, ...]] = ()  # upstream's options that change nothing here
+    introduces: ClassVar[tuple[str, ...]] = ()  # the ops, or whole dialects, that it may create
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+        if name:
+            cls.name = name
+            PASSES[name] = cls
+
+    def run(self, root: Operation, context: Context) -> None:
+        """`root` is the module, or the op that the pipeline nests this pass on."""
+
+    def lowers(self) -> Collection[type[Operation]]:
+        """The ops that it gets rid of. The planner and the hints are worked out from this."""
+        return ()
+
+
+class PatternPass(Pass):
+    """A pass that is one table of patterns which keep the types as they are."""
+
+    patterns: ClassVar[Patterns[Rewriter]]
+    backwards: ClassVar[bool] = False
+
+    def run(self, root: Operation, context: Context) -> None:
+        Rewriter(root, context.symbols).apply(self.patterns, backwards=self.backwards)
+
+    def lowers(self) -> Collection[type[Operation]]:
+        return self.patterns.keys()

@@ -1,0 +1,1 @@
+"""Passes that rewrite ops into simpler ones, on the way to the conversions."""

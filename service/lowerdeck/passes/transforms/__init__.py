@@ -1,0 +1,1 @@
+"""Passes that tidy or speed up the IR and leave its level as it is."""

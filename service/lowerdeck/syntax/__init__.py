@@ -1,0 +1,1 @@
+"""MLIR text: lexer, parser, printer, and the formats that op definitions declare."""

@@ -1,0 +1,147 @@
+"""Prints MLIR. Every method returns text, so an op's custom form is one f-string."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from lowerdeck.ir.affine import AffineMap, IntegerSet
+from lowerdeck.ir.attributes import DenseArrayAttr, quote, spell_dictionary
+from lowerdeck.ir.interning import Attribute
+from lowerdeck.ir.operation import Block, Operation, Region, Value
+from lowerdeck.ir.types import I32, FunctionType, spell_types
+from lowerdeck.syntax.op import SEGMENTS_KEY, Op, UnregisteredOp
+
+
+@dataclass(frozen=True)
+class PrintOptions:
+    generic: bool = False
+    debug_info: bool = False
+
+
+def print_module(module: Operation, options: PrintOptions | None = None) -> str:
+    printer = Printer(options or PrintOptions())
+    body = printer.operation(module)
+    return "".join(f"{alias} = {attr}\n" for attr, alias in printer.aliases.items()) + body + "\n"
+
+
+class Printer:
+    def __init__(self, options: PrintOptions) -> None:
+        self.options = options
+        self.aliases: dict[Attribute, str] = {}
+        self.indent = ""
+        self._alias_counts = {"#map": 0, "#set": 0}
+        self._names: dict[Value, str] = {}
+        self._labels: dict[Block, str] = {}
+        self._next_value = 0
+        self._next_argument = 0
+        self._default_dialect = "builtin"
+
+    def name(self, value: Value) -> str:
+        if value not in self._names:
+            self._assign_name(value)
+        return self._names[value]
+
+    def _assign_name(self, value: Value) -> None:
+        if value.op is None and value.block is not None and value.block.prev is None:
+            self._names[value] = f"%arg{self._next_argument}"
+            self._next_argument += 1
+            return
+        name = f"%{self._next_value}"
+        self._next_value += 1
+        if value.op is None or len(value.op.results) == 1:
+            self._names[value] = name
+        else:
+            self._names.update((result, f"{name}#{i}") for i, result in enumerate(value.op.results))
+
+    def names(self, values: Iterable[Value]) -> str:
+        return ", ".join([self.name(value) for value in values])
+
+    def typed(self, values: Sequence[Value]) -> str:
+        """`%a, %b : i32, f32`"""
+        return f"{self.names(values)} : {spell_types(value.type for value in values)}"
+
+    def arguments(self, values: Iterable[Value]) -> str:
+        """`%a: i32, %b: f32`"""
+        return ", ".join(f"{self.name(value)}: {value.type}" for value in values)
+
+    def assignments(self, names: Sequence[Value], values: Sequence[Value]) -> str:
+        """`(%a = %x, %b = %y)`"""
+        return f"({', '.join(f'{self.name(a)} = {self.name(b)}' for a, b in zip(names, values, strict=True))})"
+
+    def successor(self, block: Block, operands: Sequence[Value] = ()) -> str:
+        return f"{self._labels[block]}({self.typed(operands)})" if operands else self._labels[block]
+
+    def attribute(self, attr: Attribute) -> str:
+        if not isinstance(attr, AffineMap | IntegerSet):
+            return attr.text
+        if attr not in self.aliases:
+            stem = "#map" if isinstance(attr, AffineMap) else "#set"
+            self.aliases[attr] = f"{stem}{self._alias_counts[stem] or ''}"
+            self._alias_counts[stem] += 1
+        return self.aliases[attr]
+
+    def attr_dict(self, op: Operation, elide: Collection[str] = (), *, keyword: bool = False) -> str:
+        """With a space ahead of it; empty if no attribute is left to show."""
+        entries = sorted(entry for entry in op.attrs.items() if entry[0] not in elide)
+        if not entries:
+            return ""
+        return f"{' attributes' * keyword} {spell_dictionary(entries, self.attribute)}"
+
+    def region(self, region: Region, *, arguments: bool = True, elide_terminator: bool = False) -> str:
+        """`arguments`: show the entry block's. `elide_terminator`: leave it out if it says nothing."""
+        blocks = region.blocks
+        self._labels.update((block, f"^bb{i}") for i, block in enumerate(blocks))
+        outer = self.indent
+        self.indent += "  "
+        lines = ["{"]
+        for block in blocks:
+            ops = block.ops
+            if block.prev is not None or (arguments and (block.args or (not ops and self.options.generic))):
+                lines.append(f"{outer}{self._labels[block]}{f'({self.arguments(block.args)})' if block.args else ''}:")
+            if elide_terminator and ops and not (ops[-1].operands or ops[-1].attrs):
+                ops.pop()
+            lines += [self.indent + self.operation(op) for op in ops]
+        self.indent = outer
+        lines.append(outer + "}")
+        return "\n".join(lines)
+
+    def operation(self, op: Operation) -> str:
+        assert isinstance(op, Op)
+        results = ""
+        if op.results:
+            first = self.name(op.results[0])
+            results = f"{first} = " if len(op.results) == 1 else f"{first.partition('#')[0]}:{len(op.results)} = "
+        counters = self._next_value, self._next_argument
+        if self.options.generic or not op.has_custom_form:
+            text = self.generic(op)
+        else:
+            dialect, _, mnemonic = op.name.partition(".")
+            name = mnemonic if dialect == self._default_dialect and "." not in mnemonic else op.name
+            outer, self._default_dialect = self._default_dialect, op.default_dialect
+            text = name + op.print(self)
+            self._default_dialect = outer
+        if op.is_isolated and not op.operands:
+            self._next_value, self._next_argument = counters
+        if self.options.debug_info and op.loc.annotation is not None:
+            text += f" {op.loc.annotation}"
+        return results + text
+
+    def generic(self, op: Operation) -> str:
+        text = f"{quote(op.full_name)}({self.names(op.operands)})"
+        if op.successors:
+            text += f"[{', '.join(self.successor(block) for block in op.successors)}]"
+        inherent: Collection[str] = op.signature.attrs
+        properties = {key: attr for key, attr in op.attrs.items() if key in inherent}
+        if op.segments:
+            properties[SEGMENTS_KEY] = DenseArrayAttr(I32, op.segments)
+        if properties:
+            text += f" <{spell_dictionary(sorted(properties.items()), self.attribute)}>"
+        if isinstance(op, UnregisteredOp):
+            inherent = (op.NAME_KEY, op.PROPERTIES_KEY)
+            text += f" <{op.attrs[op.PROPERTIES_KEY]}>" if op.PROPERTIES_KEY in op.attrs else ""
+        if op.regions:
+            outer, self._default_dialect = self._default_dialect, ""
+            text += f" ({', '.join(self.region(region) for region in op.regions)})"
+            self._default_dialect = outer
+        return f"{text}{self.attr_dict(op, inherent)} : {FunctionType(op.operand_types, op.result_types)}"
