@@ -1,0 +1,277 @@
+"""One call of an entry function: its arguments laid out in memory, and its results read back.
+
+The memory is a list of segments. The first is the call frame, with a slot for each parameter and result of the lowered
+function; each of the others is the buffer of a memref argument.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from lowerdeck.ir.diagnostics import CompileError, LimitExceeded, count
+from lowerdeck.ir.types import AnyMemRefType, MemRefType, Type
+from lowerdeck.runtime.elements import Element, Pattern, Shape, is_addressable
+from lowerdeck.runtime.program import Entry
+from lowerdeck.runtime.protocol import MAX_RANK, POINTER_BYTES, BrokenMessage, Fields, Pointer, ReturnedMemRef
+from lowerdeck.runtime.scalars import BadValue, Rows, Unsupported
+from lowerdeck_api.models import ExecuteOptions, Limits
+from lowerdeck_api.values import EncodedArray, Value
+
+# Each takes the segments as the run left them.
+_Reader: TypeAlias = Callable[[Sequence[bytearray]], Value]
+
+_INDEX_WIDTHS = (8, 16, 32, 64)
+_SLOT_ALIGNMENT = 16
+# What a list entry is charged against the limit on a reply.
+_LIST_ENTRY_BYTES = 8
+
+
+class _Layout(NamedTuple):
+    """Where a memref's elements lie, counted in elements."""
+
+    sizes: Shape
+    strides: Shape
+    offset: int
+
+    def reach(self) -> range:
+        """From the lowest position to the highest, taking in the start of the buffer."""
+        if 0 in self.sizes:
+            return range(0)
+        spans = [(size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True)]
+        lowest = self.offset + sum(span for span in spans if span < 0)
+        highest = self.offset + sum(span for span in spans if span > 0)
+        return range(min(lowest, 0), max(highest, 0) + 1)
+
+    def is_dense(self) -> bool:
+        return 0 in self.sizes or self == _layout(self.sizes, (None,) * len(self.sizes), 0)
+
+    def view(self, buffer: bytearray, element_bytes: int) -> Rows:
+        """The elements in a buffer that covers `reach`, each as a last dimension of bytes."""
+        steps = [stride * element_bytes * (size > 1) for size, stride in zip(self.sizes, self.strides, strict=True)]
+        start = (self.offset - self.reach().start) * element_bytes
+        return np.ndarray((*self.sizes, element_bytes), np.uint8, buffer, start, (*steps, 1))
+
+
+def _layout(sizes: Shape, strides: Pattern, offset: int | None) -> _Layout:
+    """Choose each dynamic stride to step over everything placed so far: row-major, when all are dynamic."""
+    span = 1 + sum(max(size - 1, 0) * abs(stride or 0) for size, stride in zip(sizes, strides, strict=True))
+    chosen = []
+    for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
+        chosen.append(span if stride is None else stride)
+        if stride is None:
+            span *= max(size, 1)
+    return _Layout(sizes, tuple(reversed(chosen)), offset or 0)
+
+
+class _MemRefResult(NamedTuple):
+    element: Element
+    type: AnyMemRefType
+    place: ReturnedMemRef
+
+
+class Call:
+    def __init__(self, entry: Entry, options: ExecuteOptions, limits: Limits) -> None:
+        self.entry = entry
+        self._limits = limits
+        self._encodes_results = options.arrays == "base64"
+        self._index = f"i{entry.index_width}"
+        self._index_bytes = entry.index_width // 8
+        self._frame = bytearray()
+        self._buffers: list[memoryview] = []
+        self._pointers: list[Pointer] = []
+        self._parameters: list[tuple[str, int]] = []
+        self._result_slots: list[tuple[str, int]] = []
+        self._arguments: list[_Reader] = []
+        self._results: list[_Reader | _MemRefResult] = []
+        # Half is left for LLVM, and for what the program allocates.
+        self._bytes_left = limits.memory_bytes // 2
+
+        if len(options.args) != len(entry.inputs):
+            types = f" ({', '.join(map(str, entry.inputs))})" if entry.inputs else ""
+            wanted = f"'{entry.name}' takes {count(len(entry.inputs), 'argument')}{types}"
+            raise CompileError("bad_argument", f"{wanted}, but execute.args has {len(options.args)}", entry.loc)
+        subject = ""
+        try:
+            for number, (type, value) in enumerate(zip(entry.inputs, options.args, strict=True)):
+                subject = f"argument {number} of '{entry.name}' ({type})"
+                self._arguments.append(self._add_argument(type, value))
+            for number, type in enumerate(entry.outputs):
+                subject = f"result {number} of '{entry.name}' ({type})"
+                self._results.append(self._add_result(type))
+        except BadValue as error:
+            raise CompileError("bad_argument", f"{subject}: {error}", entry.loc) from None
+        except Unsupported as error:
+            hint = "call it from another function, and make that the entry"
+            raise CompileError("bad_entry", f"{subject} cannot be passed: {error}", entry.loc, hint=hint) from None
+        self.segments = [memoryview(self._frame), *self._buffers]
+
+    def fields(self) -> Fields:
+        """What the child needs, besides the segments."""
+        return {
+            "entry": self.entry.name,
+            "index_width": self.entry.index_width,
+            "parameters": self._parameters,
+            "results": self._result_slots,
+            "pointers": self._pointers,
+            "returned_memrefs": [result.place for result in self._results if isinstance(result, _MemRefResult)],
+        }
+
+    def read(self, blobs: Sequence[bytearray], shapes: Sequence[Sequence[int]]) -> tuple[list[Value], list[Value]]:
+        """The arguments and the results, from the child's reply."""
+        segments, copies = blobs[: len(self.segments)], blobs[len(self.segments) :]
+        returned = sum(isinstance(result, _MemRefResult) for result in self._results)
+        if list(map(len, segments)) != list(map(len, self.segments)) or not len(copies) == len(shapes) == returned:
+            raise BrokenMessage
+        self._bytes_left = self._limits.body_bytes
+        memrefs = zip(shapes, copies, strict=True)
+        results = [
+            self._read_memref(result, *next(memrefs)) if isinstance(result, _MemRefResult) else result(segments)
+            for result in self._results
+        ]
+        return [reader(segments) for reader in self._arguments], results
+
+    def _add_argument(self, type: Type, value: Value) -> _Reader:
+        dtype = value.dtype if isinstance(value, EncodedArray) else None
+        if isinstance(type, AnyMemRefType):
+            return self._add_memref_argument(type, value, dtype)
+        element = Element(type, self.entry.index_width)
+        _, data = element.read(value, ())
+        self._parameters.append((element.llvm, self._slot(data.tobytes())))
+        return lambda _: element.write((), data, dtype)
+
+    def _add_memref_argument(self, type: AnyMemRefType, value: Value, dtype: str | None) -> _Reader:
+        element = self._element_of(type)
+        sizes, data = element.read(value, type.shape if isinstance(type, MemRefType) else None)
+        layout = _layout_of(type, sizes)
+        reach, dense = layout.reach(), layout.is_dense()
+        self._charge((reach.stop - reach.start) * element.size)
+        if dense:
+            self._buffers.append(np.ascontiguousarray(data).reshape(-1).data)
+        else:
+            buffer = bytearray(len(reach) * element.size)
+            view, given = layout.view(buffer, element.size), data.reshape(*sizes, element.size)
+            view[...] = given
+            if not np.array_equal(view, given):
+                raise BadValue("its layout puts several elements in one place, and their values differ")
+            self._buffers.append(memoryview(buffer))
+        segment = len(self._buffers)
+
+        descriptor = self._descriptor(layout)
+        for field in (descriptor, descriptor + POINTER_BYTES):
+            self._pointers.append(Pointer(0, field, segment, -reach.start * element.size))
+        if not isinstance(type, MemRefType):
+            pair = self._slot(self._indices([len(sizes)]).ljust(2 * POINTER_BYTES, b"\0"))
+            self._pointers.append(Pointer(0, pair + POINTER_BYTES, 0, descriptor))
+            self._parameters += [(self._index, pair), ("ptr", pair + POINTER_BYTES)]
+        elif self.entry.bare_pointers:
+            self._parameters.append(("ptr", descriptor))
+        else:
+            self._parameters += [("ptr", descriptor), ("ptr", descriptor + POINTER_BYTES)]
+            first = descriptor + 2 * POINTER_BYTES
+            self._parameters += [(self._index, first + field * self._index_bytes) for field in range(1 + 2 * type.rank)]
+
+        def read_back(segments: Sequence[bytearray]) -> Value:
+            after = segments[segment]
+            elements = np.frombuffer(after, np.uint8) if dense else layout.view(after, element.size)
+            return element.write(sizes, elements.reshape(-1, element.size), dtype)
+
+        return read_back
+
+    def _add_result(self, type: Type) -> _Reader | _MemRefResult:
+        if isinstance(type, AnyMemRefType):
+            return self._add_memref_result(type)
+        element = Element(type, self.entry.index_width)
+        self._charge(element.size)
+        offset = self._slot(bytes(element.size))
+        self._result_slots.append((element.llvm, offset))
+
+        def read_back(segments: Sequence[bytearray]) -> Value:
+            self._charge_lists(element.shape)
+            return element.write((), np.frombuffer(segments[0], np.uint8, element.size, offset).reshape(1, -1), None)
+
+        return read_back
+
+    def _add_memref_result(self, type: AnyMemRefType) -> _MemRefResult:
+        element = self._element_of(type)
+        if not isinstance(type, MemRefType):
+            offset = self._slot(bytes(2 * POINTER_BYTES))
+            self._result_slots.append((f"{{ {self._index}, ptr }}", offset))
+            return _MemRefResult(element, type, ReturnedMemRef(offset, None, element.size))
+        if self.entry.bare_pointers:
+            # Only the pointer comes back. It lands in a descriptor made from the type.
+            offset = self._descriptor(_layout_of(type, tuple(size or 0 for size in type.shape)))
+            self._result_slots.append(("ptr", offset + POINTER_BYTES))
+        else:
+            offset = self._descriptor(_Layout((0,) * type.rank, (0,) * type.rank, 0))
+            extents = f", [{type.rank} x {self._index}]" * 2 if type.rank else ""
+            self._result_slots.append((f"{{ ptr, ptr, {self._index}{extents} }}", offset))
+        return _MemRefResult(element, type, ReturnedMemRef(offset, type.rank, element.size))
+
+    def _read_memref(self, result: _MemRefResult, shape: Sequence[int], data: bytearray) -> Value:
+        element = result.element
+        if len(data) != math.prod(shape) * element.size or result.place.rank not in (None, len(shape)):
+            raise BrokenMessage
+        if not is_addressable((*shape, *element.shape), element.scalar.size):
+            raise CompileError("bad_result", f"a returned {result.type} is not valid: its sizes are {list(shape)}")
+        if not self._encodes_results:
+            self._charge_lists((*shape, *element.shape))
+        elements = np.frombuffer(data, np.uint8).reshape(-1, element.size)
+        return element.write(tuple(shape), elements, element.scalar.name if self._encodes_results else None)
+
+    def _element_of(self, type: AnyMemRefType) -> Element:
+        if self.entry.index_width not in _INDEX_WIDTHS:
+            raise Unsupported("a memref needs an index width of 8, 16, 32 or 64 bits")
+        if isinstance(type, MemRefType) and type.rank > MAX_RANK:
+            raise Unsupported(f"its rank is over the limit of {MAX_RANK}")
+        if self.entry.bare_pointers and not _is_static(type):
+            raise Unsupported("as a bare pointer, a memref needs a static shape and layout")
+        return Element(type.element, self.entry.index_width)
+
+    def _descriptor(self, layout: _Layout) -> int:
+        """A slot that holds a ranked descriptor, with its two pointers left null."""
+        return self._slot(bytes(2 * POINTER_BYTES) + self._indices([layout.offset, *layout.sizes, *layout.strides]))
+
+    def _indices(self, values: Sequence[int]) -> bytes:
+        try:
+            return b"".join(value.to_bytes(self._index_bytes, "little", signed=True) for value in values)
+        except OverflowError:
+            raise BadValue(f"its sizes or strides do not fit an index of {self.entry.index_width} bits") from None
+
+    def _slot(self, contents: bytes) -> int:
+        offset = len(self._frame)
+        self._frame += contents + bytes(-len(contents) % _SLOT_ALIGNMENT)
+        return offset
+
+    def _charge(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            limit = f"{self._limits.memory_bytes / 2**20:,g} MiB"
+            raise LimitExceeded(f"the call's values need over half of the memory limit of {limit}", self.entry.loc)
+
+    def _charge_lists(self, shape: Shape) -> None:
+        self._bytes_left -= max(accumulate(shape, mul, initial=1)) * _LIST_ENTRY_BYTES
+        if self._bytes_left < 0:
+            limit = self._limits.body_bytes // _LIST_ENTRY_BYTES
+            message = f"a result of shape {list(shape)} takes the results past the limit of {limit:,} list entries"
+            raise LimitExceeded(message, hint='set execute.arrays to "base64"')
+
+
+def _layout_of(type: AnyMemRefType, sizes: Shape) -> _Layout:
+    if not isinstance(type, MemRefType):
+        return _layout(sizes, (None,) * len(sizes), 0)
+    if (strided := type.strides_and_offset()) is None:
+        raise Unsupported("its layout is not strided")
+    return _layout(sizes, *strided)
+
+
+def _is_static(type: AnyMemRefType) -> bool:
+    if not isinstance(type, MemRefType) or (strided := type.strides_and_offset()) is None:
+        return False
+    strides, offset = strided
+    return None not in (*type.shape, *strides, offset)

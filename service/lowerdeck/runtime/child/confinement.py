@@ -1,0 +1,93 @@
+"""Resource limits and the system call filter."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import mmap
+import os
+import resource
+import signal
+import sys
+from types import ModuleType
+
+from lowerdeck.runtime.protocol import STACK_BYTES
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
+_ALLOWED = (
+    # The descriptors that the child already holds.
+    *("read", "write", "writev", "recvfrom", "sendto"),
+    # Its own memory.
+    *("brk", "munmap", "mprotect", "mremap", "futex", "sysinfo"),
+    # Clocks, its own signals, and the end.
+    *("clock_gettime", "gettimeofday", "setitimer", "rt_sigprocmask", "rt_sigreturn", "restart_syscall"),
+    *("getpid", "gettid", "exit", "exit_group"),
+)
+# libc and LLVM try these, and manage without.
+_FAILING = ("fstat", "newfstatat", "statx", "lseek", "ioctl", "getcwd", "madvise", "rt_sigaction", "getrandom")
+
+
+class Unavailable(Exception):
+    """This machine cannot confine a process."""
+
+
+def load_seccomp() -> ModuleType:
+    if sys.platform != "linux":
+        raise Unavailable(f"the sandbox needs Linux, and this is {sys.platform}")
+    try:
+        import pyseccomp
+    except (ImportError, OSError, RuntimeError) as error:
+        raise Unavailable(f"libseccomp cannot be loaded ({error}); install the libseccomp2 package") from None
+    module: ModuleType = pyseccomp
+    return module
+
+
+def die_with(parent: int) -> None:
+    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def limit_resources(memory_bytes: int, output_bytes: int) -> None:
+    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _limit(resource.RLIMIT_CORE, 0)
+    _limit(resource.RLIMIT_AS, memory_bytes)
+    _limit(resource.RLIMIT_STACK, STACK_BYTES)
+    # Output goes to files in memory. Writes past this fail, and the one spare byte shows that some did.
+    _limit(resource.RLIMIT_FSIZE, output_bytes + 1)
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+
+
+def _limit(kind: int, wanted: int) -> None:
+    _, ceiling = resource.getrlimit(kind)
+    value = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
+    resource.setrlimit(kind, (value, value))
+
+
+def forbid_system_calls(seccomp: ModuleType) -> None:
+    """From here on, any call that is not listed is not made, and raises SIGSYS."""
+    try:
+        rules = seccomp.SyscallFilter(seccomp.TRAP)
+        rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
+        for name in _ALLOWED:
+            rules.add_rule(seccomp.ALLOW, name)
+        for name in _FAILING:
+            rules.add_rule(seccomp.ERRNO(errno.ENOSYS), name)
+        # A shared mapping keeps its pages when partly unmapped, which would get round the memory limit.
+        sharing = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS
+        rules.add_rule(seccomp.ALLOW, "mmap", seccomp.Arg(3, seccomp.MASKED_EQ, sharing, mmap.MAP_ANONYMOUS))
+        rules.add_rule(seccomp.ALLOW, "tgkill", seccomp.Arg(0, seccomp.EQ, os.getpid()))
+        rules.load()
+    except OSError as error:
+        raise Unavailable(f"the kernel refused a seccomp filter ({error})") from None
+
+
+def probe() -> None:
+    """Confine this process, and print what stands in the way, if anything."""
+    try:
+        forbid_system_calls(load_seccomp())
+    except Unavailable as problem:
+        print(problem, flush=True)
+    os._exit(0)

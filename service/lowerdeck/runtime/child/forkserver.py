@@ -1,0 +1,123 @@
+"""The process that children are forked from. It has an empty environment and never sees a request.
+
+For each child the worker sends one byte and five descriptors. The first, the lifeline, stays here: when the worker
+closes its end the child is killed, and when the child ends its exit code is written there. Nothing else is
+remembered between the two, so a worker may be interrupted at any point.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import gc
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+from typing import NoReturn
+
+from lowerdeck.runtime.child import confinement, job
+from lowerdeck.runtime.child.jit import Jit
+from lowerdeck.runtime.protocol import CHANNEL_FD, EXIT_CODE, FAULT_FD, FORK_WARM
+
+_CHILD_FDS = (1, 2, CHANNEL_FD, FAULT_FD)
+
+
+class ForkServer:
+    def __init__(self, control: socket.socket, memory_bytes: int, output_bytes: int, confined: bool) -> None:
+        self._control = control
+        self._memory_bytes, self._output_bytes = memory_bytes, output_bytes
+        self._lifelines: dict[int, int] = {}
+        self._seccomp = None
+        self._problem: str | None = None
+        if confined:
+            try:
+                self._seccomp = confinement.load_seccomp()
+            except confinement.Unavailable as problem:
+                self._problem = str(problem)
+        self._jit = Jit()
+        self._jit.warm_up()
+
+    def serve(self) -> None:
+        """Return when the worker has gone, with no child left."""
+        wakeup, wakeup_writer = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(wakeup_writer)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        try:
+            while True:
+                ready, _, _ = select.select([self._control, wakeup, *self._lifelines.values()], [], [])
+                for pid, lifeline in list(self._lifelines.items()):
+                    if lifeline in ready:
+                        os.kill(pid, signal.SIGKILL)
+                        os.close(self._lifelines.pop(pid))
+                if wakeup in ready:
+                    os.read(wakeup, 4096)
+                    self._reap(os.WNOHANG)
+                if self._control in ready:
+                    command, descriptors, _, _ = socket.recv_fds(self._control, 1, 1 + len(_CHILD_FDS))
+                    if not command:
+                        return
+                    self._fork(descriptors[0], descriptors[1:], warm=command == FORK_WARM)
+        finally:
+            for pid in self._lifelines:
+                os.kill(pid, signal.SIGKILL)
+            self._reap(0)
+
+    def _reap(self, options: int) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, options))[0]:
+                pid, status = ended
+                if (lifeline := self._lifelines.pop(pid, None)) is not None:
+                    with contextlib.suppress(ConnectionError):
+                        os.write(lifeline, EXIT_CODE.pack(os.waitstatus_to_exitcode(status)))
+                    os.close(lifeline)
+
+    def _fork(self, lifeline: int, descriptors: list[int], *, warm: bool) -> None:
+        parent = os.getpid()
+        if (pid := os.fork()) == 0:
+            self._become_child(parent, descriptors, warm=warm)
+        self._lifelines[pid] = lifeline
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    def _become_child(self, parent: int, descriptors: list[int], *, warm: bool) -> NoReturn:
+        try:
+            confinement.die_with(parent)
+            signal.set_wakeup_fd(-1)
+            _keep_only(descriptors)
+            if warm:
+                self._jit.warm_up()
+            confinement.limit_resources(self._memory_bytes, self._output_bytes)
+            self._jit.support.catch_faults()
+            channel = socket.socket(fileno=CHANNEL_FD)
+            if self._seccomp is not None:
+                try:
+                    confinement.forbid_system_calls(self._seccomp)
+                except confinement.Unavailable as problem:
+                    self._problem = str(problem)
+            job.serve(channel, self._jit, self._problem)
+        except BaseException as error:
+            os.write(2, ascii(error).encode())
+        finally:
+            os._exit(job.FAILED)
+
+
+def _keep_only(descriptors: list[int]) -> None:
+    first_free = max(_CHILD_FDS) + 1
+    moved = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, first_free) for descriptor in descriptors]
+    for descriptor, number in zip(moved, _CHILD_FDS, strict=True):
+        os.dup2(descriptor, number)
+    os.close(0)
+    os.closerange(first_free, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+
+
+def main() -> NoReturn:
+    memory_bytes, output_bytes, confined = map(int, sys.argv[1:])
+    # A signal that was blocked in the worker would stay blocked here, and in every program.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    server = ForkServer(socket.socket(fileno=0), memory_bytes, output_bytes, bool(confined))
+    gc.disable()  # A collection in a child would copy every page that holds an object.
+    server.serve()
+    os._exit(0)

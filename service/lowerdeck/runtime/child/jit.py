@@ -1,0 +1,159 @@
+"""From LLVM IR to a callable entry point in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from lowerdeck.codegen import native
+from lowerdeck.codegen.targets import Machine, host_machine
+from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.runtime.child import thunk
+from lowerdeck.runtime.child.elf import ObjectFile
+from lowerdeck.runtime.child.support import Support
+
+# A definition's first line, up to where its attributes go.
+_DEFINITION = re.compile(
+    r"""^define\ (?:[^"@\n]++|"[^"]*+")*+ @(?:"[^"]*+"|[-\w$.]++)
+        \( (?:[^()"]++|"[^"]*+"|\((?:[^()]++|\([^()]*+\))*+\))*+ \)
+        (?:\ (?:local_)?unnamed_addr)? (?:\ addrspace\(\d+\))?""",
+    re.MULTILINE | re.VERBOSE,
+)
+# nobuiltin: a function of the user's is not the libc function of the same name.
+# probe-stack: a large frame meets the end of the stack, and does not leap over it into other memory.
+# disable-tail-calls: a fault finds its caller on the stack, and endless recursion overflows at every level.
+_ATTRIBUTES = ' nobuiltin "probe-stack"="inline-asm" "disable-tail-calls"="true"'
+
+_WARM_UP = """
+declare void @printF32(float)
+define void @main(i64 %n) !dbg !2 {
+entry:
+  %data = alloca float, i64 %n
+  br label %loop
+loop:
+  %i = phi i64 [0, %entry], [%next, %loop]
+  %at = getelementptr float, ptr %data, i64 %i
+  %x = sitofp i64 %i to float
+  store float %x, ptr %at, !dbg !4
+  %first = load float, ptr %data
+  %sum = fadd float %first, %x
+  call void @printF32(float %sum), !dbg !4
+  %next = add i64 %i, 1
+  %more = icmp slt i64 %next, %n
+  br i1 %more, label %loop, label %done
+done:
+  ret void
+}
+!llvm.dbg.cu = !{!0}
+!llvm.module.flags = !{!5}
+!0 = distinct !DICompileUnit(language: DW_LANG_C, file: !1, emissionKind: LineTablesOnly)
+!1 = !DIFile(filename: "warm-up", directory: "")
+!2 = distinct !DISubprogram(name: "main", file: !1, type: !3, unit: !0, spFlags: DISPFlagDefinition)
+!3 = !DISubroutineType(types: !{})
+!4 = !DILocation(line: 1, scope: !2)
+!5 = !{i32 2, !"Debug Info Version", i32 3}
+"""
+
+
+class _Structor(ctypes.Structure):
+    """A row of llvm.global_ctors or llvm.global_dtors."""
+
+    _fields_ = (("priority", ctypes.c_uint32), ("function", ctypes.c_void_p), ("data", ctypes.c_void_p))
+
+
+class Code(NamedTuple):
+    """Where the program's machine code lies."""
+
+    start: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Executable:
+    call: Callable[[int], None]
+    """Takes the address of the call frame."""
+    constructors: Sequence[Callable[[], None]]
+    destructors: Sequence[Callable[[], None]]
+    code: Code
+    line_table: bytearray
+
+
+class Jit:
+    def __init__(self) -> None:
+        self._linker = llvm.create_lljit_compiler(native.target_machine(host_machine(2), jit=True))
+        self._loaded: list[llvm.ResourceTracker] = []
+        self.support = Support(self._link)
+
+    def warm_up(self) -> None:
+        """Compile something, so that LLVM's lazy set-up and a new child's page faults come before the request."""
+        self.compile(_WARM_UP, host_machine(2), thunk.Signature("main", [thunk.Slot("i64", 0)], []))
+
+    def compile(self, llvm_ir: str, machine: Machine, signature: thunk.Signature) -> Executable:
+        module = native.parse_for(machine, _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", llvm_ir))
+        entry = thunk.claim_entry(module, signature.name)
+        self._set_linkage(module)
+        tables = _expose_structors(module)
+        module.link_in(native.parse_for(machine, thunk.write(entry, signature)))
+        native.optimize(module, machine, jit=True)
+        image = ObjectFile(native.emit_object(module, machine))
+
+        imports = {}
+        for name in image.undefined():
+            if (address := self.support.address(name)) is None:
+                raise CompileError(
+                    "unresolved_symbol", f"the generated code needs '{name}', which is neither defined nor built in"
+                )
+            imports[name] = address
+        addresses = self._link(image.image, imports, [thunk.NAME, *tables])
+        anchor = image.symbol(thunk.NAME)
+        structors = {name: _read_structors(addresses[name], rows) for name, rows in tables.items()}
+        return Executable(
+            call=ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses[thunk.NAME]),
+            constructors=structors.get("lowerdeck.global_ctors", []),
+            destructors=structors.get("lowerdeck.global_dtors", [])[::-1],
+            code=Code(addresses[thunk.NAME] - anchor.value, image.sections[anchor.section].size),
+            line_table=image.line_table(anchor.section),
+        )
+
+    def _set_linkage(self, module: llvm.ModuleRef) -> None:
+        for value in (*module.functions, *module.global_variables):
+            name = value.name
+            if value.is_declaration:
+                if name == "abort" and value.is_function:
+                    value.add_function_attribute("nomerge")  # Each assertion keeps its own line.
+                continue
+            # The user's calls follow the new name. Those that LLVM makes, for llvm.sin say, still get the built-in.
+            if self.support.address(name) is not None:
+                value.name = f"{name}.defined"
+            if value.is_function and name != thunk.ENTRY:
+                value.linkage = llvm.Linkage.internal
+
+    def _link(self, image: bytes, imports: dict[str, int], exports: Iterable[str]) -> llvm.ResourceTracker:
+        library = llvm.JITLibraryBuilder().add_object_img(image)
+        for name, address in imports.items():
+            library.import_symbol(name, address)
+        for name in exports:
+            library.export_symbol(name)
+        self._loaded.append(library.link(self._linker, f"library{len(self._loaded)}"))
+        return self._loaded[-1]
+
+
+def _expose_structors(module: llvm.ModuleRef) -> dict[str, int]:
+    """Turn the tables of constructors and destructors into plain data, and give the length of each by its name."""
+    tables = {}
+    for table in module.global_variables:
+        if table.name in ("llvm.global_ctors", "llvm.global_dtors"):
+            table.name = table.name.replace("llvm", "lowerdeck")
+            table.linkage = llvm.Linkage.external
+            tables[table.name] = table.global_value_type.element_count
+    return tables
+
+
+def _read_structors(address: int, count: int) -> list[Callable[[], None]]:
+    rows = sorted((_Structor * count).from_address(address), key=lambda row: row.priority)
+    return [ctypes.CFUNCTYPE(None)(row.function) for row in rows if row.function]

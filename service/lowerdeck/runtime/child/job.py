@@ -1,0 +1,143 @@
+"""A child's one job. Each message to the worker names an event:
+
+    ready -> generated                        for `generate`
+    ready -> started -> returned -> finished  for `execute`
+
+`refused` may take the place of any but the first. A child that faults just ends, leaving a fault record.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import signal
+import socket
+import sys
+import time
+from typing import NoReturn
+
+import llvmlite.binding as llvm
+
+from lowerdeck.codegen import native
+from lowerdeck.codegen.targets import Machine
+from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
+from lowerdeck.runtime import protocol
+from lowerdeck.runtime.child.jit import Jit
+from lowerdeck.runtime.child.memory import Arena, BadDescriptor, Descriptor
+from lowerdeck.runtime.child.thunk import Signature, Slot
+from lowerdeck.runtime.protocol import Fields, Pointer, ReturnedMemRef, Stop
+
+FAILED = 70
+
+
+def serve(channel: socket.socket, jit: Jit, sandbox_problem: str | None) -> NoReturn:
+    protocol.send(channel, {"event": "ready", "problem": sandbox_problem})
+    try:
+        request, (text_size, *segment_sizes) = protocol.receive_fields(channel, sys.maxsize)
+        llvm_ir = protocol.read_exactly(channel, text_size).decode()
+        machine = Machine(*request["machine"])
+        if request["job"] == "generate":
+            _generate(channel, request, llvm_ir, machine)
+        else:
+            _Run(channel, request, jit, segment_sizes).execute(llvm_ir, machine)
+    except CompileError as error:
+        found = error.diagnostic
+        protocol.send(channel, {"event": "refused", "code": found.code, "message": found.message, "hint": found.hint})
+    except (native.InvalidLLVMIR, RuntimeError, UnicodeError) as error:
+        protocol.send(channel, {"event": "refused", "code": "codegen_failed", "message": f"LLVM failed: {error}"})
+    except MemoryError:
+        jit.support.stop(Stop.OUT_OF_MEMORY)
+    os._exit(0)
+
+
+def _generate(channel: socket.socket, request: Fields, llvm_ir: str, machine: Machine) -> None:
+    module = native.parse_for(machine, llvm_ir)
+    native.optimize(module, machine)
+    optimized = str(module) if request["optimized"] else ""
+    assembly = native.emit_assembly(module, machine) if request["assembly"] else ""
+    texts = [optimized.encode(), assembly.encode()]
+    if sum(map(len, texts)) > request["reply_bytes"]:
+        raise LimitExceeded(f"the generated code is larger than the limit of {request['reply_bytes']:,} bytes")
+    protocol.send(channel, {"event": "generated"}, texts)
+
+
+class _Run:
+    def __init__(self, channel: socket.socket, request: Fields, jit: Jit, segment_sizes: list[int]) -> None:
+        self._channel, self._request, self._jit = channel, request, jit
+        self._arena = Arena(segment_sizes)
+        for segment in self._arena.segments:
+            protocol.read_into(channel, segment)
+        for pointer in request["pointers"]:
+            self._arena.store(Pointer(*pointer))
+        self._reply_bytes_left: int = request["reply_bytes"]
+
+    def execute(self, llvm_ir: str, machine: Machine) -> NoReturn:
+        request, support = self._request, self._jit.support
+        parameters, results = ([Slot(*slot) for slot in request[key]] for key in ("parameters", "results"))
+        # Reaching `unreachable` then traps, where it would run on into whatever code comes next.
+        llvm.set_option("lowerdeck", "--trap-unreachable")
+        executable = self._jit.compile(llvm_ir, machine, Signature(request["entry"], parameters, results))
+        support.set_range("code_range", *executable.code)
+        support.set_range("argument_range", self._arena.start, self._arena.size)
+        protocol.send(self._channel, {"event": "started"}, [executable.line_table])
+
+        destructors = list(executable.destructors)
+        signal.setitimer(signal.ITIMER_REAL, request["timeout_s"])
+        start = time.perf_counter()
+
+        def finish(exit_code: int | None) -> NoReturn:
+            run_ms = (time.perf_counter() - start) * 1000
+            protocol.send(self._channel, {"event": "returned", "run_ms": run_ms})
+            # Results first: they may lie in memory that a destructor frees.
+            returned = request["returned_memrefs"] if exit_code is None else []
+            copies = [self._copy_out(ReturnedMemRef(*memref)) for memref in returned]
+            while destructors:
+                destructors.pop(0)()
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            fields = {
+                "event": "finished",
+                "exit_code": exit_code,
+                "argument_freed": support.argument_freed,
+                "shapes": [shape for shape, _ in copies],
+            }
+            protocol.send(self._channel, fields, [*self._arena.segments, *(data for _, data in copies)])
+            os._exit(0)
+
+        support.utilities.on_exit = finish
+        for constructor in executable.constructors:
+            constructor()
+        executable.call(self._arena.address(0))
+        finish(None)
+
+    def _copy_out(self, memref: ReturnedMemRef) -> tuple[list[int], bytearray]:
+        """A returned memref's shape, and its elements in row-major order."""
+        address, index_width = self._arena.address(0) + memref.offset, self._request["index_width"]
+        try:
+            if memref.rank is None:
+                source = Descriptor.unranked(address, index_width)
+            else:
+                source = Descriptor.ranked(address, memref.rank, index_width)
+        except BadDescriptor as error:
+            raise CompileError("bad_result", f"a returned memref is not valid: {error}") from None
+        shape, rank = list(source.sizes), len(source.sizes)
+        size = math.prod(shape) * memref.element_bytes
+        self._reply_bytes_left -= size
+        if self._reply_bytes_left < 0:
+            limit = self._request["reply_bytes"]
+            raise LimitExceeded(
+                f"a returned memref of shape {shape} takes the results past the limit of {limit:,} bytes"
+            )
+        data = bytearray(size)
+        if data:
+            indices = ctypes.c_int64 * rank
+            self._jit.support.copy_strided(
+                memref.element_bytes,
+                rank,
+                indices(*shape),
+                source.aligned + source.offset * memref.element_bytes,
+                indices(*source.strides),
+                (ctypes.c_char * size).from_buffer(data),
+                indices(*(math.prod(shape[dimension + 1 :]) for dimension in range(rank))),
+            )
+        return shape, data

@@ -1,0 +1,328 @@
+; The part of the support library that must be fast, or must run in a signal handler.
+; It is compiled once, in the fork server. A program's NAME is bound to @lowerdeck.NAME.
+
+declare ptr @malloc(i64) nobuiltin
+declare ptr @calloc(i64, i64) nobuiltin
+declare ptr @realloc(ptr, i64) nobuiltin
+declare ptr @aligned_alloc(i64, i64) nobuiltin
+declare void @free(ptr)
+declare ptr @memmove(ptr, ptr, i64)
+declare i64 @strnlen(ptr, i64)
+declare i32 @puts(ptr)
+declare i32 @printf(ptr, ...) nobuiltin
+declare i32 @dprintf(i32, ptr, ...)
+declare i64 @write(i32, ptr, i64)
+declare void @_exit(i32) noreturn
+declare i32 @_Unwind_Backtrace(ptr, ptr)
+declare i64 @_Unwind_GetIPInfo(ptr, ptr)
+
+; Each range is a start and a size, filled in by support.py.
+@lowerdeck.code_range = global [2 x i64] zeroinitializer
+@lowerdeck.stack_range = global [2 x i64] zeroinitializer
+@lowerdeck.argument_range = global [2 x i64] zeroinitializer
+@lowerdeck.argument_freed = global i8 0
+@last_line = internal global ptr null
+
+; The distance of an address from the start of a range, or -1 if it is outside.
+define internal i64 @offset_in(ptr %range, i64 %address) {
+  %start = load i64, ptr %range
+  %size_at = getelementptr i64, ptr %range, i64 1
+  %size = load i64, ptr %size_at
+  %offset = sub i64 %address, %start
+  %inside = icmp ult i64 %offset, %size
+  %result = select i1 %inside, i64 %offset, i64 -1
+  ret i64 %result
+}
+
+; ---- Faults. The record, its descriptor (4) and the causes (100 and up) are described in protocol.py.
+
+define void @lowerdeck.stop(i64 %cause, i64 %detail, ptr %text, i64 %length) noinline noreturn uwtable {
+  %record = alloca [3 x i64]
+  %with_cause = insertvalue [3 x i64] poison, i64 %cause, 0
+  %with_detail = insertvalue [3 x i64] %with_cause, i64 %detail, 1
+  %whole = insertvalue [3 x i64] %with_detail, i64 %length, 2
+  store [3 x i64] %whole, ptr %record
+  call i64 @write(i32 4, ptr %record, i64 24)
+  call i64 @write(i32 4, ptr %text, i64 %length)
+  call i32 @_Unwind_Backtrace(ptr @visit_frame, ptr null)
+  call void @_exit(i32 1)
+  unreachable
+}
+
+; Report the innermost frame that belongs to the program, and end there.
+define internal i32 @visit_frame(ptr %context, ptr %unused) uwtable {
+  %interrupted_at = alloca i32
+  %report = alloca i64
+  %pc = call i64 @_Unwind_GetIPInfo(ptr %context, ptr %interrupted_at)
+  %interrupted = load i32, ptr %interrupted_at
+  ; A return address is one past the call.
+  %is_return = icmp eq i32 %interrupted, 0
+  %back = zext i1 %is_return to i64
+  %address = sub i64 %pc, %back
+  %offset = call i64 @offset_in(ptr @lowerdeck.code_range, i64 %address)
+  %found = icmp sge i64 %offset, 0
+  br i1 %found, label %done, label %next
+done:
+  store i64 %offset, ptr %report
+  call i64 @write(i32 4, ptr %report, i64 8)
+  call void @_exit(i32 1)
+  unreachable
+next:
+  ret i32 0
+}
+
+define void @lowerdeck.on_signal(i32 %signal, ptr %info, ptr %context) uwtable {
+  %address_at = getelementptr i8, ptr %info, i64 16
+  %address = load i64, ptr %address_at
+  %call_at = getelementptr i8, ptr %info, i64 24
+  %call32 = load i32, ptr %call_at
+  %call = zext i32 %call32 to i64
+  %is_sigsys = icmp eq i32 %signal, 31
+  %detail = select i1 %is_sigsys, i64 %call, i64 %address
+  %is_sigsegv = icmp eq i32 %signal, 11
+  %depth = call i64 @offset_in(ptr @lowerdeck.stack_range, i64 %address)
+  %in_stack = icmp sge i64 %depth, 0
+  %overflow = and i1 %is_sigsegv, %in_stack
+  %number = zext i32 %signal to i64
+  %cause = select i1 %overflow, i64 102, i64 %number
+  call void @lowerdeck.stop(i64 %cause, i64 %detail, ptr %info, i64 0)
+  unreachable
+}
+
+; A failed assertion is puts and then abort, so abort reports the last line put.
+define i32 @lowerdeck.puts(ptr %line) uwtable {
+  store ptr %line, ptr @last_line
+  %result = call i32 @puts(ptr %line)
+  ret i32 %result
+}
+
+@empty = private constant [1 x i8] zeroinitializer
+
+define void @lowerdeck.abort() uwtable {
+  %line = load ptr, ptr @last_line
+  %none = icmp eq ptr %line, null
+  %text = select i1 %none, ptr @empty, ptr %line
+  %length = call i64 @strnlen(ptr %text, i64 4096)
+  call void @lowerdeck.stop(i64 100, i64 0, ptr %text, i64 %length)
+  unreachable
+}
+
+; ---- Memory. Lowered code never checks for a null pointer, so a failed allocation ends the run here.
+
+define internal ptr @checked(ptr %memory, i64 %bytes) uwtable {
+  %null = icmp eq ptr %memory, null
+  %wanted = icmp ne i64 %bytes, 0
+  %failed = and i1 %null, %wanted
+  br i1 %failed, label %stop, label %fine
+stop:
+  call void @lowerdeck.stop(i64 101, i64 %bytes, ptr @empty, i64 0)
+  unreachable
+fine:
+  ret ptr %memory
+}
+
+define ptr @lowerdeck.malloc(i64 %bytes) uwtable {
+  %memory = call ptr @malloc(i64 %bytes)
+  %result = call ptr @checked(ptr %memory, i64 %bytes)
+  ret ptr %result
+}
+
+define ptr @lowerdeck.calloc(i64 %count, i64 %size) uwtable {
+  %memory = call ptr @calloc(i64 %count, i64 %size)
+  %bytes = call i64 @llvm.umul.fix.sat.i64(i64 %count, i64 %size, i32 0)
+  %result = call ptr @checked(ptr %memory, i64 %bytes)
+  ret ptr %result
+}
+
+define ptr @lowerdeck.aligned_alloc(i64 %alignment, i64 %bytes) uwtable {
+  %memory = call ptr @aligned_alloc(i64 %alignment, i64 %bytes)
+  %result = call ptr @checked(ptr %memory, i64 %bytes)
+  ret ptr %result
+}
+
+; Argument buffers are not the heap's. Freeing one is noted, and leaves it in place to be read back.
+define void @lowerdeck.free(ptr %memory) uwtable {
+  %address = ptrtoint ptr %memory to i64
+  %offset = call i64 @offset_in(ptr @lowerdeck.argument_range, i64 %address)
+  %is_argument = icmp sge i64 %offset, 0
+  br i1 %is_argument, label %argument, label %heap
+argument:
+  store i8 1, ptr @lowerdeck.argument_freed
+  ret void
+heap:
+  call void @free(ptr %memory)
+  ret void
+}
+
+define ptr @lowerdeck.realloc(ptr %memory, i64 %bytes) uwtable {
+  %address = ptrtoint ptr %memory to i64
+  %offset = call i64 @offset_in(ptr @lowerdeck.argument_range, i64 %address)
+  %is_argument = icmp sge i64 %offset, 0
+  br i1 %is_argument, label %argument, label %heap
+argument:
+  store i8 1, ptr @lowerdeck.argument_freed
+  %copy = call ptr @lowerdeck.malloc(i64 %bytes)
+  %size = load i64, ptr getelementptr (i64, ptr @lowerdeck.argument_range, i64 1)
+  %readable = sub i64 %size, %offset
+  %kept = call i64 @llvm.umin.i64(i64 %bytes, i64 %readable)
+  call ptr @memmove(ptr %copy, ptr %memory, i64 %kept)
+  ret ptr %copy
+heap:
+  %moved = call ptr @realloc(ptr %memory, i64 %bytes)
+  %result = call ptr @checked(ptr %moved, i64 %bytes)
+  ret ptr %result
+}
+
+; ---- Copies. Strides count elements.
+
+define void @lowerdeck.copy_strided(i64 %element, i64 %rank, ptr %sizes,
+                                    ptr %from, ptr %from_strides, ptr %to, ptr %to_strides) uwtable {
+  %is_scalar = icmp sle i64 %rank, 0
+  br i1 %is_scalar, label %scalar, label %dimension
+scalar:
+  call ptr @memmove(ptr %to, ptr %from, i64 %element)
+  ret void
+dimension:
+  %size = load i64, ptr %sizes
+  %is_empty = icmp sle i64 %size, 0
+  br i1 %is_empty, label %done, label %filled
+filled:
+  %from_stride = load i64, ptr %from_strides
+  %to_stride = load i64, ptr %to_strides
+  %from_step = mul i64 %from_stride, %element
+  %to_step = mul i64 %to_stride, %element
+  %inner_rank = sub i64 %rank, 1
+  %inner_sizes = getelementptr i64, ptr %sizes, i64 1
+  %inner_from_strides = getelementptr i64, ptr %from_strides, i64 1
+  %inner_to_strides = getelementptr i64, ptr %to_strides, i64 1
+  %is_last = icmp eq i64 %rank, 1
+  %from_dense = icmp eq i64 %from_stride, 1
+  %to_dense = icmp eq i64 %to_stride, 1
+  %both_dense = and i1 %from_dense, %to_dense
+  %is_row = and i1 %is_last, %both_dense
+  br i1 %is_row, label %row, label %loop
+row:
+  %bytes = mul i64 %size, %element
+  call ptr @memmove(ptr %to, ptr %from, i64 %bytes)
+  ret void
+loop:
+  %index = phi i64 [0, %filled], [%next, %loop]
+  %source = phi ptr [%from, %filled], [%next_source, %loop]
+  %target = phi ptr [%to, %filled], [%next_target, %loop]
+  call void @lowerdeck.copy_strided(i64 %element, i64 %inner_rank, ptr %inner_sizes,
+                                    ptr %source, ptr %inner_from_strides, ptr %target, ptr %inner_to_strides)
+  %next_source = getelementptr i8, ptr %source, i64 %from_step
+  %next_target = getelementptr i8, ptr %target, i64 %to_step
+  %next = add i64 %index, 1
+  %more = icmp slt i64 %next, %size
+  br i1 %more, label %loop, label %done
+done:
+  ret void
+}
+
+; The address of the first element, given a ranked descriptor: allocated, aligned, offset, sizes, strides.
+define internal ptr @first_element(ptr %descriptor, i64 %element) {
+  %head = load {ptr, ptr, i64}, ptr %descriptor
+  %aligned = extractvalue {ptr, ptr, i64} %head, 1
+  %offset = extractvalue {ptr, ptr, i64} %head, 2
+  %bytes = mul i64 %offset, %element
+  %first = getelementptr i8, ptr %aligned, i64 %bytes
+  ret ptr %first
+}
+
+define void @lowerdeck.memrefCopy(i64 %element, ptr %source_at, ptr %target_at) uwtable {
+  %source = load {i64, ptr}, ptr %source_at
+  %target = load {i64, ptr}, ptr %target_at
+  %rank = extractvalue {i64, ptr} %source, 0
+  %from_descriptor = extractvalue {i64, ptr} %source, 1
+  %to_descriptor = extractvalue {i64, ptr} %target, 1
+  %from = call ptr @first_element(ptr %from_descriptor, i64 %element)
+  %to = call ptr @first_element(ptr %to_descriptor, i64 %element)
+  %sizes = getelementptr i64, ptr %from_descriptor, i64 3
+  %to_sizes = getelementptr i64, ptr %to_descriptor, i64 3
+  %from_strides = getelementptr i64, ptr %sizes, i64 %rank
+  %to_strides = getelementptr i64, ptr %to_sizes, i64 %rank
+  call void @lowerdeck.copy_strided(i64 %element, i64 %rank, ptr %sizes,
+                                    ptr %from, ptr %from_strides, ptr %to, ptr %to_strides)
+  ret void
+}
+
+; ---- Printing. Standard output is unbuffered, so order is kept and a fault loses nothing.
+
+@signed = private constant [4 x i8] c"%ld\00"
+@unsigned = private constant [4 x i8] c"%lu\00"
+@general = private constant [3 x i8] c"%g\00"
+@string = private constant [3 x i8] c"%s\00"
+@open = private constant [3 x i8] c"( \00"
+@close = private constant [3 x i8] c" )\00"
+@comma = private constant [3 x i8] c", \00"
+@newline = private constant [2 x i8] c"\0A\00"
+@gflops = private constant [11 x i8] c"%f GFLOPS\0A\00"
+
+define void @lowerdeck.printI64(i64 %value) uwtable {
+  call i32 (ptr, ...) @printf(ptr @signed, i64 %value)
+  ret void
+}
+
+define void @lowerdeck.printU64(i64 %value) uwtable {
+  call i32 (ptr, ...) @printf(ptr @unsigned, i64 %value)
+  ret void
+}
+
+define void @lowerdeck.printF64(double %value) uwtable {
+  call i32 (ptr, ...) @printf(ptr @general, double %value)
+  ret void
+}
+
+define void @lowerdeck.printF32(float %value) uwtable {
+  %wide = fpext float %value to double
+  call void @lowerdeck.printF64(double %wide)
+  ret void
+}
+
+; The two 16-bit formats arrive as their bits.
+define void @lowerdeck.printF16(i16 %bits) uwtable {
+  %value = bitcast i16 %bits to half
+  %wide = call float @lowerdeck.__extendhfsf2(half %value)
+  call void @lowerdeck.printF32(float %wide)
+  ret void
+}
+
+define void @lowerdeck.printBF16(i16 %bits) uwtable {
+  %low = zext i16 %bits to i32
+  %high = shl i32 %low, 16
+  %wide = bitcast i32 %high to float
+  call void @lowerdeck.printF32(float %wide)
+  ret void
+}
+
+define void @lowerdeck.printString(ptr %text) uwtable {
+  call i32 (ptr, ...) @printf(ptr @string, ptr %text)
+  ret void
+}
+
+define void @lowerdeck.printOpen() uwtable {
+  call i32 (ptr, ...) @printf(ptr @open)
+  ret void
+}
+
+define void @lowerdeck.printClose() uwtable {
+  call i32 (ptr, ...) @printf(ptr @close)
+  ret void
+}
+
+define void @lowerdeck.printComma() uwtable {
+  call i32 (ptr, ...) @printf(ptr @comma)
+  ret void
+}
+
+define void @lowerdeck.printNewline() uwtable {
+  call i32 (ptr, ...) @printf(ptr @newline)
+  ret void
+}
+
+define void @lowerdeck.printFlops(double %flops) uwtable {
+  %billions = fdiv double %flops, 1.0e9
+  call i32 (i32, ptr, ...) @dprintf(i32 2, ptr @gflops, double %billions)
+  ret void
+}

@@ -1,0 +1,108 @@
+"""The support library: the address of each built-in, and the handlers that report a fault."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import resource
+import signal
+from collections.abc import Callable, Iterable
+from importlib.resources import files
+
+import llvmlite.binding as llvm
+
+from lowerdeck.codegen import native
+from lowerdeck.codegen.targets import host_machine
+from lowerdeck.runtime import symbols
+from lowerdeck.runtime.child.confinement import libc
+from lowerdeck.runtime.child.elf import ObjectFile
+from lowerdeck.runtime.child.utilities import Utilities
+from lowerdeck.runtime.protocol import Stop
+
+_libm, _libgcc = ctypes.CDLL("libm.so.6"), ctypes.CDLL("libgcc_s.so.1")
+
+# Such as __divti3, __floatuntisf and __powidf2: an operation, machine modes, and a count of operands.
+_ARITHMETIC_HELPER = re.compile(r"__[a-z]+(?:[sdt]i|[hsdxt]f)[234]?")
+_PREFIX = "lowerdeck."
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGABRT", "SIGSYS", "SIGALRM")
+_SA_SIGINFO, _SA_ONSTACK, _UNBUFFERED = 4, 0x08000000, 2
+_HANDLER_STACK_BYTES = 2**17
+_STACK_SLACK = 2**20
+
+_i64, _ptr = ctypes.c_int64, ctypes.c_void_p
+
+
+class _SignalAction(ctypes.Structure):
+    _fields_ = (("handler", _ptr), ("mask", ctypes.c_uint8 * 128), ("flags", ctypes.c_int), ("restorer", _ptr))
+
+
+class _SignalStack(ctypes.Structure):
+    _fields_ = (("start", _ptr), ("flags", ctypes.c_int), ("size", ctypes.c_size_t))
+
+
+class Support:
+    def __init__(self, link: Callable[[bytes, dict[str, int], Iterable[str]], llvm.ResourceTracker]) -> None:
+        image = _compile_native_part()
+        exports = [symbol.name for symbol in image.symbols if symbol.name.startswith(_PREFIX)]
+        loaded = link(image.image, _find(image.undefined(), libc, _libgcc), exports)
+        self._native: dict[str, int] = {name.removeprefix(_PREFIX): loaded[name] for name in exports}
+        self._stop = ctypes.CFUNCTYPE(None, _i64, _i64, ctypes.c_char_p, _i64)(self._native["stop"])
+        self._handler_stack = ctypes.create_string_buffer(_HANDLER_STACK_BYTES)
+        self.copy_strided = ctypes.CFUNCTYPE(None, _i64, _i64, *[_ptr] * 5)(self._native["copy_strided"])
+        self.utilities = Utilities(self.stop)
+
+        self._addresses = {
+            **_find(symbols.LIBM | symbols.LIBC | symbols.IMPLICIT, _libm, libc),
+            **{name: self._native[name] for name in symbols.NATIVE | symbols.NATIVE_CONVERSIONS},
+            **self.utilities.addresses,
+        }
+        self._addresses.update({alias: self._addresses[name] for alias, name in symbols.ALIASES.items()})
+        libc.setvbuf(_ptr.in_dll(libc, "stdout"), None, _UNBUFFERED, 0)
+
+    def address(self, name: str) -> int | None:
+        if name not in self._addresses and _ARITHMETIC_HELPER.fullmatch(name):
+            self._addresses.update(_find([name], _libgcc))
+        return self._addresses.get(name)
+
+    def stop(self, cause: Stop) -> None:
+        """End the run with a fault record."""
+        self._stop(cause, 0, b"", 0)
+
+    def catch_faults(self) -> None:
+        stack_bytes, _ = resource.getrlimit(resource.RLIMIT_STACK)
+        stack_top = ctypes.c_size_t.in_dll(libc, "__libc_stack_end").value
+        self.set_range("stack_range", stack_top - stack_bytes - _STACK_SLACK, stack_bytes + _STACK_SLACK)
+        stack = _SignalStack(ctypes.addressof(self._handler_stack), 0, _HANDLER_STACK_BYTES)
+        libc.sigaltstack(ctypes.byref(stack), None)
+        action = _SignalAction(handler=self._native["on_signal"], flags=_SA_SIGINFO | _SA_ONSTACK)
+        libc.sigfillset(action.mask)
+        for name in _FAULTS:
+            libc.sigaction(signal.Signals[name], ctypes.byref(action), None)
+
+    def set_range(self, name: str, start: int, size: int) -> None:
+        (ctypes.c_uint64 * 2).from_address(self._native[name])[:] = [start, size]
+
+    @property
+    def argument_freed(self) -> bool:
+        return ctypes.c_bool.from_address(self._native["argument_freed"]).value
+
+
+def _compile_native_part() -> ObjectFile:
+    machine = host_machine(2)
+    text = "\n".join(files(__package__).joinpath(name).read_text("ascii") for name in ("support.ll", "floats.ll"))
+    module = native.parse_for(machine, text)
+    native.optimize(module, machine, jit=True)
+    return ObjectFile(native.emit_object(module, machine))
+
+
+def _find(names: Iterable[str], *libraries: ctypes.CDLL) -> dict[str, int]:
+    """The address of each name that one of the libraries has."""
+    found = {}
+    for name in names:
+        for library in libraries:
+            try:
+                found[name] = ctypes.cast(library[name], _ptr).value or 0
+            except AttributeError:
+                continue
+            break
+    return found

@@ -1,0 +1,83 @@
+"""The function that calls the entry: it loads the arguments from a call frame and stores the results there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from lowerdeck.ir.diagnostics import CompileError
+
+NAME, ENTRY = "lowerdeck.call", "lowerdeck.entry"
+
+_ADDRESS_SPACE = re.compile(r" addrspace\((?!27[01]\))\d+\)")  # 270 and 271 hold 32-bit pointers on the host.
+_CONVENTION = re.compile(r"^define [^@]*?\b(\w+cc|cc ?\d+|\w+_kernel|(?:aarch64|ptx|spir)_\w+) ", re.MULTILINE)
+
+
+class Slot(NamedTuple):
+    """One LLVM value in the call frame."""
+
+    type: str
+    offset: int
+
+
+class Signature(NamedTuple):
+    name: str
+    parameters: Sequence[Slot]
+    results: Sequence[Slot]
+
+    @property
+    def function_type(self) -> str:
+        results = [slot.type for slot in self.results] or ["void"]
+        returned = results[0] if len(results) == 1 else f"{{ {', '.join(results)} }}"
+        return f"{returned} ({', '.join(slot.type for slot in self.parameters)})"
+
+
+def claim_entry(module: llvm.ModuleRef, name: str) -> llvm.ValueRef:
+    """Give the entry a name that needs no quoting and that LLVM knows nothing about."""
+    for reserved in (*module.functions, *module.global_variables):
+        if reserved.name != name and reserved.name.startswith("lowerdeck."):
+            reserved.name = f"user.{reserved.name}"
+    entry = next((function for function in module.functions if function.name == name), None)
+    if entry is None or entry.is_declaration:
+        raise CompileError("bad_entry", f"the lowered module has no body for the entry function '{name}'")
+    entry.name = ENTRY
+    entry.linkage = llvm.Linkage.external
+    return entry
+
+
+def write(entry: llvm.ValueRef, signature: Signature) -> str:
+    actual = entry.global_value_type
+    if _ADDRESS_SPACE.sub("", str(actual)) != signature.function_type:
+        raise CompileError(
+            "bad_entry",
+            f"'{signature.name}' was lowered to {actual}, but its arguments are laid out for {signature.function_type}",
+            hint="lower every function with one index width and one calling convention",
+        )
+    returned, *parameters = actual.elements
+    convention = found[1] if (found := _CONVENTION.search(str(entry))) else ""
+
+    body = []
+    for number, (parameter, slot) in enumerate(zip(parameters, signature.parameters, strict=True)):
+        body.append(f"%in{number} = getelementptr i8, ptr %frame, i64 {slot.offset}")
+        body.append(f"%arg{number} = load {parameter}, ptr %in{number}, align 1")
+    arguments = ", ".join(f"{parameter} %arg{number}" for number, parameter in enumerate(parameters))
+    # Inlined here, the entry would lose its line table.
+    call = f"call {convention} {returned} @{ENTRY}({arguments}) noinline"
+    results = []
+    if len(signature.results) > 1:
+        results = list(returned.elements)
+        body.append(f"%all = {call}")
+        body += [f"%result{number} = extractvalue {returned} %all, {number}" for number in range(len(results))]
+    elif signature.results:
+        results = [returned]
+        body.append(f"%result0 = {call}")
+    else:
+        body.append(call)
+    for number, (result, slot) in enumerate(zip(results, signature.results, strict=True)):
+        body.append(f"%out{number} = getelementptr i8, ptr %frame, i64 {slot.offset}")
+        body.append(f"store {result} %result{number}, ptr %out{number}, align 1")
+    declaration = f"declare {convention} {returned} @{ENTRY}({', '.join(map(str, parameters))})"
+    return "\n".join([declaration, f"define void @{NAME}(ptr %frame) {{", *body, "ret void", "}"])

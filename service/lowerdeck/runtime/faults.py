@@ -1,0 +1,103 @@
+"""Why a child ended early, in words for the user."""
+
+from __future__ import annotations
+
+import mmap
+import signal
+from dataclasses import dataclass
+
+from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded
+from lowerdeck.ir.location import Location
+from lowerdeck.runtime.protocol import CODE_OFFSET, FAULT_RECORD, STACK_BYTES, Stop
+from lowerdeck_api.models import Execution, Limits, Status
+
+_LONG_MESSAGE = 1000  # Longer, it may have been cut short in the fault record.
+_OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "Cannot allocate memory")
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: int
+    """A signal, a `Stop`, or 0 if the child ended or fell silent with neither."""
+    detail: int | None = None
+    text: str = ""
+    code_offset: int | None = None
+
+    @staticmethod
+    def read(record: bytes, exit_code: int | None) -> Fault:
+        if len(record) < FAULT_RECORD.size:
+            return Fault(max(-(exit_code or 0), 0))
+        cause, detail, length = FAULT_RECORD.unpack_from(record)
+        rest = record[FAULT_RECORD.size :]
+        text, offset = rest[:length], rest[length:]
+        code_offset = CODE_OFFSET.unpack(offset)[0] if len(offset) == CODE_OFFSET.size else None
+        return Fault(cause, detail, text.decode(errors="replace"), code_offset)
+
+
+def _memory_limit(limits: Limits) -> str:
+    return f"the memory limit of {limits.memory_bytes / 2**20:,g} MiB"
+
+
+def codegen_error(fault: Fault, stderr: str, limits: Limits) -> CompileError:
+    """For a child that ended while LLVM was at work."""
+    if fault.cause in (Stop.OUT_OF_MEMORY, signal.SIGKILL) or any(word in stderr for word in _OUT_OF_MEMORY_WORDS):
+        return LimitExceeded(f"code generation needs more than {_memory_limit(limits)}")
+    if fault.cause == Stop.STACK_OVERFLOW:
+        return LimitExceeded(f"code generation needs more than the stack limit of {STACK_BYTES // 2**20} MiB")
+    if fault.cause == signal.SIGSYS:
+        reason = "it made a system call that the sandbox forbids, as inline assembly that includes a file would"
+    else:
+        reason = stderr.strip()[:2000] or f"it crashed ({_signal_name(fault.cause)})"
+    return CompileError("codegen_failed", f"LLVM could not generate code: {reason}")
+
+
+def run_error(
+    fault: Fault, loc: Location | None, output: Execution, limits: Limits, timeout_s: float
+) -> tuple[Status, Diagnostic]:
+    """For a child that ended while the program was running."""
+    status, hint = Status.RUNTIME_ERROR, None
+    match fault.cause:
+        case signal.SIGALRM:
+            status, code, message = Status.TIMEOUT, "timeout", f"the program was still running after {timeout_s:g} s"
+            hint = f"execute.timeout_s may be up to {limits.max_run_s:g}" if timeout_s < limits.max_run_s else None
+        case Stop.OUT_OF_MEMORY | signal.SIGKILL:
+            status, code = Status.LIMIT_EXCEEDED, "limit_exceeded"
+            asking = f"an allocation of {fault.detail:,} bytes" if fault.detail else "the program"
+            message = f"{asking} does not fit in {_memory_limit(limits)}"
+            hint = "a size may be negative" if (fault.detail or 0) >= 2**63 else None
+        case Stop.STACK_OVERFLOW:
+            code, message = "stack_overflow", f"the program overflowed its stack of {STACK_BYTES // 2**20} MiB"
+            hint = "look for endless recursion, or a memref.alloca that is large or in a loop"
+        case Stop.ABORT:
+            # The last line put is the assertion's message only if nothing was printed after it.
+            is_last = output.truncated or output.stdout.endswith(f"{fault.text}\n") or len(fault.text) > _LONG_MESSAGE
+            code = "assertion_failed"
+            message = f"assertion failed: {fault.text}" if fault.text and is_last else "the program aborted"
+        case Stop.BAD_DESCRIPTOR:
+            code, message = "bad_builtin_call", "a built-in function was given an invalid memref descriptor or handle"
+            hint = "check its declaration: printMemrefF32 and its kin take an unranked memref with 64-bit indices"
+        case signal.SIGSEGV | signal.SIGBUS:
+            code, message = "segfault", "the program accessed memory that it does not own"
+            if fault.detail:  # Zero is also what the kernel says when it does not know.
+                message += f", at address {fault.detail:#x}" + " (near null)" * (fault.detail < mmap.PAGESIZE)
+        case signal.SIGFPE:
+            code = "division_by_zero"
+            message = "integer division by zero, or overflow from dividing the most negative value by -1"
+        case signal.SIGILL | signal.SIGTRAP:
+            code, message = "trap", "the program reached a trap, unreachable code or an illegal instruction"
+            hint = "LLVM makes a trap of behaviour that is certainly undefined; target.opt_level 0 may show its cause"
+        case signal.SIGSYS:
+            call = "a system call" if fault.detail is None else f"system call {fault.detail}"
+            code, message = "forbidden_syscall", f"the program made {call}, which the sandbox forbids"
+        case signal.SIGABRT:
+            complaint = output.stderr.strip().rpartition("\n")[2][:200]
+            code = "double_free" if "double free" in complaint else "heap_corruption"
+            message = f"the C library stopped the program: {complaint or 'it gave no reason'}"
+            hint = "look for a buffer that is freed twice, was never allocated on the heap, or is written past its end"
+        case _:
+            code, message = "crashed", f"the program ended without a result ({_signal_name(fault.cause)})"
+    return status, Diagnostic(code, message, loc, hint)
+
+
+def _signal_name(number: int) -> str:
+    return f"signal {number}" if number else "no signal"

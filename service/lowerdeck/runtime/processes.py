@@ -1,0 +1,116 @@
+"""The worker's hold on its fork server and on each child."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import sys
+from functools import cache
+
+from lowerdeck.runtime import protocol
+
+_STARTUP_S = 60.0
+_LAST_WORD_S = 2.0
+
+
+def _python(module: str, function: str, *arguments: int) -> list[str]:
+    """A command that finds modules where this process does, with no help from the environment."""
+    code = f"import sys; sys.path[:] = {sys.path!a}; import {module}; {module}.{function}()"
+    return [sys.executable, "-I", "-S", "-c", code, *map(str, arguments)]
+
+
+@cache
+def sandbox_problem() -> str | None:
+    """Why programs cannot be confined on this machine, or None if they can."""
+    command = _python("lowerdeck.runtime.child.confinement", "probe")
+    probe = subprocess.run(command, env={}, capture_output=True, text=True, timeout=_STARTUP_S, check=False)
+    if probe.returncode:
+        return f"a trial of the seccomp filter ended with status {probe.returncode}: {probe.stderr.strip()[-200:]}"
+    return probe.stdout.strip() or None
+
+
+class Child:
+    """The worker's ends of a child's descriptors. Closing them, or losing them, kills the child."""
+
+    def __init__(self, control: socket.socket, *, warm: bool) -> None:
+        self._lifeline, lifeline = socket.socketpair()
+        self.channel, channel = socket.socketpair()
+        self._faults, faults = socket.socketpair()
+        self._stdout = os.fdopen(os.memfd_create("stdout"), "rb", 0)
+        self._stderr = os.fdopen(os.memfd_create("stderr"), "rb", 0)
+        with lifeline, channel, faults:
+            descriptors = [end.fileno() for end in (lifeline, self._stdout, self._stderr, channel, faults)]
+            socket.send_fds(control, [protocol.FORK_WARM if warm else protocol.FORK_COLD], descriptors)
+
+    def close(self) -> None:
+        for end in (self._lifeline, self.channel, self._faults, self._stdout, self._stderr):
+            end.close()
+
+    def wait_until_ready(self, deadline: float) -> str | None:
+        """Returns what kept the child from being confined, if anything did."""
+        fields, _ = protocol.receive(self.channel, 2**16, deadline)
+        if self._has_ended(0):
+            raise protocol.BrokenMessage
+        problem: str | None = fields["problem"]
+        return problem
+
+    def exit_code(self) -> int | None:
+        """Of a child that is expected to have ended; None if it has not."""
+        if not self._has_ended(_LAST_WORD_S):
+            return None
+        word = self._lifeline.recv(protocol.EXIT_CODE.size)
+        return protocol.EXIT_CODE.unpack(word)[0] if word else None
+
+    def fault_record(self) -> bytes:
+        try:
+            return self._faults.recv(2**13, socket.MSG_DONTWAIT)
+        except (BlockingIOError, ConnectionError):
+            return b""
+
+    def output(self, most: int) -> tuple[bytes, bytes]:
+        """What has been written to standard output and standard error."""
+        stdout, stderr = (file.fileno() for file in (self._stdout, self._stderr))
+        return _read_file(stdout, most), _read_file(stderr, most)
+
+    def _has_ended(self, timeout_s: float) -> bool:
+        watch = select.poll()
+        watch.register(self._lifeline, select.POLLIN)
+        return bool(watch.poll(timeout_s * 1000))
+
+
+def _read_file(descriptor: int, most: int) -> bytes:
+    return os.pread(descriptor, min(most, os.fstat(descriptor).st_size), 0)
+
+
+class ForkServerProcess:
+    """It ends, and its children with it, when the control socket closes; so it cannot outlive this process."""
+
+    def __init__(self, memory_bytes: int, output_bytes: int, *, confined: bool) -> None:
+        self._control, control = socket.socketpair()
+        with control:
+            self._process = subprocess.Popen(
+                _python("lowerdeck.runtime.child.forkserver", "main", memory_bytes, output_bytes, int(confined)),
+                stdin=control,
+                stdout=subprocess.DEVNULL,
+                env={},
+                cwd="/",
+                start_new_session=True,  # Ctrl-C is for the server, which then shuts down in order.
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def fork(self, *, warm: bool) -> Child:
+        """Does not wait for the child."""
+        return Child(self._control, warm=warm)
+
+    def close(self) -> None:
+        self._control.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_LAST_WORD_S)
+        self._process.kill()
+        self._process.wait()

@@ -1,0 +1,52 @@
+"""What the runtime is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lowerdeck.ir.diagnostics import Diagnostic
+    from lowerdeck.ir.location import Location
+    from lowerdeck.ir.types import Type
+    from lowerdeck_api.models import Execution, Status
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The function to call, with its types as the user wrote them and the convention that it was lowered with."""
+
+    name: str
+    loc: Location | None = None
+    inputs: Sequence[Type] = ()
+    outputs: Sequence[Type] = ()
+    index_width: int = 64
+    bare_pointers: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    """Verified LLVM IR. Its line table, if it has one, points into the submitted text."""
+
+    llvm_ir: str
+    entry: Entry
+    externals: Mapping[str, Location] = field(default_factory=dict)
+    """Each symbol that is used and not defined, with a place that uses it."""
+
+
+@dataclass(frozen=True)
+class Generated:
+    optimized_llvm_ir: str | None
+    assembly: str | None
+    codegen_ms: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    execution: Execution | None = None
+    """None when the program never started."""
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    codegen_ms: float = 0.0
+    run_ms: float = 0.0

@@ -1,0 +1,58 @@
+"""The names that a program may use without defining them. The list gives good errors; the sandbox gives the safety."""
+
+from __future__ import annotations
+
+C_INTERFACE = "_mlir_ciface_"
+ELEMENT_SUFFIXES = ("I8", "I16", "I32", "I64", "Ind", "F16", "BF16", "F32", "F64", "C32", "C64")
+RANKED_PRINTERS = {f"printMemref{rank}d{suffix}": (rank, suffix) for rank in range(5) for suffix in ELEMENT_SUFFIXES}
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_LIBM_DOUBLE = _names("""
+    acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1 fabs fdim floor
+    fma fmax fmaximum fmaximum_num fmin fminimum fminimum_num fmod frexp hypot ilogb j0 j1 jn ldexp lgamma llrint
+    llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter nexttoward pow remainder remquo rint
+    round roundeven scalbln scalbn sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
+""")
+LIBM = _LIBM_DOUBLE | {f"{name}f" for name in _LIBM_DOUBLE}
+LIBC = _names("memcmp memcpy memmove memset printf putchar")
+
+# Defined in child/support.ll, under the prefix "lowerdeck.".
+NATIVE = _names("""
+    abort aligned_alloc calloc free malloc puts realloc memrefCopy
+    printBF16 printClose printComma printF16 printF32 printF64 printFlops printI64 printNewline printOpen printString
+    printU64
+""")
+NATIVE_CONVERSIONS = _names("__extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2")
+
+# Defined in child/utilities.py.
+CALLBACKS = _names("exit nanoTime rtclock rtdrand rtrand rtsrand")
+MEMREF_UTILITIES = frozenset(
+    f"{stem}{suffix}" for stem in ("printMemref", "printMemrefShape", "verifyMemRef") for suffix in ELEMENT_SUFFIXES
+)
+
+ALIASES = {
+    "_mlir_memref_to_llvm_alloc": "malloc",
+    "_mlir_memref_to_llvm_aligned_alloc": "aligned_alloc",
+    "_mlir_memref_to_llvm_free": "free",
+    "mlirAlloc": "malloc",
+    "mlirAlignedAlloc": "aligned_alloc",
+    "mlirFree": "free",
+    "mlirAlignedFree": "free",
+    # With no memref among its parameters, a function is its own C interface.
+    **{C_INTERFACE + name: name for name in NATIVE | CALLBACKS if name.startswith(("print", "rt", "nano"))},
+    C_INTERFACE + "memrefCopy": "memrefCopy",
+}
+
+BUILT_IN = frozenset(
+    {*LIBM, *LIBC, *NATIVE, *CALLBACKS, *MEMREF_UTILITIES, *ALIASES}
+    | {C_INTERFACE + name for name in (*MEMREF_UTILITIES, *RANKED_PRINTERS, "printMemrefVector4x4xf32")}
+)
+
+# What LLVM may call on its own account, besides the above and the arithmetic helpers of libgcc.
+IMPLICIT = _names("bcmp memchr strlen wcslen __stack_chk_fail") | {
+    name + suffix for name in _LIBM_DOUBLE for suffix in ("l", "f128")
+}
