@@ -53,6 +53,8 @@ def _parse(llvm_ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
 
 @cache
 def target_machine(machine: Machine, *, jit: bool) -> llvm.TargetMachine:
+    # Code that we run traps at `unreachable`, and does not go on into whatever follows. A machine reads this once.
+    llvm.set_option("lowerdeck", f"--trap-unreachable={int(jit)}")
     return backend(machine.triple).create_target_machine(
         cpu=machine.cpu,
         features=machine.features,

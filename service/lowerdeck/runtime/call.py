@@ -15,7 +15,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded, count
-from lowerdeck.ir.types import AnyMemRefType, MemRefType, Type
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.types import AnyMemRefType, MemRefType
 from lowerdeck.runtime.elements import Element, Pattern, Shape, is_addressable
 from lowerdeck.runtime.program import Entry
 from lowerdeck.runtime.protocol import MAX_RANK, POINTER_BYTES, BrokenMessage, Fields, Pointer, ReturnedMemRef

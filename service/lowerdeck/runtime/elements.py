@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lowerdeck.ir.diagnostics import count
-from lowerdeck.ir.types import Type, VectorType
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.types import VectorType
 from lowerdeck.runtime.protocol import MAX_RANK
 from lowerdeck.runtime.scalars import BadValue, Rows, Unsupported, power_of_two_ceiling, scalar_for
 from lowerdeck_api.values import EncodedArray, Value

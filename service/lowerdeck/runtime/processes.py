@@ -93,7 +93,7 @@ class ForkServerProcess:
         with control:
             self._process = subprocess.Popen(
                 _python("lowerdeck.runtime.child.forkserver", "main", memory_bytes, output_bytes, int(confined)),
-                stdin=control,
+                stdin=control.fileno(),
                 stdout=subprocess.DEVNULL,
                 env={},
                 cwd="/",

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lowerdeck.ir.diagnostics import Diagnostic
+    from lowerdeck.ir.interning import Type
     from lowerdeck.ir.location import Location
-    from lowerdeck.ir.types import Type
     from lowerdeck_api.models import Execution, Status
 
 

@@ -134,7 +134,7 @@ class Sandbox:
         with self._child(must_be_confined=True) as child:
             start = time.monotonic()
             try:
-                blobs = [program.llvm_ir.encode(), *call.segments]
+                blobs: list[Blob] = [program.llvm_ir.encode(), *call.segments]
                 _, (line_table,) = self._compile(child, request, blobs, _Started, start + compile_timeout_s)
             except CompileError as error:
                 if error.diagnostic.code == "bad_entry":
@@ -244,7 +244,7 @@ def _expect(child: Child, event: type[_Event], blob_bytes: int, deadline: float)
     try:
         if fields.get("event") == "refused":
             refused = _Refused.model_validate(fields, strict=True)
-            message, hint = refused.message[:2000], refused.hint and refused.hint[:2000]
+            message, hint = _clean(refused.message), refused.hint and _clean(refused.hint)
             if refused.code == "limit_exceeded":
                 raise LimitExceeded(message, hint=hint)
             raise CompileError(refused.code, message, hint=hint)
@@ -253,6 +253,11 @@ def _expect(child: Child, event: type[_Event], blob_bytes: int, deadline: float)
         return event.model_validate(fields, strict=True), blobs
     except ValidationError:
         raise BrokenMessage from None
+
+
+def _clean(text: str) -> str:
+    """JSON can spell a lone surrogate, which no response could carry."""
+    return text[:2000].encode(errors="replace").decode()
 
 
 def _fault_of(child: Child) -> Fault:

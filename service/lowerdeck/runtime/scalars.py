@@ -17,7 +17,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lowerdeck.ir.types import FloatType, IndexType, IntegerType, Type
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.types import FloatType, IndexType, IntegerType
 
 Rows: TypeAlias = NDArray[np.uint8]
 
@@ -80,7 +81,7 @@ class Integer(Scalar):
         # A signless integer may be given as either kind.
         self._lowest = 0 if name.startswith("u") else -(2 ** (width - 1))
         self._highest = 2 ** (width - name.startswith("s")) - 1
-        self._value_bits = self._pack([2**width - 1])[0]
+        self._value_bits: Rows = self._pack([2**width - 1])[0]
 
     def parse(self, values: Sequence[Any]) -> Rows:
         kinds = {int, bool} if self.width == 1 else {int}

@@ -47,7 +47,7 @@ class ForkServer:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         try:
             while True:
-                ready, _, _ = select.select([self._control, wakeup, *self._lifelines.values()], [], [])
+                ready, _, _ = select.select([self._control.fileno(), wakeup, *self._lifelines.values()], [], [])
                 for pid, lifeline in list(self._lifelines.items()):
                     if lifeline in ready:
                         os.kill(pid, signal.SIGKILL)
@@ -55,7 +55,7 @@ class ForkServer:
                 if wakeup in ready:
                     os.read(wakeup, 4096)
                     self._reap(os.WNOHANG)
-                if self._control in ready:
+                if self._control.fileno() in ready:
                     command, descriptors, _, _ = socket.recv_fds(self._control, 1, 1 + len(_CHILD_FDS))
                     if not command:
                         return

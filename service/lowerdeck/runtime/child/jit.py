@@ -28,6 +28,8 @@ _DEFINITION = re.compile(
 # probe-stack: a large frame meets the end of the stack, and does not leap over it into other memory.
 # disable-tail-calls: a fault finds its caller on the stack, and endless recursion overflows at every level.
 _ATTRIBUTES = ' nobuiltin "probe-stack"="inline-asm" "disable-tail-calls"="true"'
+# A program has one thread, and the linker has no thread-local storage.
+_THREAD_LOCAL = re.compile(r'^(@(?:"[^"]*+"|[-\w$.]++) = [a-z_ ]*?)thread_local(?:\(\w+\))? ', re.MULTILINE)
 
 _WARM_UP = """
 declare void @printF32(float)
@@ -94,9 +96,10 @@ class Jit:
         self.compile(_WARM_UP, host_machine(2), thunk.Signature("main", [thunk.Slot("i64", 0)], []))
 
     def compile(self, llvm_ir: str, machine: Machine, signature: thunk.Signature) -> Executable:
-        module = native.parse_for(machine, _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", llvm_ir))
+        llvm_ir = _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", _THREAD_LOCAL.sub(r"\1", llvm_ir))
+        module = native.parse_for(machine, llvm_ir)
         entry = thunk.claim_entry(module, signature.name)
-        self._set_linkage(module)
+        self._prepare_symbols(module)
         tables = _expose_structors(module)
         module.link_in(native.parse_for(machine, thunk.write(entry, signature)))
         native.optimize(module, machine, jit=True)
@@ -120,12 +123,15 @@ class Jit:
             line_table=image.line_table(anchor.section),
         )
 
-    def _set_linkage(self, module: llvm.ModuleRef) -> None:
+    def _prepare_symbols(self, module: llvm.ModuleRef) -> None:
         for value in (*module.functions, *module.global_variables):
             name = value.name
             if value.is_declaration:
                 if name == "abort" and value.is_function:
                     value.add_function_attribute("nomerge")  # Each assertion keeps its own line.
+                elif name.startswith("llvm.threadlocal.address"):
+                    # With _THREAD_LOCAL removed, an intrinsic that returns its operand takes this one's place.
+                    value.name = name.replace("threadlocal.address", "launder.invariant.group")
                 continue
             # The user's calls follow the new name. Those that LLVM makes, for llvm.sin say, still get the built-in.
             if self.support.address(name) is not None:

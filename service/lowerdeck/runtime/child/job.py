@@ -17,8 +17,6 @@ import sys
 import time
 from typing import NoReturn
 
-import llvmlite.binding as llvm
-
 from lowerdeck.codegen import native
 from lowerdeck.codegen.targets import Machine
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
@@ -75,8 +73,6 @@ class _Run:
     def execute(self, llvm_ir: str, machine: Machine) -> NoReturn:
         request, support = self._request, self._jit.support
         parameters, results = ([Slot(*slot) for slot in request[key]] for key in ("parameters", "results"))
-        # Reaching `unreachable` then traps, where it would run on into whatever code comes next.
-        llvm.set_option("lowerdeck", "--trap-unreachable")
         executable = self._jit.compile(llvm_ir, machine, Signature(request["entry"], parameters, results))
         support.set_range("code_range", *executable.code)
         support.set_range("argument_range", self._arena.start, self._arena.size)

@@ -10,7 +10,8 @@ declare ptr @memmove(ptr, ptr, i64)
 declare i64 @strnlen(ptr, i64)
 declare i32 @puts(ptr)
 declare i32 @printf(ptr, ...) nobuiltin
-declare i32 @dprintf(i32, ptr, ...)
+declare i32 @fprintf(ptr, ptr, ...)
+@stderr = external global ptr
 declare i64 @write(i32, ptr, i64)
 declare void @_exit(i32) noreturn
 declare i32 @_Unwind_Backtrace(ptr, ptr)
@@ -323,6 +324,7 @@ define void @lowerdeck.printNewline() uwtable {
 
 define void @lowerdeck.printFlops(double %flops) uwtable {
   %billions = fdiv double %flops, 1.0e9
-  call i32 (i32, ptr, ...) @dprintf(i32 2, ptr @gflops, double %billions)
+  %stream = load ptr, ptr @stderr
+  call i32 (ptr, ptr, ...) @fprintf(ptr %stream, ptr @gflops, double %billions)
   ret void
 }

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from lowerdeck.runtime import symbols
 from lowerdeck.runtime.child.memory import BadDescriptor, Descriptor
-from lowerdeck.runtime.protocol import Stop
+from lowerdeck.runtime.protocol import MAX_RANK, Stop
 
 _STDOUT, _STDERR = 1, 2
 _CHUNK_PIECES = 4096
@@ -30,11 +30,6 @@ _Scalar = type[c_int] | type[c_int64] | type[c_uint64] | type[c_double]
 
 def _real(value: float) -> str:
     return "-nan" if math.isnan(value) and math.copysign(1, value) < 0 else f"{value:g}"
-
-
-def _bfloat(bits: int) -> float:
-    value: float = struct.unpack("=f", struct.pack("=I", bits << 16))[0]
-    return value
 
 
 def _complex(real: float, imaginary: float) -> str:
@@ -51,10 +46,12 @@ class _Element(NamedTuple):
     show: Callable[..., str]
     tolerance: float | None = None
     """The relative error that verifyMemRef allows; None compares exactly."""
+    missing_bytes: int = 0
+    """The low bytes of `layout` that are not stored: a bfloat is the top half of a float."""
 
     def load(self, memref: Descriptor, position: int) -> tuple[float, ...]:
-        size = self.layout.size
-        return self.layout.unpack(ctypes.string_at(memref.aligned + position * size, size))
+        size = self.layout.size - self.missing_bytes
+        return self.layout.unpack(bytes(self.missing_bytes) + ctypes.string_at(memref.aligned + position * size, size))
 
     def matches(self, actual: tuple[float, ...], expected: tuple[float, ...]) -> bool:
         if self.tolerance is None:
@@ -70,7 +67,7 @@ _ELEMENTS = {
     "I64": _Element(struct.Struct("=q"), str),
     "Ind": _Element(struct.Struct("=Q"), str),
     "F16": _Element(struct.Struct("=e"), _real),
-    "BF16": _Element(struct.Struct("=H"), lambda bits: _real(_bfloat(bits))),
+    "BF16": _Element(struct.Struct("=f"), _real, missing_bytes=2),
     "F32": _Element(struct.Struct("=f"), _real, 1e-6),
     "F64": _Element(struct.Struct("=d"), _real, 1e-12),
     "C32": _Element(struct.Struct("=2f"), _complex),
@@ -209,6 +206,9 @@ class Utilities:
         """Define both forms: each memref as a rank and a pointer, and as a pointer to that pair."""
 
         def unpacked(*values: int) -> object:
+            if count == 2 and not 0 <= values[2] <= MAX_RANK:
+                # Upstream's C function takes one rank and two pointers, though no memref call is lowered to that.
+                values = (values[0], values[1], values[0], values[2])
             return function(*map(Descriptor.ranked, values[1::2], values[::2]))
 
         def by_pointer(*addresses: int) -> object:
