@@ -1,5 +1,5 @@
 """Op definitions. Importing this package registers every dialect."""
 
-from lowerdeck.dialects import builtin, cf, func, unsupported
+from lowerdeck.dialects import arith, builtin, cf, func, ub, unsupported
 
-__all__ = ["builtin", "cf", "func", "unsupported"]
+__all__ = ["arith", "builtin", "cf", "func", "ub", "unsupported"]
