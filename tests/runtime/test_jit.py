@@ -3,7 +3,7 @@
 import pytest
 
 from lowerdeck.codegen import native, targets
-from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.types import F32, F64, I32, I64
 from lowerdeck.runtime import CodegenTimeout
@@ -187,3 +187,9 @@ define i32 @main() {
   ret i32 %value
 }"""
     assert run(program, outputs=[I32], opt_level=opt_level).execution.results == [41]
+
+
+def test_a_huge_global_names_the_memory_limit(run):
+    program = f"@g = global [{2**40} x i8] zeroinitializer\ndefine i64 @main() {{ ret i64 ptrtoint (ptr @g to i64) }}"
+    with pytest.raises(LimitExceeded, match="memory limit"):
+        run(program, outputs=[I64])

@@ -12,7 +12,7 @@ from lowerdeck.runtime.protocol import CODE_OFFSET, FAULT_RECORD, STACK_BYTES, S
 from lowerdeck_api.models import Execution, Limits, Status
 
 _LONG_MESSAGE = 1000  # Longer, it may have been cut short in the fault record.
-_OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "Cannot allocate memory")
+_OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "Cannot allocate memory", "Unable to allocate section memory")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _memory_limit(limits: Limits) -> str:
 def codegen_error(fault: Fault, stderr: str, limits: Limits) -> CompileError:
     """For a child that ended while LLVM was at work."""
     if fault.cause in (Stop.OUT_OF_MEMORY, signal.SIGKILL) or any(word in stderr for word in _OUT_OF_MEMORY_WORDS):
-        return LimitExceeded(f"code generation needs more than {_memory_limit(limits)}")
+        return LimitExceeded(f"generating and loading the code needs more than {_memory_limit(limits)}")
     if fault.cause == Stop.STACK_OVERFLOW:
         return LimitExceeded(f"code generation needs more than the stack limit of {STACK_BYTES // 2**20} MiB")
     if fault.cause == signal.SIGSYS:
