@@ -1,4 +1,4 @@
-"""Lists that mix numbers and values, such as `[%a, 4, %b]`: an array attribute with holes, and operands to fill them."""
+"""Lists that mix numbers and values, such as `[%a, 4, %b]`: an array with holes, and operands to fill them."""
 
 from __future__ import annotations
 

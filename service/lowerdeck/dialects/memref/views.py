@@ -1,0 +1,268 @@
+"""The ops that pick or rearrange elements by changing only the offset, the sizes and the strides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowerdeck.dialects.memref import rules
+from lowerdeck.dialects.memref.geometry import STATIC, Arithmetic, Geometry, T, static_geometry, strided_type
+from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, split_mixed, verify_mixed
+from lowerdeck.ir.affine import AffineDim
+from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, Constraint
+from lowerdeck.ir.diagnostics import count
+from lowerdeck.ir.fields import Attr, Operand, Operands, Result
+from lowerdeck.ir.interning import Attribute
+from lowerdeck.ir.layouts import spell_extent
+from lowerdeck.ir.operation import Effect, Folded, Value
+from lowerdeck.ir.types import I8, INDEX, MemRefType
+from lowerdeck.syntax.affine_parser import parse_affine_map
+from lowerdeck.syntax.formats import Element, OpState
+from lowerdeck.syntax.kinds import AFFINE_MAP, I64_ARRAY
+from lowerdeck.syntax.op import Op
+from lowerdeck.syntax.parser import Parser
+from lowerdeck.syntax.printer import Printer
+
+_BYTES = Constraint(
+    "a memref of i8 of rank 1", lambda type: isinstance(type, MemRefType) and type.rank == 1 and type.element is I8
+)
+_TYPES = "attr-dict : type($source) to type($result)"
+
+
+class StridedView(Op):
+    """A view whose geometry follows from that of its source."""
+
+    source = Operand(rules.STRIDED_MEMREF)
+    result = Result(rules.STRIDED_MEMREF)
+    effects = Effect.NONE
+
+    @property
+    def source_type(self) -> MemRefType:
+        return rules.ranked(self.source)
+
+    @property
+    def type(self) -> MemRefType:
+        return rules.ranked(self.result)
+
+    def geometry(self, math: Arithmetic[T], source: Geometry[T]) -> Geometry[T]:
+        raise TypeError(f"{self.name} does not say what its geometry is")
+
+    def wrong_type(self, due: MemRefType, remark: str = "") -> Exception:
+        return self.error(f"must have the result type {due}{remark}, not {self.type}")
+
+
+class _Window(Op):
+    """Offsets, sizes and strides, each a mixed list."""
+
+    source = Operand()
+    offsets = Operands(INDEX)
+    sizes = Operands(INDEX)
+    strides = Operands(INDEX)
+    static_offsets = Attr(I64_ARRAY)
+    static_sizes = Attr(I64_ARRAY)
+    static_strides = Attr(I64_ARRAY)
+
+    @classmethod
+    def create(
+        cls,
+        builder: Builder,
+        source: Value,
+        offsets: Sequence[Mixed],
+        sizes: Sequence[Mixed],
+        strides: Sequence[Mixed],
+        type: MemRefType,
+    ) -> Value:
+        fields: dict[str, object] = {"source": source, "result": type}
+        for name, items in (("offsets", offsets), ("sizes", sizes), ("strides", strides)):
+            fields[f"static_{name}"], fields[name] = split_mixed(items)
+        return builder.build(cls, **fields).results[0]
+
+    @property
+    def mixed_offsets(self) -> list[Mixed]:
+        return mixed(self.static_offsets, self.offsets)
+
+    @property
+    def mixed_sizes(self) -> list[Mixed]:
+        return mixed(self.static_sizes, self.sizes)
+
+    @property
+    def mixed_strides(self) -> list[Mixed]:
+        return mixed(self.static_strides, self.strides)
+
+    def verify_lists(self, offsets: int, rank: int) -> None:
+        for noun, static, dynamic, due in (
+            ("offset", self.static_offsets, self.offsets, offsets),
+            ("size", self.static_sizes, self.sizes, rank),
+            ("stride", self.static_strides, self.strides, rank),
+        ):
+            if len(static) != due:
+                raise self.error(f"needs {count(due, noun)}, but has {len(static)}")
+            verify_mixed(self, noun, static, dynamic)
+            negative = [number for number in static if DYNAMIC < number < 0]
+            if negative and noun != "stride":
+                raise self.error(f"has the negative {noun} {negative[0]}")
+
+
+class SubViewOp(StridedView, _Window, name="memref.subview"):
+    """A rectangular part of a memref, with a step in each dimension; dimensions of size 1 may be dropped."""
+
+    format = (
+        "$source",
+        MixedList("offsets", "static_offsets"),
+        MixedList("sizes", "static_sizes"),
+        MixedList("strides", "static_strides"),
+        _TYPES,
+    )
+
+    def _full_rank_type(self) -> MemRefType:
+        everything = range(self.source_type.rank)
+        return strided_type(self._window(STATIC, static_geometry(self.source_type), everything), self.source_type)
+
+    def _window(self, math: Arithmetic[T], source: Geometry[T], kept: Sequence[int]) -> Geometry[T]:
+        offset = math.dot(source.offset, math.operands(self.mixed_offsets), source.strides)
+        sizes, steps = math.operands(self.mixed_sizes), math.operands(self.mixed_strides)
+        return Geometry(offset, [sizes[i] for i in kept], [math.mul(source.strides[i], steps[i]) for i in kept])
+
+    def _match_dimensions(self) -> list[int] | None:
+        """Sizes and strides are matched together, as either alone can fit the wrong dimension.
+
+        Where unit dimensions look alike, the outer ones are dropped.
+        """
+        full, result = static_geometry(self._full_rank_type()), static_geometry(self.type)
+        wanted = list(zip(result.sizes, result.strides, strict=True))
+        kept = []
+        for dimension in reversed(range(len(full.sizes))):
+            if wanted and wanted[-1] == (full.sizes[dimension], full.strides[dimension]):
+                wanted.pop()
+                kept.append(dimension)
+            elif full.sizes[dimension] != 1:
+                return None
+        return None if wanted or full.offset != result.offset else kept[::-1]
+
+    @property
+    def kept_dimensions(self) -> list[int]:
+        """The source's dimension for each of the result's."""
+        kept = self._match_dimensions()
+        assert kept is not None
+        return kept
+
+    def geometry(self, math: Arithmetic[T], source: Geometry[T]) -> Geometry[T]:
+        return self._window(math, source, self.kept_dimensions)
+
+    def verify(self) -> None:
+        source = self.source_type
+        self.verify_lists(source.rank, source.rank)
+        rules.verify_same_space(self, source, self.type)
+        rules.verify_same_element(self, source, self.type)
+        if self._match_dimensions() is None:
+            remark = ", or that without some dimensions of size 1" if 1 in self.static_sizes else ""
+            raise self.wrong_type(self._full_rank_type(), remark)
+        windows = zip(source.shape, self.static_offsets, self.static_sizes, self.static_strides, strict=True)
+        for dimension, (extent, first, size, step) in enumerate(windows):
+            if extent is None or first == DYNAMIC:
+                continue
+            last = first if DYNAMIC in (size, step) else max(first, first + (size - 1) * step)
+            if last >= extent:
+                raise self.error(f"reaches index {last} of dimension {dimension}, whose size is {extent}")
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Folded:
+        is_whole = set(self.static_offsets) <= {0} and set(self.static_strides) <= {1} and not self.sizes
+        return self.source if is_whole and self.type is self.source.type else None
+
+
+class ReinterpretCastOp(_Window, name="memref.reinterpret_cast"):
+    """The source's buffer with a new offset, sizes and strides. The source's own offset does not count."""
+
+    source = Operand(ANY_MEMREF)
+    result = Result(rules.STRIDED_MEMREF)
+    format = (
+        "$source to offset :",
+        MixedList("offsets", "static_offsets"),
+        ", sizes :",
+        MixedList("sizes", "static_sizes"),
+        ", strides :",
+        MixedList("strides", "static_strides"),
+        _TYPES,
+    )
+    effects = Effect.NONE
+
+    def geometry(self, math: Arithmetic[T]) -> Geometry[T]:
+        (offset,) = math.operands(self.mixed_offsets)
+        return Geometry(offset, math.operands(self.mixed_sizes), math.operands(self.mixed_strides))
+
+    def verify(self) -> None:
+        source, result = rules.any_memref(self.source), rules.ranked(self.result)
+        self.verify_lists(1, result.rank)
+        rules.verify_same_space(self, source, result)
+        rules.verify_same_element(self, source, result)
+        given = self.geometry(STATIC)
+        nouns = ["offset", *["size"] * result.rank, *["stride"] * result.rank]
+        for noun, written, claimed in zip(nouns, given.flat, static_geometry(result).flat, strict=True):
+            if claimed is not None and claimed != written:
+                message = f"is given the {noun} {spell_extent(written)} where {result} has {claimed}"
+                raise self.error(message, hint=f"these lists make a {strided_type(given, result)}")
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Folded:
+        is_static = None not in static_geometry(rules.ranked(self.result)).flat
+        return self.source if is_static and self.source.type is self.result.type else None
+
+
+class _BareMap(Element):
+    keys = ("permutation",)
+
+    def parse(self, parser: Parser, state: OpState) -> None:
+        state.attrs["permutation"] = parse_affine_map(parser)
+
+    def print(self, printer: Printer, op: TransposeOp) -> str:
+        return " " + op.permutation.text.removeprefix("affine_map<").removesuffix(">")
+
+
+class TransposeOp(StridedView, name="memref.transpose"):
+    """The same elements with the dimensions in another order."""
+
+    permutation = Attr(AFFINE_MAP)
+    format = ("$source", _BareMap(), _TYPES)
+
+    @property
+    def order(self) -> list[int]:
+        """The source's dimension for each of the result's."""
+        return [expr.position if isinstance(expr, AffineDim) else -1 for expr in self.permutation.results]
+
+    def geometry(self, math: Arithmetic[T], source: Geometry[T]) -> Geometry[T]:
+        return source.select(self.order)
+
+    def verify(self) -> None:
+        source, result = self.source_type, self.type
+        if self.permutation.inputs != source.rank or sorted(self.order) != list(range(source.rank)):
+            raise self.error(f"needs a permutation of {count(source.rank, 'dimension')}, not {self.permutation}")
+        due = strided_type(self.geometry(STATIC, static_geometry(source)), source)
+        if strided_type(static_geometry(result), result) is not due:
+            raise self.wrong_type(due)
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Folded:
+        source, order = self.source, self.order
+        if isinstance(earlier := source.op, TransposeOp) and order != sorted(order):
+            inner = earlier.order
+            source, order = earlier.source, [inner[dimension] for dimension in order]
+        return source if order == sorted(order) and source.type is self.type else None
+
+
+class ViewOp(Op, name="memref.view"):
+    """Bytes, from some position on, as a contiguous memref of any shape and element type."""
+
+    source = Operand(_BYTES)
+    byte_shift = Operand(INDEX)
+    sizes = Operands(INDEX)
+    result = Result(RANKED_MEMREF)
+    format = f"$source [ $byte_shift ] [ $sizes ] {_TYPES}"
+    effects = Effect.NONE
+
+    def verify(self) -> None:
+        source, result = rules.ranked(self.source), rules.ranked(self.result)
+        rules.verify_identity_layouts(self, source, result)
+        rules.verify_same_space(self, source, result)
+        rules.verify_dynamic_sizes(self, result, len(self.sizes))
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Folded:
+        is_whole = self.source.type is self.result.type and not self.sizes and self.byte_shift.constant_int == 0
+        return self.source if is_whole else None
