@@ -64,11 +64,15 @@ class IntegerRule:
 
     exact: Callable[[int, int], int]
     is_signed: bool = True
-    kind: Literal["total", "division", "shift"] = "total"
+    kind: Literal["total", "division", "remainder", "shift"] = "total"
     neutral: Special | None = None  # x op neutral = x
     absorbing: Special | None = None  # x op absorbing = absorbing
     zeroing: Special | None = None  # x op zeroing = 0
     on_itself: Literal["itself", "zero"] | None = None  # x op x
+
+    @property
+    def divides(self) -> bool:
+        return self.kind in ("division", "remainder")
 
     def compute(self, width: int, lhs: int, rhs: int, flags: Collection[str] = ()) -> int | None:
         """None where the result is poison or the behaviour undefined. `flags`: any of nsw, nuw and exact."""
@@ -76,7 +80,7 @@ class IntegerRule:
         lhs, rhs = read(lhs, width), read(rhs, width)
         if self.kind == "shift" and not 0 <= rhs < width:
             return None
-        if self.kind == "division" and (rhs == 0 or (rhs == -1 and lhs == -1 << (width - 1))):
+        if self.divides and (rhs == 0 or (self.kind == "division" and rhs == -1 and lhs == -1 << (width - 1))):
             return None
         if "exact" in flags and lhs % (1 << rhs if self.kind == "shift" else rhs):
             return None
@@ -103,7 +107,7 @@ class IntegerRule:
         return filled(0, lhs.type) if is_special(constant, self.zeroing) else None
 
     def cannot_trap(self, op: Operation) -> bool:
-        if self.kind != "division":
+        if not self.divides:
             return True
         divisor = splat_of(op.operands[1].constant)
         if not isinstance(divisor, IntegerAttr):
@@ -132,8 +136,8 @@ DIV_U = IntegerRule(operator.floordiv, is_signed=False, kind="division", neutral
 CEIL_DIV_S = IntegerRule(_ceiling_divide, kind="division", neutral=1)
 CEIL_DIV_U = IntegerRule(_ceiling_divide, is_signed=False, kind="division", neutral=1)
 FLOOR_DIV_S = IntegerRule(operator.floordiv, kind="division", neutral=1)
-REM_S = IntegerRule(_remainder, kind="division", zeroing=1)
-REM_U = IntegerRule(operator.mod, is_signed=False, kind="division", zeroing=1)
+REM_S = IntegerRule(_remainder, kind="remainder", zeroing=1)
+REM_U = IntegerRule(operator.mod, is_signed=False, kind="remainder", zeroing=1)
 AND = IntegerRule(operator.and_, neutral=-1, absorbing=0, on_itself="itself")
 OR = IntegerRule(operator.or_, neutral=0, absorbing=-1, on_itself="itself")
 XOR = IntegerRule(operator.xor, neutral=0, on_itself="zero")
