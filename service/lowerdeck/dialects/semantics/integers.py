@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -94,7 +95,7 @@ class IntegerRule:
     def fold(self, op: Operation, constants: Constants, flags: Collection[str] = ()) -> Value | Attribute | None:
         lhs, rhs = op.operands
         if None not in constants:
-            return fold_integers(constants, lhs.type, lhs.type, lambda *given: self.compute(*given, flags=flags))
+            return fold_integers(constants, lhs.type, lhs.type, functools.partial(self.compute, flags=flags))
         if lhs is rhs and self.on_itself:
             return lhs if self.on_itself == "itself" else filled(0, lhs.type)
         other, constant = (rhs, constants[0]) if op.is_commutative and constants[0] else (lhs, constants[1])
