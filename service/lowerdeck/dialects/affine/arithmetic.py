@@ -1,0 +1,218 @@
+"""The affine ops that compute indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowerdeck.dialects.affine.inputs import parse_inputs, print_applied, verify_input_count
+from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles
+from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, verify_mixed
+from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineMap, AffineSymbol, combine
+from lowerdeck.ir.attributes import IntegerAttr, wrap_integer
+from lowerdeck.ir.diagnostics import count
+from lowerdeck.ir.fields import Attr, Operand, Operands, Result, Results
+from lowerdeck.ir.interning import Attribute
+from lowerdeck.ir.location import Location
+from lowerdeck.ir.operation import Effect, Folded, Operation, Value
+from lowerdeck.ir.types import INDEX
+from lowerdeck.syntax.kinds import AFFINE_MAP, FLAG, I64_ARRAY
+from lowerdeck.syntax.parser import Parser
+from lowerdeck.syntax.printer import Printer
+
+DIVISIONS = ("mod", "floordiv", "ceildiv")
+
+
+def known(item: Mixed) -> Mixed:
+    """The number, if the value is a constant."""
+    number = item if isinstance(item, int) else item.constant_int
+    return item if number is None else number
+
+
+def simplify(expr: AffineExpr, dims: int, inputs: Sequence[Value]) -> Mixed | None:
+    """The number or the input that the expression comes to, given which inputs are constants."""
+
+    def substitute(inner: AffineExpr) -> AffineExpr:
+        if isinstance(inner, AffineBinary):
+            return combine(inner.operator, substitute(inner.lhs), substitute(inner.rhs))
+        if isinstance(inner, AffineDim | AffineSymbol):
+            position = inner.position + dims * isinstance(inner, AffineSymbol)
+            number = inputs[position].constant_int
+            return AffineDim(position) if number is None else AffineConstant(number)
+        return inner
+
+    result = substitute(expr)
+    if isinstance(result, AffineConstant):
+        return result.value
+    return inputs[result.position] if isinstance(result, AffineDim) else None
+
+
+def cannot_trap(exprs: Sequence[AffineExpr]) -> bool:
+    """Whether every divisor is a positive number."""
+    return all(
+        isinstance(inner.rhs, AffineConstant) and inner.rhs.value > 0
+        for expr in exprs
+        for inner in expr.walk()
+        if isinstance(inner, AffineBinary) and inner.operator in DIVISIONS
+    )
+
+
+def _folded(item: Mixed) -> Value | Attribute:
+    return IntegerAttr(item, INDEX) if isinstance(item, int) else item
+
+
+class MapOp(AffineOp):
+    map = Attr(AFFINE_MAP)
+    inputs = Operands(INDEX)
+    result = Result(INDEX)
+    effects = Effect.NONE
+
+    def is_speculatable(self) -> bool:
+        return cannot_trap(self.map.results)
+
+    def verify(self) -> None:
+        verify_input_count(self, self.map, self.operands)
+        if not self.map.results:
+            raise self.error("needs a map with at least one result")
+
+    def pick(self, numbers: Sequence[int]) -> int:
+        return numbers[0]
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Folded:
+        results = {simplify(expr, self.map.dims, self.operands) for expr in self.map.results}
+        numbers = [result for result in results if isinstance(result, int)]
+        if len(numbers) == len(results):
+            return _folded(self.pick(numbers))
+        return next((result for result in results if isinstance(result, Value)), None) if len(results) == 1 else None
+
+    @classmethod
+    def parse(cls, parser: Parser, loc: Location) -> Operation:
+        map = parser.attribute()
+        if not isinstance(map, AffineMap):
+            raise parser.error(f"expected an affine map, found {map.text[:80]}", parser.pos - 1)
+        inputs = parse_inputs(parser, map, loc)
+        return cls(loc, inputs, (INDEX,), {**parser.attr_dict(), "map": map})
+
+    def print(self, printer: Printer) -> str:
+        return f" {print_applied(printer, self.map, self.operands)}{printer.attr_dict(self, ('map',))}"
+
+
+class ApplyOp(MapOp, name="affine.apply"):
+    """The value of a map that has one result."""
+
+    keeps_role = True
+
+    def verify(self) -> None:
+        if len(self.map.results) != 1:
+            raise self.error(f"needs a map with one result, not {len(self.map.results)}")
+        super().verify()
+
+    def verify_roles(self, roles: Roles) -> None:
+        for value in self.operands[self.map.dims :]:
+            if roles.of(value, self) is Role.DIMENSION:
+                message = f"cannot use {value.name or 'a value'} as a symbol, because it changes with an affine loop"
+                raise self.error(message, hint="make it a dimension of the map, and pass it in ( )")
+
+
+class MinOp(MapOp, name="affine.min"):
+    """The least of a map's results."""
+
+    def pick(self, numbers: Sequence[int]) -> int:
+        return min(numbers)
+
+
+class MaxOp(MapOp, name="affine.max"):
+    """The greatest of a map's results."""
+
+    def pick(self, numbers: Sequence[int]) -> int:
+        return max(numbers)
+
+
+def _verify_basis(op: Operation, static: Sequence[int], dynamic: Sequence[Value], rank: int) -> None:
+    if rank - len(static) not in (0, 1):
+        raise op.error(
+            f"has {count(rank, 'coordinate')}, so its basis needs as many sizes or one fewer, not {len(static)}"
+        )
+    verify_mixed(op, "size", static, dynamic)
+
+
+def _inner_basis(static: Sequence[int], dynamic: Sequence[Value], rank: int) -> list[Mixed]:
+    """The size of each dimension but the outermost, which takes no part in the arithmetic."""
+    return mixed(static, dynamic)[len(static) == rank :]
+
+
+class DelinearizeIndexOp(AffineOp, name="affine.delinearize_index"):
+    """Splits a row-major position into coordinates."""
+
+    linear_index = Operand(INDEX)
+    dynamic_basis = Operands(INDEX)
+    static_basis = Attr(I64_ARRAY)
+    multi_index = Results(INDEX)
+    format = (
+        "$linear_index into",
+        MixedList("dynamic_basis", "static_basis", "()"),
+        "attr-dict : type($multi_index)",
+    )
+    effects = Effect.NONE
+    keeps_role = True
+
+    @property
+    def inner_basis(self) -> list[Mixed]:
+        return _inner_basis(self.static_basis, self.dynamic_basis, len(self.results))
+
+    def is_speculatable(self) -> bool:
+        return all(isinstance(size, int) and size > 0 for size in map(known, self.inner_basis))
+
+    def verify(self) -> None:
+        _verify_basis(self, self.static_basis, self.dynamic_basis, len(self.results))
+        for size in self.static_basis:
+            if size <= 0 and size != DYNAMIC:
+                raise self.error(f"needs positive sizes in its basis, not {size}")
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Folded:
+        if len(self.results) == 1:
+            return self.linear_index
+        rest = self.linear_index.constant_int
+        if rest is None or not self.results:
+            return None
+        coordinates = []
+        for size in map(known, reversed(self.inner_basis)):
+            if isinstance(size, Value) or size <= 0:
+                return None
+            rest, coordinate = divmod(rest, size)
+            coordinates.append(coordinate)
+        return [_folded(number) for number in (rest, *reversed(coordinates))]
+
+
+class LinearizeIndexOp(AffineOp, name="affine.linearize_index"):
+    """Joins coordinates into a row-major position."""
+
+    multi_index = Operands(INDEX)
+    dynamic_basis = Operands(INDEX)
+    static_basis = Attr(I64_ARRAY)
+    disjoint = Attr(FLAG, default=False)
+    linear_index = Result(INDEX)
+    format = (
+        "(? disjoint $disjoint ?) [ $multi_index ]",
+        MixedList("dynamic_basis", "static_basis", "()", label="by"),
+        "attr-dict : type($linear_index)",
+    )
+    effects = Effect.NONE
+    keeps_role = True
+
+    @property
+    def inner_basis(self) -> list[Mixed]:
+        return _inner_basis(self.static_basis, self.dynamic_basis, len(self.multi_index))
+
+    def verify(self) -> None:
+        _verify_basis(self, self.static_basis, self.dynamic_basis, len(self.multi_index))
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Folded:
+        coordinates = self.multi_index
+        if len(coordinates) <= 1:
+            return coordinates[0] if coordinates else _folded(0)
+        position = 0
+        for size, coordinate in zip(map(known, [0, *self.inner_basis]), map(known, coordinates), strict=True):
+            if isinstance(size, Value) or isinstance(coordinate, Value):
+                return None
+            position = wrap_integer(position * size + coordinate, INDEX)
+        return _folded(position)

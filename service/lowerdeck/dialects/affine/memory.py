@@ -1,0 +1,95 @@
+"""The affine ops that reach memory through subscripts."""
+
+from __future__ import annotations
+
+from lowerdeck.dialects.affine.inputs import InlineMapParser, can_print_inline, print_inline, verify_input_count
+from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles
+from lowerdeck.dialects.memref.access import Choice
+from lowerdeck.ir.constraints import RANKED_MEMREF, element_of
+from lowerdeck.ir.diagnostics import count
+from lowerdeck.ir.fields import Attr, Operand, Operands, Result
+from lowerdeck.ir.operation import Effect, Value
+from lowerdeck.ir.types import I32, INDEX, MemRefType
+from lowerdeck.syntax.formats import Element, OpState
+from lowerdeck.syntax.kinds import AFFINE_MAP, BOOLEAN, Integer
+from lowerdeck.syntax.parser import Parser
+from lowerdeck.syntax.printer import Printer
+
+
+class _Subscripts(Element):
+    """`[%i + 1, symbol(%n)]`"""
+
+    keys = ("map",)
+
+    def parse(self, parser: Parser, state: OpState) -> None:
+        subscripts = InlineMapParser(parser)
+        parser.delimited("[", subscripts.expression)
+        state.attrs["map"], state.operands["indices"] = subscripts.map, subscripts.refs
+
+    def print(self, printer: Printer, op: Access) -> str:
+        return f"[{', '.join(print_inline(printer, op.map, op.map_inputs))}]"
+
+
+class Access(AffineOp):
+    """The memref comes just ahead of the map's inputs, which are the last operands."""
+
+    map = Attr(AFFINE_MAP)
+
+    @property
+    def map_inputs(self) -> tuple[Value, ...]:
+        return self.operands[len(self.signature.operands) - 1 :]
+
+    def verify(self) -> None:
+        type = self.operands[len(self.signature.operands) - 2].type_as(MemRefType)
+        if len(self.map.results) != type.rank:
+            raise self.error(f"needs {count(type.rank, 'subscript')} for {type}, but has {len(self.map.results)}")
+        verify_input_count(self, self.map, self.map_inputs)
+
+    def verify_roles(self, roles: Roles) -> None:
+        for value in self.map_inputs:
+            if roles.of(value, self) is Role.NONE:
+                raise self.role_error(value, Role.DIMENSION)
+
+    @property
+    def has_custom_form(self) -> bool:
+        return can_print_inline(self.map, self.map_inputs)
+
+
+class LoadOp(Access, name="affine.load"):
+    """Reads the element at affine subscripts."""
+
+    memref = Operand(RANKED_MEMREF)
+    indices = Operands(INDEX)
+    result = Result(element_of("memref"))
+    format = ("$memref", _Subscripts(), "attr-dict : type($memref)")
+    effects = Effect.READ
+
+
+class StoreOp(Access, name="affine.store"):
+    """Writes the element at affine subscripts."""
+
+    value = Operand(element_of("memref"))
+    memref = Operand(RANKED_MEMREF)
+    indices = Operands(INDEX)
+    format = ("$value , $memref", _Subscripts(), "attr-dict : type($memref)")
+    effects = Effect.WRITE
+
+
+class PrefetchOp(Access, name="affine.prefetch"):
+    """Hints that the element at affine subscripts will be needed soon."""
+
+    memref = Operand(RANKED_MEMREF)
+    indices = Operands(INDEX)
+    is_write = Attr(BOOLEAN, key="isWrite")
+    locality_hint = Attr(Integer(I32, "a number from 0 to 3", lambda hint: 0 <= hint <= 3), key="localityHint")
+    is_data_cache = Attr(BOOLEAN, key="isDataCache")
+    format = (
+        "$memref",
+        _Subscripts(),
+        ",",
+        Choice("isWrite", "read", "write"),
+        ", locality < $locality_hint > ,",
+        Choice("isDataCache", "instr", "data"),
+        "attr-dict : type($memref)",
+    )
+    effects = Effect.WRITE  # so that it is not dropped as an unused read
