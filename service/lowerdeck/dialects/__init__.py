@@ -1,5 +1,19 @@
 """Op definitions. Importing this package registers every dialect."""
 
-from lowerdeck.dialects import affine, arith, builtin, cf, func, index, math, memref, scf, ub, unsupported
+from lowerdeck.dialects import affine, arith, builtin, cf, func, index, llvm, math, memref, scf, ub, unsupported, vector
 
-__all__ = ["affine", "arith", "builtin", "cf", "func", "index", "math", "memref", "scf", "ub", "unsupported"]
+__all__ = [
+    "affine",
+    "arith",
+    "builtin",
+    "cf",
+    "func",
+    "index",
+    "llvm",
+    "math",
+    "memref",
+    "scf",
+    "ub",
+    "unsupported",
+    "vector",
+]

@@ -166,6 +166,11 @@ class Switch(BranchLike):
             cases = parser.delimited("[", case)
         return cls.on(loc, flag, default, cases, parser.attr_dict())
 
+    @property
+    def has_custom_form(self) -> bool:
+        # Upstream cannot read `%0#1` among a switch's block operands.
+        return all(value.op is None or len(value.op.results) == 1 for value in self.operands[1:])
+
     def print(self, printer: Printer) -> str:
         default = printer.successor(*self.edges[0])
         rows = [f"{number}: {printer.successor(*edge)}" for number, edge in self.cases]

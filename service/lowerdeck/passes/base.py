@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 from lowerdeck.ir.diagnostics import Diagnostic
 from lowerdeck.ir.location import Location
@@ -18,12 +18,20 @@ T = TypeVar("T")
 PASSES: dict[str, type[Pass]] = {}
 
 
+class Convention(NamedTuple):
+    """How a lowered function takes and gives its values."""
+
+    index_width: int = 64
+    bare_pointers: bool = False
+
+
 @dataclass
 class Context:
     """What passes share. `symbols` is made afresh for each pass, which keeps it current while it runs."""
 
     max_constant_elements: int = 1 << 24
     symbols: SymbolTables = field(default_factory=SymbolTables)
+    conventions: dict[Operation, Convention] = field(default_factory=dict)
     warnings: list[Diagnostic] = field(default_factory=list)
 
     def warn(self, code: str, message: str, loc: Location | None = None, hint: str | None = None) -> None:

@@ -1,0 +1,91 @@
+"""Constants of the llvm dialect."""
+
+from __future__ import annotations
+
+from lowerdeck.dialects.llvm.attributes import PlaceholderAttr
+from lowerdeck.dialects.llvm.types import VALUE, ArrayType, PointerType, StructType
+from lowerdeck.ir.attributes import (
+    ArrayAttr,
+    DenseElementsAttr,
+    FloatAttr,
+    IntegerAttr,
+    StringAttr,
+    SymbolRefAttr,
+    string_bytes,
+)
+from lowerdeck.ir.fields import Attr, Result
+from lowerdeck.ir.interning import Attribute, Type
+from lowerdeck.ir.operation import Effect
+from lowerdeck.ir.types import I8, FloatType, IntegerType, VectorType
+from lowerdeck.syntax.kinds import ANY_ATTR
+from lowerdeck.syntax.op import Op
+
+
+def flatten(type: Type) -> tuple[int, Type]:
+    """How many scalars nested arrays and vectors hold, and of what type."""
+    size = 1
+    while isinstance(type, ArrayType | VectorType):
+        size, type = size * type.size, type.element
+    return size, type
+
+
+def can_initialize(value: Attribute, type: Type) -> bool:
+    """Whether `value` spells a constant of `type`. An integer may be of another width; a float may give its bits."""
+    if isinstance(value, DenseElementsAttr):
+        size, scalar = flatten(type)
+        return scalar is not type and size == value.size and _holds(scalar, value.element)
+    if isinstance(value, IntegerAttr | FloatAttr):
+        return _holds(type, value.type)
+    if isinstance(value, StringAttr):
+        return type is ArrayType(len(string_bytes(value.value)), I8)
+    if isinstance(value, ArrayAttr) and isinstance(type, StructType):
+        return len(value.items) == len(type.fields) and all(map(can_initialize, value.items, type.fields))
+    if isinstance(value, ArrayAttr) and isinstance(type, ArrayType):
+        return len(value.items) == type.size and all(can_initialize(item, type.element) for item in value.items)
+    return isinstance(value, PlaceholderAttr) or (isinstance(value, SymbolRefAttr) and isinstance(type, PointerType))
+
+
+def _holds(type: Type, written: Type) -> bool:
+    if isinstance(written, FloatType):
+        return type is written or type is IntegerType(written.width)
+    return isinstance(type, IntegerType)
+
+
+class ConstantOp(Op, name="llvm.mlir.constant"):
+    """A number, a string, or dense elements."""
+
+    value = Attr(ANY_ATTR)
+    result = Result(VALUE)
+    format = "( $value ) attr-dict : type($result)"
+    effects = Effect.NONE
+
+    def verify(self) -> None:
+        value, type = self.attrs["value"], self.results[0].type
+        if type.__class__ is IntegerType and value.__class__ is IntegerAttr:
+            return
+        if isinstance(value, PlaceholderAttr | SymbolRefAttr) or not can_initialize(value, type):
+            raise self.error(f"cannot make a {type} from {value.text[:80]}")
+
+    def constant_value(self) -> Attribute | None:
+        value, type = self.attrs["value"], self.results[0].type
+        if isinstance(value, IntegerAttr) and isinstance(type, IntegerType):
+            return IntegerAttr(value.value, type)
+        return value if isinstance(value, FloatAttr | DenseElementsAttr) and value.type is type else None
+
+
+class _Nullary(Op):
+    result = Result(VALUE)
+    format = "attr-dict : type($result)"
+    effects = Effect.NONE
+
+
+class ZeroOp(_Nullary, name="llvm.mlir.zero"):
+    """All bits zero: the null pointer, or a zeroed aggregate."""
+
+
+class UndefOp(_Nullary, name="llvm.mlir.undef"):
+    """An unspecified value."""
+
+
+class PoisonOp(_Nullary, name="llvm.mlir.poison"):
+    """A value that must not affect the program."""
