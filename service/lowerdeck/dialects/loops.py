@@ -9,7 +9,7 @@ from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Body
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Effect, Operation, Region, Value, types_of
+from lowerdeck.ir.operation import Attrs, Effect, Operation, Region, Value, types_of
 from lowerdeck.ir.types import INDEX, spell_types
 from lowerdeck.syntax.formats import ensure_terminator
 from lowerdeck.syntax.op import Op
@@ -25,6 +25,11 @@ class LoopLike(Op):
     def constant_trip_count(self) -> int | None:
         """How often the body runs, over all dimensions; None if that is known only at run time."""
         return None
+
+    @property
+    def llvm_hints(self) -> Attrs:
+        """The attributes, such as a loop annotation, that belong on the branch back to the loop's start."""
+        return {key: attr for key, attr in self.attrs.items() if key.startswith("llvm.") or attr.text[:6] == "#llvm."}
 
 
 class IfLike(Op):
