@@ -77,7 +77,9 @@ FamilyT = TypeVar("FamilyT", bound=Op)
 def define(family: type[FamilyT], name: str, summary: str, **body: object) -> type[FamilyT]:
     """One more op of a family, for definitions that are rows of a table."""
     title = "".join(part.capitalize() for part in name.replace("_", ".").split(".")[1:]) + "Op"
-    definition: Any = _Definition(title, (family,), {"__doc__": summary, "__module__": family.__module__, **body}, name)
+    definition: Any = _Definition(
+        title, (family,), {"__doc__": summary, "__module__": family.__module__, **body}, name=name
+    )
     member: type[FamilyT] = definition
     return member
 
