@@ -37,6 +37,7 @@ def _run_here(request: CompileRequest, settings: Settings) -> CompileResponse:
     resources.limit_memory(limits.memory_bytes)
     with closing(Engine(limits, unsafe_no_sandbox=settings.unsafe_no_sandbox)) as engine:
         if request.execute is not None:
+            engine.prepare_next()
             check_request(request, limits, engine.sandbox_info)
         return engine.run(request)
 

@@ -26,8 +26,7 @@ class Engine:
 
     def warm_up(self) -> Catalog:
         """Do all that the first job would otherwise wait for, and say what jobs may ask."""
-        if self.sandbox_info.state != "unavailable":
-            self._sandbox.start()
+        self._sandbox.start()
         job.warm_up()
         return Catalog(
             mlir_version=MLIR_VERSION,
@@ -42,9 +41,8 @@ class Engine:
         return job.run_job(request, self._limits, self._sandbox)
 
     def prepare_next(self) -> None:
-        """Called between jobs, when no client is waiting."""
-        if self.sandbox_info.state != "unavailable":
-            self._sandbox.refill()
+        """Have the next sandboxed child made ready in the background."""
+        self._sandbox.refill()
 
     def close(self) -> None:
         self._sandbox.close()

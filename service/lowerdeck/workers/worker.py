@@ -37,7 +37,7 @@ class StartError(Exception):
 
 
 class Worker:
-    """A process group of its own, which holds the worker and its sandbox, so that one signal ends them all."""
+    """It leads a process group of its own, out of reach of Ctrl-C. Its sandbox ends by itself when it does."""
 
     def __init__(self, config: WorkerConfig, grace_s: float) -> None:
         self._config = config
@@ -45,6 +45,7 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         self._output = b""
         self._timer: asyncio.TimerHandle | None = None
+        self._deadline = 0.0
         self._timed_out = False
         self._writer: asyncio.StreamWriter | None = None
         self._reply: asyncio.Future[Reply] = self._loop.create_future()

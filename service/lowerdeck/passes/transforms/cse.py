@@ -1,0 +1,62 @@
+"""Common subexpression elimination."""
+
+from __future__ import annotations
+
+from lowerdeck.ir.cfg import dominance_scopes
+from lowerdeck.ir.operation import Block, Effect, Operation
+from lowerdeck.passes.base import Context, Pass
+from lowerdeck.passes.transforms.affine_rules import hide_dimensions_used_as_symbols
+from lowerdeck.passes.transforms.effects import may_be_isolated, may_be_noticed
+
+Known = dict[object, Operation]
+
+
+class EliminateCommonSubexpressions(Pass, name="cse"):
+    """Replaces an op by an equal one that dominates it, and erases unused ops that have no effect."""
+
+    def run(self, root: Operation, context: Context) -> None:
+        _simplify_regions(root, {})
+        hide_dimensions_used_as_symbols(root)
+
+
+def _simplify_regions(parent: Operation, known: Known) -> bool:
+    """Returns whether the program could notice any op inside."""
+    noticed = False
+    for region in parent.regions:
+        added: list[list[object]] = []
+        for block, entering in dominance_scopes(region):
+            if entering:
+                added.append([])
+                noticed |= _simplify_block(block, known, added[-1])
+            else:
+                for key in added.pop():
+                    del known[key]
+    return noticed
+
+
+def _simplify_block(block: Block, known: Known, added: list[object]) -> bool:
+    noticed = False
+    reads: Known = {}  # those since the last op that may have written
+    for op in block.ops:
+        inside = bool(op.regions) and _simplify_regions(op, {} if may_be_isolated(op) else known)
+        if inside or may_be_noticed(op):
+            noticed = True
+            reads.clear()
+        elif op.is_terminator:
+            pass
+        elif not any(result.uses for result in op.results):
+            op.erase()
+        elif not op.regions and op.effects in (Effect.NONE, Effect.READ):
+            key = _identity(op)
+            table = known if op.effects is Effect.NONE else reads
+            earlier = table.setdefault(key, op)
+            if earlier is not op:
+                op.replace(earlier.results)
+            elif table is known:
+                added.append(key)
+    return noticed
+
+
+def _identity(op: Operation) -> object:
+    operands = tuple(sorted(op.operands, key=id)) if op.is_commutative else op.operands
+    return type(op), operands, op.segments, op.result_types, frozenset(op.attrs.items())

@@ -1,0 +1,63 @@
+"""Loop-invariant code motion."""
+
+from __future__ import annotations
+
+from lowerdeck.dialects.loops import LoopLike
+from lowerdeck.ir.cfg import erase_unreachable
+from lowerdeck.ir.operation import Effect, Operation, Value
+from lowerdeck.passes.base import Context, Pass
+from lowerdeck.passes.transforms.affine_rules import hide_dimensions_used_as_symbols
+
+_EVERY_DEPTH = -1
+
+
+class HoistLoopInvariants(Pass, name="loop-invariant-code-motion"):
+    """Moves ops out of the loops that they do not depend on, if they have no effect and cannot trap."""
+
+    def run(self, root: Operation, context: Context) -> None:
+        _Hoister().visit_regions(root, floor=0)
+        hide_dimensions_used_as_symbols(root)
+
+
+class _Hoister:
+    """One walk, in which each op moves once, straight to the outermost place that it can reach.
+
+    An op's depth is its position in `_parents` when it is visited. Sets of depths are bit masks.
+    """
+
+    def __init__(self) -> None:
+        self._parents: list[Operation] = []
+        self._needs: list[int] = []  # for each parent, the depths whose values the ops inside it use
+        self._depths: dict[Value, int] = {}
+
+    def visit_regions(self, parent: Operation, floor: int) -> int:
+        """`floor` is the lowest depth that the ops inside reach by leaving only loops. Returns what they need."""
+        depth = len(self._parents)
+        self._parents.append(parent)
+        self._needs.append(0)
+        for region in parent.regions:
+            for block in erase_unreachable(region):
+                self._depths.update(dict.fromkeys(block.args, depth))
+                for op in block.ops:
+                    self._visit(op, depth, floor if block.prev is None else depth)
+        self._parents.pop()
+        return self._needs.pop()
+
+    def _visit(self, op: Operation, depth: int, floor: int) -> None:
+        needs = 0 if op.effects in (Effect.NONE, Effect.NESTED) else _EVERY_DEPTH
+        if op.regions:
+            needs |= self.visit_regions(op, floor if isinstance(op, LoopLike) else depth + 1)
+        for operand in op.operands:
+            needs |= 1 << self._depths.get(operand, depth)
+        needs_outside = needs & ((2 << depth) - 1)
+        target = max(floor, needs_outside.bit_length() - 1)
+        if target < depth and not op.is_terminator and op.is_speculatable():
+            loop = self._parents[target + 1]
+            assert loop.parent is not None
+            op.detach()
+            loop.parent.insert(op, loop)
+        else:
+            target = depth
+        self._needs[target] |= _EVERY_DEPTH if needs == _EVERY_DEPTH else needs_outside
+        for result in op.results:
+            self._depths[result] = target

@@ -1,0 +1,31 @@
+"""Stack allocations, whose lifetime changes when the region around them is inlined."""
+
+from __future__ import annotations
+
+import math
+
+from lowerdeck.dialects import llvm, memref
+from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.types import MemRefType, ScalarType
+
+
+def owns_stack_allocation(scope: Operation) -> bool:
+    """Whether any is inside the op, and in no allocation scope further in."""
+    pending = [scope]
+    while pending:
+        for op in (op for region in pending.pop().regions for block in region.blocks for op in block.ops):
+            if isinstance(op, memref.AllocaOp | llvm.AllocaOp):
+                return True
+            if not op.is_allocation_scope:
+                pending.append(op)
+    return False
+
+
+def stack_elements(op: Operation) -> float:
+    """How many scalars the op itself puts on the stack; infinite unless that is plain from its type."""
+    if not isinstance(op, memref.AllocaOp | llvm.AllocaOp):
+        return 0
+    type = op.results[0].type
+    if not isinstance(type, MemRefType) or type.layout is not None or not isinstance(type.element, ScalarType):
+        return math.inf
+    return math.prod(math.inf if size is None else max(float(size), 1) for size in type.shape)
