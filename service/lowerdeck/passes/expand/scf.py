@@ -17,7 +17,7 @@ from lowerdeck.ir.rewriter import Patterns, Rewriter
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I64, INDEX, bit_width
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.expand.scf_stack import free_after, plan_stack
+from lowerdeck.passes.expand.scf_stack import plan_stack, restore_stack, save_stack
 
 _NARROWEST_INDEX = 32  # bits; the width is chosen by a later pass
 
@@ -206,9 +206,10 @@ def _nest(
         counters.append(_Counter(flattener, lower, upper, step, exit, is_unsigned))
         variable, values = counters[-1].open(values)
         variables.append(variable)
+    stack = save_stack(flattener) if op in flattener.loops_that_free else None
     values = _inline_trip(op, flattener, variables, values)
-    if op in flattener.loops_that_free:
-        values = free_after(flattener, values)
+    if stack is not None:
+        restore_stack(flattener, stack)
     for counter in reversed(counters):
         values = counter.close(values, op.llvm_hints if counter is counters[-1] else NO_ATTRS)
     if not dimensions:
@@ -271,7 +272,7 @@ class ConvertScfToCf(Pass, name="convert-scf-to-cf"):
 
     ignored_options = ("allow-pattern-rollback",)
     introduces = (
-        *("cf.br", "cf.cond_br", "cf.switch", "memref.alloca_scope", "memref.alloca_scope.return"),
+        *("cf.br", "cf.cond_br", "cf.switch", "llvm.intr.stacksave", "llvm.intr.stackrestore"),
         *("arith.addi", "arith.subi", "arith.cmpi", "arith.constant", "arith.index_cast"),
     )
 

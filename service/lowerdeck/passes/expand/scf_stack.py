@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
 
 from lowerdeck.dialects import llvm, memref, scf
 from lowerdeck.dialects.loops import LoopLike
 from lowerdeck.ir.builder import Builder
-from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
+from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.types import ScalarType, VectorType, scalar_of
 
 # A slot in the function's frame is taken even when its loop never runs, so a large buffer gets none.
@@ -17,22 +17,24 @@ MAX_HOISTED_ELEMENTS = 1024
 
 def plan_stack(root: Operation) -> set[Operation]:
     """Give small buffers one slot for all trips. Returns the loops that must free the others after each trip."""
-    allocations = [op for op in root.walk() if isinstance(op, memref.AllocaOp | llvm.AllocaOp)]
+    buffers: defaultdict[Operation | None, list[memref.AllocaOp]] = defaultdict(list)
+    must_keep: set[Operation] = set()  # an llvm.alloca lasts until its function returns
+    for op in root.walk():
+        if isinstance(op, memref.AllocaOp):
+            buffers[next((parent for parent in op.ancestors() if parent.is_allocation_scope), None)].append(op)
+        elif isinstance(op, llvm.AllocaOp) and op.parent_op not in must_keep:
+            must_keep.update(op.ancestors())
     must_free: set[Operation] = set()
-    must_keep: set[Operation] = set()
-    for op in allocations:
-        if not isinstance(op, memref.AllocaOp):
-            must_keep.update(op.ancestors())  # an llvm.alloca lasts until its function returns
-            continue
-        loop = next((parent for parent in op.ancestors() if parent.is_allocation_scope), None)
+    for loop, allocations in buffers.items():
         if not isinstance(loop, scf.ForOp | scf.LoopNest) or _may_carry_addresses(loop):
             continue
         frame = _frame(loop)
-        if frame is not None and _is_small(op) and _runs_once_a_trip(op, loop):
-            op.detach()
-            frame.insert(op, frame.first)
-        else:
-            must_free.add(loop)
+        for op in allocations:
+            if frame is not None and _is_small(op) and _runs_once_a_trip(op, loop):
+                op.detach()
+                frame.insert(op, frame.first)
+            else:
+                must_free.add(loop)
     return must_free - must_keep
 
 
@@ -68,10 +70,10 @@ def _frame(loop: Operation) -> Block | None:
     return None
 
 
-def free_after(builder: Builder, values: Sequence[Value]) -> Sequence[Value]:
-    """Put all of the builder's block in a memref.alloca_scope. Returns what stands for `values` after it."""
-    inside = Block()
-    builder.block.move_ops(inside)
-    with builder.at(inside):
-        builder.build(memref.AllocaScopeReturnOp, values=list(values))
-    return builder.build(memref.AllocaScopeOp, outputs=types_of(values), body=Region(inside)).results
+def save_stack(builder: Builder) -> Value:
+    """Not a memref.alloca_scope, whose region upstream cannot read once the branches in it have split its block."""
+    return builder.value(llvm.INTRINSICS["stacksave"], (), llvm.PTR)
+
+
+def restore_stack(builder: Builder, saved: Value) -> None:
+    builder.insert(llvm.INTRINSICS["stackrestore"](builder.loc, (saved,)))

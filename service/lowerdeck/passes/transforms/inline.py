@@ -30,6 +30,7 @@ COPIES_PER_OP = 4
 MAX_DEPTH = 64  # of the regions in a function, after inlining
 MAX_STACK_ELEMENTS = 4096  # that inlining may add to the stack frame of one function
 
+_REPLACEABLE_LINKAGES = ("weak", "linkonce")  # the linker may choose another body
 _CLEANUPS = {cleanup.name: cleanup for cleanup in (Canonicalize, EliminateCommonSubexpressions, HoistLoopInvariants)}
 
 
@@ -115,6 +116,8 @@ def _forbids_inlining(op: Operation) -> bool:
     """Of a function or a call. `passthrough` may hold anything, and passing by value makes a copy."""
     if not op.attrs.keys().isdisjoint(("no_inline", "passthrough", "var_callee_type")):
         return True
+    if isinstance(op, llvm.FuncOp) and op.linkage in _REPLACEABLE_LINKAGES:
+        return True
     return "arg_attrs" in op.attrs and "llvm.byval" in op.attrs["arg_attrs"].text
 
 
@@ -176,21 +179,27 @@ class _Inliner:
         if not isinstance(call, func.CallOp | llvm.CallOp) or call.callee is None or _forbids_inlining(call):
             return None
         callee = self.callees.get(self.context.symbols.lookup(caller, call.callee))
-        return callee if callee is not None and site.depth + callee.depth <= MAX_DEPTH else None
+        return callee if callee is not None and _has_room(site, callee) else None
 
     def _clean(self, function: FunctionLike) -> None:
         for cleanup in self.cleanups:
             cleanup.run(function, self.context)
 
 
+def _may_lose_symbols(site: _Site, callee: _Callee) -> bool:
+    """Only at the top level of the caller do the callee's own top-level values stay affine symbols."""
+    return callee.has_affine_ops and site.depth > 1
+
+
+def _has_room(site: _Site, callee: _Callee) -> bool:
+    if site.depth + callee.depth > MAX_DEPTH:
+        return False
+    takes_blocks = site.depth == 1 or isinstance(site.op.parent_op, scf.ExecuteRegionOp)
+    return callee.is_one_block or (takes_blocks and not _may_lose_symbols(site, callee))
+
+
 def _inline(site: _Site, callee: _Callee, roles: Roles) -> bool:
     call = site.op
-    # Only at the top level of the caller do the callee's own top-level values stay affine symbols.
-    must_check_roles = callee.has_affine_ops and site.depth > 1
-    takes_blocks = site.depth == 1 or isinstance(call.parent_op, scf.ExecuteRegionOp)
-    if not callee.is_one_block and (must_check_roles or not takes_blocks):
-        return False
-
     body = Cloner().region(callee.body)
     for parameter, argument in zip(body.entry.args, call.operands, strict=True):
         parameter.replace_uses(argument)
@@ -201,7 +210,7 @@ def _inline(site: _Site, callee: _Callee, roles: Roles) -> bool:
     assert call.parent is not None
     ops = body.entry.ops
     body.entry.move_ops(call.parent, call)
-    if must_check_roles and not roles_hold((inner for op in ops for inner in op.walk()), roles):
+    if _may_lose_symbols(site, callee) and not roles_hold((inner for op in ops for inner in op.walk()), roles):
         for op in ops:
             op.erase()
         return False
