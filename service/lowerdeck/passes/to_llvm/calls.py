@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Value
-from lowerdeck.ir.types import I8, MemRefType, UnrankedMemRefType
+from lowerdeck.ir.types import MemRefType, UnrankedMemRefType
 from lowerdeck.passes.to_llvm.converter import Converter
-from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor, UnrankedDescriptor, is_carried
-
-_SLOT_RANK = 16  # a returned unranked descriptor of up to this rank needs no new stack room
+from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor, UnrankedDescriptor, resize, size_type
 
 
 def unpack(cv: Converter, type: Type, value: Value, *, bare: bool) -> list[Value]:
@@ -64,7 +62,7 @@ def _outgoing(cv: Converter, value: Value, *, bare: bool) -> Value:
         # The ranked descriptor may be on this function's stack, so the caller gets a copy to free.
         source = UnrankedDescriptor.of(cv, value)
         size = source.ranked_bytes()
-        (copy,) = cv.call("malloc", [size], llvm.PTR)
+        (copy,) = cv.call("malloc", [resize(cv, size, size_type(cv), signed=False)], llvm.PTR)
         cv.copy_bytes(copy, source.ranked(), size)
         return UnrankedDescriptor.pack(cv, value.type, source.rank(), copy).value
     return MemRefDescriptor.of(cv, value).aligned() if bare and isinstance(value.type, MemRefType) else cv.get(value)
@@ -80,14 +78,7 @@ def _incoming(cv: Converter, written: Value, value: Value, *, bare: bool) -> Val
     if not isinstance(written.type, UnrankedMemRefType):
         return repack(cv, written.type, [value], bare=True) if bare else value
     source = UnrankedDescriptor(cv, written.type, value)
-    size = source.ranked_bytes()
-    if is_carried(written):
-        copy = cv.alloca(I8, size, alignment=8)
-    else:
-        slot = cv.stack_slot(cv.types.descriptor(cv.types.pointer(written.type), _SLOT_RANK))
-        fits = cv.compare("ule", source.rank(), cv.index(_SLOT_RANK))
-        overflow = cv.alloca(I8, cv.like(llvm.SelectOp, fits, cv.index(0), size), alignment=8)
-        copy = cv.like(llvm.SelectOp, fits, slot, overflow)
-    cv.copy_bytes(copy, source.ranked(), size)
+    copy = UnrankedDescriptor.allocate(cv, written, source.rank())
+    cv.copy_bytes(copy.ranked(), source.ranked(), source.ranked_bytes())
     cv.call("free", [source.ranked()])
-    return UnrankedDescriptor.pack(cv, written.type, source.rank(), copy).value
+    return copy.value

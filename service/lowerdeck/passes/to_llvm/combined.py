@@ -8,7 +8,7 @@ from lowerdeck.ir.diagnostics import CompileError, did_you_mean
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.rewriter import Patterns
 from lowerdeck.passes.base import Context, option
-from lowerdeck.passes.to_llvm import arith, cf, func, index, libm, math, ub, vector
+from lowerdeck.passes.to_llvm import arith, cf, func, index, libm, math, memref, ub, vector
 from lowerdeck.passes.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.to_llvm.converter import Converter
 
@@ -19,6 +19,7 @@ TABLES = [
     math.PATTERNS,  # after libm, so that an intrinsic wins over a call
     ub.PATTERNS,
     cf.PATTERNS,
+    memref.PATTERNS,
     func.PATTERNS,
     vector.PATTERNS,
 ]

@@ -1,0 +1,168 @@
+"""Buffers on the heap, on the stack and in globals."""
+
+from __future__ import annotations
+
+from lowerdeck.dialects import llvm, memref
+from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.dialects.llvm.attributes import ZERO
+from lowerdeck.dialects.llvm.memory import MAX_ALIGNMENT
+from lowerdeck.dialects.memref.geometry import is_contiguous
+from lowerdeck.ir.attributes import DenseElementsAttr, SymbolRefAttr
+from lowerdeck.ir.interning import Attribute, Type
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.rewriter import Patterns, Replacement
+from lowerdeck.ir.symbols import visibility
+from lowerdeck.ir.types import I8, I64, MemRefType
+from lowerdeck.passes.to_llvm.converter import Converter
+from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor, cast_pointer, descriptor_of, size_type
+from lowerdeck.passes.to_llvm.memref.sizes import max_bytes, measure, natural_alignment, saturating_sum
+
+PATTERNS = Patterns[Converter]()
+
+_MALLOC_ALIGNMENT = 8  # what every allocator gives unasked
+_DEFAULT_ALIGNMENT = 16  # of aligned_alloc
+_NOT_ALLOCATED = 0xDEADBEEF  # in a global's descriptor, so that freeing it faults
+_GENERIC = {
+    "malloc": "_mlir_memref_to_llvm_alloc",
+    "aligned_alloc": "_mlir_memref_to_llvm_aligned_alloc",
+    "free": "_mlir_memref_to_llvm_free",
+}
+
+
+def _allocator(cv: Converter, name: str) -> str:
+    return _GENERIC[name] if cv.options.use_generic_functions else name
+
+
+def _alignment(op: Operation, asked: int | None, element: Type) -> int:
+    """Never less than what accesses to the elements count on."""
+    alignment = max(asked or 1, natural_alignment(element))
+    if alignment > MAX_ALIGNMENT:
+        raise op.error(f"needs an alignment of {alignment} bytes; the most is {MAX_ALIGNMENT}", code="unsupported")
+    return alignment
+
+
+@PATTERNS.on(memref.AllocOp)
+def _alloc(op: memref.AllocOp, cv: Converter) -> Replacement:
+    footprint = measure(cv, op.type, dynamic_sizes=op.dynamic_sizes)
+    alignment, size = _alignment(op, op.alignment, footprint.element), footprint.bytes()
+    pointer = cv.types.pointer(op.type)
+    if alignment >> size_type(cv).width:
+        raise op.error(f"has an alignment that does not fit in {size_type(cv).width} bits", code="index_overflow")
+    is_padded = not cv.options.use_aligned_alloc and alignment > _MALLOC_ALIGNMENT
+    if cv.options.use_aligned_alloc:
+        alignment = max(alignment, _DEFAULT_ALIGNMENT)
+        # C wants the size to be a multiple of the alignment.
+        size = cv.like(llvm.AndOp, saturating_sum(cv, size, alignment - 1), cv.constant(-alignment, size.type))
+        (raw,) = cv.call(_allocator(cv, "aligned_alloc"), [cv.constant(alignment, size.type), size], llvm.PTR)
+    else:
+        size = saturating_sum(cv, size, alignment) if is_padded else size
+        (raw,) = cv.call(_allocator(cv, "malloc"), [size], llvm.PTR)
+    allocated = cast_pointer(cv, raw, pointer)
+    aligned = _round_up(cv, allocated, alignment) if is_padded else allocated
+    return MemRefDescriptor.from_geometry(cv, op.type, allocated, aligned, footprint.geometry).value
+
+
+def _round_up(cv: Converter, pointer: Value, alignment: int) -> Value:
+    """By a step from the pointer, so that LLVM still knows which buffer it points into."""
+    negated = cv.like(llvm.SubOp, cv.constant(0, I64), cv.value(llvm.PtrToIntOp, (pointer,), I64))
+    return cv.gep(pointer, I8, cv.like(llvm.AndOp, negated, cv.constant(alignment - 1, I64)))
+
+
+@PATTERNS.on(memref.DeallocOp)
+def _dealloc(op: memref.DeallocOp, cv: Converter) -> Replacement:
+    cv.call(_allocator(cv, "free"), [cast_pointer(cv, descriptor_of(cv, op.memref).allocated(), llvm.PTR)])
+    return ()
+
+
+@PATTERNS.on(memref.AllocaOp)
+def _alloca(op: memref.AllocaOp, cv: Converter) -> Replacement:
+    footprint = measure(cv, op.type, dynamic_sizes=op.dynamic_sizes)
+    element, count = footprint.element, footprint.elements
+    alignment = op.alignment and _alignment(op, op.alignment, element)
+    if isinstance(count, Value):
+        # The target multiplies and rounds the count with no check, so it is kept far from wrapping.
+        limit = cv.constant((1 << (size_type(cv).width - 2)) // max(max_bytes(element), 1), count.type)
+        room = cv.alloca(element, cv.intrinsic("umin", (count, limit), count.type), alignment)
+    elif isinstance(op.parent_op, FunctionLike) and op.parent is op.parent_op.regions[0].first:
+        room = cv.stack_slot(element, count, alignment)  # ahead of any op whose lowering splits the block
+    else:
+        room = cv.alloca(element, count, alignment)
+    pointer = cast_pointer(cv, room, cv.types.pointer(op.type))
+    return MemRefDescriptor.from_geometry(cv, op.type, pointer, pointer, footprint.geometry).value
+
+
+@PATTERNS.on(memref.AllocaScopeOp)
+def _alloca_scope(op: memref.AllocaScopeOp, cv: Converter) -> Replacement:
+    blocks = op.body.blocks
+    ends = [block.terminator for block in blocks if not block.successors]
+    stack = cv.intrinsic("stacksave", (), llvm.PTR)
+    results = ends[0].operands if len(ends) == 1 else ()
+    if len(blocks) == 1 and not cv.allows_blocks:
+        ends[0].erase()
+        blocks[0].move_ops(cv.block, op)
+    else:
+        merged = () if len(ends) == 1 else op.result_types
+        with cv.control_flow(*map(cv.types.convert, merged)) as following:
+            assert following.parent is not None
+            cv.insert(llvm.BrOp.to(cv.loc, blocks[0]))
+            op.body.move_blocks(following.parent, following)
+            for end in ends:
+                assert end.parent is not None
+                cv.move_to(end.parent)
+                cv.insert(llvm.BrOp.to(end.loc, following, cv.get_all(end.operands) if merged else ()))
+                end.erase()
+        results = tuple(following.args) if merged else results
+    cv.build(llvm.INTRINSICS["stackrestore"], address=stack)
+    if len(ends) != 1:
+        return results
+    # The body is not converted yet, and its patterns must see who uses its values.
+    op.replace(results)
+    return None
+
+
+@PATTERNS.on(memref.AllocaScopeReturnOp, memref.AtomicYieldOp)
+def _terminator(op: Operation, cv: Converter) -> Replacement:
+    """It goes with its parent. The entry tells the planner so."""
+    return None
+
+
+@PATTERNS.on(memref.GlobalOp)
+def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
+    type, written = op.type, op.initial_value
+    _require_dense(op, type)
+    stored = element = measure(cv, MemRefType(type.shape, type.element), dynamic_sizes=()).element
+    for size in reversed(type.shape):
+        stored = llvm.ArrayType(size or 0, stored)
+    is_public = visibility(op) == "public"
+    value: Attribute | None = None if written is None and is_public else ZERO
+    if isinstance(written, DenseElementsAttr) and written.size:
+        value = written if type.rank else written.at(0)
+    table = cv.table  # before there are two symbols of this name
+    lowered = cv.build(
+        llvm.GlobalOp,
+        sym_name=op.sym_name,
+        global_type=stored,
+        linkage="external" if is_public else "private",
+        constant=op.constant,
+        value=value,
+        alignment=op.alignment and _alignment(op, op.alignment, element),
+        addr_space=cv.types.pointer(type).space,
+    )
+    table.add(lowered)
+    return ()
+
+
+def _require_dense(op: Operation, type: MemRefType) -> None:
+    if not is_contiguous(type) or type.strided is None or type.strided.offset != 0:
+        hint = "give the global the identity layout, and take a view of it"
+        raise op.error(f"cannot be laid out as {type.text[:200]}", code="unsupported", hint=hint)
+
+
+@PATTERNS.on(memref.GetGlobalOp)
+def _get_global(op: memref.GetGlobalOp, cv: Converter) -> Replacement:
+    type = op.result.type_as(MemRefType)
+    _require_dense(op, type)
+    pointer = cv.types.pointer(type)
+    address = cv.value(llvm.AddressOfOp, (), pointer, {"global_name": SymbolRefAttr(op.global_name)})
+    allocated = cv.value(llvm.IntToPtrOp, (cv.constant(_NOT_ALLOCATED, I64),), pointer)
+    return MemRefDescriptor.from_static(cv, type, address, allocated).value

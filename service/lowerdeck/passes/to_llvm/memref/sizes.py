@@ -1,0 +1,137 @@
+"""How much room an allocation takes, and where its elements lie in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lowerdeck.dialects import llvm
+from lowerdeck.dialects.memref.geometry import Geometry
+from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.types import I1, FloatType, IntegerType, MemRefType, VectorType
+from lowerdeck.passes.to_llvm.converter import Converter
+from lowerdeck.passes.to_llvm.descriptors import Extent, IndexArithmetic, resize, size_type
+
+_POINTER_BYTES = 8
+_MAX_SCALAR_ALIGNMENT = 16
+
+
+def max_bytes(type: Type) -> int:
+    """No target gives an LLVM type more room than this."""
+    if isinstance(type, llvm.ArrayType):
+        return type.size * max_bytes(type.element)
+    if isinstance(type, llvm.StructType):
+        alignment = natural_alignment(type)
+        return sum(-(-max_bytes(field) // alignment) * alignment for field in type.fields)
+    lanes, scalar = (type.size, type.element) if isinstance(type, VectorType) else (1, type)
+    bits = lanes * (scalar.width if isinstance(scalar, IntegerType | FloatType) else 8 * _POINTER_BYTES)
+    return 1 << ((bits - 1) // 8).bit_length()
+
+
+def natural_alignment(type: Type) -> int:
+    """The most that a load or a store of an LLVM type takes for granted, on any target."""
+    if isinstance(type, llvm.ArrayType):
+        return natural_alignment(type.element)
+    if isinstance(type, llvm.StructType):
+        return max(map(natural_alignment, type.fields), default=1)
+    return max_bytes(type) if isinstance(type, VectorType) else min(max_bytes(type), _MAX_SCALAR_ALIGNMENT)
+
+
+def bytes_of(cv: Converter, element: Type, count: Extent) -> Value:
+    """Of so many elements, as a size. The target decides how large one is."""
+    end = cv.gep(cv.value(llvm.ZeroOp, (), llvm.PTR), element, count)
+    return cv.value(llvm.PtrToIntOp, (end,), size_type(cv))
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A count that overflows becomes the largest size, which no allocator can give, and never a small one."""
+
+    cv: Converter
+    geometry: Geometry[Value]
+    element: Type
+    elements: Extent  # a number, or a value of the size type
+
+    def bytes(self) -> Value:
+        if isinstance(self.elements, int):
+            return bytes_of(self.cv, self.element, self.elements)
+        return _saturating_product(self.cv, self.elements, bytes_of(self.cv, self.element, 1))
+
+
+def measure(cv: Converter, type: MemRefType, *, dynamic_sizes: Sequence[Value]) -> Footprint:
+    """The sizes, strides and bytes of any allocation. `dynamic_sizes` are the operands as written."""
+    cv.types.convert(type)
+    element, arithmetic = cv.types.convert(type.element), IndexArithmetic(cv)
+    sizes = arithmetic.shape(type, dynamic_sizes)
+    if type.layout is None:
+        fixed = math.prod(size for size in sizes if isinstance(size, int))
+        _require_fit(cv, type, fixed)
+        elements: Extent = fixed
+        for size in sizes:
+            if isinstance(size, Value):
+                factor = resize(cv, size, size_type(cv))
+                elements = factor if elements == 1 else _saturating_product(cv, elements, factor)
+        return Footprint(cv, Geometry(0, sizes, arithmetic.row_major(sizes)), element, elements)
+    geometry = _fixed_layout(cv, type, sizes)
+    return Footprint(cv, geometry, element, _span(cv, type, geometry))
+
+
+def _require_fit(cv: Converter, type: MemRefType, elements: int) -> None:
+    width = size_type(cv).width
+    if (elements * max_bytes(cv.types.convert(type.element))) >> width or elements >> (cv.index_type.width - 1):
+        message = f"{type.text[:200]} is too large to address with an index of {cv.index_type.width} bits"
+        raise CompileError("index_overflow", message, cv.loc)
+
+
+def _fixed_layout(cv: Converter, type: MemRefType, sizes: Sequence[Extent]) -> Geometry[Value]:
+    assert type.strided is not None
+    strides = [stride for stride in type.strided.strides if stride is not None]
+    if type.strided.offset is None or len(strides) < type.rank:
+        raise _cannot_allocate(cv, type, "its offset or a stride is not known")
+    return Geometry(type.strided.offset, sizes, strides)
+
+
+def _span(cv: Converter, type: MemRefType, geometry: Geometry[Value]) -> Extent:
+    """The elements from the start of the buffer to the last that a fixed layout reaches."""
+    assert isinstance(geometry.offset, int)
+    if 0 in geometry.sizes:
+        return 0
+    lowest = highest = geometry.offset
+    growing = []
+    for size, stride in zip(geometry.sizes, geometry.strides, strict=True):
+        assert isinstance(stride, int)
+        if isinstance(size, int):
+            lowest, highest = lowest + min(stride, 0) * (size - 1), highest + max(stride, 0) * (size - 1)
+        elif stride < 0:
+            lowest = -1
+        else:
+            growing.append((size, stride))
+    if lowest < 0:
+        raise _cannot_allocate(cv, type, "its elements may lie ahead of the buffer")
+    _require_fit(cv, type, highest + 1)
+    span: Extent = highest + 1
+    for size, stride in growing:
+        steps = cv.intrinsic("usub.sat", (resize(cv, size, size_type(cv)), _size(cv, 1)), size_type(cv))
+        span = saturating_sum(cv, span, _saturating_product(cv, steps, _size(cv, cv.index(stride))))
+    return span
+
+
+def _cannot_allocate(cv: Converter, type: MemRefType, reason: str) -> CompileError:
+    hint = "allocate a memref with the identity layout, and take a memref.reinterpret_cast or a memref.subview of it"
+    return CompileError("unsupported", f"cannot allocate {type.text[:200]}: {reason}", cv.loc, hint=hint)
+
+
+def _size(cv: Converter, number: Extent) -> Value:
+    return cv.constant(number, size_type(cv)) if isinstance(number, int) else resize(cv, number, size_type(cv))
+
+
+def saturating_sum(cv: Converter, lhs: Extent, rhs: Extent) -> Value:
+    return cv.intrinsic("uadd.sat", (_size(cv, lhs), _size(cv, rhs)), size_type(cv))
+
+
+def _saturating_product(cv: Converter, lhs: Extent, rhs: Value) -> Value:
+    checked = cv.intrinsic("umul.with.overflow", (_size(cv, lhs), rhs), llvm.StructType((rhs.type, I1)))
+    return cv.like(llvm.SelectOp, cv.extract(checked, 1), _size(cv, -1), cv.extract(checked, 0))
