@@ -4,14 +4,29 @@ from __future__ import annotations
 
 from lowerdeck.dialects import arith, llvm
 from lowerdeck.dialects.semantics.constants import splat_of
-from lowerdeck.ir.attributes import DenseElementsAttr, IntegerAttr, ScalarAttr
+from lowerdeck.ir.attributes import FALSE, DenseElementsAttr, IntegerAttr, ScalarAttr
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.rewriter import Patterns, Replacement
-from lowerdeck.ir.types import I1, I64, INDEX, IntegerType, MemRefType, VectorType, bit_width, scalar_of, with_scalar
+from lowerdeck.ir.types import (
+    BF16,
+    F32,
+    F64,
+    I1,
+    I64,
+    INDEX,
+    FloatType,
+    IntegerType,
+    MemRefType,
+    VectorType,
+    bit_width,
+    scalar_of,
+    with_scalar,
+)
 from lowerdeck.passes.expand.arith import ROUNDED_DIVISIONS, Formula, scale_and_cast
-from lowerdeck.passes.expand.formulas import truncate_float
+from lowerdeck.passes.expand.formulas import extreme_float, truncate_float
+from lowerdeck.passes.expand.small_floats import bf16_to_f32
 from lowerdeck.passes.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.elementwise import (
@@ -25,13 +40,9 @@ from lowerdeck.passes.to_llvm.elementwise import (
     row_type,
 )
 
-PATTERNS = Patterns[Converter](
-    {
-        source: as_one(target)
-        for source, target in COUNTERPARTS.items()
-        if source not in (arith.RemSIOp, arith.TruncFOp, arith.BitcastOp, arith.SelectOp)
-    }
-)
+PATTERNS = Patterns[Converter]()
+
+_F32_DIGITS = F32.format.fraction_bits + 1
 
 
 class ConvertArithToLLVM(ConversionPass, name="convert-arith-to-llvm"):
@@ -101,6 +112,19 @@ def _signed_remainder(op: Operation, e: LLVMEmitter, lhs: Value, rhs: Value) -> 
     return e.apply(arith.RemSIOp, lhs, rhs)
 
 
+@PATTERNS.on(arith.MaximumFOp, arith.MinimumFOp)
+@on_rows
+def _extreme(op: Operation, e: LLVMEmitter, lhs: Value, rhs: Value) -> Value:
+    return extreme(op, e, lhs, rhs, is_max=isinstance(op, arith.MaximumFOp))
+
+
+def extreme(op: Operation, e: LLVMEmitter, lhs: Value, rhs: Value, *, is_max: bool) -> Value:
+    """maximumf or minimumf, with the flags of `op`. LLVM aborts on the intrinsic for types wider than f64."""
+    if bit_width(lhs.type) > F64.width:
+        return extreme_float(e, lhs, rhs, is_max)
+    return e.cv.intrinsic("maximum" if is_max else "minimum", (lhs, rhs), lhs.type, flags_of(op))
+
+
 @PATTERNS.on(arith.AddUIExtendedOp)
 @on_rows
 def _add_with_carry(op: arith.AddUIExtendedOp, e: LLVMEmitter, lhs: Value, rhs: Value) -> tuple[Value, Value]:
@@ -139,12 +163,42 @@ def _bitcast(op: arith.BitcastOp, cv: Converter) -> Replacement:
     return map_rows(op, cv, lambda row: cv.value(llvm.BitcastOp, (row,), row_type(cv, target)))
 
 
+@PATTERNS.on(arith.SIToFPOp, arith.UIToFPOp)
+@on_rows
+def _integer_to_float(op: arith.Cast, e: LLVMEmitter, value: Value) -> Value:
+    target = scalar_of(op.result.type)
+    if target is BF16 and bit_width(value.type) > _F32_DIGITS:
+        value = _round_to_odd(e, value, is_signed=op.is_signed)  # LLVM goes by way of f32, and would round twice
+    return e.cast(type(op), value, target)
+
+
+def _round_to_odd(e: LLVMEmitter, value: Value, *, is_signed: bool) -> Value:
+    """Keeps the leading bits that an f32 holds, and sets the last of them if any later one was set."""
+    width = bit_width(value.type)
+    magnitude = e.apply(arith.XOrIOp, value, e.apply(arith.ShRSIOp, value, width - 1)) if is_signed else value
+    zeros = e.cv.intrinsic("ctlz", (e.apply(arith.OrIOp, magnitude, 1),), value.type, {"is_zero_poison": FALSE})
+    dropped = e.apply(arith.ShRUIOp, e.apply(arith.ShRUIOp, e.constant(-1, value.type), _F32_DIGITS), zeros)
+    carry = e.apply(arith.AddIOp, e.apply(arith.AndIOp, value, dropped), dropped)
+    return e.apply(arith.AndIOp, e.apply(arith.OrIOp, value, carry), e.apply(arith.XOrIOp, dropped, -1))
+
+
+@PATTERNS.on(arith.ExtFOp)
+@on_rows
+def _extend_float(op: arith.ExtFOp, e: LLVMEmitter, value: Value) -> Value:
+    target = scalar_of(op.result.type)
+    if scalar_of(value.type) is BF16 and bit_width(target) > F64.width:
+        value = bf16_to_f32(e, value)  # LLVM's x86 back end gets this wrong for vectors in one step
+    return e.cv.value(llvm.FPExtOp, (value,), with_scalar(value.type, target), flags_of(op))
+
+
 @PATTERNS.on(arith.TruncFOp)
 @on_rows
 def _truncate_float(op: arith.TruncFOp, e: LLVMEmitter, value: Value) -> Value:
     target = scalar_of(op.result.type)
     if op.roundingmode in (None, "to_nearest_even"):
         return e.cv.value(llvm.FPTruncOp, (value,), with_scalar(value.type, target), flags_of(op))
+    if isinstance(target, FloatType) and target.format.stores_leading_bit:
+        raise op.error(f"can round to {target} only to the nearest even", code="unsupported", hint="drop the mode")
     return truncate_float(e, value, target, op.roundingmode)
 
 
@@ -152,3 +206,7 @@ def _truncate_float(op: arith.TruncFOp, e: LLVMEmitter, value: Value) -> Value:
 @on_rows
 def _scaling_cast(op: arith.ScalingCast, e: LLVMEmitter, value: Value, scale: Value) -> Value:
     return scale_and_cast(e, op, value, scale)
+
+
+# Every op that has no pattern above is just its counterpart.
+PATTERNS.update({source: as_one(target) for source, target in COUNTERPARTS.items() if source not in PATTERNS})

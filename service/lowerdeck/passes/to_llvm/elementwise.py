@@ -50,8 +50,6 @@ COUNTERPARTS: dict[type[Operation], type[Operation]] = {
     arith.MulFOp: llvm.FMulOp,
     arith.DivFOp: llvm.FDivOp,
     arith.RemFOp: llvm.FRemOp,
-    arith.MaximumFOp: llvm.INTRINSICS["maximum"],
-    arith.MinimumFOp: llvm.INTRINSICS["minimum"],
     arith.MaxNumFOp: llvm.INTRINSICS["maxnum"],
     arith.MinNumFOp: llvm.INTRINSICS["minnum"],
     arith.ExtSIOp: llvm.SExtOp,

@@ -10,6 +10,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.rewriter import Patterns
 from lowerdeck.ir.types import I1, I32, with_scalar
 from lowerdeck.passes.to_llvm import libm, powers
+from lowerdeck.passes.to_llvm.arith import extreme
 from lowerdeck.passes.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.elementwise import LLVMEmitter, as_one, flags_of, map_lanes, on_rows
@@ -72,7 +73,7 @@ def _sine_and_cosine(op: math.SincosOp, e: LLVMEmitter, angle: Value) -> tuple[V
 @PATTERNS.on(math.ClampFOp)
 @on_rows
 def _clamp(op: math.ClampFOp, e: LLVMEmitter, value: Value, lowest: Value, highest: Value) -> Value:
-    return _intrinsic(op, e, "maximum", _intrinsic(op, e, "minimum", value, highest), lowest)
+    return extreme(op, e, extreme(op, e, value, highest, is_max=False), lowest, is_max=True)
 
 
 @PATTERNS.on(math.FPowIOp)
