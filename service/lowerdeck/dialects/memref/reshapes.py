@@ -53,7 +53,7 @@ class _Regrouping(StridedView):
     def verify_type(self, geometry: Geometry[None]) -> None:
         source = self.source_type
         due = MemRefType(self.type.shape, source.element, None, source.space)
-        if source.layout is not None:
+        if not rules.has_identity_layout(source):
             due = strided_type(Geometry(geometry.offset, self.type.shape, geometry.strides), source)
         if self.type is not due:
             raise self.wrong_type(due)

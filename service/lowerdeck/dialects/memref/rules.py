@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lowerdeck.ir.constraints import Constraint
 from lowerdeck.ir.diagnostics import count
-from lowerdeck.ir.layouts import Extent
+from lowerdeck.ir.layouts import Extent, StridedLayout
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import AnyMemRefType, MemRefType
 
@@ -22,6 +22,11 @@ def ranked(value: Value) -> MemRefType:
 def any_memref(value: Value) -> AnyMemRefType:
     assert isinstance(value.type, AnyMemRefType)
     return value.type
+
+
+def has_identity_layout(type: MemRefType) -> bool:
+    """`strided<[1]>` counts, as its map is `(i) -> (i)`."""
+    return type.layout is None or type.layout is StridedLayout((1,))
 
 
 def may_be_equal(left: Sequence[Extent], right: Sequence[Extent]) -> bool:
@@ -50,7 +55,7 @@ def verify_compatible_shapes(op: Operation, source: AnyMemRefType, result: AnyMe
 
 def verify_identity_layouts(op: Operation, *types: AnyMemRefType) -> None:
     for type in types:
-        if isinstance(type, MemRefType) and type.layout is not None:
+        if isinstance(type, MemRefType) and not has_identity_layout(type):
             raise op.error(f"works only on memrefs with the identity layout, not on {type}")
 
 

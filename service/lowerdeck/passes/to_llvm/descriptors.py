@@ -12,7 +12,7 @@ from lowerdeck.ir.layouts import StridedLayout
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I8, I64, IntegerType, MemRefType, UnrankedMemRefType
 from lowerdeck.passes.to_llvm.converter import Converter, Position
-from lowerdeck.passes.to_llvm.lifetimes import is_carried
+from lowerdeck.passes.to_llvm.lifetimes import reusable_slot
 
 # A size, stride or offset: a number where it is known now, else a value of the converted index type.
 Extent = int | Value
@@ -202,14 +202,13 @@ class UnrankedDescriptor:
     def allocate(cv: Converter, written: Value, rank: Extent) -> UnrankedDescriptor:
         """For the result `written`: stack room for a ranked descriptor, not yet filled."""
         type = written.type_as(UnrankedMemRefType)
-        pointer, is_shared = cv.types.pointer(type), not is_carried(cv, written)
+        ranked = cv.types.descriptor(cv.types.pointer(type), rank if isinstance(rank, int) else _SLOT_RANK)
+        slot = reusable_slot(cv, written, ranked)
         if isinstance(rank, int):
-            ranked = cv.types.descriptor(pointer, rank)
-            return UnrankedDescriptor.pack(cv, type, rank, cv.stack_slot(ranked) if is_shared else cv.alloca(ranked))
+            return UnrankedDescriptor.pack(cv, type, rank, slot or cv.alloca(ranked))
         size = _ranked_bytes(cv, type, rank)
-        if not is_shared:
+        if slot is None:
             return UnrankedDescriptor.pack(cv, type, rank, cv.alloca(I8, size, alignment=16))
-        slot = cv.stack_slot(cv.types.descriptor(pointer, _SLOT_RANK))
         fits = cv.compare("ule", rank, cv.index(_SLOT_RANK))
         overflow = cv.alloca(I8, cv.like(llvm.SelectOp, fits, cv.index(0), size), alignment=16)
         return UnrankedDescriptor.pack(cv, type, rank, cv.like(llvm.SelectOp, fits, slot, overflow))

@@ -13,6 +13,7 @@ from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import IntegerType, bit_width
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor
+from lowerdeck.passes.to_llvm.lifetimes import survey
 from lowerdeck.passes.to_llvm.memref.loops import with_branches
 
 PATTERNS = Patterns[Converter]()
@@ -98,6 +99,7 @@ def _atomic(op: memref.AtomicRMWOp, cv: Converter) -> Replacement:
 
 @PATTERNS.on(memref.GenericAtomicRMWOp)
 def _generic_atomic(op: memref.GenericAtomicRMWOp, cv: Converter) -> Replacement:
+    survey(cv, op)
     address, blocks = _atomic_address(op, cv), op.atomic_body.blocks
     with cv.control_flow() as following:
         update = _Update(cv, address, cv.types.convert(op.result.type))

@@ -15,6 +15,7 @@ from lowerdeck.ir.symbols import visibility
 from lowerdeck.ir.types import I8, I64, MemRefType
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor, cast_pointer, descriptor_of, size_type
+from lowerdeck.passes.to_llvm.lifetimes import survey
 from lowerdeck.passes.to_llvm.memref.sizes import max_bytes, measure, natural_alignment, saturating_sum
 
 PATTERNS = Patterns[Converter]()
@@ -93,6 +94,7 @@ def _alloca(op: memref.AllocaOp, cv: Converter) -> Replacement:
 
 @PATTERNS.on(memref.AllocaScopeOp)
 def _alloca_scope(op: memref.AllocaScopeOp, cv: Converter) -> Replacement:
+    survey(cv, op)
     blocks = op.body.blocks
     ends = [block.terminator for block in blocks if not block.successors]
     stack = cv.intrinsic("stacksave", (), llvm.PTR)
