@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from lowerdeck.dialects import arith, llvm, math
+from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value, types_of
 from lowerdeck.ir.rewriter import Patterns
@@ -71,9 +73,11 @@ def reciprocal(op: Operation, e: LLVMEmitter, value: Value) -> Value:
 def _call(op: Operation, cv: Converter, name: str, *arguments: Value) -> Value:
     type = llvm.FuncType(arguments[0].type, types_of(arguments))
     cv.declare(name, type)
-    if any(ancestor is cv.table.get(name) for ancestor in op.ancestors()):
-        message = f"is lowered to a call of @{name}, so the function of that name would call itself without end"
-        raise op.error(message, code="symbol_conflict", hint="rename your function")
+    function = cv.table.get(name)
+    if isinstance(function, FunctionLike) and not function.is_declaration:
+        message = f"is lowered to a call of the library's @{name}, but this module defines a function of that name"
+        notes = [Note("it is defined here", function.loc)]
+        raise op.error(message, code="symbol_conflict", hint="rename your function", notes=notes)
     return cv.insert(llvm.CallOp.to(cv.loc, name, type, arguments, flags_of(op))).results[0]
 
 
