@@ -6,10 +6,10 @@ from lowerdeck.ir.rewriter import Patterns
 from lowerdeck.passes.base import option
 from lowerdeck.passes.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.to_llvm.converter import Converter, LoweringOptions
-from lowerdeck.passes.to_llvm.memref import access, allocation, copies, queries, views
+from lowerdeck.passes.to_llvm.memref import access, allocation, copies, globals, queries, views
 
 PATTERNS = Patterns[Converter](
-    {**access.PATTERNS, **allocation.PATTERNS, **copies.PATTERNS, **queries.PATTERNS, **views.PATTERNS}
+    item for module in (access, allocation, copies, globals, queries, views) for item in module.PATTERNS.items()
 )
 
 

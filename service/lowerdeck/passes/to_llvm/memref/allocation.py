@@ -1,28 +1,21 @@
-"""Buffers on the heap, on the stack and in globals."""
+"""Buffers on the heap and on the stack."""
 
 from __future__ import annotations
 
 from lowerdeck.dialects import llvm, memref
 from lowerdeck.dialects.function_like import FunctionLike
-from lowerdeck.dialects.llvm.attributes import ZERO
-from lowerdeck.dialects.llvm.memory import MAX_ALIGNMENT
-from lowerdeck.dialects.memref.geometry import is_contiguous
-from lowerdeck.ir.attributes import DenseElementsAttr, SymbolRefAttr
-from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.rewriter import Patterns, Replacement
-from lowerdeck.ir.symbols import visibility
-from lowerdeck.ir.types import I8, I64, MemRefType
+from lowerdeck.ir.types import I8, I64
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor, cast_pointer, descriptor_of, size_type
 from lowerdeck.passes.to_llvm.lifetimes import survey
-from lowerdeck.passes.to_llvm.memref.sizes import max_bytes, measure, natural_alignment, saturating_sum
+from lowerdeck.passes.to_llvm.memref.sizes import buffer_alignment, max_bytes, measure, saturating_sum
 
 PATTERNS = Patterns[Converter]()
 
 _MALLOC_ALIGNMENT = 8  # what every allocator gives unasked
 _DEFAULT_ALIGNMENT = 16  # of aligned_alloc
-_NOT_ALLOCATED = 0xDEADBEEF  # in a global's descriptor, so that freeing it faults
 _GENERIC = {
     "malloc": "_mlir_memref_to_llvm_alloc",
     "aligned_alloc": "_mlir_memref_to_llvm_aligned_alloc",
@@ -34,18 +27,10 @@ def _allocator(cv: Converter, name: str) -> str:
     return _GENERIC[name] if cv.options.use_generic_functions else name
 
 
-def _alignment(op: Operation, asked: int | None, element: Type) -> int:
-    """Never less than what accesses to the elements count on."""
-    alignment = max(asked or 1, natural_alignment(element))
-    if alignment > MAX_ALIGNMENT:
-        raise op.error(f"needs an alignment of {alignment} bytes; the most is {MAX_ALIGNMENT}", code="unsupported")
-    return alignment
-
-
 @PATTERNS.on(memref.AllocOp)
 def _alloc(op: memref.AllocOp, cv: Converter) -> Replacement:
-    footprint = measure(cv, op.type, dynamic_sizes=op.dynamic_sizes)
-    alignment, size = _alignment(op, op.alignment, footprint.element), footprint.bytes()
+    footprint = measure(cv, op.type, dynamic_sizes=op.dynamic_sizes, symbols=op.symbol_operands)
+    alignment, size = buffer_alignment(op, op.alignment, footprint.element), footprint.bytes()
     pointer = cv.types.pointer(op.type)
     if alignment >> size_type(cv).width:
         raise op.error(f"has an alignment that does not fit in {size_type(cv).width} bits", code="index_overflow")
@@ -77,9 +62,9 @@ def _dealloc(op: memref.DeallocOp, cv: Converter) -> Replacement:
 
 @PATTERNS.on(memref.AllocaOp)
 def _alloca(op: memref.AllocaOp, cv: Converter) -> Replacement:
-    footprint = measure(cv, op.type, dynamic_sizes=op.dynamic_sizes)
+    footprint = measure(cv, op.type, dynamic_sizes=op.dynamic_sizes, symbols=op.symbol_operands)
     element, count = footprint.element, footprint.elements
-    alignment = op.alignment and _alignment(op, op.alignment, element)
+    alignment = op.alignment and buffer_alignment(op, op.alignment, element)
     if isinstance(count, Value):
         # The target multiplies and rounds the count with no check, so it is kept far from wrapping.
         limit = cv.constant((1 << (size_type(cv).width - 2)) // max(max_bytes(element), 1), count.type)
@@ -126,45 +111,3 @@ def _alloca_scope(op: memref.AllocaScopeOp, cv: Converter) -> Replacement:
 def _terminator(op: Operation, cv: Converter) -> Replacement:
     """It goes with its parent. The entry tells the planner so."""
     return None
-
-
-@PATTERNS.on(memref.GlobalOp)
-def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
-    type, written = op.type, op.initial_value
-    _require_dense(op, type)
-    stored = element = measure(cv, MemRefType(type.shape, type.element), dynamic_sizes=()).element
-    for size in reversed(type.shape):
-        stored = llvm.ArrayType(size or 0, stored)
-    is_public = visibility(op) == "public"
-    value: Attribute | None = None if written is None and is_public else ZERO
-    if isinstance(written, DenseElementsAttr) and written.size:
-        value = written if type.rank else written.at(0)
-    table = cv.table  # before there are two symbols of this name
-    lowered = cv.build(
-        llvm.GlobalOp,
-        sym_name=op.sym_name,
-        global_type=stored,
-        linkage="external" if is_public else "private",
-        constant=op.constant,
-        value=value,
-        alignment=op.alignment and _alignment(op, op.alignment, element),
-        addr_space=cv.types.pointer(type).space,
-    )
-    table.add(lowered)
-    return ()
-
-
-def _require_dense(op: Operation, type: MemRefType) -> None:
-    if not is_contiguous(type) or type.strided is None or type.strided.offset != 0:
-        hint = "give the global the identity layout, and take a view of it"
-        raise op.error(f"cannot be laid out as {type.text[:200]}", code="unsupported", hint=hint)
-
-
-@PATTERNS.on(memref.GetGlobalOp)
-def _get_global(op: memref.GetGlobalOp, cv: Converter) -> Replacement:
-    type = op.result.type_as(MemRefType)
-    _require_dense(op, type)
-    pointer = cv.types.pointer(type)
-    address = cv.value(llvm.AddressOfOp, (), pointer, {"global_name": SymbolRefAttr(op.global_name)})
-    allocated = cv.value(llvm.IntToPtrOp, (cv.constant(_NOT_ALLOCATED, I64),), pointer)
-    return MemRefDescriptor.from_static(cv, type, address, allocated).value

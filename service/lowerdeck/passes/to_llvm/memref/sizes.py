@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowerdeck.dialects import llvm
-from lowerdeck.dialects.memref.geometry import Geometry
+from lowerdeck.dialects.llvm.memory import MAX_ALIGNMENT
+from lowerdeck.dialects.memref.geometry import Geometry, static_geometry
+from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineMap, AffineSymbol
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import Value
+from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, FloatType, IntegerType, MemRefType, VectorType
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import Extent, IndexArithmetic, resize, size_type
@@ -40,6 +42,14 @@ def natural_alignment(type: Type) -> int:
     return max_bytes(type) if isinstance(type, VectorType) else min(max_bytes(type), _MAX_SCALAR_ALIGNMENT)
 
 
+def buffer_alignment(op: Operation, asked: int | None, element: Type) -> int:
+    """Never less than what accesses to the elements count on."""
+    alignment = max(asked or 1, natural_alignment(element))
+    if alignment > MAX_ALIGNMENT:
+        raise op.error(f"needs an alignment of {alignment} bytes; the most is {MAX_ALIGNMENT}", code="unsupported")
+    return alignment
+
+
 def bytes_of(cv: Converter, element: Type, count: Extent) -> Value:
     """Of so many elements, as a size. The target decides how large one is."""
     end = cv.gep(cv.value(llvm.ZeroOp, (), llvm.PTR), element, count)
@@ -61,8 +71,10 @@ class Footprint:
         return _saturating_product(self.cv, self.elements, bytes_of(self.cv, self.element, 1))
 
 
-def measure(cv: Converter, type: MemRefType, *, dynamic_sizes: Sequence[Value]) -> Footprint:
-    """The sizes, strides and bytes of any allocation. `dynamic_sizes` are the operands as written."""
+def measure(
+    cv: Converter, type: MemRefType, *, dynamic_sizes: Sequence[Value], symbols: Sequence[Value] = ()
+) -> Footprint:
+    """The sizes, strides and bytes of any allocation. `dynamic_sizes` and the layout's `symbols` are as written."""
     cv.types.convert(type)
     element, arithmetic = cv.types.convert(type.element), IndexArithmetic(cv)
     sizes = arithmetic.shape(type, dynamic_sizes)
@@ -75,7 +87,7 @@ def measure(cv: Converter, type: MemRefType, *, dynamic_sizes: Sequence[Value]) 
                 factor = resize(cv, size, size_type(cv))
                 elements = factor if elements == 1 else _saturating_product(cv, elements, factor)
         return Footprint(cv, Geometry(0, sizes, arithmetic.row_major(sizes)), element, elements)
-    geometry = _fixed_layout(cv, type, sizes)
+    geometry = _layout(cv, type, sizes, cv.get_all(symbols))
     return Footprint(cv, geometry, element, _span(cv, type, geometry))
 
 
@@ -86,37 +98,63 @@ def _require_fit(cv: Converter, type: MemRefType, elements: int) -> None:
         raise CompileError("index_overflow", message, cv.loc)
 
 
-def _fixed_layout(cv: Converter, type: MemRefType, sizes: Sequence[Extent]) -> Geometry[Value]:
-    assert type.strided is not None
-    strides = [stride for stride in type.strided.strides if stride is not None]
-    if type.strided.offset is None or len(strides) < type.rank:
-        raise _cannot_allocate(cv, type, "its offset or a stride is not known")
-    return Geometry(type.strided.offset, sizes, strides)
+def _layout(cv: Converter, type: MemRefType, sizes: Sequence[Extent], symbols: Sequence[Value]) -> Geometry[Value]:
+    """The symbols of a strided layout stand for its offset and then its strides, where those are dynamic."""
+    layout, arithmetic = type.layout, IndexArithmetic(cv)
+    assert layout is not None
+    if not isinstance(layout, AffineMap):
+        values = iter(symbols)
+        offset, *strides = (next(values) if known is None else known for known in (layout.offset, *layout.strides))
+        return Geometry(offset, sizes, strides)
+
+    def evaluate(expr: AffineExpr, moved: int | None) -> Extent:
+        """One step along the dimension `moved` from the first element."""
+        if isinstance(expr, AffineConstant):
+            return expr.value
+        if isinstance(expr, AffineDim):
+            return int(expr.position == moved)
+        if isinstance(expr, AffineSymbol):
+            return symbols[expr.position]
+        if not isinstance(expr, AffineBinary) or expr.operator not in ("+", "*"):
+            raise _cannot_allocate(cv, type, "its layout divides")
+        combine = arithmetic.add if expr.operator == "+" else arithmetic.mul
+        return combine(evaluate(expr.lhs, moved), evaluate(expr.rhs, moved))
+
+    first = evaluate(layout.results[0], None)
+    strides = [
+        arithmetic.dot(evaluate(layout.results[0], dimension), [first], [-1]) if stride is None else stride
+        for dimension, stride in enumerate(static_geometry(type).strides)
+    ]
+    return Geometry(first, sizes, strides).refined(type)
 
 
 def _span(cv: Converter, type: MemRefType, geometry: Geometry[Value]) -> Extent:
-    """The elements from the start of the buffer to the last that a fixed layout reaches."""
-    assert isinstance(geometry.offset, int)
+    """The elements from the start of the buffer to the last that the layout reaches."""
     if 0 in geometry.sizes:
         return 0
-    lowest = highest = geometry.offset
-    growing = []
-    for size, stride in zip(geometry.sizes, geometry.strides, strict=True):
-        assert isinstance(stride, int)
-        if isinstance(size, int):
-            lowest, highest = lowest + min(stride, 0) * (size - 1), highest + max(stride, 0) * (size - 1)
-        elif stride < 0:
-            lowest = -1
-        else:
-            growing.append((size, stride))
-    if lowest < 0:
-        raise _cannot_allocate(cv, type, "its elements may lie ahead of the buffer")
-    _require_fit(cv, type, highest + 1)
-    span: Extent = highest + 1
-    for size, stride in growing:
-        steps = cv.intrinsic("usub.sat", (resize(cv, size, size_type(cv)), _size(cv, 1)), size_type(cv))
-        span = saturating_sum(cv, span, _saturating_product(cv, steps, _size(cv, cv.index(stride))))
+    numbers = [extent for extent in geometry.flat if isinstance(extent, int)]
+    if len(numbers) < len(geometry.flat):
+        return _dynamic_span(cv, geometry)
+    offset, sizes, strides = numbers[0], numbers[1 : 1 + type.rank], numbers[1 + type.rank :]
+    reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
+    if offset + sum(min(reach, 0) for reach in reaches) < 0:
+        raise _cannot_allocate(cv, type, "some of its elements lie ahead of the buffer")
+    span = offset + sum(max(reach, 0) for reach in reaches) + 1
+    _require_fit(cv, type, span)
     return span
+
+
+def _dynamic_span(cv: Converter, geometry: Geometry[Value]) -> Value:
+    """A layout that reaches ahead of the buffer counts as an overflow."""
+    offset, zero, one = _size(cv, cv.index(geometry.offset)), _size(cv, 0), _size(cv, 1)
+    ahead, span = zero, saturating_sum(cv, offset, one)
+    for size, stride in zip(geometry.sizes, geometry.strides, strict=True):
+        steps = cv.intrinsic("usub.sat", (_size(cv, cv.index(size)), one), one.type)
+        step = _size(cv, cv.index(stride))
+        forwards = cv.intrinsic("smax", (step, zero), one.type)
+        span = saturating_sum(cv, span, _saturating_product(cv, steps, forwards))
+        ahead = saturating_sum(cv, ahead, _saturating_product(cv, steps, cv.like(llvm.SubOp, forwards, step)))
+    return cv.like(llvm.SelectOp, cv.compare("ugt", ahead, offset), _size(cv, -1), span)
 
 
 def _cannot_allocate(cv: Converter, type: MemRefType, reason: str) -> CompileError:
