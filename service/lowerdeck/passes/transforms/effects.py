@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 
+from lowerdeck.dialects.function_like import ReturnLike
 from lowerdeck.ir.cfg import reverse_postorder
 from lowerdeck.ir.operation import Effect, Operation, Region
 
 
 def may_be_noticed(op: Operation) -> bool:
     """Whether the program can tell that the op ran, other than by its results or through the ops inside it."""
-    return op.is_symbol or _changes_memory(op.effects) or any(map(_has_cycle, op.regions))
+    if op.is_symbol or isinstance(op, ReturnLike):  # an llvm.return may leave from inside a region
+        return True
+    return _changes_memory(op.effects) or any(map(_has_cycle, op.regions))
 
 
 @functools.cache

@@ -1,0 +1,17 @@
+"""Compares what a transform makes of a program with the text that it should make, whatever the values' names."""
+
+from support import transform
+
+PARAMETERS = "%a: i32, %b: i32, %p: i1, %n: index, %m: memref<4xi32>"
+
+
+def function(body, returns="i32"):
+    return f"func.func @f({PARAMETERS}) -> ({returns}) {{\n{body}\n}}\n"
+
+
+def assert_becomes(before, pipeline, after):
+    assert transform(before, pipeline) == transform(after, "")
+
+
+def assert_unchanged(ir, pipeline):
+    assert_becomes(ir, pipeline, ir)
