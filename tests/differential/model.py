@@ -201,12 +201,12 @@ ROUNDED_UNARY = {
     "math.erf": math.erf,
     "math.erfc": math.erfc,
 }
-ROUNDED_BINARY = {"math.powf": in_doubles(np.power), "math.atan2": in_doubles(np.arctan2)}
+ROUNDED_BINARY = {"math.powf": in_doubles(np.float_power), "math.atan2": in_doubles(np.arctan2)}
 CLASSES = {"math.isnan": math.isnan, "math.isinf": math.isinf, "math.isfinite": math.isfinite}
 
 
 def float_power(base, exponent):
-    result = in_doubles(np.power)(abs(base), exponent)
+    result = in_doubles(np.float_power)(abs(base), exponent)
     return math.copysign(result, base) if exponent % 2 else result
 
 

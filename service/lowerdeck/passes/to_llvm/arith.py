@@ -168,7 +168,9 @@ def _bitcast(op: arith.BitcastOp, cv: Converter) -> Replacement:
 def _integer_to_float(op: arith.Cast, e: LLVMEmitter, value: Value) -> Value:
     target = scalar_of(op.result.type)
     if target is BF16 and bit_width(value.type) > _F32_DIGITS:
-        value = _round_to_odd(e, value, is_signed=op.is_signed)  # LLVM goes by way of f32, and would round twice
+        # LLVM also goes by way of f32, but rounds twice.
+        exact = e.cast(type(op), _round_to_odd(e, value, is_signed=op.is_signed), F32)
+        return e.cast(arith.TruncFOp, exact, BF16)
     return e.cast(type(op), value, target)
 
 
