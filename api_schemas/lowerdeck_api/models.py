@@ -108,6 +108,8 @@ class Diagnostic(_Response):
     line: int | None = None
     column: int | None = None
     hint: str | None = None
+    suggested_pipeline: str | None = None
+    """The whole pipeline with the hint applied, where the hint is about passes."""
     notes: list[Note] = []
     rendered: str = ""
     """All of the above as a terminal would show it, with the source line and a caret."""

@@ -24,6 +24,7 @@ class Diagnostic:
     hint: str | None = None
     notes: Sequence[Note] = ()
     severity: Literal["error", "warning"] = "error"
+    suggested_pipeline: str | None = None
 
 
 class CompileError(Exception):

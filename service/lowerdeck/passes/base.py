@@ -64,6 +64,10 @@ class Pass:
     def run(self, root: Operation, context: Context) -> None:
         """`root` is the module, or the op that the pipeline nests this pass on."""
 
+    def expansion(self) -> str | None:
+        """For a name that stands for several passes: those passes, as a textual pipeline."""
+        return None
+
     def lowers(self) -> Collection[type[Operation]]:
         """The ops that it gets rid of. The planner and the hints are worked out from this."""
         return ()

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from lowerdeck import job
+from lowerdeck import job, manifest
 from lowerdeck.codegen import targets
 from lowerdeck.runtime import Sandbox, sandbox_problem
 from lowerdeck.workers.protocol import Catalog
@@ -33,8 +33,8 @@ class Engine:
             llvm_version=targets.LLVM_VERSION,
             targets=list(targets.TRIPLES),
             sandbox=self.sandbox_info,
-            passes=job.describe_passes(),
-            dialects=job.describe_dialects(),
+            passes=manifest.describe_passes(),
+            dialects=manifest.describe_dialects(),
         )
 
     def run(self, request: CompileRequest) -> CompileResponse:

@@ -12,6 +12,7 @@ from lowerdeck.ir.attributes import (
     StringAttr,
     SymbolRefAttr,
     string_bytes,
+    wrap_integer,
 )
 from lowerdeck.ir.fields import Attr, Result
 from lowerdeck.ir.interning import Attribute, Type
@@ -45,6 +46,11 @@ def can_initialize(value: Attribute, type: Type) -> bool:
     return isinstance(value, PlaceholderAttr) or (isinstance(value, SymbolRefAttr) and isinstance(type, PointerType))
 
 
+def resized(raw: int, written: Type, type: IntegerType) -> int:
+    """The integer of `type` that a constant written with another type stands for. `true` is 1."""
+    return wrap_integer(raw & 1 if isinstance(written, IntegerType) and written.width == 1 else raw, type)
+
+
 def _holds(type: Type, written: Type) -> bool:
     if isinstance(written, FloatType):
         return type is written or type is IntegerType(written.width)
@@ -69,7 +75,7 @@ class ConstantOp(Op, name="llvm.mlir.constant"):
     def constant_value(self) -> Attribute | None:
         value, type = self.attrs["value"], self.results[0].type
         if isinstance(value, IntegerAttr) and isinstance(type, IntegerType):
-            return IntegerAttr(value.value, type)
+            return IntegerAttr(resized(value.value, value.type, type), type)
         return value if isinstance(value, FloatAttr | DenseElementsAttr) and value.type is type else None
 
 

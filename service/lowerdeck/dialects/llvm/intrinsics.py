@@ -11,6 +11,7 @@ from lowerdeck.ir.constraints import ANY_FLOAT, SIGNLESS_INTEGER, Derived, bool_
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, OptionalOperand, Result
 from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.types import I1, I8, with_scalar
+from lowerdeck.syntax.formats import FormatSpec
 from lowerdeck.syntax.kinds import BOOLEAN, DICTIONARY, FLAG, I32_ARRAY, I32_ATTR, I64_ATTR, ArrayOf
 from lowerdeck.syntax.op import Op, define
 
@@ -18,21 +19,25 @@ _CALL = "( $value ) attr-dict : functional-type(operands,results)"
 
 
 class Intrinsic(Op):
-    """A call of `llvm.<name>` on the operands, followed by the attributes that `immediates` names."""
+    """A call of `llvm.<name>` on the operands, followed by the attributes that `immediates` names.
+
+    `overloads` are the operands (-1: the result) whose types complete the name. With None, LLVM works them out.
+    """
 
     immediates: ClassVar[tuple[str, ...]] = ()
+    overloads: ClassVar[tuple[int, ...] | None] = (0,)
     effects = Effect.NONE
 
 
 class _Unary(Intrinsic):
     value = Operand(INTEGERS)
     result = Result(same_as("value"))
-    format = _CALL
+    format: ClassVar[FormatSpec | None] = _CALL
 
 
 class _Binary(_Unary):
     second = Operand(same_as("value"))
-    format = _CALL.replace("$value", "$value , $second")
+    format: ClassVar[FormatSpec | None] = _CALL.replace("$value", "$value , $second")
 
 
 class _Ternary(_Binary):
@@ -54,19 +59,23 @@ class _FloatTernary(_Ternary, WithFastMath):
 
 class _FloatAndInteger(_FloatBinary):
     second = Operand(INTEGERS)
+    overloads = (0, 1)
 
 
 class _FloatToStruct(_FloatUnary):
     result = Result(VALUE)
+    overloads = None
 
 
 class _RoundToInteger(_Unary):
     value = Operand(FLOATS)
     result = Result(INTEGERS)
+    overloads = (-1, 0)
 
 
 class _ThreeWay(_Binary):
     result = Result(INTEGERS)
+    overloads = (-1, 0)
 
 
 class _CountZeros(_Unary):
@@ -108,6 +117,7 @@ class _OrderedReduction(Intrinsic, WithFastMath):
     start = Operand(ANY_FLOAT)
     value = Operand(VECTOR)
     result = Result(element_of("value"))
+    overloads = (1,)
 
 
 class _Any(Intrinsic):
@@ -115,16 +125,19 @@ class _Any(Intrinsic):
 
     inputs = Operands(VALUE)
     result = Result(VALUE)
+    overloads = None
 
 
 class _Generator(Intrinsic):
     result = Result(VALUE)
     format = "attr-dict : type($result)"
+    overloads = (-1,)
 
 
 class _LaneMask(_Binary):
     result = Result(BOOLEANS)
     format = "$value , $second attr-dict : type($value) , type($second) to type($result)"
+    overloads = (-1, 0)
 
 
 class _Subvector(Intrinsic):
@@ -132,12 +145,14 @@ class _Subvector(Intrinsic):
     pos = Attr(I64_ATTR)
     result = Result(VECTOR)
     format, immediates = "$value [ $pos ] attr-dict : type($result) from type($value)", ("pos",)
+    overloads: ClassVar[tuple[int, ...] | None] = (-1, 0)
 
 
 class _InsertSubvector(_Subvector):
     part = Operand(VECTOR)
     result = Result(same_as("value"))
     format = "$part , $value [ $pos ] attr-dict : type($part) into type($value)"
+    overloads = (0, 1)
 
 
 class ConstrainedTruncation(Intrinsic):
@@ -146,6 +161,7 @@ class ConstrainedTruncation(Intrinsic):
     exception_behavior = Attr(EXCEPTION_BEHAVIOR, key="fpExceptionBehavior")
     result = Result(FLOATS)
     format = "$value $rounding_mode $exception_behavior attr-dict : type($value) to type($result)"
+    overloads = (-1, 0)
 
 
 class _Effectful(Intrinsic):
@@ -154,22 +170,25 @@ class _Effectful(Intrinsic):
 
 class _Trap(_Effectful):
     format = "attr-dict"
+    overloads = ()
 
 
 class _Assume(_Effectful):
     condition = Operand(I1)
     op_bundle_sizes = Attr(I32_ARRAY, default=())
     format = "$condition : type($condition) attr-dict"
+    overloads = ()
 
 
 class _OnPointer(_Effectful):
     address = Operand(POINTER)
-    format = "$address attr-dict : type($address)"
+    format: ClassVar[FormatSpec | None] = "$address attr-dict : type($address)"
 
 
 class _StackSave(_Effectful):
     result = Result(POINTER)
     format = _Generator.format
+    overloads = (-1,)
 
 
 class _Prefetch(_OnPointer):
@@ -186,10 +205,12 @@ class _Transfer(_Effectful):
     volatile = Attr(BOOLEAN, key="isVolatile")
     arg_attrs = OptionalAttr(ArrayOf(DICTIONARY))
     immediates = ("isVolatile",)
+    overloads: ClassVar[tuple[int, ...] | None] = (0, 1, 2)
 
 
 class _Fill(_Transfer):
     source = Operand(I8)
+    overloads = (0, 2)
 
 
 class MaskedAccess(_Effectful):
@@ -205,6 +226,7 @@ class MaskedLoad(MaskedAccess):
     nontemporal = Attr(FLAG, default=False)
     result = Result(VECTOR)
     format = "$address , $mask (? , $pass_through ?) attr-dict : functional-type(operands,results)"
+    overloads = (-1, 0)
 
 
 class _MaskedStore(MaskedAccess):
@@ -212,6 +234,7 @@ class _MaskedStore(MaskedAccess):
     address = Operand(POINTERS)
     mask = Operand(bool_like("value"))
     format = "$value , $address , $mask attr-dict : type($value) , type($mask) into type($address)"
+    overloads = (0, 1)
 
 
 class _Expand(_Any, _Effectful):

@@ -1,0 +1,82 @@
+"""LLVM IR as lines of text, each of which knows its place in the submitted text."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lowerdeck.codegen import native
+from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.location import Location
+
+_SYMBOL = re.compile(r'@(?:llvm\.[a-z_]+|[\w$.]+|"[^"]*")')
+_MAX_COLUMN = 2**16 - 1
+_DEBUG_HEADER = """
+!llvm.dbg.cu = !{!0}
+!llvm.module.flags = !{!2}
+!0 = distinct !DICompileUnit(language: DW_LANG_C, file: !1, isOptimized: true, emissionKind: LineTablesOnly)
+!1 = !DIFile(filename: "input.mlir", directory: "")
+!2 = !{i32 2, !"Debug Info Version", i32 3}
+!3 = !DISubroutineType(types: !{})"""
+
+
+@dataclass
+class Listing:
+    """An instruction is one line that starts with a space."""
+
+    lines: list[str] = field(default_factory=list)
+    locations: list[Location | None] = field(default_factory=list)
+    externals: dict[str, Location] = field(default_factory=dict)
+    """Each symbol that is used and not defined, with its first use."""
+
+    def add(self, line: str, loc: Location | None = None) -> None:
+        self.lines.append(line)
+        self.locations.append(loc)
+
+    def extend(self, other: Listing) -> None:
+        self.lines += other.lines
+        self.locations += other.locations
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(self.lines) + "\n"
+
+    def verify(self) -> None:
+        """Have LLVM check it."""
+        try:
+            native.verify(self.text)
+        except native.InvalidLLVMIR as error:
+            message = f"LLVM rejects the translation: {error.message[:1000]}"
+            raise CompileError("invalid_llvm_ir", message, self._blame(error)) from None
+
+    def _blame(self, error: native.InvalidLLVMIR) -> Location | None:
+        if error.line is not None:
+            return self.locations[min(error.line, len(self.lines)) - 1]
+        # The verifier gives no line, but quotes what it objects to.
+        quoted = [line.strip() for line in error.message.splitlines()[1:2]]
+        for needle in (*quoted, *_SYMBOL.findall(error.message)[:1]):
+            for line, loc in zip(self.lines, self.locations, strict=True):
+                if loc is not None and needle and needle in line:
+                    return loc
+        return None
+
+    def with_line_table(self) -> str:
+        """The text with debug locations, by which a fault at run time finds its line."""
+        lines, scopes = [], [_DEBUG_HEADER]
+        for line, loc in zip(self.lines, self.locations, strict=True):
+            if loc is None:
+                lines.append(line)
+                continue
+            number, column = loc.position
+            if line.startswith("define "):
+                scopes.append(
+                    f'!{len(scopes) + 3} = distinct !DISubprogram(name: "f", file: !1, line: {number}, type: !3,'
+                    f" scopeLine: {number}, spFlags: DISPFlagDefinition, unit: !0)"
+                )
+                line = f"{line[:-1]}!dbg !{len(scopes) + 2} {{"
+            elif line[0] == " ":
+                place = f"line: {number}, column: {min(column, _MAX_COLUMN)}"
+                line = f"{line}, !dbg !DILocation({place}, scope: !{len(scopes) + 2})"
+            lines.append(line)
+        return "\n".join(lines + scopes) + "\n"

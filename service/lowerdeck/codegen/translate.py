@@ -1,0 +1,200 @@
+"""From a verified module in the llvm dialect to LLVM IR text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lowerdeck.codegen.attributes import function_attributes, parameter_attributes
+from lowerdeck.codegen.initializers import spell_initializer
+from lowerdeck.codegen.instructions import INSTRUCTIONS
+from lowerdeck.codegen.listing import Listing
+from lowerdeck.codegen.spelling import TooManyElements, Untranslatable, address_space, spell_symbol
+from lowerdeck.codegen.targets import TargetLayout
+from lowerdeck.codegen.writer import Writer
+from lowerdeck.dialects import llvm
+from lowerdeck.dialects.builtin import ModuleOp
+from lowerdeck.dialects.llvm.attributes import CONVENTIONS
+from lowerdeck.dialects.llvm.symbols import GlobalValue, Structors
+from lowerdeck.ir.attributes import StringAttr, SymbolRefAttr, quote
+from lowerdeck.ir.cfg import reverse_postorder
+from lowerdeck.ir.diagnostics import LimitExceeded
+from lowerdeck.ir.operation import Block, Operation
+
+__all__ = ["Untranslatable", "is_translatable", "modules_in", "translate"]
+
+_STRUCTOR = "{ i32, ptr, ptr }"
+
+
+def translate(module: Operation, layout: TargetLayout | None, max_constant_elements: int) -> Listing:
+    """Raises Untranslatable if an op or a type is left to lower. Nested modules are linked into the one output."""
+    w = Writer(module.loc, max_constant_elements)
+    modules = list(modules_in(module))
+    scopes = _link(modules, w)
+    structors: dict[str, list[str]] = {}
+    try:
+        for current in modules:
+            w.scope = scopes[current]
+            for op in current.regions[0].entry.ops:
+                w.loc = op.loc
+                if isinstance(op, Structors):
+                    structors.setdefault(op.name.replace("mlir.", ""), []).extend(_structors(op, w))
+                elif type(op) not in DEFINITIONS:
+                    raise Untranslatable
+                elif not isinstance(op, GlobalValue) or w.linked[w.scope[op.sym_name]] is op:
+                    DEFINITIONS[type(op)](op, w)
+    except TooManyElements:
+        message = f"the constants expand to more than the limit of {max_constant_elements:,} elements"
+        raise LimitExceeded(message, w.loc, hint="fill a large buffer in a loop; zeros are free") from None
+
+    listing = Listing(externals=w.listing.externals)
+    for line in _header(module, layout):
+        listing.add(line, module.loc)
+    for name, body in w.types.named.items():
+        listing.add(f"{name} = type {body}")
+    for name, entries in structors.items():
+        listing.add(f"@{name} = appending global [{len(entries)} x {_STRUCTOR}] [{', '.join(entries)}]")
+    listing.extend(w.listing)
+    for declaration in w.declarations.values():
+        listing.add(declaration)
+    return listing
+
+
+def modules_in(module: Operation) -> Iterator[Operation]:
+    """The module and those nested in it, outer ones first."""
+    yield module
+    for op in module.regions[0].entry.ops:
+        if isinstance(op, ModuleOp):
+            yield from modules_in(op)
+
+
+def is_translatable(op: Operation) -> bool:
+    if op.parent_op is None or op.parent_op.is_symbol_table:
+        return type(op) in DEFINITIONS or isinstance(op, Structors)
+    return type(op) in INSTRUCTIONS
+
+
+def _link(modules: list[Operation], w: Writer) -> dict[Operation, dict[str, str]]:
+    """The first definition of a name keeps it, later ones are renamed, and declarations refer to the first."""
+    scopes: dict[Operation, dict[str, str]] = {module: {} for module in modules}
+    values = [(m, op) for m in modules for op in m.regions[0].entry.ops if isinstance(op, GlobalValue)]
+    taken = {op.sym_name for _, op in values}
+    for number, (module, op) in enumerate(sorted(values, key=lambda pair: pair[1].is_declaration)):
+        name = op.sym_name
+        if not name or "\0" in name:
+            raise op.error("has a name that is empty or holds a NUL, which LLVM does not allow", hint="rename it")
+        if name in w.linked and not op.is_declaration:
+            while name in taken:
+                name = f"{name}.{number}"
+            taken.add(name)
+        w.linked.setdefault(name, op)
+        scopes[module][op.sym_name] = name
+    return scopes
+
+
+def _header(module: Operation, layout: TargetLayout | None) -> Iterator[str]:
+    written = [module.attrs.get(key) for key in ("llvm.data_layout", "llvm.target_triple")]
+    texts = [attr.value if isinstance(attr, StringAttr) else "" for attr in written]
+    for key, text in zip(
+        ("datalayout", "triple"), (layout.data_layout, layout.triple) if layout else texts, strict=True
+    ):
+        if text:
+            yield f"target {key} = {quote(text)}"
+
+
+def _structors(op: Structors, w: Writer) -> Iterator[str]:
+    for name, priority, data in zip(op.functions, op.priorities, op.data.items, strict=True):
+        key = w.symbol(data.root) if isinstance(data, SymbolRefAttr) and data.root in w.scope else "null"
+        yield f"{_STRUCTOR} {{ i32 {priority}, ptr {w.symbol(name)}, ptr {key} }}"
+
+
+def _linkage(op: GlobalValue) -> str:
+    words = [op.linkage, "dso_local" * op.dso_local, op.visibility]
+    return "".join(f"{word} " for word in words if word not in ("", "external", "default"))
+
+
+def _global(op: llvm.GlobalOp, w: Writer) -> None:
+    if op.value is not None:
+        value = " " + w.constants.spell(op.value, op.global_type)
+    elif not op.initializer.is_empty:
+        value = " " + spell_initializer(op, w)
+    else:
+        value = "" if op.is_declaration else " zeroinitializer" if op.linkage == "common" else " undef"
+    words = (
+        "external" * (op.is_declaration and op.linkage == "external"),
+        _linkage(op).strip(),
+        "thread_local" * op.thread_local,
+        op.unnamed_addr.replace("none", ""),
+        address_space(op.addr_space).strip(),
+        "externally_initialized" * op.externally_initialized,
+        "constant" if op.constant else "global",
+    )
+    placement = f", section {quote(op.section)}" if op.section else ""
+    placement += f", align {op.alignment}" if op.alignment else ""
+    definition = f"{' '.join(filter(None, words))} {w.types[op.global_type]}{value}{placement}"
+    w.listing.add(f"{spell_symbol(w.scope[op.sym_name])} = {definition}", op.loc)
+
+
+def _function(op: llvm.FuncOp, w: Writer) -> None:
+    w.start_function()
+    type = op.function_type
+    attributes = parameter_attributes(op.arg_attrs, len(type.inputs), w.types)
+    parameters = [f"{w.types[input]} {attrs}" for input, attrs in zip(type.inputs, attributes, strict=True)]
+    for position, argument in enumerate(() if op.is_declaration else op.body.entry.args):
+        w.names[argument] = w.fresh()
+        parameters[position] += w.names[argument]
+    listed = ", ".join([parameter.rstrip() for parameter in parameters] + ["..."] * type.variadic)
+    convention = "" if op.convention == "ccc" else f"{CONVENTIONS[op.convention]} "
+    result = "".join(parameter_attributes(op.res_attrs, 0, w.types)) + w.types[type.result]
+    head = f"{_linkage(op)}{convention}{result} {spell_symbol(w.scope[op.sym_name])}({listed})"
+    head += f" {op.unnamed_addr}".replace(" none", "") + function_attributes(op)
+    head += f" section {quote(op.section)}" if op.section else ""
+    head += f" align {op.alignment}" if op.alignment else ""
+    if op.is_declaration:
+        w.listing.add(f"declare {head}", op.loc)
+        return
+    if w.listing.lines and w.listing.lines[-1]:
+        w.listing.add("")
+    w.listing.add(f"define {head} {{", op.loc)
+    _body(reverse_postorder(op.body), w)
+    w.listing.add("}")
+    w.listing.add("")
+
+
+def _body(blocks: list[Block], w: Writer) -> None:
+    w.labels = {block: f"bb{number}" for number, block in enumerate(blocks)}
+    lines, locations, names = w.listing.lines, w.listing.locations, w.names
+    first_phis: dict[Block, int] = {}
+    for block in blocks:
+        w.label = w.labels[block]
+        w.listing.add(f"{w.label}:")
+        if block.args and block is not blocks[0]:
+            first_phis[block], w.loc = len(lines), block.terminator.loc
+            for argument in block.args:
+                names[argument] = w.compute(f"phi {w.types[argument.type]} ")
+        op = block.first
+        while op is not None:
+            instruction = INSTRUCTIONS.get(type(op))
+            if instruction is None:
+                raise Untranslatable
+            w.loc = op.loc
+            text = instruction(op, w)
+            if text is not None:
+                if op.results:
+                    names[op.results[0]] = name = w.fresh()
+                    text = f"{name} = {text}"
+                lines.append("  " + text)
+                locations.append(op.loc)
+            op = op.next
+    for block, first in first_phis.items():
+        for position in range(len(block.args)):
+            edges = [f"[ {names[values[position]]}, %{source} ]" for source, values in w.incoming[block]]
+            lines[first + position] += ", ".join(edges)
+
+
+# What may stand directly in a module.
+DEFINITIONS: dict[type[Operation], Callable[[Any, Writer], None]] = {
+    llvm.FuncOp: _function,
+    llvm.GlobalOp: _global,
+    ModuleOp: lambda op, w: None,
+}

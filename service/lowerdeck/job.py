@@ -1,0 +1,277 @@
+"""Request in, response out. `Job.run` is the whole compiler, read top to bottom."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from lowerdeck.codegen.listing import Listing
+from lowerdeck.codegen.targets import layout_for
+from lowerdeck.codegen.translate import Untranslatable, modules_in, translate
+from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
+from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.verifier import verify
+from lowerdeck.passes.base import Context, Convention
+from lowerdeck.passes.leftovers import leftovers, not_lowered
+from lowerdeck.passes.manager import run_step
+from lowerdeck.passes.pipeline import UNREGISTERED, Pipeline, parse_pipeline
+from lowerdeck.passes.planner import plan
+from lowerdeck.reporting import report
+from lowerdeck.runtime import Entry, Program, Sandbox
+from lowerdeck.syntax.cursor import ParseOptions
+from lowerdeck.syntax.lexer import Source
+from lowerdeck.syntax.parser import parse_module
+from lowerdeck.syntax.printer import print_module
+from lowerdeck_api import CompileRequest, CompileResponse, ExecuteOptions, Limits, Status, TraceStep
+
+_LOG = logging.getLogger(__name__)
+_FRAMES_PER_LEVEL = 40
+_MAX_WARNINGS = 100
+_STATUS_OF_CODE = {
+    "limit_exceeded": Status.LIMIT_EXCEEDED,
+    "timeout": Status.TIMEOUT,
+    "internal_error": Status.INTERNAL_ERROR,
+}
+_WARM_UP = """
+func.func @f(%m: memref<?xf32>, %x: f32) {
+  affine.for %i = 0 to 4 {
+    %v = affine.load %m[%i] : memref<?xf32>
+    %w = arith.addf %v, %x : f32
+    memref.store %w, %m[%i] : memref<?xf32>
+  }
+  return
+}"""
+
+
+class _OutOfTime(BaseException):
+    """Raised by the alarm, wherever the job is. No handler of errors may catch it on the way."""
+
+
+def run_job(request: CompileRequest, limits: Limits, sandbox: Sandbox, *, verify_each: bool = False) -> CompileResponse:
+    """Never raises. What was produced before a failure is in the response."""
+    sys.set_int_max_str_digits(0)  # the parser has its own limit
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2000 + _FRAMES_PER_LEVEL * limits.nesting))
+    job = Job(request, limits, sandbox, verify_each)
+    try:
+        job.run()
+        return job.response
+    except CompileError as error:
+        failure = error.diagnostic
+    except _OutOfTime:
+        failure = Diagnostic("timeout", f"compiling passed the limit of {limits.compile_s:g} s (LOWERDECK_COMPILE_S)")
+    except MemoryError:
+        size = f"{limits.memory_bytes / 2**20:,g} MiB (LOWERDECK_MEMORY_BYTES)"
+        failure = Diagnostic("limit_exceeded", f"compiling needs more than the memory limit of {size}")
+    except RecursionError:
+        failure = Diagnostic("limit_exceeded", f"the IR nests deeper than the limit of {limits.nesting} levels allows")
+    except Exception as error:
+        _LOG.exception("internal error in the stage %s", job.stage)
+        failure = _our_fault(Diagnostic("", f"{type(error).__name__}: {error}"))
+    job.report(failure)
+    job.response.status = _STATUS_OF_CODE.get(failure.code, Status.COMPILE_ERROR)
+    return job.response
+
+
+def warm_up() -> None:
+    """Fill the caches that every job needs."""
+    run_job(CompileRequest(ir=_WARM_UP), Limits(), Sandbox(Limits()))
+
+
+def _our_fault(cause: Diagnostic) -> Diagnostic:
+    hint = "this is a bug in Lowerdeck, not in your input: please report it"
+    return replace(cause, code="internal_error", hint=hint)
+
+
+class Job:
+    def __init__(self, request: CompileRequest, limits: Limits, sandbox: Sandbox, verify_each: bool) -> None:
+        self.request = request
+        self.limits = limits
+        self.sandbox = sandbox
+        self.verify_each = verify_each
+        self.response = CompileResponse(status=Status.OK)
+        self.context = Context(limits.constant_elements)
+        self.source = Source("")
+        self.stage = "request"
+        self.deadline = time.monotonic() + limits.compile_s
+        self.needs_llvm = request.execute is not None or not {"mlir", "trace"}.issuperset(request.emit)
+
+    def run(self) -> None:
+        request = self.request
+        with _alarm(self.limits.compile_s):
+            self.check_request()
+            layout = layout_for(request.target)
+            written = self.read_pipeline()
+            with self.timed("parse"):
+                module = self.parse(written)
+                entry = _find_entry(module, request.execute.entry) if request.execute else None
+            with self.timed("passes"):
+                pipeline = written or plan(module, layout.pointer_width)
+                self.run_passes(module, pipeline, is_auto=written is None)
+            if not self.needs_llvm:
+                return
+            with self.timed("translate"):
+                try:
+                    listing = translate(
+                        module, layout if request.target.triple else None, self.limits.constant_elements
+                    )
+                except Untranslatable:
+                    raise not_lowered(module, pipeline, self.context) from None
+                listing.verify()
+                self.response.llvm_ir = listing.text if "llvm_ir" in request.emit else None
+                program = entry and Program(listing.with_line_table(), self.as_lowered(entry), listing.externals)
+        self.generate(listing)
+        if program is not None and request.execute is not None:
+            self.execute(program, request.execute)
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        self.response.diagnostics.append(report(diagnostic, self.stage, self.source, self.request.filename))
+
+    def flush(self, warnings: list[Diagnostic]) -> None:
+        for warning in warnings[: max(0, _MAX_WARNINGS - len(self.response.diagnostics))]:
+            self.report(warning)
+        warnings.clear()
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        self.stage, start = stage, time.perf_counter()
+        try:
+            yield
+        finally:
+            self.spend(stage, (time.perf_counter() - start) * 1000)
+            self.flush(self.context.warnings)
+
+    def spend(self, stage: str, milliseconds: float) -> None:
+        self.response.timings_ms[stage] = round(self.response.timings_ms.get(stage, 0) + milliseconds, 3)
+
+    def check_request(self) -> None:
+        request, most = self.request, self.limits.ir_bytes
+        if len(request.ir) > most or len(request.ir.encode(errors="replace")) > most:
+            raise LimitExceeded(f"the IR passes the limit of {most:,} bytes (LOWERDECK_IR_BYTES)")
+        if "device_code" in request.emit:
+            raise CompileError("unsupported", "this release makes no device code", hint="leave it out of 'emit'")
+        if request.execute is not None and request.execute.checks:
+            raise CompileError("unsupported", "this release has no run-time checks", hint="leave out execute.checks")
+
+    def read_pipeline(self) -> Pipeline | None:
+        """None for `auto`."""
+        self.stage = "pipeline"
+        given = self.request.pipeline
+        items = [given] if isinstance(given, str) else [i if isinstance(i, str) else (i.name, i.options) for i in given]
+        if len(items) == 1 and isinstance(items[0], str) and items[0].strip() == "auto":
+            return None
+        pipeline = parse_pipeline(items, self.limits.passes)
+        self.flush(pipeline.warnings)
+        return pipeline
+
+    def parse(self, pipeline: Pipeline | None) -> Operation:
+        self.source = Source(self.request.ir)
+        unregistered = self.request.allow_unregistered_dialects or bool(pipeline and UNREGISTERED in pipeline.flags)
+        module = parse_module(self.source, ParseOptions(unregistered, self.limits.nesting))
+        self.stage = "verify"
+        verify(module)
+        return module
+
+    def run_passes(self, module: Operation, pipeline: Pipeline, *, is_auto: bool) -> None:
+        response, emit = self.response, self.request.emit
+        response.pipeline = pipeline.text
+        response.trace = [] if "trace" in emit else None
+        room = self.limits.body_bytes
+        for step in pipeline.steps:
+            start = time.perf_counter()
+            run_step(step, module, self.context)
+            ms = round((time.perf_counter() - start) * 1000, 3)
+            if response.trace is not None:
+                text = print_module(module, pipeline.print_options)
+                if (room := room - len(text)) < 0:
+                    raise LimitExceeded(f"the trace passes the limit of {self.limits.body_bytes:,} bytes")
+                response.trace.append(TraceStep(pass_name=step.action.name, mlir=text, ms=ms))
+            if self.verify_each:
+                self.verify_result(module, pipeline, is_auto=is_auto)
+        if "mlir" in emit:
+            response.mlir = print_module(module, pipeline.print_options)
+        if pipeline.steps and not self.verify_each:
+            self.verify_result(module, pipeline, is_auto=is_auto)
+
+    def verify_result(self, module: Operation, pipeline: Pipeline, *, is_auto: bool) -> None:
+        try:
+            verify(module)
+        except CompileError as error:
+            if self.needs_llvm and not self.verify_each and leftovers(module):
+                self.stage = "translate"
+                raise not_lowered(module, pipeline, self.context) from None
+            invalid = replace(error.diagnostic, message=f"after the passes, {error.diagnostic.message}")
+            hint = "lower affine and scf ops before the conversions to LLVM, or use the pipeline 'auto'"
+            error.diagnostic = _our_fault(invalid) if is_auto else replace(invalid, code="pass_order", hint=hint)
+            raise
+
+    def as_lowered(self, entry: Entry) -> Entry:
+        conventions = self.context.conventions.items()
+        found = (how for op, how in conventions if isinstance(op, FunctionLike) and op.loc is entry.loc)
+        convention = next(found, Convention())
+        return replace(entry, index_width=convention.index_width, bare_pointers=convention.bare_pointers)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.001)
+
+    def generate(self, listing: Listing) -> None:
+        optimized, assembly = (kind in self.request.emit for kind in ("optimized_llvm_ir", "assembly"))
+        if optimized or assembly:
+            with self.timed("codegen"):
+                made = self.sandbox.generate(
+                    listing.text,
+                    self.request.target,
+                    optimized=optimized,
+                    assembly=assembly,
+                    timeout_s=self.seconds_left,
+                )
+            self.response.optimized_llvm_ir, self.response.assembly = made.optimized_llvm_ir, made.assembly
+
+    def execute(self, program: Program, options: ExecuteOptions) -> None:
+        self.stage = "codegen"
+        outcome = self.sandbox.execute(program, options, self.request.target, self.seconds_left)
+        self.stage = "run"
+        self.spend("codegen", outcome.codegen_ms)
+        self.spend("run", outcome.run_ms)
+        self.response.status, self.response.execution = outcome.status, outcome.execution
+        for diagnostic in outcome.diagnostics:
+            self.report(diagnostic)
+
+
+def _find_entry(module: Operation, name: str) -> Entry:
+    """Before any pass, while its types are as the user wrote them."""
+    ops = [op for scope in modules_in(module) for op in scope.regions[0].entry.ops]
+    defined = [op for op in ops if isinstance(op, FunctionLike) and not op.is_declaration]
+    for function in defined:
+        if function.sym_name == name:
+            return Entry(name, function.loc, function.type.inputs, function.type.results)
+    names = [function.sym_name for function in defined]
+    hint = f"set execute.entry to one of: {', '.join(names[:10])}" if names else "define a function to run"
+    message = f"the module defines no function '{name}' to run"
+    raise CompileError("bad_entry", message, hint=did_you_mean(name, names[:1000]) or hint)
+
+
+@contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """Only the main thread gets signals. A worker that an alarm cannot stop is killed by the pool."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def ring(*_: object) -> None:
+        raise _OutOfTime
+
+    previous = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

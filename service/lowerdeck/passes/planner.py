@@ -1,0 +1,52 @@
+"""`auto`: picks the passes from the ops in the input."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from functools import cache
+
+from lowerdeck.ir.operation import Operation
+from lowerdeck.passes.pipeline import MAX_PIPELINE_LENGTH, Pipeline, Step, parse_pipeline
+from lowerdeck.syntax.registry import OPS
+
+# A stage runs if one of its passes lowers an op that is there, or that an earlier stage may have made.
+STAGES = (
+    "expand-realloc",
+    "lower-affine",
+    "convert-scf-to-cf",
+    "convert-to-llvm",
+    "reconcile-unrealized-casts",
+)
+
+
+@cache
+def steps_of(text: str) -> tuple[Step, ...]:
+    return tuple(parse_pipeline([text], MAX_PIPELINE_LENGTH).steps)
+
+
+@cache
+def ops_named(names: tuple[str, ...]) -> frozenset[type[Operation]]:
+    """Each name is an op's or a whole dialect's."""
+    return frozenset(op for name, op in OPS.items() if name in names or name.partition(".")[0] in names)
+
+
+def with_index_width(steps: Iterable[Step], width: int) -> list[Step]:
+    """A width of 0 leaves the choice to each pass."""
+    change = {"index_bitwidth": width}
+    return [
+        step._replace(action=dataclasses.replace(step.action, **change))
+        if width and hasattr(step.action, "index_bitwidth")
+        else step
+        for step in steps
+    ]
+
+
+def plan(module: Operation, pointer_width: int = 64) -> Pipeline:
+    present = set(map(type, module.walk()))
+    chosen: list[Step] = []
+    for steps in map(steps_of, STAGES):
+        if any(not present.isdisjoint(step.action.lowers()) for step in steps):
+            chosen += steps
+            present.update(*(ops_named(step.action.introduces) for step in steps))
+    return Pipeline(with_index_width(chosen, 0 if pointer_width == 64 else pointer_width))

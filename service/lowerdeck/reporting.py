@@ -1,0 +1,62 @@
+"""Diagnostics as clients get them: with lines and columns, and rendered with the source line and a caret."""
+
+from __future__ import annotations
+
+import unicodedata
+
+import lowerdeck_api as api
+from lowerdeck.ir.diagnostics import Diagnostic
+from lowerdeck.ir.location import Location
+from lowerdeck.syntax.lexer import Source
+
+_MAX_MESSAGE = 2000
+_EXCERPT = 160  # characters of a long line
+
+
+def report(diagnostic: Diagnostic, stage: str, source: Source, filename: str) -> api.Diagnostic:
+    message, hint = _visible(diagnostic.message), diagnostic.hint and _visible(diagnostic.hint)
+    name = _visible(filename).replace("\n", "\\n")
+    lines = _excerpt(f"{diagnostic.severity}: {message}", diagnostic.loc, source, name)
+    notes = []
+    for note in diagnostic.notes:
+        notes.append(api.Note(message=_visible(note.message), **_place(note.loc)))
+        lines += _excerpt(f"note: {notes[-1].message}", note.loc, source, name)
+    return api.Diagnostic(
+        severity=diagnostic.severity,
+        code=diagnostic.code,
+        stage=stage,
+        message=message,
+        hint=hint,
+        suggested_pipeline=diagnostic.suggested_pipeline,
+        notes=notes,
+        rendered="\n".join(lines + [f"hint: {hint}"] * bool(hint)),
+        **_place(diagnostic.loc),
+    )
+
+
+def _place(loc: Location | None) -> dict[str, int]:
+    return {} if loc is None else loc.position._asdict()
+
+
+def _excerpt(headline: str, loc: Location | None, source: Source, filename: str) -> list[str]:
+    if loc is None:
+        return [f"{filename}: {headline}"]
+    line, column = loc.position
+    text = source.line(line)
+    start = max(0, column - 1 - _EXCERPT // 2) if len(text) > _EXCERPT else 0
+    before = "..." * bool(start) + _visible(text[start : column - 1])
+    after = _visible(text[column - 1 : start + _EXCERPT]) + "..." * (len(text) > start + _EXCERPT)
+    return [f"{filename}:{line}:{column}: {headline}", before + after, "".join(map(_blank, before)) + "^"]
+
+
+def _blank(character: str) -> str:
+    """As wide on a terminal as the character."""
+    if character == "\t":
+        return character
+    return "" if unicodedata.combining(character) else "  " if unicodedata.east_asian_width(character) in "WF" else " "
+
+
+def _visible(text: str) -> str:
+    """With escapes for what a terminal would obey, or JSON could not carry."""
+    text = text if len(text) <= _MAX_MESSAGE else f"{text[:_MAX_MESSAGE]}..."
+    return "".join(c if c.isprintable() or c in "\t\n" else c.encode("unicode_escape").decode() for c in text)
