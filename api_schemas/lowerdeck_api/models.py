@@ -9,7 +9,9 @@ from lowerdeck_api.values import Value
 
 MIB, GIB = 2**20, 2**30
 
-Emit: TypeAlias = Literal["llvm_ir", "mlir", "optimized_llvm_ir", "assembly", "device_code", "trace"]
+Emit: TypeAlias = Literal[
+    "llvm_ir", "mlir", "optimized_llvm_ir", "assembly", "device_code", "trace", "line_map", "signatures"
+]
 Device: TypeAlias = Literal["cpu", "cuda"]
 Severity: TypeAlias = Literal["error", "warning", "remark"]
 OptionValue: TypeAlias = bool | int | float | str | list[bool | int | float | str]
@@ -133,6 +135,22 @@ class DeviceCode(_Response):
     text: str
 
 
+class Parameter(_Response):
+    """One parameter of a function, as written."""
+
+    name: str | None = None
+    type: str
+
+
+class Signature(_Response):
+    """A function that `execute.entry` may name."""
+
+    name: str
+    line: int
+    parameters: list[Parameter] = []
+    results: list[str] = []
+
+
 class Execution(_Response):
     """What a run returned and printed."""
 
@@ -144,6 +162,8 @@ class Execution(_Response):
     stderr: str = ""
     truncated: bool = False
     """Whether output past `limits.output_bytes` was dropped."""
+    kernel_ms: float | None = None
+    """The time spent in GPU kernels; null if none was launched."""
 
 
 class CompileResponse(_Response):
@@ -158,10 +178,39 @@ class CompileResponse(_Response):
     assembly: str | None = None
     device_code: list[DeviceCode] | None = None
     trace: list[TraceStep] | None = None
+    line_map: list[int | None] | None = None
+    """For each line of `llvm_ir`, the line of `ir` that it came from."""
+    signatures: list[Signature] | None = None
     diagnostics: list[Diagnostic] = []
     execution: Execution | None = None
     timings_ms: dict[str, float] = {}
     cached: bool = False
+
+
+class BatchRequest(_Request):
+    """Several jobs, which are spread over the workers."""
+
+    requests: list[CompileRequest]
+
+
+class BatchResponse(_Response):
+    """One response for each request, in order."""
+
+    responses: list[CompileResponse]
+
+
+class Job(_Response):
+    """A job that runs while its client is away."""
+
+    id: str
+    state: Literal["queued", "running", "done", "cancelled"]
+    response: CompileResponse | None = None
+
+
+class Snippet(_Response):
+    """The name under which a request is stored. Fetching it gives the request back."""
+
+    id: str
 
 
 class Limits(_Response):

@@ -23,7 +23,7 @@ from lowerdeck.passes.leftovers import leftovers, not_lowered
 from lowerdeck.passes.manager import run_step
 from lowerdeck.passes.pipeline import UNREGISTERED, Pipeline, parse_pipeline
 from lowerdeck.passes.planner import plan
-from lowerdeck.reporting import report
+from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
@@ -100,7 +100,7 @@ class Job:
         self.source = Source("")
         self.stage = "request"
         self.deadline = time.monotonic() + limits.compile_s
-        self.needs_llvm = request.execute is not None or not {"mlir", "trace"}.issuperset(request.emit)
+        self.needs_llvm = request.execute is not None or not {"mlir", "trace", "signatures"}.issuperset(request.emit)
 
     def run(self) -> None:
         request = self.request
@@ -125,10 +125,10 @@ class Job:
                     raise not_lowered(module, pipeline, self.context) from None
                 listing.verify()
                 self.response.llvm_ir = listing.text if "llvm_ir" in request.emit else None
-                program = entry and Program(listing.with_line_table(), self.as_lowered(entry), listing.externals)
+                self.response.line_map = listing.line_map() if "line_map" in request.emit else None
         self.generate(listing)
-        if program is not None and request.execute is not None:
-            self.execute(program, request.execute)
+        if entry is not None and request.execute is not None:
+            self.execute(Program(listing.with_line_table(), self.as_lowered(entry), listing.externals), request.execute)
 
     def report(self, diagnostic: Diagnostic) -> None:
         self.response.diagnostics.append(report(diagnostic, self.stage, self.source, self.request.filename))
@@ -176,6 +176,8 @@ class Job:
         module = parse_module(self.source, ParseOptions(unregistered, self.limits.nesting))
         self.stage = "verify"
         verify(module)
+        if "signatures" in self.request.emit:
+            self.response.signatures = [describe_function(function) for function in _functions(module)]
         return module
 
     def run_passes(self, module: Operation, pipeline: Pipeline, *, is_auto: bool) -> None:
@@ -245,10 +247,14 @@ class Job:
             self.report(diagnostic)
 
 
+def _functions(module: Operation) -> list[FunctionLike]:
+    ops = [op for scope in modules_in(module) for op in scope.regions[0].entry.ops]
+    return [op for op in ops if isinstance(op, FunctionLike) and not op.is_declaration]
+
+
 def _find_entry(module: Operation, name: str) -> Entry:
     """Before any pass, while its types are as the user wrote them."""
-    ops = [op for scope in modules_in(module) for op in scope.regions[0].entry.ops]
-    defined = [op for op in ops if isinstance(op, FunctionLike) and not op.is_declaration]
+    defined = _functions(module)
     for function in defined:
         if function.sym_name == name:
             return Entry(name, function.loc, function.type.inputs, function.type.results)

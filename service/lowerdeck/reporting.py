@@ -1,10 +1,11 @@
-"""Diagnostics as clients get them: with lines and columns, and rendered with the source line and a caret."""
+"""Findings as clients get them: with lines and columns, and rendered with the source line and a caret."""
 
 from __future__ import annotations
 
 import unicodedata
 
 import lowerdeck_api as api
+from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.ir.diagnostics import Diagnostic
 from lowerdeck.ir.location import Location
 from lowerdeck.syntax.lexer import Source
@@ -31,6 +32,15 @@ def report(diagnostic: Diagnostic, stage: str, source: Source, filename: str) ->
         notes=notes,
         rendered="\n".join(lines + [f"hint: {hint}"] * bool(hint)),
         **_place(diagnostic.loc),
+    )
+
+
+def describe_function(function: FunctionLike) -> api.Signature:
+    return api.Signature(
+        name=function.sym_name,
+        line=function.loc.position.line,
+        parameters=[api.Parameter(name=value.name, type=value.type.text) for value in function.body.entry.args],
+        results=[type.text for type in function.type.results],
     )
 
 

@@ -26,8 +26,6 @@ EXPANDED = [
 SAMPLE = [*{(op.name, op.syntax): op for op in random.Random(3).sample(OPERATIONS, len(OPERATIONS))}.values()]
 EXPANDING = "arith-expand,convert-math-to-libm,convert-to-llvm,reconcile-unrealized-casts"
 NATIVE = {"opt_level": 2, "cpu": "native"}
-FAST_ISEL = pytest.mark.xfail(reason="LLVM's FastISel garbles f16 and bf16 around intrinsics", strict=False)
-FLUSHES_BF16 = pytest.mark.xfail(reason="AVX512-BF16 instructions flush subnormals to zero", strict=False)
 
 
 def output_of(ir, pipeline, opt_level=1, cpu="x86-64"):
@@ -62,8 +60,8 @@ def test_every_op_is_generated():
         pytest.param(OPERATIONS, 0, "canonicalize,convert-to-llvm", {}, id="folded"),
         pytest.param(EXPANDED, 1, EXPANDING, {}, id="expanded-and-libm"),
         pytest.param(WITHOUT_HALVES[::4], 0.5, "canonicalize,cse,convert-to-llvm", NATIVE, id="optimised"),
-        pytest.param(WITH_HALVES, 1, "auto", {"opt_level": 0}, id="half-floats-unoptimised", marks=FAST_ISEL),
-        pytest.param(WITH_HALVES[::2], 1, "auto", NATIVE, id="half-floats-optimised", marks=FLUSHES_BF16),
+        pytest.param(WITH_HALVES, 1, "auto", {"opt_level": 0}, id="half-floats-unoptimised"),
+        pytest.param(WITH_HALVES[::2], 1, "auto", NATIVE, id="half-floats-optimised"),
     ],
 )
 def test_results_follow_the_model(operations, opaque_share, pipeline, target):

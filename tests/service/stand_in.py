@@ -64,6 +64,7 @@ class Engine:
             llvm_version="22.1.0",
             targets=["wasm32"],
             sandbox=self.sandbox,
+            devices=[] if self.sandbox.state == "unavailable" else ["cpu"],
             passes=[PassInfo(name="cse", summary="Merges equal ops.")],
             dialects=[DialectInfo(name="ub", ops=[OpInfo(name="ub.poison")])],
         )

@@ -38,7 +38,7 @@ def _run_here(request: CompileRequest, settings: Settings) -> CompileResponse:
     with closing(Engine(limits, unsafe_no_sandbox=settings.unsafe_no_sandbox)) as engine:
         if request.execute is not None:
             engine.prepare_next()
-            check_request(request, limits, engine.sandbox_info)
+            check_request(request, limits, engine.sandbox_info, engine.devices)
         return engine.run(request)
 
 

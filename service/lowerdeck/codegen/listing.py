@@ -42,6 +42,9 @@ class Listing:
     def text(self) -> str:
         return "\n".join(self.lines) + "\n"
 
+    def line_map(self) -> list[int | None]:
+        return [None if loc is None else loc.position.line for loc in self.locations]
+
     def verify(self) -> None:
         """Have LLVM check it."""
         try:

@@ -17,6 +17,8 @@ _TARGET_LINE = re.compile(r"^target (?:datalayout|triple) = .*", re.MULTILINE)
 
 # Otherwise the parser itself verifies a module that has debug info, and aborts if it is invalid.
 llvm.set_option("lowerdeck", "--disable-auto-upgrade-debug-info")
+# The instruction selector of O0 gives garbage for intrinsics on f16 and bf16.
+llvm.set_option("lowerdeck", "--fast-isel=false")
 
 
 class InvalidLLVMIR(Exception):

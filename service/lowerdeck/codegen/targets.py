@@ -82,6 +82,9 @@ _BASELINES = {
     "wasm32": ("generic", "", ""),
 }
 
+# LLVM would round to bf16 with these extensions' instructions, which flush subnormal numbers to zero.
+_EXACT_BF16 = "-avx512bf16,-avxneconvert"
+
 
 class Machine(NamedTuple):
     """A checked target, in the terms that LLVM takes."""
@@ -107,7 +110,9 @@ def host_triple() -> str:
 
 @cache
 def host_machine(opt_level: int) -> Machine:
-    return Machine(host_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), "", opt_level)
+    features = llvm.get_host_cpu_features().flatten()
+    features += f",{_EXACT_BF16}" * host_triple().startswith("x86_64")
+    return Machine(host_triple(), llvm.get_host_cpu_name(), features, "", opt_level)
 
 
 def machine_for(target: Target) -> Machine:
@@ -131,7 +136,7 @@ def machine_for(target: Target) -> Machine:
             f"unknown cpu '{target.cpu}' for {triple}; the known ones are {', '.join(processors)}",
             hint=did_you_mean(target.cpu, processors),
         )
-    return Machine(triple, target.cpu, "", "", target.opt_level)
+    return Machine(triple, target.cpu, _EXACT_BF16 * (architecture == "x86_64"), "", target.opt_level)
 
 
 def layout_for(target: Target) -> TargetLayout:

@@ -1,19 +1,7 @@
-"""Op definitions. Importing this package registers every dialect."""
+"""Op definitions. Importing this package registers every dialect in it."""
 
-from lowerdeck.dialects import affine, arith, builtin, cf, func, index, llvm, math, memref, scf, ub, unsupported, vector
+import importlib
+import pkgutil
 
-__all__ = [
-    "affine",
-    "arith",
-    "builtin",
-    "cf",
-    "func",
-    "index",
-    "llvm",
-    "math",
-    "memref",
-    "scf",
-    "ub",
-    "unsupported",
-    "vector",
-]
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

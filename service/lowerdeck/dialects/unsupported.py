@@ -9,8 +9,8 @@ UNSUPPORTED.update(dict.fromkeys(("tensor", "bufferization", "tosa", "sparse_ten
 UNSUPPORTED.update(
     dict.fromkeys(
         (
-            *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "async", "complex", "emitc", "gpu", "linalg"),
-            *("ml_program", "mpi", "nvgpu", "nvvm", "omp", "pdl", "ptr", "quant", "rocdl", "spirv", "transform"),
+            *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "async", "complex", "emitc"),
+            *("ml_program", "mpi", "nvgpu", "omp", "pdl", "ptr", "quant", "transform"),
             *("x86vector", "xegpu"),
         ),
         _LOWER_FIRST,

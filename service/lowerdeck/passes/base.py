@@ -12,6 +12,7 @@ from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.rewriter import Patterns, Rewriter
 from lowerdeck.ir.symbols import SymbolTables
+from lowerdeck.passes.devices import Assembler, DeviceModule
 
 T = TypeVar("T")
 
@@ -33,6 +34,9 @@ class Context:
     symbols: SymbolTables = field(default_factory=SymbolTables)
     conventions: dict[Operation, Convention] = field(default_factory=dict)
     warnings: list[Diagnostic] = field(default_factory=list)
+    gpu_arch: str = "sm_80"
+    assemble: Assembler | None = None
+    device_modules: list[DeviceModule] = field(default_factory=list)
 
     def warn(self, code: str, message: str, loc: Location | None = None, hint: str | None = None) -> None:
         self.warnings.append(Diagnostic(code, message, loc, hint, severity="warning"))

@@ -20,7 +20,8 @@ from lowerdeck.passes.planner import ops_named, steps_of, with_index_width
 
 # The passes that a hint may name, in an order that always works.
 REMEDIES = (
-    "expand-realloc,lower-affine,convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,"
+    "convert-linalg-to-loops,expand-realloc,lower-affine,lower-vector-mask,lower-vector-multi-reduction,"
+    "convert-vector-to-scf,convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,"
     "finalize-memref-to-llvm,convert-func-to-llvm,convert-arith-to-llvm,convert-index-to-llvm,convert-cf-to-llvm,"
     "convert-ub-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
 )

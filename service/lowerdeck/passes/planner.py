@@ -7,12 +7,18 @@ from collections.abc import Iterable
 from functools import cache
 
 from lowerdeck.ir.operation import Operation
+from lowerdeck.passes.catalog import PASSES
 from lowerdeck.passes.pipeline import MAX_PIPELINE_LENGTH, Pipeline, Step, parse_pipeline
 from lowerdeck.syntax.registry import OPS
 
 # A stage runs if one of its passes lowers an op that is there, or that an earlier stage may have made.
 STAGES = (
+    "convert-linalg-to-loops",
     "expand-realloc",
+    "lower-affine",
+    "lower-vector-mask",
+    "lower-vector-multi-reduction",
+    "convert-vector-to-scf",
     "lower-affine",
     "convert-scf-to-cf",
     "convert-to-llvm",
@@ -22,6 +28,8 @@ STAGES = (
 
 @cache
 def steps_of(text: str) -> tuple[Step, ...]:
+    pending = ("convert-linalg-to-loops", "lower-vector-mask", "lower-vector-multi-reduction", "convert-vector-to-scf")
+    text = ",".join(part for part in text.split(",") if part not in pending or part in PASSES)
     return tuple(parse_pipeline([text], MAX_PIPELINE_LENGTH).steps)
 
 
@@ -48,5 +56,7 @@ def plan(module: Operation, pointer_width: int = 64) -> Pipeline:
     for steps in map(steps_of, STAGES):
         if any(not present.isdisjoint(step.action.lowers()) for step in steps):
             chosen += steps
-            present.update(*(ops_named(step.action.introduces) for step in steps))
+            for step in steps:
+                present.difference_update(() if step.path else step.action.lowers())
+                present.update(ops_named(step.action.introduces))
     return Pipeline(with_index_width(chosen, 0 if pointer_width == 64 else pointer_width))

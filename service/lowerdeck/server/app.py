@@ -4,6 +4,7 @@ import json
 
 from fastapi import FastAPI
 
+from lowerdeck.server import playground
 from lowerdeck.server.guard import SameMachineGuard, is_loopback
 from lowerdeck.server.openapi import DocumentedApp, documented_problems
 from lowerdeck.server.problems import answer_errors_with_problems
@@ -32,6 +33,7 @@ def create_app(settings: Settings, pool: Pool) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     add_routes(app.router, pool, settings.limits)
+    app.include_router(playground.router)
     answer_errors_with_problems(app)
     if is_loopback(settings.host) or settings.allowed_hosts:
         app.add_middleware(SameMachineGuard, settings.allowed_hosts)

@@ -24,6 +24,10 @@ class Engine:
             return SandboxInfo(state="unsafe", problem=problem)
         return SandboxInfo(state="unavailable" if problem else "seccomp", problem=problem)
 
+    @cached_property
+    def devices(self) -> list[str]:
+        return [] if self.sandbox_info.state == "unavailable" else ["cpu"]
+
     def warm_up(self) -> Catalog:
         """Do all that the first job would otherwise wait for, and say what jobs may ask."""
         self._sandbox.start()
@@ -33,6 +37,7 @@ class Engine:
             llvm_version=targets.LLVM_VERSION,
             targets=list(targets.TRIPLES),
             sandbox=self.sandbox_info,
+            devices=self.devices,
             passes=manifest.describe_passes(),
             dialects=manifest.describe_dialects(),
         )

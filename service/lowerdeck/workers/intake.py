@@ -1,6 +1,7 @@
 """From the bytes a client sent to a request that this server takes, or to the reason it does not."""
 
 import codecs
+from collections.abc import Collection
 from http import HTTPStatus
 
 from pydantic import ValidationError
@@ -29,7 +30,7 @@ def parse_request(body: bytes) -> CompileRequest:
         raise invalid_fields(field_errors(error)) from None
 
 
-def check_request(request: CompileRequest, limits: Limits, sandbox: SandboxInfo) -> None:
+def check_request(request: CompileRequest, limits: Limits, sandbox: SandboxInfo, devices: Collection[str]) -> None:
     """Refuse a well-formed request that asks for a run which this machine does not offer."""
     execute = request.execute
     if execute is None:
@@ -37,7 +38,7 @@ def check_request(request: CompileRequest, limits: Limits, sandbox: SandboxInfo)
     if execute.timeout_s is not None and execute.timeout_s > limits.max_run_s:
         message = f"{execute.timeout_s:g} s is above the limit of {limits.max_run_s:g} s (LOWERDECK_MAX_RUN_S)"
         raise invalid_fields([FieldError(path="execute.timeout_s", message=message)])
-    if execute.device == "cuda":
+    if execute.device == "cuda" and "cuda" not in devices:
         raise Refusal(503, 'no CUDA worker is up; the device "cpu" runs programs without a GPU')
     if sandbox.state == "unavailable":
         raise Refusal(

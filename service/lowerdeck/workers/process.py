@@ -40,7 +40,7 @@ class JobLoop:
         limits = self._config.limits
         try:
             request = parse_request(body)
-            check_request(request, limits, self._catalog.sandbox)
+            check_request(request, limits, self._catalog.sandbox, self._catalog.devices)
             if request.execute is not None:
                 # The sandbox generates machine code before it runs it, under a compile limit of its own.
                 self._send(Message.MORE_TIME, b"%f" % (limits.compile_s + limits.run_seconds(request.execute)))

@@ -46,10 +46,7 @@ class Catalog(BaseModel):
     sandbox: SandboxInfo
     passes: list[PassInfo]
     dialects: list[DialectInfo]
-
-    @property
-    def devices(self) -> list[str]:
-        return [] if self.sandbox.state == "unavailable" else ["cpu"]
+    devices: list[str]
 
 
 def encode_response(response: CompileResponse) -> bytes:

@@ -83,7 +83,9 @@ def _expand_view(op: memref.StridedView, rewriter: Rewriter) -> Replacement:
     view = op.geometry(math, source).refined(op.type)
     if DYNAMIC in view.flat or (isinstance(view.offset, int) and view.offset < 0):
         return None  # a reinterpret_cast cannot spell these; the conversion to LLVM takes the view as it is
-    offsets, sizes, strides = ([math.materialize(t) for t in part] for part in ([view.offset], view.sizes, view.strides))
+    offsets, sizes, strides = (
+        [math.materialize(t) for t in part] for part in ([view.offset], view.sizes, view.strides)
+    )
     return memref.ReinterpretCastOp.create(rewriter, base, offsets, sizes, strides, op.type)
 
 

@@ -1,0 +1,5 @@
+"""Serves the playground."""
+
+from fastapi import APIRouter
+
+router = APIRouter(include_in_schema=False)
