@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from lowerdeck.codegen.gpus import FORMATS
 from lowerdeck.codegen.listing import Listing
 from lowerdeck.codegen.targets import layout_for
 from lowerdeck.codegen.translate import Untranslatable, modules_in, translate
@@ -25,15 +26,17 @@ from lowerdeck.passes.pipeline import UNREGISTERED, Pipeline, parse_pipeline
 from lowerdeck.passes.planner import plan
 from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
+from lowerdeck.runtime.assembler import DeviceAssembler
 from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
 from lowerdeck.syntax.parser import parse_module
 from lowerdeck.syntax.printer import print_module
-from lowerdeck_api import CompileRequest, CompileResponse, ExecuteOptions, Limits, Status, TraceStep
+from lowerdeck_api import CompileRequest, CompileResponse, DeviceCode, ExecuteOptions, Limits, Status, TraceStep
 
 _LOG = logging.getLogger(__name__)
 _FRAMES_PER_LEVEL = 40
 _MAX_WARNINGS = 100
+_BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code"))
 _STATUS_OF_CODE = {
     "limit_exceeded": Status.LIMIT_EXCEEDED,
     "timeout": Status.TIMEOUT,
@@ -96,11 +99,12 @@ class Job:
         self.sandbox = sandbox
         self.verify_each = verify_each
         self.response = CompileResponse(status=Status.OK)
-        self.context = Context(limits.constant_elements)
+        self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch)
         self.source = Source("")
         self.stage = "request"
         self.deadline = time.monotonic() + limits.compile_s
-        self.needs_llvm = request.execute is not None or not {"mlir", "trace", "signatures"}.issuperset(request.emit)
+        self.context.assemble = DeviceAssembler(sandbox, request, self.deadline, self.context.warn)
+        self.needs_llvm = request.execute is not None or not _BEFORE_LLVM.issuperset(request.emit)
 
     def run(self) -> None:
         request = self.request
@@ -114,6 +118,8 @@ class Job:
             with self.timed("passes"):
                 pipeline = written or plan(module, layout.pointer_width)
                 self.run_passes(module, pipeline, is_auto=written is None)
+                if "device_code" in request.emit:
+                    self.response.device_code = self.device_code(module, pipeline)
             if not self.needs_llvm:
                 return
             with self.timed("translate"):
@@ -154,8 +160,6 @@ class Job:
         request, most = self.request, self.limits.ir_bytes
         if len(request.ir) > most or len(request.ir.encode(errors="replace")) > most:
             raise LimitExceeded(f"the IR passes the limit of {most:,} bytes (LOWERDECK_IR_BYTES)")
-        if "device_code" in request.emit:
-            raise CompileError("unsupported", "this release makes no device code", hint="leave it out of 'emit'")
         if request.execute is not None and request.execute.checks:
             raise CompileError("unsupported", "this release has no run-time checks", hint="leave out execute.checks")
 
@@ -212,6 +216,12 @@ class Job:
             hint = "lower affine and scf ops before the conversions to LLVM, or use the pipeline 'auto'"
             error.diagnostic = _our_fault(invalid) if is_auto else replace(invalid, code="pass_order", hint=hint)
             raise
+
+    def device_code(self, module: Operation, pipeline: Pipeline) -> list[DeviceCode]:
+        if any(op.name in ("gpu.module", "gpu.launch") for op in module.walk()):
+            raise not_lowered(module, pipeline, self.context)
+        made = self.context.device_modules
+        return [DeviceCode(module=each.name, format=FORMATS[each.target.kind], text=each.code) for each in made]
 
     def as_lowered(self, entry: Entry) -> Entry:
         conventions = self.context.conventions.items()

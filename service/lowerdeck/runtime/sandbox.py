@@ -13,7 +13,7 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
-from lowerdeck.codegen.targets import host_triple, machine_for
+from lowerdeck.codegen.targets import Machine, host_triple, machine_for
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.runtime import faults, lines, protocol, symbols
 from lowerdeck.runtime.call import Call
@@ -30,6 +30,7 @@ _GRACE_S = 0.5
 _REPLY_S = 5.0
 _FIELD_BYTES = 2**20
 _INLINE_ASSEMBLY = re.compile(r'\basm [a-z ]*"')
+_UNKNOWN_FEATURE = re.compile(r"('.*') is not a recognized feature")
 
 
 class CodegenTimeout(CompileError):
@@ -115,6 +116,17 @@ class Sandbox:
             _, texts = self._compile(child, request, [llvm_ir.encode()], _Generated, start + timeout_s)
         optimized_ir, assembly_text = (text.decode(errors="replace") for text in texts)
         return Generated(optimized_ir if optimized else None, assembly_text if assembly else None, _ms_since(start))
+
+    def assemble(self, llvm_ir: str, machine: Machine, libdevice: bytes | None, timeout_s: float) -> str:
+        """A GPU's assembly. Raises as `generate` does."""
+        request = {"job": "generate", "machine": machine, "optimized": False, "assembly": True}
+        blobs = [llvm_ir.encode(), *filter(None, [libdevice])]
+        with self._child(must_be_confined=bool(_INLINE_ASSEMBLY.search(llvm_ir))) as child:
+            self.refill()  # The host's code is likely to follow.
+            _, (_, assembly) = self._compile(child, request, blobs, _Generated, time.monotonic() + timeout_s)
+            if unknown := _UNKNOWN_FEATURE.search(self._output(child).stderr):
+                raise CompileError("unknown_target", f"unknown target feature {unknown[1]} for {machine.cpu}")
+        return assembly.decode(errors="replace")
 
     def execute(self, program: Program, options: ExecuteOptions, target: Target, compile_timeout_s: float) -> Outcome:
         """Raises CompileError, or one of its kinds, if the program cannot start. Whatever follows is an Outcome."""

@@ -17,7 +17,7 @@ _LIBM_DOUBLE = _names("""
     llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter nexttoward pow remainder remquo rint
     round roundeven scalbln scalbn sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
 """)
-LIBM = _LIBM_DOUBLE | {f"{name}f" for name in _LIBM_DOUBLE}
+LIBM = frozenset(name + suffix for name in _LIBM_DOUBLE for suffix in ("", "f", "l"))
 LIBC = _names("memcmp memcpy memmove memset printf putchar")
 
 # Defined in child/support.ll, under the prefix "lowerdeck.".
@@ -53,6 +53,4 @@ BUILT_IN = frozenset(
 )
 
 # What LLVM may call on its own account, besides the above and the arithmetic helpers of libgcc.
-IMPLICIT = _names("bcmp memchr strlen wcslen __stack_chk_fail") | {
-    name + suffix for name in _LIBM_DOUBLE for suffix in ("l", "f128")
-}
+IMPLICIT = _names("bcmp memchr strlen wcslen __stack_chk_fail") | {f"{name}f128" for name in _LIBM_DOUBLE}

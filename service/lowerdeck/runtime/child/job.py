@@ -17,7 +17,7 @@ import sys
 import time
 from typing import NoReturn
 
-from lowerdeck.codegen import native
+from lowerdeck.codegen import gpus, native
 from lowerdeck.codegen.targets import Machine
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.runtime import protocol
@@ -36,7 +36,8 @@ def serve(channel: socket.socket, jit: Jit, sandbox_problem: str | None) -> NoRe
         llvm_ir = protocol.read_exactly(channel, text_size).decode()
         machine = Machine(*request["machine"])
         if request["job"] == "generate":
-            _generate(channel, request, llvm_ir, machine)
+            libraries = [bytes(protocol.read_exactly(channel, size)) for size in segment_sizes]
+            _generate(channel, request, llvm_ir, libraries, machine)
         else:
             _Run(channel, request, jit, segment_sizes).execute(llvm_ir, machine)
     except CompileError as error:
@@ -49,8 +50,10 @@ def serve(channel: socket.socket, jit: Jit, sandbox_problem: str | None) -> NoRe
     os._exit(0)
 
 
-def _generate(channel: socket.socket, request: Fields, llvm_ir: str, machine: Machine) -> None:
+def _generate(channel: socket.socket, request: Fields, llvm_ir: str, libraries: list[bytes], machine: Machine) -> None:
     module = native.parse_for(machine, llvm_ir)
+    for bitcode in libraries:
+        gpus.link_libdevice(module, bitcode)
     native.optimize(module, machine)
     optimized = str(module) if request["optimized"] else ""
     assembly = native.emit_assembly(module, machine) if request["assembly"] else ""
