@@ -90,11 +90,13 @@ def _tool(name):
 
 def _after_mlir_opt(ir, pipeline, command):
     lower = [_tool("mlir-opt-22"), *(f"--{name}" for name in pipeline.split(","))]
-    with subprocess.Popen(lower, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
-        with subprocess.Popen(command, stdin=first.stdout, stdout=subprocess.PIPE, text=True) as second:
-            first.stdin.write(ir)
-            first.stdin.close()
-            output = second.stdout.read()
+    with (
+        subprocess.Popen(lower, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first,
+        subprocess.Popen(command, stdin=first.stdout, stdout=subprocess.PIPE, text=True) as second,
+    ):
+        first.stdin.write(ir)
+        first.stdin.close()
+        output = second.stdout.read()
     if first.returncode or second.returncode:
         sys.exit("upstream's tools failed")
     return output

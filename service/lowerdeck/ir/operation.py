@@ -257,8 +257,7 @@ class Operation:
                 operand.uses.pop(op, None)
 
     def replace(self, values: Sequence[Value]) -> None:
-        for old, new in zip(self.results, values, strict=True):
-            old.replace_uses(new)
+        replace_all_uses(self.results, values)
         self.erase()
 
 
@@ -420,6 +419,16 @@ class Region:
                     region.collect(found)
                 op = op.next
             block = block.next
+
+
+def replace_all_uses(old: Sequence[Value], new: Sequence[Value]) -> None:
+    """All at once, so that an op which takes many of them is rewritten only once."""
+    if len(old) == len(new) == 1:
+        old[0].replace_uses(new[0])
+        return
+    mapping = dict(zip(old, new, strict=True))
+    for user in dict.fromkeys(user for value in old for user in value.uses):
+        user.set_operands([mapping.get(operand, operand) for operand in user.operands])
 
 
 def types_of(values: Iterable[Value]) -> tuple[Type, ...]:

@@ -8,6 +8,8 @@ from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
 from lowerdeck.ir.symbols import SymbolTables, visibility
 from lowerdeck.ir.types import spell_types
 
+_TERMINATOR_HINT = "end it with a terminator, such as return, a yield or a branch"
+
 
 def verify(root: Operation) -> None:
     """Raise a CompileError for the first rule that is broken."""
@@ -77,6 +79,9 @@ class _Verifier:
             for block in unvisited:
                 self.block(block)
             self.visible.difference_update(values)
+        for last in () if is_graph else (block.terminator for block in blocks):
+            if last.is_registered and not last.is_terminator:
+                raise last.error("is the last op of a block that has no terminator", hint=_TERMINATOR_HINT)
 
     def block(self, block: Block) -> list[Value]:
         defined = list(block.args)
@@ -109,14 +114,8 @@ def _verify_parent(op: Operation) -> None:
 
 def _verify_block_end(owner: Operation, block: Block) -> None:
     last = block.last
-    hint = "end it with a terminator, such as return, a yield or a branch"
     if last is None:
-        raise owner.error("has an empty block", hint=hint)
-    if last.is_registered and not last.is_terminator:
-        misplaced = next((op for op in block.ops if op.is_terminator), None)
-        if misplaced is not None:
-            raise misplaced.error("ends its block, but more ops follow it")
-        raise last.error("is the last op of a block that has no terminator", hint=hint)
+        raise owner.error("has an empty block", hint=_TERMINATOR_HINT)
     for successor in last.successors:
         if successor.parent is not block.parent:
             raise last.error("branches to a block of another region")

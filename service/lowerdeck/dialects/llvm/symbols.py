@@ -48,7 +48,8 @@ _UNWRITTEN = ("default", "none", "ccc")
 
 
 def parse_keywords(parser: Parser, keywords: Keywords) -> dict[str, Attribute]:
-    attrs: dict[str, Attribute] = {}
+    # Upstream's custom form always sets this one.
+    attrs: dict[str, Attribute] = {key: UNNAMED_ADDRESS.wrap("none") for key in keywords if key == "unnamed_addr"}
     for key, kind in keywords.items():
         if kind is None:
             attrs.update({key: UNIT} if parser.accept(key.rstrip("_")) else {})

@@ -12,7 +12,7 @@ from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, Region, Value, types_of
+from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, Region, Value, replace_all_uses, types_of
 from lowerdeck.ir.rewriter import Patterns, Rewriter
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I64, INDEX, bit_width
@@ -237,8 +237,7 @@ def _inline_trip(
 def _splice(region: Region, to: Block, arguments: Sequence[Value]) -> Operation:
     """Move the ops of a region of one block to the end of another block. Returns the terminator, erased."""
     block = region.entry
-    for old, new in zip(block.args, arguments, strict=True):
-        old.replace_uses(new)
+    replace_all_uses(block.args, arguments)
     end = block.terminator
     end.erase()
     block.move_ops(to)
