@@ -4,10 +4,10 @@ import itertools
 import random
 
 import pytest
-from support import EXPLICIT, fails, lower, respond, run, transform
 
 from lowerdeck.manifest import describe_dialects, describe_passes
 from lowerdeck_api import Limits
+from support import EXPLICIT, fails, lower, respond, run, transform
 
 SUM = """\
 func.func @main(%m: memref<4xf32>) -> f32 {

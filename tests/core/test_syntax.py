@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+
 from support import assert_round_trips, fails, lower, respond, run, transform
 
 ATTRIBUTES = r"""

@@ -1,9 +1,9 @@
 """The llvm dialect as input: its syntax, and what it does when it runs."""
 
 import pytest
-from support import assert_round_trips, fails, lower, needs, respond, run, upstream, upstream_run
 
 from lowerdeck_api import Limits
+from support import assert_round_trips, fails, lower, needs, respond, run, upstream, upstream_run
 
 TOUR = r"""
 llvm.func @printf(!llvm.ptr, ...) -> i32

@@ -45,7 +45,10 @@ class Operand(ValueField):
     arity = "one"
 
     def __get__(self, op: Operation, owner: type) -> Value:
-        return self.values(op)[0]
+        if self.span is None:
+            return self.values(op)[0]
+        value: Value = (op.operands if self.role == "operand" else op.results)[self.span.start]
+        return value
 
 
 class OptionalOperand(ValueField):

@@ -63,6 +63,7 @@ class TypeParser(Cursor, ABC):
         self.aliases: dict[str, Alias] = {}
         self.expanded_size = 0
         self._simple_types = dict(_NAMED_TYPES)
+        self._short_types: dict[tuple[str, ...], Type] = {}
         self._dimensions: dict[str, _Dimensions] = {}
 
     @abstractmethod
@@ -80,8 +81,17 @@ class TypeParser(Cursor, ABC):
             self.pos += 1
             return simple
         if token in _COMPOSITES or token[:1] in ("!", "("):
+            start = self.pos
             self.enter()
-            nested = self._nested_type(token)
+            # Most shaped types are four tokens, such as `memref`, `<4x?x`, `f32` and `>`, and come up again.
+            spelling = tuple(self.tokens[start : start + 4])
+            nested = self._short_types.get(spelling)
+            if nested is not None:
+                self.pos += 4
+            else:
+                nested = self._nested_type(token)
+                if self.pos == start + 4 and token in _COMPOSITES and spelling[2] in self._simple_types:
+                    self._short_types[spelling] = nested
             self.leave()
             return nested
         match = _INTEGER_TYPE.fullmatch(token)

@@ -58,7 +58,7 @@ from lowerdeck.dialects.llvm.control import (
     UnreachableOp,
     VaArgOp,
 )
-from lowerdeck.dialects.llvm.intrinsics import INTRINSICS
+from lowerdeck.dialects.llvm.intrinsic_table import INTRINSICS
 from lowerdeck.dialects.llvm.memory import AllocaOp, AtomicRMWOp, CmpXchgOp, FenceOp, GEPOp, LoadOp, StoreOp
 from lowerdeck.dialects.llvm.symbols import AddressOfOp, FuncOp, GlobalCtorsOp, GlobalDtorsOp, GlobalOp
 from lowerdeck.dialects.llvm.types import PTR, VOID, ArrayType, FuncType, PointerType, StructType
@@ -148,6 +148,6 @@ UNSUPPORTED.update(
         **dict.fromkeys(("llvm.indirectbr", "llvm.blockaddress", "llvm.blocktag"), "use llvm.switch"),
         **dict.fromkeys(("llvm.mlir.alias", "llvm.mlir.ifunc", "llvm.dso_local_equivalent"), "name the symbol itself"),
         **dict.fromkeys(("llvm.comdat", "llvm.linker_options", "llvm.module_flags", "llvm.intr.dbg"), "remove it"),
-        **dict.fromkeys(("llvm.intr.vp", "llvm.intr.coro", "llvm.intr.matrix"), "use llvm.call_intrinsic"),
+        **dict.fromkeys(("llvm.intr.coro", "llvm.intr.matrix.column"), "use llvm.call_intrinsic"),
     }
 )

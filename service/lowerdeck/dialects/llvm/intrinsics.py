@@ -1,4 +1,4 @@
-"""The `llvm.intr.*` ops. Each is a row: a family, a name and a summary."""
+"""The families of `llvm.intr.*` ops: their fields, their syntax, and how LLVM names them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.types import I1, I8, with_scalar
 from lowerdeck.syntax.formats import FormatSpec
 from lowerdeck.syntax.kinds import BOOLEAN, DICTIONARY, FLAG, I32_ARRAY, I32_ATTR, I64_ATTR, ArrayOf
-from lowerdeck.syntax.op import Op, define
+from lowerdeck.syntax.op import Op
 
 _CALL = "( $value ) attr-dict : functional-type(operands,results)"
 
@@ -29,98 +29,98 @@ class Intrinsic(Op):
     effects = Effect.NONE
 
 
-class _Unary(Intrinsic):
+class Unary(Intrinsic):
     value = Operand(INTEGERS)
     result = Result(same_as("value"))
     format: ClassVar[FormatSpec | None] = _CALL
 
 
-class _Binary(_Unary):
+class Binary(Unary):
     second = Operand(same_as("value"))
     format: ClassVar[FormatSpec | None] = _CALL.replace("$value", "$value , $second")
 
 
-class _Ternary(_Binary):
+class Ternary(Binary):
     third = Operand(same_as("value"))
     format = _CALL.replace("$value", "$value , $second , $third")
 
 
-class _FloatUnary(_Unary, WithFastMath):
+class FloatUnary(Unary, WithFastMath):
     value = Operand(FLOATS)
 
 
-class _FloatBinary(_Binary, WithFastMath):
+class FloatBinary(Binary, WithFastMath):
     value = Operand(FLOATS)
 
 
-class _FloatTernary(_Ternary, WithFastMath):
+class FloatTernary(Ternary, WithFastMath):
     value = Operand(FLOATS)
 
 
-class _FloatAndInteger(_FloatBinary):
+class FloatAndInteger(FloatBinary):
     second = Operand(INTEGERS)
     overloads = (0, 1)
 
 
-class _FloatToStruct(_FloatUnary):
+class FloatToStruct(FloatUnary):
     result = Result(VALUE)
     overloads = None
 
 
-class _RoundToInteger(_Unary):
+class RoundToInteger(Unary):
     value = Operand(FLOATS)
     result = Result(INTEGERS)
     overloads = (-1, 0)
 
 
-class _ThreeWay(_Binary):
+class ThreeWay(Binary):
     result = Result(INTEGERS)
     overloads = (-1, 0)
 
 
-class _CountZeros(_Unary):
+class CountZeros(Unary):
     is_zero_poison = Attr(BOOLEAN)
     format, immediates = None, ("is_zero_poison",)
 
 
-class _Abs(_Unary):
+class Abs(Unary):
     is_int_min_poison = Attr(BOOLEAN)
     format, immediates = None, ("is_int_min_poison",)
 
 
-class _FloatClass(Intrinsic):
+class FloatClass(Intrinsic):
     value = Operand(FLOATS)
     bit = Attr(I32_ATTR)
     result = Result(bool_like("value"))
     immediates = ("bit",)
 
 
-class _Checked(_Binary):
+class Checked(Binary):
     result = Result(Derived("value", lambda t: StructType((t, with_scalar(t, I1))), "a struct of the value and a flag"))
     format = None
 
 
-class _Expect(_Binary):
+class Expect(Binary):
     format = "$value , $second attr-dict : type($value)"
 
 
-class _Reduction(Intrinsic):
+class Reduction(Intrinsic):
     value = Operand(VECTOR)
     result = Result(element_of("value"))
 
 
-class _FloatReduction(_Reduction, WithFastMath):
+class FloatReduction(Reduction, WithFastMath):
     format = _CALL
 
 
-class _OrderedReduction(Intrinsic, WithFastMath):
+class OrderedReduction(Intrinsic, WithFastMath):
     start = Operand(ANY_FLOAT)
     value = Operand(VECTOR)
     result = Result(element_of("value"))
     overloads = (1,)
 
 
-class _Any(Intrinsic):
+class Unchecked(Intrinsic):
     """LLVM checks the types."""
 
     inputs = Operands(VALUE)
@@ -128,19 +128,19 @@ class _Any(Intrinsic):
     overloads = None
 
 
-class _Generator(Intrinsic):
+class Generator(Intrinsic):
     result = Result(VALUE)
     format = "attr-dict : type($result)"
     overloads = (-1,)
 
 
-class _LaneMask(_Binary):
+class LaneMask(Binary):
     result = Result(BOOLEANS)
     format = "$value , $second attr-dict : type($value) , type($second) to type($result)"
     overloads = (-1, 0)
 
 
-class _Subvector(Intrinsic):
+class Subvector(Intrinsic):
     value = Operand(VECTOR)
     pos = Attr(I64_ATTR)
     result = Result(VECTOR)
@@ -148,7 +148,7 @@ class _Subvector(Intrinsic):
     overloads: ClassVar[tuple[int, ...] | None] = (-1, 0)
 
 
-class _InsertSubvector(_Subvector):
+class InsertSubvector(Subvector):
     part = Operand(VECTOR)
     result = Result(same_as("value"))
     format = "$part , $value [ $pos ] attr-dict : type($part) into type($value)"
@@ -164,41 +164,41 @@ class ConstrainedTruncation(Intrinsic):
     overloads = (-1, 0)
 
 
-class _Effectful(Intrinsic):
+class Effectful(Intrinsic):
     effects = Effect.UNKNOWN
 
 
-class _Trap(_Effectful):
+class Trap(Effectful):
     format = "attr-dict"
     overloads = ()
 
 
-class _Assume(_Effectful):
+class Assume(Effectful):
     condition = Operand(I1)
     op_bundle_sizes = Attr(I32_ARRAY, default=())
     format = "$condition : type($condition) attr-dict"
     overloads = ()
 
 
-class _OnPointer(_Effectful):
+class OnPointer(Effectful):
     address = Operand(POINTER)
     format: ClassVar[FormatSpec | None] = "$address attr-dict : type($address)"
 
 
-class _StackSave(_Effectful):
+class StackSave(Effectful):
     result = Result(POINTER)
-    format = _Generator.format
+    format = Generator.format
     overloads = (-1,)
 
 
-class _Prefetch(_OnPointer):
+class Prefetch(OnPointer):
     rw = Attr(I32_ATTR)
     hint = Attr(I32_ATTR)
     cache = Attr(I32_ATTR)
     format, immediates = None, ("rw", "hint", "cache")
 
 
-class _Transfer(_Effectful):
+class Transfer(Effectful):
     destination = Operand(POINTER)
     source = Operand(POINTER)
     size = Operand(SIGNLESS_INTEGER)
@@ -208,12 +208,12 @@ class _Transfer(_Effectful):
     overloads: ClassVar[tuple[int, ...] | None] = (0, 1, 2)
 
 
-class _Fill(_Transfer):
+class Fill(Transfer):
     source = Operand(I8)
     overloads = (0, 2)
 
 
-class MaskedAccess(_Effectful):
+class MaskedAccess(Effectful):
     """`alignment` goes on the operand `address`."""
 
     alignment = Attr(I32_ATTR)
@@ -229,7 +229,7 @@ class MaskedLoad(MaskedAccess):
     overloads = (-1, 0)
 
 
-class _MaskedStore(MaskedAccess):
+class MaskedStore(MaskedAccess):
     value = Operand(VECTOR)
     address = Operand(POINTERS)
     mask = Operand(bool_like("value"))
@@ -237,82 +237,65 @@ class _MaskedStore(MaskedAccess):
     overloads = (0, 1)
 
 
-class _Expand(_Any, _Effectful):
+class Predicate(Intrinsic):
+    value = Operand(VALUE)
+    result = Result(I1)
+
+
+class SamePointer(Intrinsic):
+    value = Operand(POINTER)
+    result = Result(same_as("value"))
+    format = "$value attr-dict : type($value)"
+    effects = Effect.UNKNOWN
+
+
+class PointerMask(Binary):
+    value = Operand(POINTERS)
+    second = Operand(INTEGERS)
+    format = "$value , $second attr-dict : functional-type(operands,results)"
+    overloads = (0, 1)
+
+
+class CopyList(Effectful):
+    destination = Operand(POINTER)
+    source = Operand(POINTER)
+    format = "$source to $destination attr-dict : type($destination) , type($source)"
+
+
+class InlineTransfer(Effectful):
+    destination = Operand(POINTER)
+    source = Operand(VALUE)
+    size = Attr(I64_ATTR, key="len")
+    volatile = Attr(BOOLEAN, key="isVolatile")
+    arg_attrs = OptionalAttr(ArrayOf(DICTIONARY))
+    immediates, overloads = ("len", "isVolatile"), None
+
+
+class Transpose(Unchecked):
+    rows = Attr(I32_ATTR)
+    columns = Attr(I32_ATTR)
+    format = "$inputs attr-dict : type($inputs) into type($result)"
+    immediates = ("rows", "columns")
+
+
+class MatrixProduct(Unchecked):
+    lhs_rows = Attr(I32_ATTR)
+    lhs_columns = Attr(I32_ATTR)
+    rhs_columns = Attr(I32_ATTR)
+    format = "$inputs attr-dict : functional-type(operands,results)"
+    immediates = ("lhs_rows", "lhs_columns", "rhs_columns")
+
+
+class UncheckedStore(Effectful):
+    inputs = Operands(VALUE)
+    overloads = None
+
+
+class UncheckedLoad(Unchecked, Effectful):
     pass
 
 
-class _Compress(_Effectful):
+class Compress(Effectful):
     value = Operand(VECTOR)
     address = Operand(POINTER)
     mask = Operand(bool_like("value"))
-
-
-_ROWS: list[tuple[type[Intrinsic], str, str]] = [
-    (_FloatUnary, "sin cos tan asin acos atan sinh cosh tanh exp exp2 exp10 log log2 log10 sqrt", "The function {}."),
-    (_FloatUnary, "ceil floor trunc round roundeven rint nearbyint", "Rounds to a whole number, as C's {} does."),
-    (_FloatUnary, "fabs", "A float's magnitude."),
-    (_FloatBinary, "pow atan2 copysign", "The function {}."),
-    (_FloatBinary, "maxnum minnum", "The extreme of two floats; a NaN loses."),
-    (_FloatBinary, "maximum minimum", "The extreme of two floats; a NaN wins."),
-    (_FloatTernary, "fma", "Multiplies and adds, rounding once."),
-    (_FloatTernary, "fmuladd", "Multiplies and adds, rounding once or twice."),
-    (_FloatAndInteger, "powi", "A float to an integer power."),
-    (_FloatAndInteger, "ldexp", "A float times a power of two."),
-    (_FloatToStruct, "frexp sincos", "Both results of {}, as a struct."),
-    (_RoundToInteger, "lround llround lrint llrint", "Rounds to an integer, as C's {} does."),
-    (_FloatClass, "is.fpclass", "Whether a float is in any of a set of classes."),
-    (ConstrainedTruncation, "experimental.constrained.fptrunc", "Narrows a float with a given rounding."),
-    (_Unary, "bitreverse", "Reverses the bits."),
-    (_Unary, "bswap", "Reverses the bytes."),
-    (_Unary, "ctpop", "Counts the set bits."),
-    (_CountZeros, "ctlz cttz", "Counts the zeros at one end."),
-    (_Abs, "abs", "An integer's magnitude."),
-    (_Binary, "smax smin umax umin", "The extreme of two integers."),
-    (_Binary, "sadd.sat uadd.sat ssub.sat usub.sat sshl.sat ushl.sat", "Arithmetic that stops at the type's limits."),
-    (_Ternary, "fshl fshr", "Shifts two integers as one."),
-    (_ThreeWay, "scmp ucmp", "Compares to -1, 0 or 1."),
-    (
-        _Checked,
-        " ".join(f"{sign}{name}.with.overflow" for sign in "su" for name in ("add", "sub", "mul")),
-        "The wrapped result, and whether it overflowed.",
-    ),
-    (_Expect, "expect", "A value, with a hint of what it will be."),
-    (_Assume, "assume", "Tells the optimiser that a condition holds."),
-    (_Trap, "trap debugtrap", "Stops the program."),
-    (_StackSave, "stacksave", "The state of the stack."),
-    (_OnPointer, "stackrestore", "Frees what was put on the stack since a stacksave."),
-    (_OnPointer, "lifetime.start lifetime.end", "Marks when a stack slot is in use."),
-    (_OnPointer, "vastart vaend", "Starts or ends the reading of variadic arguments."),
-    (_Prefetch, "prefetch", "Hints that memory will be used."),
-    (_Transfer, "memcpy memmove", "Copies bytes, as C's {} does."),
-    (_Fill, "memset", "Fills bytes."),
-    (_Any, "threadlocal.address", "This thread's copy of a global."),
-    (_Any, "vector.interleave2 vector.deinterleave2", "Zips or unzips the lanes of two vectors."),
-    (_Generator, "stepvector", "The vector 0, 1, 2 and so on."),
-    (_LaneMask, "get.active.lane.mask", "Which lanes, counted from a base, are below a bound."),
-    (_Subvector, "vector.extract", "A run of lanes."),
-    (_InsertSubvector, "vector.insert", "A vector with a run of lanes replaced."),
-    (
-        _Reduction,
-        " ".join(
-            f"vector.reduce.{name}" for name in ("add", "mul", "and", "or", "xor", "smax", "smin", "umax", "umin")
-        ),
-        "Combines all the lanes.",
-    ),
-    (
-        _FloatReduction,
-        " ".join(f"vector.reduce.{name}" for name in ("fmax", "fmin", "fmaximum", "fminimum")),
-        "The extreme lane.",
-    ),
-    (_OrderedReduction, "vector.reduce.fadd vector.reduce.fmul", "Combines all the lanes, in order."),
-    (MaskedLoad, "masked.load masked.gather", "Reads the lanes that a mask selects."),
-    (_MaskedStore, "masked.store masked.scatter", "Writes the lanes that a mask selects."),
-    (_Expand, "masked.expandload", "Reads consecutive elements into the lanes that a mask selects."),
-    (_Compress, "masked.compressstore", "Writes the lanes that a mask selects to consecutive elements."),
-]
-
-INTRINSICS: dict[str, type[Intrinsic]] = {
-    name: define(family, f"llvm.intr.{name}", summary.format(name))
-    for family, names, summary in _ROWS
-    for name in names.split()
-}
