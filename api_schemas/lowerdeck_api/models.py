@@ -191,6 +191,7 @@ class BatchRequest(_Request):
     """Several jobs, which are spread over the workers."""
 
     requests: list[CompileRequest]
+    """At most `limits.batch`. One that is not valid gets a `compile_error` with the code `invalid_request`."""
 
 
 class BatchResponse(_Response):
@@ -205,6 +206,7 @@ class Job(_Response):
     id: str
     state: Literal["queued", "running", "done", "cancelled"]
     response: CompileResponse | None = None
+    """Null unless the state is `done`."""
 
 
 class Snippet(_Response):
@@ -231,6 +233,9 @@ class Limits(_Response):
     output_bytes: PositiveInt = MIB
     constant_elements: PositiveInt = 2**24
     """The most elements that a constant may be expanded to."""
+    batch: PositiveInt = 256
+    """The most requests in one batch."""
+    snippet_bytes: PositiveInt = MIB
 
     def run_seconds(self, execute: ExecuteOptions) -> float:
         """The time that this run gets."""

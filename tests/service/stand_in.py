@@ -38,6 +38,7 @@ def await_file(path):
 
 ORDERS = {
     "pid": lambda _: None,
+    "status": lambda _: None,
     "crash": crash,
     "fail": fail,
     "hang": hang,
@@ -74,7 +75,10 @@ class Engine:
         order, _, argument = request.ir.partition(" ")
         execution = request.execute and Execution(args=request.execute.args)
         return CompileResponse(
-            status="ok", pipeline=str(os.getpid()), mlir=ORDERS[order](argument), execution=execution
+            status=argument if order == "status" else "ok",
+            pipeline=str(os.getpid()),
+            mlir=ORDERS[order](argument),
+            execution=execution,
         )
 
     def prepare_next(self):

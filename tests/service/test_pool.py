@@ -34,7 +34,7 @@ def make_pool(size=1, recycle_bytes=256 * MIB, **limits):
 
 
 async def ask(pool, order, **fields):
-    reply = await pool.submit([json.dumps({"ir": order, **fields}).encode()])
+    reply = await pool.submit(json.dumps({"ir": order, **fields}).encode())
     return CompileResponse.model_validate_json(reply.body)
 
 

@@ -156,10 +156,10 @@ def test_cuda_is_unavailable(server):
 def test_with_no_sandbox_only_the_unsafe_flag_allows_a_run():
     run = CompileRequest(ir="", execute={})
     unavailable = SandboxInfo(state="unavailable", problem="no libseccomp")
-    check_request(CompileRequest(ir=""), Limits(), unavailable)
-    check_request(run, Limits(), SandboxInfo(state="unsafe"))
+    check_request(CompileRequest(ir=""), Limits(), unavailable, [])
+    check_request(run, Limits(), SandboxInfo(state="unsafe"), ["cpu"])
     with pytest.raises(Refusal, match=r"no libseccomp.*--unsafe-no-sandbox"):
-        check_request(run, Limits(), unavailable)
+        check_request(run, Limits(), unavailable, [])
 
 
 @pytest.mark.parametrize(

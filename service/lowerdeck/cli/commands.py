@@ -50,14 +50,18 @@ def serve(
     host: Annotated[str | None, typer.Option(help="The address to listen on.  [default: 127.0.0.1]")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="0 picks a free one.  [default: 8000]")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Jobs at a time.  [default: cores, up to 8]")] = None,
+    public: Annotated[bool, typer.Option("--public", help="Serve anyone with no key, limited by address.")] = False,
     unsafe_no_sandbox: Unsafe = False,
 ) -> None:
     """Serve the HTTP API."""
     from lowerdeck.server.serve import serve as run_server
     from lowerdeck.workers.worker import StartError
 
+    settings = load_settings(
+        host=host, port=port, workers=workers, public=public or None, unsafe_no_sandbox=unsafe_no_sandbox or None
+    )
     try:
-        run_server(load_settings(host=host, port=port, workers=workers, unsafe_no_sandbox=unsafe_no_sandbox or None))
+        run_server(settings)
     except StartError as error:
         fail(MISUSE, str(error))
 

@@ -3,27 +3,25 @@
 import json
 
 from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
 
 from lowerdeck.server import playground
+from lowerdeck.server.access import Identifier
+from lowerdeck.server.backend import Backend
 from lowerdeck.server.guard import SameMachineGuard, is_loopback
+from lowerdeck.server.observer import Observer
 from lowerdeck.server.openapi import DocumentedApp, documented_problems
 from lowerdeck.server.problems import answer_errors_with_problems
 from lowerdeck.server.routes import VERSION, add_routes
+from lowerdeck.server.service import Service
+from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
+from lowerdeck.workers.clerk import Clerk
 from lowerdeck.workers.pool import Pool
-from lowerdeck.workers.protocol import WorkerConfig
 
 
-def create_pool(settings: Settings, engine: str | None = None) -> Pool:
-    """`engine` is the import path of a class to stand in for the compiler."""
-    config = WorkerConfig(
-        limits=settings.limits, recycle_bytes=settings.recycle_bytes, unsafe_no_sandbox=settings.unsafe_no_sandbox
-    )
-    config.engine = engine or config.engine
-    return Pool(config, settings.workers, settings.grace_s)
-
-
-def create_app(settings: Settings, pool: Pool) -> FastAPI:
+def create_app(service: Service) -> FastAPI:
+    settings = service.settings
     app = DocumentedApp(
         title="Lowerdeck",
         summary="MLIR lowering as a service",
@@ -32,14 +30,26 @@ def create_app(settings: Settings, pool: Pool) -> FastAPI:
         responses=documented_problems(403),
         generate_unique_id_function=lambda route: route.name,
     )
-    add_routes(app.router, pool, settings.limits)
+    add_routes(app.router, service)
     app.include_router(playground.router)
     answer_errors_with_problems(app)
+    # A request passes through these from the last to the first.
+    app.add_middleware(Identifier, settings)
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["Authorization", "Content-Type", "X-Request-ID"],
+            expose_headers=["Location", "Retry-After", "X-Request-ID"],
+        )
     if is_loopback(settings.host) or settings.allowed_hosts:
-        app.add_middleware(SameMachineGuard, settings.allowed_hosts)
+        app.add_middleware(SameMachineGuard, settings.allowed_hosts, settings.cors_origins)
+    app.add_middleware(Observer, service.metrics, settings.access_log)
     return app
 
 
 def openapi_json() -> str:
     settings = Settings()
-    return json.dumps(create_app(settings, create_pool(settings)).openapi(), indent=2)
+    backend = Backend(Pool.for_settings(settings), SqliteStore(settings))
+    return json.dumps(create_app(Service(settings, backend, Clerk(settings.limits))).openapi(), indent=2)

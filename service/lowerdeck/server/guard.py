@@ -28,9 +28,10 @@ def _host_name(url: str) -> str:
 class SameMachineGuard:
     """A foreign Host betrays DNS rebinding, and a foreign Origin a request that another site's page made."""
 
-    def __init__(self, app: ASGIApp, allowed_hosts: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, allowed_hosts: Collection[str], cors_origins: Collection[str]) -> None:
         self._app = app
         self._allowed_hosts = allowed_hosts
+        self._cors_origins = cors_origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         foreign = self._foreign_header(Headers(scope=scope)) if scope["type"] == "http" else None
@@ -39,7 +40,7 @@ class SameMachineGuard:
             return
         detail = (
             f"the {foreign} header names another site; call this server as localhost or 127.0.0.1, "
-            "or add the name to LOWERDECK_ALLOWED_HOSTS"
+            "or add it to LOWERDECK_ALLOWED_HOSTS or LOWERDECK_CORS_ORIGINS"
         )
         await refusal_response(Refusal(403, detail))(scope, receive, send)
 
@@ -50,6 +51,8 @@ class SameMachineGuard:
             return "Host"
         origin = headers.get("origin")
         if origin is None or origin.partition("://")[2] == host:
+            return None
+        if origin in self._cors_origins or "*" in self._cors_origins:
             return None
         # A proxy may have rewritten Host. Another port of this machine is still another site.
         name = _host_name(origin)

@@ -6,16 +6,20 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from lowerdeck.server.access import needs_key
 from lowerdeck.server.problems import MEDIA_TYPE
-from lowerdeck_api import CompileRequest, Problem
+from lowerdeck_api import BatchRequest, Problem
 
 REFERENCE = "#/components/schemas/{model}"
 PROBLEMS = {
+    401: "The server takes API keys, and the request has none of them.",
     403: "The Host or Origin header names another site.",
-    413: "The body is larger than `limits.body_bytes`.",
+    404: "Nothing has this id, or it belongs to another key.",
+    413: "The body is larger than its limit.",
     415: "The body is not declared as `application/json`.",
     422: "The body is not a valid request; `errors` has the path of each fault.",
-    503: "No worker can take the request; see `Retry-After`.",
+    429: "The key or address has passed its rate or concurrency limit; see `Retry-After`.",
+    503: "The queue or the store is full, or no worker can take the request; see `Retry-After`.",
 }
 
 
@@ -39,8 +43,13 @@ class DocumentedApp(FastAPI):
             return self.openapi_schema
         document = super().openapi()
         _, schemas = models_json_schema(
-            [(CompileRequest, "validation"), (Problem, "serialization")], ref_template=REFERENCE
+            [(BatchRequest, "validation"), (Problem, "serialization")], ref_template=REFERENCE
         )
         components = document["components"]
         components["schemas"] = dict(sorted((schemas["$defs"] | components["schemas"]).items()))
+        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, operations in document["paths"].items():
+            if needs_key(path):
+                for operation in operations.values():
+                    operation["security"] = [{"key": []}, {}]  # a server may have no keys
         return document

@@ -1,80 +1,184 @@
 """The routes. A compile's body and its answer pass through as bytes: workers parse and write the JSON."""
 
+import re
 from importlib.metadata import version
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 
+from lowerdeck.server.backend import StoredJob
+from lowerdeck.server.exchange import read_json_body, while_connected
+from lowerdeck.server.jobs import no_such_job
 from lowerdeck.server.openapi import documented_body, documented_problems
 from lowerdeck.server.problems import problem_response
+from lowerdeck.server.service import Service
 from lowerdeck.workers.intake import Refusal
-from lowerdeck.workers.pool import Pool
-from lowerdeck_api import CompileRequest, CompileResponse, DialectInfo, Health, Info, Limits, PassInfo
+from lowerdeck_api import (
+    BatchRequest,
+    BatchResponse,
+    CompileRequest,
+    CompileResponse,
+    DialectInfo,
+    Health,
+    Info,
+    Job,
+    PassInfo,
+    Snippet,
+)
 
 VERSION = version("lowerdeck")
+MAX_WAIT_S = 60
+ID = re.compile("[0-9a-f]{32}")
+POST_PROBLEMS = documented_problems(401, 413, 415, 422, 429, 503)
+ID_PROBLEMS = documented_problems(401, 404, 422, 429, 503)
+GET_PROBLEMS = documented_problems(401, 429, 503)
 
 
-async def read_json_body(request: Request, limit: int) -> list[bytes]:
-    """The body, in the pieces in which it arrived. One that is too large is refused without being kept."""
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise Refusal(415, "the body must be declared as JSON; with curl, add -H 'Content-Type: application/json'")
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise Refusal(415, "compressed bodies are not read; send the JSON as it is, with no Content-Encoding")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise _too_large(limit)
-    pieces, size = [], 0
-    async for piece in request.stream():
-        size += len(piece)
-        if size > limit:
-            raise _too_large(limit)
-        pieces.append(piece)
-    return pieces
+def _json(body: bytes, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(body, status, headers, "application/json")
 
 
-def _too_large(limit: int) -> Refusal:
-    return Refusal(413, f"the body is larger than the limit of {limit} bytes (LOWERDECK_BODY_BYTES)")
+def _job_json(job_id: str, job: StoredJob) -> bytes:
+    return b'{"id":"%s","state":"%s","response":%s}' % (job_id.encode(), job.state.encode(), job.response or b"null")
 
 
-def add_routes(router: APIRouter, pool: Pool, limits: Limits) -> None:
+def _paced(service: Service, request: Request) -> str:
+    """The caller of a request that takes no place in the queue."""
+    caller: str = request.scope["caller"]
+    service.admission.pace(caller)
+    return caller
+
+
+def add_routes(router: APIRouter, service: Service) -> None:
+    for add in (_add_compiling, _add_jobs, _add_snippets, _add_catalog, _add_monitoring):
+        add(router, service)
+
+
+def _add_compiling(router: APIRouter, service: Service) -> None:
     @router.post(
         "/v1/compile",
         response_model=CompileResponse,
-        responses=documented_problems(413, 415, 422, 503),
+        responses=POST_PROBLEMS,
         openapi_extra=documented_body(CompileRequest),
     )
     async def compile(request: Request) -> Response:
         """Lower MLIR, and run it if asked. A job that fails is still a 200: see `status` and `diagnostics`."""
-        reply = await pool.submit(await read_json_body(request, limits.body_bytes))
-        if reply.status != 200:
-            return problem_response(reply.status, reply.body)
-        return Response(reply.body, media_type="application/json")
+        with service.admission.admit(request.scope["caller"]) as place:
+            body = await read_json_body(request, place, service.settings.body_bytes)
+            reply = await while_connected(request, service.cache.answer(body, place.caller))
+        return _json(reply.body) if reply.status == 200 else problem_response(reply.status, reply.body)
 
-    @router.get("/v1/passes")
-    async def passes() -> list[PassInfo]:
+    @router.post(
+        "/v1/batch", response_model=BatchResponse, responses=POST_PROBLEMS, openapi_extra=documented_body(BatchRequest)
+    )
+    async def batch(request: Request) -> Response:
+        """Several compiles, spread over the workers. The responses are in order, and one failure spoils no other."""
+        with service.admission.admit(request.scope["caller"]) as place:
+            body = await read_json_body(request, place, service.settings.body_bytes)
+            responses = await while_connected(request, service.answer_batch(body, place.caller))
+        return _json(b'{"responses":[%s]}' % b",".join(responses))
+
+
+def _add_jobs(router: APIRouter, service: Service) -> None:
+    @router.post(
+        "/v1/jobs",
+        status_code=202,
+        response_model=Job,
+        responses=POST_PROBLEMS,
+        openapi_extra=documented_body(CompileRequest),
+    )
+    async def submit_job(request: Request) -> Response:
+        """Store a compile and answer at once. It will be finished even if this server is killed."""
+        with service.admission.admit(request.scope["caller"]) as place:
+            body = await read_json_body(request, place, service.settings.body_bytes)
+            job_id = await service.submit_job(body, place.caller)
+        return _json(_job_json(job_id, StoredJob(place.caller, "queued")), 202, {"Location": f"/v1/jobs/{job_id}"})
+
+    @router.get("/v1/jobs/{id}", response_model=Job, responses=ID_PROBLEMS)
+    async def get_job(
+        request: Request,
+        id: str,
+        wait: Annotated[float, Query(ge=0, description=f"Seconds to wait for its end; {MAX_WAIT_S} at most.")] = 0,
+    ) -> Response:
+        """A job's state, and its response once it is done."""
+        caller = _paced(service, request)
+        if not ID.fullmatch(id):
+            raise no_such_job()
+        job = await while_connected(request, service.jobs.read(id, caller, min(wait, MAX_WAIT_S)))
+        return _json(_job_json(id, job))
+
+    @router.delete("/v1/jobs/{id}", response_model=Job, responses=ID_PROBLEMS)
+    async def cancel_job(request: Request, id: str) -> Response:
+        """Stop a job that waits or runs. One that has ended is returned as it is."""
+        caller = _paced(service, request)
+        if not ID.fullmatch(id):
+            raise no_such_job()
+        return _json(_job_json(id, await service.jobs.cancel(id, caller)))
+
+
+def _add_snippets(router: APIRouter, service: Service) -> None:
+    @router.post("/v1/snippets", responses=POST_PROBLEMS, openapi_extra=documented_body(CompileRequest))
+    async def add_snippet(request: Request) -> Snippet:
+        """Keep a compile request for good, under the hash of its content."""
+        with service.admission.admit(request.scope["caller"]) as place:
+            body = await read_json_body(request, place, service.settings.snippet_bytes, "LOWERDECK_SNIPPET_BYTES")
+            return Snippet(id=await service.add_snippet(body))
+
+    @router.get("/v1/snippets/{id}", response_model=CompileRequest, responses=ID_PROBLEMS)
+    async def get_snippet(request: Request, id: str) -> Response:
+        """The request that was stored, with the fields that it gave."""
+        _paced(service, request)
+        body = await service.store.read_snippet(id) if ID.fullmatch(id) else None
+        if body is None:
+            raise Refusal(404, "no such snippet on this server")
+        return _json(body)
+
+
+def _add_catalog(router: APIRouter, service: Service) -> None:
+    @router.get("/v1/passes", responses=GET_PROBLEMS)
+    async def passes(request: Request) -> list[PassInfo]:
         """The passes that a pipeline may name, with their options."""
-        return pool.catalog.passes
+        _paced(service, request)
+        return service.workers.profile.catalog.passes
 
-    @router.get("/v1/dialects")
-    async def dialects() -> list[DialectInfo]:
+    @router.get("/v1/dialects", responses=GET_PROBLEMS)
+    async def dialects(request: Request) -> list[DialectInfo]:
         """The ops that the input may use."""
-        return pool.catalog.dialects
+        _paced(service, request)
+        return service.workers.profile.catalog.dialects
 
-    @router.get("/v1/info")
-    async def info() -> Info:
+    @router.get("/v1/info", responses=GET_PROBLEMS)
+    async def info(request: Request) -> Info:
         """Versions, limits, targets, devices and the state of the sandbox."""
-        catalog = pool.catalog
+        _paced(service, request)
+        catalog = service.workers.profile.catalog
         return Info(
             version=VERSION,
             mlir_version=catalog.mlir_version,
             llvm_version=catalog.llvm_version,
-            limits=limits,
+            limits=service.limits,
             targets=catalog.targets,
-            devices=catalog.devices,
+            devices=service.workers.devices,
             sandbox=catalog.sandbox,
-            workers=pool.size,
+            workers=service.workers.size,
         )
 
-    @router.get("/healthz", responses=documented_problems(503))
+
+def _add_monitoring(router: APIRouter, service: Service) -> None:
+    @router.get("/healthz")
     async def health() -> Health:
-        """Answers at once, however busy the workers are, unless none can be started."""
-        pool.check_available()
+        """The process is alive. Answers at once, however busy the workers are."""
         return Health(status="ok")
+
+    @router.get("/readyz", responses=documented_problems(503))
+    async def ready() -> Health:
+        """A worker is up, and the server is not shutting down."""
+        service.check_ready()
+        return Health(status="ok")
+
+    @router.get("/metrics", response_class=PlainTextResponse, responses=documented_problems(401))
+    async def metrics() -> Response:
+        """Counters and gauges in Prometheus's text format."""
+        return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)

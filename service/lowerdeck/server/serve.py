@@ -5,14 +5,21 @@ import logging
 import os
 import signal
 import socket
+from contextlib import AsyncExitStack
 
 import uvicorn
 import uvloop
 
-from lowerdeck.server.app import create_app, create_pool
+from lowerdeck.server.app import create_app
+from lowerdeck.server.backend import Backend
 from lowerdeck.server.guard import is_loopback
+from lowerdeck.server.service import Service
+from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
+from lowerdeck.workers.clerk import Clerk
+from lowerdeck.workers.logs import start_logging
 from lowerdeck.workers.pool import Pool
+from lowerdeck.workers.protocol import DEFAULT_ENGINE
 from lowerdeck.workers.worker import StartError
 
 log = logging.getLogger(__name__)
@@ -22,37 +29,60 @@ KEEP_ALIVE_S = 75
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, settings: Settings, pool: Pool) -> None:
+    def __init__(self, service: Service) -> None:
+        settings = service.settings
         config = uvicorn.Config(
-            create_app(settings, pool),
+            create_app(service),
             http="httptools",
             ws="none",
             lifespan="off",
             log_config=None,
-            access_log=settings.access_log,
-            proxy_headers=False,
+            access_log=False,
+            proxy_headers=bool(settings.trusted_proxies),
+            forwarded_allow_ips=settings.trusted_proxies,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=int(settings.grace_s) + 2,
         )
         super().__init__(config)
-        self._pool = pool
-        self._grace_s = settings.grace_s
+        self._service = service
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._handing_out = asyncio.create_task(self._service.store.hand_out_jobs(self._service.jobs))
+        await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Let running jobs finish for a while; then stop them, so that their clients get a 503 and not silence."""
-        draining = asyncio.create_task(super().shutdown(sockets))
-        await asyncio.wait([draining], timeout=self._grace_s)
-        await self._pool.close()
-        await draining
+        """Let running work finish for a while; then stop it, so that its clients get a 503 and not silence."""
+        service, settings = self._service, self._service.settings
+        service.draining = True
+        await asyncio.sleep(settings.drain_delay_s)
+        self._handing_out.cancel()
+        requests = asyncio.create_task(super().shutdown(sockets))
+        await asyncio.gather(service.jobs.drain(settings.grace_s), asyncio.wait([requests], timeout=settings.grace_s))
+        await service.workers.close()
+        await requests
 
 
-def serve(settings: Settings, engine: str | None = None) -> None:
-    """Raises StartError if the address cannot be had or the workers do not come up."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
+def serve(settings: Settings, engine: str = DEFAULT_ENGINE) -> None:
+    """Raises StartError if the settings are unsafe, the address cannot be had, or the backend does not come up."""
+    _check_exposure(settings)
+    start_logging(settings.log_format)
     with _listen(settings.host, settings.port) as listener:
-        uvloop.run(_serve(settings, create_pool(settings, engine), listener))
+        uvloop.run(_serve(settings, engine, listener))
+
+
+def _check_exposure(settings: Settings) -> None:
+    if settings.public and settings.unsafe_no_sandbox:
+        raise StartError("--public with --unsafe-no-sandbox would let anyone run native code as this user")
+    if settings.api_keys or settings.public:
+        return
+    if not is_loopback(settings.host):
+        raise StartError(
+            f"listening on {settings.host} would let whoever reaches the port run programs; "
+            "set LOWERDECK_API_KEYS=NAME:SECRET, or pass --public for a playground that is open to all"
+        )
+    if "*" in settings.cors_origins:
+        raise StartError("LOWERDECK_CORS_ORIGINS=* would let any web page run programs; name the origins, or set keys")
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -63,23 +93,24 @@ def _listen(host: str, port: int) -> socket.socket:
         raise StartError(f"cannot listen on {host} port {port}: {reason}; choose another --host or --port") from None
 
 
-async def _serve(settings: Settings, pool: Pool, listener: socket.socket) -> None:
-    server = _Server(settings, pool)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # Uvicorn catches these only while it serves, and raises them again afterwards.
-        signal.signal(number, server.handle_exit)
-    async with pool:
-        _announce(settings, pool, listener)
+async def _open_backend(settings: Settings, engine: str, clerk: Clerk, stack: AsyncExitStack) -> Backend:
+    store = await stack.enter_async_context(SqliteStore(settings))
+    pool = await stack.enter_async_context(Pool.for_settings(settings, engine))
+    pool.warn_about_sandbox()
+    return Backend(pool, store)
+
+
+async def _serve(settings: Settings, engine: str, listener: socket.socket) -> None:
+    async with AsyncExitStack() as stack:
+        clerk = Clerk(settings.limits)
+        stack.push_async_callback(clerk.close)
+        service = Service(settings, await _open_backend(settings, engine, clerk, stack), clerk)
+        server = _Server(service)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            # Uvicorn catches these only while it serves, and raises them again afterwards.
+            signal.signal(number, server.handle_exit)
+        host, port = listener.getsockname()[:2]
+        log.info(
+            "serving on http://%s:%d (workers: %d)", f"[{host}]" if ":" in host else host, port, service.workers.size
+        )
         await server.serve([listener])
-
-
-def _announce(settings: Settings, pool: Pool, listener: socket.socket) -> None:
-    host, port = listener.getsockname()[:2]
-    sandbox = pool.catalog.sandbox
-    if sandbox.state == "unsafe":
-        log.warning("no sandbox: whoever reaches this server can run native code as this user")
-    elif sandbox.state == "unavailable":
-        log.warning("programs will be lowered but not run: %s", sandbox.problem)
-    if not is_loopback(host):
-        log.warning("listening beyond loopback: whoever reaches this port can use the server")
-    log.info("serving on http://%s:%d (workers: %d)", f"[{host}]" if ":" in host else host, port, pool.size)

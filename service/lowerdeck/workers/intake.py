@@ -13,14 +13,29 @@ MAX_ERRORS = 10
 MAX_NAME_LENGTH = 60
 # Pydantic names each alternative of a union in an error's path. These are the ones under `pipeline`.
 UNION_MEMBERS = ("str", "int", "float", "bool", "list[", "PassSpec")
+NO_CUDA_WORKER = 'no CUDA worker is up; the device "cpu" runs programs without a GPU'
 
 
 class Refusal(Exception):
     """A request that gets problem details instead of a job."""
 
-    def __init__(self, status: int, detail: str, errors: list[FieldError] | None = None) -> None:
+    def __init__(
+        self, status: int, detail: str, errors: list[FieldError] | None = None, retry_after_s: int = 5
+    ) -> None:
         super().__init__(detail)
+        self.retry_after_s = retry_after_s
         self.problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=errors or [])
+
+
+class Unavailable(Refusal):
+    """The service cannot do this now, through no fault of the request. An accepted job waits and tries again."""
+
+    def __init__(self, detail: str, retry_after_s: int = 5) -> None:
+        super().__init__(503, detail, retry_after_s=retry_after_s)
+
+
+def may_be_cached(request: CompileRequest) -> bool:
+    return request.cache and request.execute is None
 
 
 def parse_request(body: bytes) -> CompileRequest:
@@ -39,7 +54,7 @@ def check_request(request: CompileRequest, limits: Limits, sandbox: SandboxInfo,
         message = f"{execute.timeout_s:g} s is above the limit of {limits.max_run_s:g} s (LOWERDECK_MAX_RUN_S)"
         raise invalid_fields([FieldError(path="execute.timeout_s", message=message)])
     if execute.device == "cuda" and "cuda" not in devices:
-        raise Refusal(503, 'no CUDA worker is up; the device "cpu" runs programs without a GPU')
+        raise Refusal(503, NO_CUDA_WORKER)
     if sandbox.state == "unavailable":
         raise Refusal(
             503,

@@ -1,30 +1,33 @@
-"""A fixed number of warm workers, handed to requests in the order in which they ask."""
+"""A fixed number of warm workers, shared fairly among those who ask."""
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Self
 
-from lowerdeck.workers.intake import Refusal
-from lowerdeck.workers.protocol import Catalog, WorkerConfig
-from lowerdeck.workers.worker import Reply, StartError, Worker
+from lowerdeck.settings import Settings
+from lowerdeck.workers.intake import Refusal, Unavailable
+from lowerdeck.workers.protocol import DEFAULT_ENGINE, Profile, Reply, WorkerConfig
+from lowerdeck.workers.turns import Turns
+from lowerdeck.workers.worker import StartError, Worker
 
 log = logging.getLogger(__name__)
 
-START_TIMEOUT_S = 120
 RESTART_PAUSE_S = 1
+TRIES = 3  # for a job whose worker is killed from outside, which may not be the job's fault
 
 
 class Pool:
     """Use it with `async with`, which returns once every worker is warm, and leaves no process behind."""
 
-    catalog: Catalog
+    profile: Profile
 
     def __init__(self, config: WorkerConfig, size: int, grace_s: float) -> None:
         self.size = size
         self._config = config
         self._grace_s = grace_s
+        self._turns = Turns(size)
         self._workers: set[Worker] = set()  # every live process: starting, idle, busy or retiring
         self._serving: set[Worker] = set()  # those that take another request after their present one
         self._idle: deque[Worker] = deque()
@@ -33,36 +36,66 @@ class Pool:
         self._cannot_start = False
         self._closed = False
 
+    @classmethod
+    def for_settings(cls, settings: Settings, engine: str = DEFAULT_ENGINE) -> Self:
+        config = WorkerConfig(
+            limits=settings.limits,
+            recycle_bytes=settings.recycle_bytes,
+            unsafe_no_sandbox=settings.unsafe_no_sandbox,
+            engine=engine,
+        )
+        return cls(config, settings.workers, settings.grace_s)
+
     async def __aenter__(self) -> Self:
         try:
             workers = [self._spawn() for _ in range(self.size)]
-            catalogs = await asyncio.gather(*(worker.ready(START_TIMEOUT_S) for worker in workers))
+            await asyncio.gather(*(worker.ready() for worker in workers))
         except BaseException:
             await self.close()
             raise
-        self.catalog = Catalog.model_validate_json(catalogs[0])
+        self.profile = workers[0].profile
         self._keepers = [asyncio.create_task(self._keep_place_filled(worker)) for worker in workers]
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def submit(self, body: Sequence[bytes]) -> Reply:
+    @property
+    def devices(self) -> list[str]:
+        return self.profile.catalog.devices
+
+    @property
+    def engines(self) -> set[str]:
+        return {worker.profile.engine for worker in self._serving}
+
+    async def submit(self, body: bytes, caller: str = "", on_start: Callable[[], object] = lambda: None) -> Reply:
         """Run the job that a request body describes. Cancelling this stops the job."""
-        worker = await self._acquire()
+        await self._turns.take(caller)
         try:
-            reply = await worker.run(body)
+            for _ in range(TRIES):
+                worker = await self._acquire()
+                on_start()
+                reply = await worker.run(body, then=self._release)
+                if self._closed:
+                    self.check_available()
+                if not worker.killed_from_outside:
+                    break
         finally:
-            self._release(worker)
-        if self._closed:
-            self.check_available()
+            self._turns.give_back(caller)
         return reply
 
     def check_available(self) -> None:
         if self._closed:
-            raise Refusal(503, "the server is shutting down")
+            raise Unavailable("the server is shutting down")
         if self._cannot_start and not any(worker.usable for worker in self._serving):
-            raise Refusal(503, "no worker can be started; the server's log says why")
+            raise Unavailable("no worker can be started; the server's log says why")
+
+    def warn_about_sandbox(self) -> None:
+        sandbox = self.profile.catalog.sandbox
+        if sandbox.state == "unsafe":
+            log.warning("no sandbox: whoever can send a job can run native code as this user")
+        elif sandbox.state == "unavailable":
+            log.warning("programs will be lowered but not run: %s", sandbox.problem)
 
     async def close(self) -> None:
         """Stop now. Requests that are waiting or running are refused."""
@@ -134,7 +167,7 @@ class Pool:
         while True:
             try:
                 worker = self._spawn()
-                await worker.ready(START_TIMEOUT_S)
+                await worker.ready()
             except (StartError, OSError) as error:
                 log.error("%s", error)
                 self._cannot_start = True
@@ -142,4 +175,5 @@ class Pool:
                 await asyncio.sleep(RESTART_PAUSE_S)
             else:
                 self._cannot_start = False
+                self.profile = worker.profile
                 return worker

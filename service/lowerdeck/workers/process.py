@@ -9,44 +9,50 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from lowerdeck.workers import resources
-from lowerdeck.workers.intake import Refusal, check_request, parse_request
-from lowerdeck.workers.protocol import REPLY_HEADER, REQUEST_HEADER, Condition, Message, WorkerConfig, encode_response
+from lowerdeck.workers.chores import CHORES
+from lowerdeck.workers.fingerprint import fingerprint
+from lowerdeck.workers.intake import Refusal, check_request, may_be_cached, parse_request
+from lowerdeck.workers.protocol import (
+    REPLY_HEADER,
+    REQUEST_HEADER,
+    Catalog,
+    Condition,
+    Message,
+    Profile,
+    WorkerConfig,
+    encode_response,
+)
+from lowerdeck_api import Status
 
 if TYPE_CHECKING:
     from lowerdeck.workers.engine import Engine
 
 
-class JobLoop:
-    def __init__(self, config: WorkerConfig, engine: "Engine", channel: socket.socket) -> None:
+class RequestLoop:
+    def __init__(self, config: WorkerConfig, channel: socket.socket) -> None:
         self._config = config
-        self._engine = engine
         self._channel = channel
-        self._catalog = engine.warm_up()
         self._warm_size = resources.resident_bytes()
 
-    def serve(self) -> None:
+    def serve(self, greeting: bytes) -> None:
         """Returns when the server has closed the channel."""
-        self._send(Message.READY, self._catalog.model_dump_json().encode())
+        self._send(Message.READY, greeting)
         with self._channel.makefile("rb") as requests:
             while True:
-                self._engine.prepare_next()
-                resources.collect_garbage()
+                self._prepare()
                 header = requests.read(REQUEST_HEADER.size)
                 if not header:
                     return
-                self._send(*self._answer(requests.read(*REQUEST_HEADER.unpack(header))))
+                try:
+                    self._send(*self._answer(requests.read(*REQUEST_HEADER.unpack(header))))
+                except Refusal as refusal:
+                    self._send(Message.PROBLEM, refusal.problem.model_dump_json().encode())
+
+    def _prepare(self) -> None:
+        resources.collect_garbage()
 
     def _answer(self, body: bytes) -> tuple[Message, bytes]:
-        limits = self._config.limits
-        try:
-            request = parse_request(body)
-            check_request(request, limits, self._catalog.sandbox, self._catalog.devices)
-            if request.execute is not None:
-                # The sandbox generates machine code before it runs it, under a compile limit of its own.
-                self._send(Message.MORE_TIME, b"%f" % (limits.compile_s + limits.run_seconds(request.execute)))
-            return Message.RESPONSE, encode_response(self._engine.run(request))
-        except Refusal as refusal:
-            return Message.PROBLEM, refusal.problem.model_dump_json().encode()
+        raise NotImplementedError
 
     def _send(self, message: Message, body: bytes) -> None:
         self._channel.sendall(REPLY_HEADER.pack(message, self._condition(), len(body)) + body)
@@ -58,6 +64,33 @@ class JobLoop:
         return Condition.WORN if growth > self._config.recycle_bytes else Condition.FIT
 
 
+class JobLoop(RequestLoop):
+    def __init__(self, config: WorkerConfig, channel: socket.socket, engine: "Engine", catalog: Catalog) -> None:
+        super().__init__(config, channel)
+        self._engine = engine
+        self._catalog = catalog
+
+    def _prepare(self) -> None:
+        self._engine.prepare_next()
+        super()._prepare()
+
+    def _answer(self, body: bytes) -> tuple[Message, bytes]:
+        limits = self._config.limits
+        request = parse_request(body)
+        check_request(request, limits, self._catalog.sandbox, self._catalog.devices)
+        if request.execute is not None:
+            # The sandbox generates machine code before it runs it, under a compile limit of its own.
+            self._send(Message.MORE_TIME, b"%f" % (limits.compile_s + limits.run_seconds(request.execute)))
+        response = self._engine.run(request)
+        repeatable = may_be_cached(request) and response.status in (Status.OK, Status.COMPILE_ERROR)
+        return Message.CACHEABLE if repeatable else Message.RESPONSE, encode_response(response)
+
+
+class ClerkLoop(RequestLoop):
+    def _answer(self, body: bytes) -> tuple[Message, bytes]:
+        return Message.RESPONSE, CHORES[body[0]](body[1:], self._config.limits)
+
+
 def main(config_json: str, channel_fd: int, lifeline_fd: int) -> None:
     """Any exception ends the process: the server reads the cause from its output, and answers for it."""
     os.set_inheritable(channel_fd, False)
@@ -67,11 +100,16 @@ def main(config_json: str, channel_fd: int, lifeline_fd: int) -> None:
     config = WorkerConfig.model_validate_json(config_json)
     resources.limit_memory(config.limits.memory_bytes)
     resources.postpone_garbage_collection()
-    engine_type: type[Engine] = pkgutil.resolve_name(config.engine)
     # A duplicate, so that the server sees the channel close only once the traceback is out and the exit status set.
     channel = socket.socket(fileno=os.dup(channel_fd))
+    if config.engine is None:
+        ClerkLoop(config, channel).serve(b"")
+        return
+    engine_type: type[Engine] = pkgutil.resolve_name(config.engine)
     with closing(engine_type(config.limits, unsafe_no_sandbox=config.unsafe_no_sandbox)) as engine:
-        JobLoop(config, engine, channel).serve()
+        catalog = engine.warm_up()
+        profile = Profile(catalog=catalog, limits=config.limits, engine=fingerprint(config, catalog))
+        JobLoop(config, channel, engine, catalog).serve(profile.model_dump_json().encode())
 
 
 if __name__ == "__main__":

@@ -3,23 +3,26 @@
 import json
 import struct
 from enum import IntEnum
+from typing import NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
-from lowerdeck_api import CompileResponse, DialectInfo, Limits, PassInfo, SandboxInfo
+from lowerdeck_api import CompileResponse, Diagnostic, DialectInfo, Limits, PassInfo, SandboxInfo, Status
 
 # To a worker: the length of a request body, which is passed on as the client sent it.
 REQUEST_HEADER = struct.Struct("<Q")
 # From a worker: a Message, the worker's Condition, and the length of the body.
 REPLY_HEADER = struct.Struct("<BBQ")
+DEFAULT_ENGINE = "lowerdeck.workers.engine:Engine"
 
 
 class Message(IntEnum):
-    READY = 1  # a Catalog; sent once
+    READY = 1  # a Profile; sent once
     MORE_TIME = 2  # seconds to add to the deadline, since the request runs a program
     RESPONSE = 3  # a CompileResponse
     PROBLEM = 4  # a Problem
+    CACHEABLE = 5  # a CompileResponse that the same request would get again
 
 
 class Condition(IntEnum):
@@ -34,7 +37,8 @@ class WorkerConfig(BaseModel):
     limits: Limits
     recycle_bytes: int
     unsafe_no_sandbox: bool = False
-    engine: str = "lowerdeck.workers.engine:Engine"
+    engine: str | None = DEFAULT_ENGINE
+    """The import path of the compiler's class. A process with none is a clerk."""
 
 
 class Catalog(BaseModel):
@@ -49,9 +53,39 @@ class Catalog(BaseModel):
     devices: list[str]
 
 
+class Profile(BaseModel):
+    """What a worker says of itself."""
+
+    catalog: Catalog
+    limits: Limits
+    engine: str
+    """A digest of all that decides an answer, besides the request."""
+
+
+class Reply(NamedTuple):
+    """An HTTP status, and the JSON to send with it."""
+
+    status: int
+    body: bytes
+    engine: str = ""
+    """The `Profile.engine` that would give this answer again; empty if the answer must not be cached."""
+
+    @property
+    def outcome(self) -> str:
+        """The `Status` of a response, which is its first field."""
+        return self.body[:64].split(b'"')[3].decode() if self.status == 200 else "refused"
+
+
+def failed_job(status: Status, code: str, message: str, hint: str | None = None, stage: str = "worker") -> Reply:
+    """The answer to a job that the engine never saw, or never finished."""
+    rendered = f"error: {message}" + (f"\nhint: {hint}" if hint else "")
+    diagnostic = Diagnostic(code=code, stage=stage, message=message, hint=hint, rendered=rendered)
+    return Reply(200, encode_response(CompileResponse(status=status, diagnostics=[diagnostic])))
+
+
 def encode_response(response: CompileResponse) -> bytes:
     try:
         return response.model_dump_json().encode()
     except PydanticSerializationError:
         # A message may quote an MLIR string whose bytes are not UTF-8.
-        return json.dumps(response.model_dump(), ensure_ascii=False).encode(errors="replace")
+        return json.dumps(response.model_dump(), ensure_ascii=False, separators=(",", ":")).encode(errors="replace")

@@ -8,28 +8,33 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import IO, NamedTuple
+from typing import IO
 
-from lowerdeck.workers.protocol import REPLY_HEADER, REQUEST_HEADER, Condition, Message, WorkerConfig, encode_response
+from lowerdeck.workers.protocol import (
+    REPLY_HEADER,
+    REQUEST_HEADER,
+    Condition,
+    Message,
+    Profile,
+    Reply,
+    WorkerConfig,
+    failed_job,
+)
 from lowerdeck.workers.resources import SINGLE_THREADED
-from lowerdeck_api import CompileResponse, Diagnostic, Problem, Status
+from lowerdeck_api import Problem, Status
 
 log = logging.getLogger(__name__)
 
-# What Python needs to find its modules and libraries. No other variable reaches a worker.
-INHERITED_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+# What Python needs to find its modules and libraries, and which GPUs to use. No other variable reaches a worker.
+INHERITED_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+START_TIMEOUT_S = 120
+PATIENCE_S = 0.5
 KEPT_OUTPUT_BYTES = 16384
 # The last words of Python, Rust (pydantic), C++ and LLVM when an allocation fails.
 OUT_OF_MEMORY = re.compile(rb"MemoryError|memory allocation of \d+ bytes failed|std::bad_alloc|out of memory")
-
-
-class Reply(NamedTuple):
-    """An HTTP status, and the JSON to send with it."""
-
-    status: int
-    body: bytes
+TRACEBACK_PARTS = re.compile(r'^  File "[^"\n]+\.py", line \d+,? in [\w<>]+$|^\w+(?:Error|Exception)\b', re.MULTILINE)
 
 
 class StartError(Exception):
@@ -39,6 +44,8 @@ class StartError(Exception):
 class Worker:
     """It leads a process group of its own, out of reach of Ctrl-C. Its sandbox ends by itself when it does."""
 
+    profile: Profile
+
     def __init__(self, config: WorkerConfig, grace_s: float) -> None:
         self._config = config
         self._grace_s = grace_s
@@ -47,6 +54,7 @@ class Worker:
         self._timer: asyncio.TimerHandle | None = None
         self._deadline = 0.0
         self._timed_out = False
+        self._ended_by_itself = False
         self._writer: asyncio.StreamWriter | None = None
         self._reply: asyncio.Future[Reply] = self._loop.create_future()
         self.usable = True
@@ -66,28 +74,47 @@ class Worker:
     def busy(self) -> bool:
         return not self._reply.done()
 
-    async def ready(self, timeout_s: float) -> bytes:
-        """Wait for the warm-up, and return the worker's Catalog as JSON."""
+    @property
+    def killed_from_outside(self) -> bool:
+        return self._process.returncode == -signal.SIGKILL and self._ended_by_itself
+
+    async def ready(self, timeout_s: float = START_TIMEOUT_S) -> None:
+        """Wait for the warm-up."""
         self._kill_at(self._loop.time() + timeout_s)
-        catalog = await self._reply
+        greeting = await self._reply
         if self.gone.done():
             output = self._output.decode(errors="replace").strip()
             cause = f"took over {timeout_s:g} s to start" if self._timed_out else f"{self._ending()} while starting"
             raise StartError(f"a worker {cause}\n{output}".strip())
-        return catalog.body
+        if self._config.engine is not None:
+            self.profile = Profile.model_validate_json(greeting.body)
 
-    async def run(self, body: Sequence[bytes]) -> Reply:
-        """Answer a request, given as the pieces in which it arrived, whatever becomes of the process."""
+    async def run(self, *pieces: bytes, then: Callable[["Worker"], None] = lambda _: None) -> Reply:
+        """Answer a request whatever becomes of the process, and call `then` once that is free or gone."""
         assert self._writer is not None
         self._output = b""
         self._reply = self._loop.create_future()
         self._kill_at(self._loop.time() + self._config.limits.compile_s + self._grace_s)
-        self._writer.writelines([REQUEST_HEADER.pack(sum(map(len, body))), *body])
+        self._writer.writelines([REQUEST_HEADER.pack(sum(map(len, pieces))), *pieces])
         try:
-            return await self._reply
+            reply = await self._reply
         except asyncio.CancelledError:
-            self.kill()
+            self._abandon(then)
             raise
+        then(self)
+        if not self.gone.done() and self._output and reply.outcome == Status.INTERNAL_ERROR:
+            log.error("worker %d met a bug\n%s", self._process.pid, _without_input(self._output))
+        return reply
+
+    def _abandon(self, then: Callable[["Worker"], None]) -> None:
+        """Most jobs end sooner than a successor could start, and an editor gives one up at every keystroke."""
+        if self._timer is None:  # the answer came as the request was cancelled
+            then(self)
+            return
+        patience = self._loop.call_later(PATIENCE_S, self.kill)
+        self._reply = self._loop.create_future()
+        self._reply.add_done_callback(lambda _: patience.cancel())
+        self._reply.add_done_callback(lambda _: then(self))
 
     def kill(self) -> None:
         self.usable = False
@@ -104,9 +131,10 @@ class Worker:
     def _cancel_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
+            self._timer = None
 
     def _time_out(self) -> None:
-        self._timed_out = True
+        self._timed_out = self.usable
         self.kill()
 
     async def _attend(self) -> None:
@@ -118,19 +146,19 @@ class Worker:
             while True:
                 message, condition, size = REPLY_HEADER.unpack(await reader.readexactly(REPLY_HEADER.size))
                 self._receive(Message(message), Condition(condition), await reader.readexactly(size))
-        expected = not self.usable and not self._timed_out
-        self._cancel_timer()
+        self._ended_by_itself = self.usable
         self.kill()
         self._writer.close()
         await asyncio.to_thread(self._process.wait)
         with suppress(TimeoutError):
             await asyncio.wait_for(output, 1)
         self._descriptors.close()
-        if not expected:
+        self._cancel_timer()
+        if self._ended_by_itself or self._timed_out:
             cause = "passed its deadline" if self._timed_out else self._ending()
-            log.warning("worker %d %s\n%s", self._process.pid, cause, self._output.decode(errors="replace"))
+            log.warning("worker %d %s\n%s", self._process.pid, cause, _without_input(self._output))
         if self.busy:
-            self._reply.set_result(Reply(200, self._post_mortem()))
+            self._reply.set_result(self._post_mortem())
 
     def _receive(self, message: Message, condition: Condition, body: bytes) -> None:
         if message is Message.MORE_TIME:
@@ -139,7 +167,7 @@ class Worker:
         self._cancel_timer()
         if self.busy:
             status = Problem.model_validate_json(body).status if message is Message.PROBLEM else 200
-            self._reply.set_result(Reply(status, body))
+            self._reply.set_result(Reply(status, body, self.profile.engine if message is Message.CACHEABLE else ""))
         if condition is Condition.WORN:
             self.needs_successor.set()
         elif condition is Condition.SPENT:
@@ -158,27 +186,26 @@ class Worker:
         code = self._process.returncode
         return f"exited with status {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
-    def _post_mortem(self) -> bytes:
+    def _post_mortem(self) -> Reply:
         """The response to the job that the process took with it."""
         limits = self._config.limits
         if self._timed_out:
             message = f"the job was stopped: it passed the compile limit of {limits.compile_s:g} s"
-            return _failed_job(Status.TIMEOUT, "timeout", message, "send a smaller input, or raise LOWERDECK_COMPILE_S")
+            return failed_job(Status.TIMEOUT, "timeout", message, "send a smaller input, or raise LOWERDECK_COMPILE_S")
         if OUT_OF_MEMORY.search(self._output):
             message = f"the job needs more than the memory limit of {limits.memory_bytes} bytes"
             hint = "send a smaller input, or raise LOWERDECK_MEMORY_BYTES"
-            return _failed_job(Status.LIMIT_EXCEEDED, "limit_exceeded", message, hint)
+            return failed_job(Status.LIMIT_EXCEEDED, "limit_exceeded", message, hint)
         if self._process.returncode == -signal.SIGKILL:
             message = "the worker was killed from outside, most likely because the machine ran out of memory"
-            return _failed_job(Status.LIMIT_EXCEEDED, "worker_killed", message, "try again, or send a smaller input")
+            return failed_job(Status.LIMIT_EXCEEDED, "worker_killed", message, "try again, or send a smaller input")
         hint = "this is a bug in Lowerdeck; the server's log has the details"
-        return _failed_job(Status.INTERNAL_ERROR, "worker_crashed", f"the worker {self._ending()}", hint)
+        return failed_job(Status.INTERNAL_ERROR, "worker_crashed", f"the worker {self._ending()}", hint)
 
 
-def _failed_job(status: Status, code: str, message: str, hint: str) -> bytes:
-    rendered = f"error: {message}\nhint: {hint}"
-    diagnostic = Diagnostic(code=code, stage="worker", message=message, hint=hint, rendered=rendered)
-    return encode_response(CompileResponse(status=status, diagnostics=[diagnostic]))
+def _without_input(output: bytes) -> str:
+    """Where a failure happened, and its type. Its message may quote the user's IR, which no log may hold."""
+    return "\n".join(TRACEBACK_PARTS.findall(output.decode(errors="replace")))
 
 
 def _spawn(config: WorkerConfig, channel: int, lifeline: int) -> subprocess.Popen[bytes]:

@@ -1,0 +1,95 @@
+"""Bounds what a server has taken on: in all, and for each caller."""
+
+import math
+import time
+from collections import Counter, OrderedDict
+from typing import NamedTuple, Self
+
+from lowerdeck.server.access import LOCAL, has_key
+from lowerdeck.settings import Settings
+from lowerdeck.workers.intake import Refusal, Unavailable
+
+BURST_S = 5  # a caller who has been quiet may send this many seconds' worth at once
+MAX_CALLERS = 65536
+
+
+class Quota(NamedTuple):
+    rate: float
+    concurrency: int
+    setting: str
+
+
+class Admission:
+    def __init__(self, settings: Settings) -> None:
+        self.count = 0
+        self.bytes = 0
+        self._settings = settings
+        self._key_quota = Quota(settings.key_rate, settings.key_concurrency, "LOWERDECK_KEY")
+        self._public_quota = Quota(settings.public_rate, settings.public_concurrency, "LOWERDECK_PUBLIC")
+        self._unfinished: Counter[str] = Counter()
+        self._paid_until: OrderedDict[str, float] = OrderedDict()  # when each caller's burst is whole again
+
+    def pace(self, caller: str) -> None:
+        """Count one request against the caller's rate, or refuse it."""
+        if quota := self._quota(caller):
+            early_s = self._paid_until.get(caller, 0) - time.monotonic() - BURST_S
+            if early_s > 0:
+                detail = f"the limit is {quota.rate:g} requests a second ({quota.setting}_RATE)"
+                raise Refusal(429, detail, retry_after_s=math.ceil(early_s))
+            self.charge(caller, 1)
+
+    def charge(self, caller: str, requests: int) -> None:
+        """This may leave the caller in debt, so that a batch can be larger than a burst."""
+        if quota := self._quota(caller):
+            self._paid_until[caller] = max(self._paid_until.pop(caller, 0), time.monotonic()) + requests / quota.rate
+            if len(self._paid_until) > MAX_CALLERS:
+                self._paid_until.popitem(last=False)
+
+    def admit(self, caller: str) -> "Place":
+        self.pace(caller)
+        if (quota := self._quota(caller)) and self._unfinished[caller] >= quota.concurrency:
+            detail = f"the limit is {quota.concurrency} unfinished requests and jobs ({quota.setting}_CONCURRENCY)"
+            raise Refusal(429, detail, retry_after_s=1)
+        if self.count >= self._settings.queue_size:
+            raise Unavailable(f"the queue is full, at {self.count} requests and jobs (LOWERDECK_QUEUE_SIZE)", 1)
+        return Place(self, caller, 0)
+
+    def check_room(self, size: int) -> None:
+        if self.bytes + size > max(self._settings.queue_bytes, self._settings.body_bytes):
+            raise Unavailable(f"the queue is full, at {self.bytes} bytes (LOWERDECK_QUEUE_BYTES)", 1)
+
+    def account(self, caller: str, count: int, size: int) -> None:
+        self.count += count
+        self.bytes += size
+        self._unfinished[caller] += count
+        if not self._unfinished[caller]:
+            del self._unfinished[caller]
+
+    def _quota(self, caller: str) -> Quota | None:
+        if caller == LOCAL:
+            return None
+        return self._key_quota if has_key(caller) else self._public_quota
+
+
+class Place:
+    """What one request or job holds of the queue, until the `with` block ends."""
+
+    def __init__(self, admission: Admission, caller: str, size: int) -> None:
+        self.caller = caller
+        self.size = size
+        self._admission = admission
+        admission.account(caller, 1, size)
+
+    def grow(self, size: int) -> None:
+        self._admission.check_room(size)
+        self._admission.account(self.caller, 0, size)
+        self.size += size
+
+    def leave(self) -> None:
+        self._admission.account(self.caller, -1, -self.size)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.leave()

@@ -1,0 +1,100 @@
+"""Spares the workers a compile that they have done, or are doing."""
+
+import asyncio
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable
+
+from lowerdeck.server.backend import Workers
+from lowerdeck.server.metrics import Metrics
+from lowerdeck.workers.clerk import SMALL_BYTES, Clerk
+from lowerdeck.workers.intake import may_be_cached
+from lowerdeck.workers.protocol import Reply
+
+ENTRY_OVERHEAD_BYTES = 320
+
+
+class _Flight:
+    """A request that is with the workers. It lands with no reply if its client gives it up."""
+
+    def __init__(self, caller: str) -> None:
+        self.caller = caller
+        self.started = False
+        self.landed = asyncio.Event()
+        self.reply: Reply | None = None
+
+
+class Cache:
+    """The key is the body's digest with the engine's, so a hit needs no parsing. Workers say what may be kept."""
+
+    def __init__(self, workers: Workers, clerk: Clerk, capacity: int, metrics: Metrics) -> None:
+        self.size = 0
+        self._workers = workers
+        self._clerk = clerk
+        self._capacity = capacity
+        self._metrics = metrics
+        self._replies: OrderedDict[tuple[str, bytes], Reply] = OrderedDict()  # the least recently used first
+        self._flights: dict[bytes, _Flight] = {}
+
+    async def answer(self, body: bytes, caller: str, on_start: Callable[[], object] = lambda: None) -> Reply:
+        digest = _digest(body) if len(body) <= SMALL_BYTES else await asyncio.to_thread(_digest, body)
+        source, reply = "cache", self._look_up(digest)
+        if reply is None and digest in self._flights and may_be_cached(await self._clerk.outline(body)):
+            source, reply = "shared", await self._join(digest, caller)
+        if reply is None:
+            source, reply = "worker", await self._fly(digest, body, caller, on_start)
+        self._metrics.count_answer(source, reply.outcome)
+        return reply
+
+    def _look_up(self, digest: bytes) -> Reply | None:
+        for engine in self._workers.engines:
+            if reply := self._replies.get((engine, digest)):
+                self._replies.move_to_end((engine, digest))
+                return reply
+        return None
+
+    async def _join(self, digest: bytes, caller: str) -> Reply | None:
+        # A request that has not started may be far back in another caller's line.
+        while (flight := self._flights.get(digest)) and (flight.started or flight.caller == caller):
+            await flight.landed.wait()
+            if flight.reply is not None:
+                return _marked_cached(flight.reply) if flight.reply.engine else flight.reply
+        return self._look_up(digest)
+
+    async def _fly(self, digest: bytes, body: bytes, caller: str, on_start: Callable[[], object]) -> Reply:
+        flight = self._flights[digest] = _Flight(caller)
+
+        def start() -> None:
+            flight.started = True
+            on_start()
+
+        try:
+            flight.reply = await self._workers.submit(body, caller, start)
+        finally:
+            flight.landed.set()
+            if self._flights.get(digest) is flight:
+                del self._flights[digest]
+        self._keep(digest, flight.reply)
+        return flight.reply
+
+    def _keep(self, digest: bytes, reply: Reply) -> None:
+        key = reply.engine, digest
+        if not reply.engine or key in self._replies or _cost(reply) > self._capacity // 4:
+            return
+        self._replies[key] = _marked_cached(reply)
+        self.size += _cost(self._replies[key])
+        while self.size > self._capacity:
+            self.size -= _cost(self._replies.popitem(last=False)[1])
+
+
+def _digest(body: bytes) -> bytes:
+    return hashlib.sha256(body).digest()
+
+
+def _cost(reply: Reply) -> int:
+    return len(reply.body) + ENTRY_OVERHEAD_BYTES
+
+
+def _marked_cached(reply: Reply) -> Reply:
+    """No string can hold this text, since its quotes would be escaped."""
+    return reply._replace(body=b'"cached":true'.join(reply.body.rsplit(b'"cached":false', 1)))

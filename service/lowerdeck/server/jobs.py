@@ -1,0 +1,143 @@
+"""Jobs that run while their clients are away. A job is a stored request that some server answers like any other."""
+
+import asyncio
+import contextvars
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from lowerdeck.server.access import may_see
+from lowerdeck.server.admission import Admission, Place
+from lowerdeck.server.backend import UNFINISHED, Store, StoredJob, StoreFull
+from lowerdeck.server.cache import Cache
+from lowerdeck.server.problems import as_response
+from lowerdeck.workers.intake import Refusal, Unavailable
+from lowerdeck.workers.logs import request_id
+from lowerdeck.workers.protocol import Reply, failed_job
+from lowerdeck_api import Status
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+POLL_S = 1  # how soon a change that no hint told of is seen, and a failed step tried again
+ID_BYTES = 16
+
+
+class Jobs:
+    def __init__(self, store: Store, cache: Cache, admission: Admission) -> None:
+        self._store = store
+        self._cache = cache
+        self._admission = admission
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._started: set[str] = set()
+        self._endings: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()  # kept alive by their waiters
+        self._draining = False
+
+    async def submit(self, caller: str, body: bytes) -> str:
+        job_id = secrets.token_hex(ID_BYTES)
+        await self._store.add_job(job_id, caller, body)
+        return job_id
+
+    async def read(self, job_id: str, caller: str, wait_s: float = 0) -> StoredJob:
+        """The job once it has ended, or as it is after `wait_s`."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + wait_s
+        while True:
+            ending = self._endings.setdefault(job_id, asyncio.Event())
+            job = await self._store.read_job(job_id)
+            if job is None or not may_see(caller, job.caller):
+                raise no_such_job()
+            if job.state not in UNFINISHED or loop.time() >= deadline or self._draining:
+                return job
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ending.wait(), min(POLL_S, deadline - loop.time()))
+
+    async def cancel(self, job_id: str, caller: str) -> StoredJob:
+        job = await self.read(job_id, caller)
+        if job.state not in UNFINISHED:
+            return job
+        await self._store.advance_job(job_id, "cancelled")
+        self.job_ended(job_id)
+        return await self.read(job_id, caller)
+
+    def run_job(self, job_id: str, caller: str, body: bytes) -> None:
+        if job_id in self._tasks or self._draining:
+            return
+        place = Place(self._admission, caller, len(body))
+        task = self._tasks[job_id] = asyncio.create_task(self._run(job_id, caller, body), context=contextvars.Context())
+
+        def forget(_: object) -> None:
+            place.leave()
+            del self._tasks[job_id]
+            self._started.discard(job_id)
+
+        task.add_done_callback(forget)
+
+    def job_ended(self, job_id: str) -> None:
+        if ending := self._endings.pop(job_id, None):
+            ending.set()
+        if task := self._tasks.get(job_id):
+            task.cancel()
+
+    async def drain(self, grace_s: float) -> None:
+        """Let the running jobs finish if they can. The rest stay in the store, for the next server."""
+        self._draining = True
+        for job_id in self._tasks.keys() - self._started:
+            self._tasks[job_id].cancel()
+        if self._tasks:
+            _, late = await asyncio.wait(self._tasks.values(), timeout=grace_s)
+            for task in late:
+                task.cancel()
+            await asyncio.gather(*late, return_exceptions=True)
+
+    async def _run(self, job_id: str, caller: str, body: bytes) -> None:
+        request_id.set(job_id)
+        started = asyncio.Event()
+        follower = asyncio.create_task(self._follow(job_id, started))
+        try:
+            reply = await _patiently(lambda: self._answer(body, caller, started))
+        finally:
+            follower.cancel()
+        self._started.add(job_id)
+        await _patiently(lambda: self._finish(job_id, reply))
+        self.job_ended(job_id)
+
+    async def _answer(self, body: bytes, caller: str, started: asyncio.Event) -> Reply:
+        try:
+            return as_response(await self._cache.answer(body, caller, started.set))
+        except Unavailable:
+            raise
+        except Refusal as refusal:
+            return as_response(refusal)
+
+    async def _follow(self, job_id: str, started: asyncio.Event) -> None:
+        """Record that the job runs, and stop it if it is ended elsewhere."""
+        await started.wait()
+        self._started.add(job_id)
+        going = await _patiently(lambda: self._store.advance_job(job_id, "running"))
+        while going:
+            await asyncio.sleep(POLL_S)
+            job = await _patiently(lambda: self._store.read_job(job_id))
+            going = job is not None and job.state in UNFINISHED
+        self.job_ended(job_id)
+
+    async def _finish(self, job_id: str, reply: Reply) -> None:
+        try:
+            await self._store.advance_job(job_id, "done", reply.body)
+        except StoreFull as full:
+            apology = failed_job(Status.LIMIT_EXCEEDED, "store_full", f"the response could not be kept: {full}")
+            await self._store.advance_job(job_id, "done", apology.body)
+
+
+def no_such_job() -> Refusal:
+    return Refusal(404, "no such job: the id is wrong, the result has expired, or the job is another key's")
+
+
+async def _patiently(step: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        with suppress(Unavailable):
+            return await step()
+        await asyncio.sleep(POLL_S)

@@ -1,0 +1,81 @@
+"""What the routes ask for, in terms of a `Backend` and with no HTTP in it."""
+
+import asyncio
+import hashlib
+
+from lowerdeck.server.admission import Admission
+from lowerdeck.server.backend import Backend
+from lowerdeck.server.cache import Cache
+from lowerdeck.server.jobs import Jobs
+from lowerdeck.server.metrics import Metrics
+from lowerdeck.server.problems import as_response
+from lowerdeck.settings import Settings
+from lowerdeck.workers.clerk import Clerk
+from lowerdeck.workers.intake import Refusal, Unavailable, check_request
+from lowerdeck_api import Limits
+
+# Workers enforce the other limits, and may be on machines with settings of their own.
+SERVER_LIMITS = ("body_bytes", "batch", "snippet_bytes")
+
+
+class Service:
+    def __init__(self, settings: Settings, backend: Backend, clerk: Clerk) -> None:
+        self.settings = settings
+        self.workers, self.store = backend
+        self.draining = False
+        self._clerk = clerk
+        self.metrics = Metrics()
+        self.admission = Admission(settings)
+        self.cache = Cache(self.workers, clerk, settings.cache_bytes, self.metrics)
+        self.jobs = Jobs(self.store, self.cache, self.admission)
+        self.metrics.watch("queue_size", "Requests and jobs that wait or run.", lambda: self.admission.count)
+        self.metrics.watch("queue_bytes", "The size of their bodies.", lambda: self.admission.bytes)
+        self.metrics.watch("cache_bytes", "The size of the cached responses.", lambda: self.cache.size)
+        self.metrics.watch("workers", "Jobs that can run at once.", lambda: self.workers.size)
+
+    @property
+    def limits(self) -> Limits:
+        return self.workers.profile.limits.model_copy(
+            update={name: getattr(self.settings, name) for name in SERVER_LIMITS}
+        )
+
+    def check_ready(self) -> None:
+        if self.draining:
+            raise Unavailable("the server is shutting down")
+        self.workers.check_available()
+
+    async def answer_batch(self, body: bytes, caller: str) -> list[bytes]:
+        requests = await self._clerk.split_batch(body)
+        self.admission.charge(caller, max(len(requests) - 1, 0))
+        responses = [b""] * len(requests)
+        remaining = enumerate(requests)
+
+        async def work_through() -> None:
+            for index, request in remaining:
+                try:
+                    responses[index] = as_response(await self.cache.answer(request, caller)).body
+                except Refusal as refusal:
+                    self.workers.check_available()  # with no workers at all, the client should send it all again
+                    responses[index] = as_response(refusal).body
+
+        # Enough to keep every worker busy, and few enough that the caller's next request need not wait for them all.
+        lanes = [asyncio.create_task(work_through()) for _ in range(min(len(requests), 2 * self.workers.size or 1))]
+        try:
+            await asyncio.gather(*lanes)
+        finally:
+            for lane in lanes:
+                lane.cancel()
+        return responses
+
+    async def submit_job(self, body: bytes, caller: str) -> str:
+        """Refuses at once all that /v1/compile would refuse."""
+        request = await self._clerk.outline(body)
+        self.workers.check_available()
+        check_request(request, self.limits, self.workers.profile.catalog.sandbox, self.workers.devices)
+        return await self.jobs.submit(caller, body)
+
+    async def add_snippet(self, body: bytes) -> str:
+        body = await self._clerk.normalize(body)
+        snippet_id = hashlib.sha256(body).hexdigest()[:32]
+        await self.store.add_snippet(snippet_id, body)
+        return snippet_id

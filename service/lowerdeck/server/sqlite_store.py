@@ -1,0 +1,202 @@
+"""Jobs and snippets in one SQLite file, which any number of servers on a machine may share.
+
+A server draws a number, marks its jobs with it, and locks that byte of a second file. The kernel lifts the lock when
+the server ends, however it ends, and only then may another server take the jobs over.
+"""
+
+import asyncio
+import fcntl
+import logging
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from errno import EDQUOT, ENOSPC
+from typing import Any, Self, TypeVar
+
+from lowerdeck.server.backend import UNFINISHED, State, StoredJob, StoreFull, StoreListener
+from lowerdeck.settings import Settings
+from lowerdeck.workers.intake import Unavailable
+from lowerdeck.workers.worker import StartError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+SWEEP_EVERY_S = 2
+BUSY_TIMEOUT_S = 10
+# Step N takes a file from format N to N + 1, and `PRAGMA user_version` holds the format. Only ever append.
+MIGRATIONS = [
+    [
+        # `server` is null once the job has ended. The request has a table of its own, so that it is written once.
+        "CREATE TABLE jobs (id TEXT PRIMARY KEY, caller TEXT NOT NULL, state TEXT NOT NULL, server INTEGER,"
+        " ended REAL, response BLOB)",
+        "CREATE INDEX jobs_by_server ON jobs (server) WHERE server IS NOT NULL",
+        "CREATE INDEX jobs_by_end ON jobs (ended) WHERE ended IS NOT NULL",
+        "CREATE TABLE requests (id TEXT PRIMARY KEY, body BLOB NOT NULL)",
+        "CREATE TABLE snippets (id TEXT PRIMARY KEY, body BLOB NOT NULL)",
+    ],
+]
+
+
+class NewerFormat(sqlite3.DatabaseError):
+    pass
+
+
+def migrate(database: sqlite3.Connection, migrations: list[list[str]] = MIGRATIONS) -> None:
+    """All the missing steps, or none."""
+    if database.execute("PRAGMA user_version").fetchone() == (len(migrations),):
+        return
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > len(migrations):
+            raise NewerFormat(f"it has format {version}, from a later Lowerdeck; this one reads {len(migrations)}")
+        for step in migrations[version:]:
+            for statement in step:
+                database.execute(statement)
+        database.execute(f"PRAGMA user_version = {len(migrations)}")
+
+
+class SqliteStore:
+    """Nothing is made on disk until there is something to keep. One thread does all the work."""
+
+    _listener: StoreListener
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._path = settings.data_dir / "lowerdeck.sqlite3"
+        self._server = secrets.randbits(62)
+        self._thread = ThreadPoolExecutor(1, "store")
+        self._database: sqlite3.Connection | None = None
+        self._files = ExitStack()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._read("SELECT 1")
+        except Unavailable as error:
+            advice = "move it away, or set LOWERDECK_DATA_DIR"
+            raise StartError(f"cannot use {self._path}: {error.__cause__}; {advice}") from None
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._files.close)
+        self._thread.shutdown()
+
+    async def hand_out_jobs(self, listener: StoreListener) -> None:
+        self._listener = listener
+        while True:
+            if self._exists():
+                with suppress(Unavailable):
+                    await self._write("DELETE FROM jobs WHERE ended < ?", self._oldest_end())
+                with suppress(Unavailable):
+                    for job in await self._transact(self._adopt_orphans):
+                        listener.run_job(*job)
+            await asyncio.sleep(SWEEP_EVERY_S)
+
+    async def add_job(self, job_id: str, caller: str, body: bytes) -> None:
+        def insert(database: sqlite3.Connection) -> None:
+            database.execute("INSERT INTO jobs VALUES (?, ?, 'queued', ?, NULL, NULL)", (job_id, caller, self._server))
+            database.execute("INSERT INTO requests VALUES (?, ?)", (job_id, body))
+
+        await self._transact(insert)
+        self._listener.run_job(job_id, caller, body)
+
+    async def read_job(self, job_id: str) -> StoredJob | None:
+        query = "SELECT caller, state, response FROM jobs WHERE id = ? AND (ended IS NULL OR ended >= ?)"
+        row = await self._read(query, job_id, self._oldest_end())
+        return StoredJob(*row) if row else None
+
+    async def advance_job(self, job_id: str, state: State, response: bytes | None = None) -> bool:
+        if state in UNFINISHED:
+            return await self._write("UPDATE jobs SET state = ? WHERE id = ? AND ended IS NULL", state, job_id)
+
+        def end(database: sqlite3.Connection) -> bool:
+            database.execute("DELETE FROM requests WHERE id = ?", (job_id,))
+            update = "UPDATE jobs SET state = ?, response = ?, ended = ?, server = NULL WHERE id = ? AND ended IS NULL"
+            return database.execute(update, (state, response, time.time(), job_id)).rowcount > 0
+
+        return await self._transact(end)
+
+    async def add_snippet(self, snippet_id: str, body: bytes) -> None:
+        await self._write("INSERT OR IGNORE INTO snippets VALUES (?, ?)", snippet_id, body)
+
+    async def read_snippet(self, snippet_id: str) -> bytes | None:
+        row = await self._read("SELECT body FROM snippets WHERE id = ?", snippet_id)
+        return row[0] if row else None
+
+    def _oldest_end(self) -> float:
+        return time.time() - self._settings.result_ttl_s
+
+    def _exists(self) -> bool:
+        try:
+            return self._database is not None or self._path.exists()
+        except OSError:
+            return False
+
+    async def _read(self, query: str, *values: object) -> tuple[Any, ...] | None:
+        if not self._exists():
+            return None
+        return await self._transact(lambda database: database.execute(query, values).fetchone())
+
+    async def _write(self, statement: str, *values: object) -> bool:
+        return await self._transact(lambda database: database.execute(statement, values).rowcount > 0)
+
+    async def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def in_thread() -> T:
+            self._database = self._database or self._open()
+            with self._database:
+                return work(self._database)
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, in_thread)
+        except (sqlite3.Error, OSError) as error:
+            log.error("cannot use %s: %s", self._path, error)
+            if _is_full(error):
+                raise StoreFull from error
+            raise Unavailable("the store of jobs and snippets cannot be used; the server's log says why") from error
+
+    def _open(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with ExitStack() as files:
+            self._locks = files.enter_context(self._path.with_name("servers.lock").open("ab"))
+            fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, self._server)
+            database = files.enter_context(closing(sqlite3.connect(self._path, BUSY_TIMEOUT_S)))
+            # SQLite does not wait for others when it changes the journal mode, so servers open the file in turn.
+            fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, 0)
+            database.execute("PRAGMA journal_mode = WAL")
+            migrate(database)
+            fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, 0)
+            (page_size,) = database.execute("PRAGMA page_size").fetchone()
+            database.execute(f"PRAGMA max_page_count = {self._settings.store_bytes // page_size}")
+            database.execute("PRAGMA journal_size_limit = 16777216")
+            self._files = files.pop_all()
+        return database
+
+    def _adopt_orphans(self, database: sqlite3.Connection) -> list[tuple[str, str, bytes]]:
+        servers = database.execute("SELECT DISTINCT server FROM jobs WHERE server IS NOT NULL").fetchall()
+        jobs = []
+        for (server,) in servers:
+            if server != self._server and self._is_gone(server):
+                database.execute("UPDATE jobs SET state = 'queued' WHERE server = ?", (server,))  # takes the write lock
+                query = (
+                    "SELECT id, caller, body FROM jobs JOIN requests USING (id) WHERE server = ? ORDER BY jobs.rowid"
+                )
+                jobs += database.execute(query, (server,)).fetchall()
+                database.execute("UPDATE jobs SET server = ? WHERE server = ?", (self._server, server))
+        return jobs
+
+    def _is_gone(self, server: int) -> bool:
+        try:
+            fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, server)
+        except (BlockingIOError, PermissionError):
+            return False
+        fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, server)
+        return True
+
+
+def _is_full(error: sqlite3.Error | OSError) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (ENOSPC, EDQUOT)
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL

@@ -1,0 +1,49 @@
+"""What a server may need to know of a body before a worker has it. Each chore is from bytes to bytes, or a Refusal."""
+
+import json
+from collections.abc import Callable
+from typing import TypeAlias
+
+from lowerdeck.workers.intake import MAX_NAME_LENGTH, Refusal, invalid_fields, parse_request
+from lowerdeck_api import FieldError, Limits
+
+Chore: TypeAlias = Callable[[bytes, Limits], bytes]
+
+
+def outline(body: bytes, _: Limits) -> bytes:
+    """The request without its bulky parts."""
+    request = parse_request(body)
+    request.ir = request.pipeline = ""
+    request.emit = []
+    if request.execute is not None:
+        request.execute.args = []
+    return request.model_dump_json(exclude_unset=True).encode()
+
+
+def normalize(body: bytes, _: Limits) -> bytes:
+    """The same bytes however the JSON was laid out."""
+    return parse_request(body).model_dump_json(exclude_unset=True).encode()
+
+
+def split_batch(body: bytes, limits: Limits) -> bytes:
+    """The requests, one to a line. They are not validated here: each must fail alone."""
+    try:
+        batch = json.loads(body.decode("utf-8-sig"))
+        if not isinstance(batch, dict) or not isinstance(requests := batch.pop("requests", None), list):
+            raise _invalid("requests", 'the body is {"requests": [...]}, a list of what /v1/compile takes')
+        if batch:
+            raise _invalid(ascii(next(iter(batch)))[1:-1][:MAX_NAME_LENGTH], "Unknown field")
+        if len(requests) > limits.batch:
+            raise _invalid("requests", f"{len(requests)} is above the limit of {limits.batch} (LOWERDECK_BATCH)")
+        return "\n".join(map(json.dumps, requests)).encode()
+    except ValueError as error:
+        raise _invalid("", f"Invalid JSON: {error}") from None
+    except RecursionError:
+        raise _invalid("", "Invalid JSON: it nests too deeply") from None
+
+
+def _invalid(path: str, message: str) -> Refusal:
+    return invalid_fields([FieldError(path=path, message=message)])
+
+
+CHORES: list[Chore] = [outline, normalize, split_batch]

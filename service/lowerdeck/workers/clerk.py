@@ -1,0 +1,64 @@
+"""Reads request bodies for a server, without stalling its event loop or waiting behind a compile."""
+
+import asyncio
+
+from lowerdeck.workers import chores
+from lowerdeck.workers.intake import Refusal, Unavailable, parse_request
+from lowerdeck.workers.protocol import WorkerConfig
+from lowerdeck.workers.worker import StartError, Worker
+from lowerdeck_api import CompileRequest, Limits, Problem
+
+# Up to here a body takes a few milliseconds at worst. A thread would not help with more: parsers hold the GIL.
+SMALL_BYTES = 2**17
+RECYCLE_BYTES = 2**26
+
+
+class Clerk:
+    """A large body goes to a process of the clerk's own, which starts when the first one comes."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._config = WorkerConfig(limits=limits, recycle_bytes=RECYCLE_BYTES, engine=None)
+        self._worker: Worker | None = None
+        self._lock = asyncio.Lock()
+
+    async def outline(self, body: bytes) -> CompileRequest:
+        """The request, validated, though perhaps without its text, pipeline, outputs and arguments."""
+        return parse_request(body if len(body) <= SMALL_BYTES else await self._do(chores.outline, body))
+
+    async def normalize(self, body: bytes) -> bytes:
+        return await self._do(chores.normalize, body)
+
+    async def split_batch(self, body: bytes) -> list[bytes]:
+        return (await self._do(chores.split_batch, body)).splitlines()
+
+    async def close(self) -> None:
+        if self._worker is not None:
+            self._worker.kill()
+            await asyncio.wait([self._worker.gone])
+
+    async def _do(self, chore: chores.Chore, body: bytes) -> bytes:
+        if len(body) <= SMALL_BYTES:
+            return chore(body, self._config.limits)
+        async with self._lock:
+            try:
+                worker = await self._fit_worker()
+                reply = await worker.run(bytes([chores.CHORES.index(chore)]), body)
+            except BaseException:
+                await self.close()
+                raise
+        if worker.gone.done():
+            raise Refusal(413, "reading the body needs more time or memory than the limits allow; send less at once")
+        if reply.status != 200:
+            problem = Problem.model_validate_json(reply.body)
+            raise Refusal(problem.status, problem.detail, problem.errors)
+        return reply.body
+
+    async def _fit_worker(self) -> Worker:
+        if self._worker is None or self._worker.needs_successor.is_set():
+            await self.close()
+            try:
+                self._worker = Worker(self._config, grace_s=0)
+                await self._worker.ready()
+            except (StartError, OSError) as error:
+                raise Unavailable("no process can be started to read a body this large") from error
+        return self._worker

@@ -1,0 +1,58 @@
+"""Who is served next."""
+
+import asyncio
+from collections import Counter, deque
+
+
+class Turns:
+    """A semaphore that favours the caller who holds the least of it, and among equals goes round."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._taken = 0
+        self._held: Counter[str] = Counter()
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}  # the longest unserved first
+
+    async def take(self, caller: str) -> None:
+        if self._taken < self._capacity:
+            self._grant(caller)
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(caller, deque()).append(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.give_back(caller)
+            elif turn in (line := self._waiting.get(caller, deque())):
+                line.remove(turn)
+                if not line:
+                    del self._waiting[caller]
+            raise
+
+    def give_back(self, caller: str) -> None:
+        self._taken -= 1
+        self._held[caller] -= 1
+        if not self._held[caller]:
+            del self._held[caller]
+        if caller in self._waiting:
+            self._waiting[caller] = self._waiting.pop(caller)
+        self._call_next()
+
+    def resize(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._call_next()
+
+    def _call_next(self) -> None:
+        while self._waiting and self._taken < self._capacity:
+            caller = min(self._waiting, key=self._held.__getitem__)
+            turn = self._waiting[caller].popleft()
+            if not self._waiting[caller]:
+                del self._waiting[caller]
+            if not turn.done():
+                self._grant(caller)
+                turn.set_result(None)
+
+    def _grant(self, caller: str) -> None:
+        self._taken += 1
+        self._held[caller] += 1
