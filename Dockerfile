@@ -1,7 +1,8 @@
 FROM python:3.12-slim-bookworm AS build
 WORKDIR /src
-COPY pyproject.toml README.md ./
+COPY pyproject.toml hatch_build.py README.md ./
 COPY api_schemas api_schemas
+COPY examples examples
 COPY service service
 RUN python -m venv /opt/lowerdeck && /opt/lowerdeck/bin/pip install --no-cache-dir .
 

@@ -1,11 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PLAYGROUND := $(shell find service/playground examples -name node_modules -prune -o -type f -print)
 
-.PHONY: serve test lint format openapi wheel clean
+.PHONY: serve playground test lint format openapi wheel clean
 
 serve: $(VENV)/.installed  ## Serve on 127.0.0.1:8000; pass options as ARGS="--port 9000"
 	$(BIN)/lowerdeck serve $(ARGS)
+
+playground: $(VENV)/.installed-dev  ## Bundle the playground again, for a server that is running
+	$(BIN)/python hatch_build.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 $(ARGS)
@@ -15,6 +19,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python hatch_build.py check
 
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only
@@ -29,12 +34,14 @@ wheel: $(BIN)/pip
 
 clean:
 	rm -rf .venv dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
+	rm -rf service/playground/node_modules service/lowerdeck/server/static
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+# Installing bundles the playground.
+$(VENV)/.installed: pyproject.toml $(PLAYGROUND) | $(BIN)/pip
 	$(BIN)/pip install --disable-pip-version-check --quiet --editable .
 	touch $@
 

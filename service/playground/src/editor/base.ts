@@ -1,0 +1,72 @@
+// What the editors and the read-only views share.
+
+import { isolateHistory } from "@codemirror/commands";
+import { bracketMatching } from "@codemirror/language";
+import { highlightSelectionMatches, search, searchKeymap } from "@codemirror/search";
+import { type EditorState, type Extension, type Range, StateEffect, StateField } from "@codemirror/state";
+import { Decoration, type DecorationSet, EditorView, highlightSpecialChars, keymap } from "@codemirror/view";
+import { byId } from "../dom";
+import { highlighting } from "./languages";
+
+export function basics(label: string): Extension {
+  return [
+    EditorView.cspNonce.of(byId("style").nonce ?? ""),
+    EditorView.contentAttributes.of({ "aria-label": label }),
+    highlighting,
+    highlightSpecialChars(),
+    bracketMatching(),
+  ];
+}
+
+const setMarks = StateEffect.define<DecorationSet>();
+const marks = StateField.define<DecorationSet>({
+  create: () => Decoration.none,
+  update(value, transaction) {
+    const given = transaction.effects.find((effect) => effect.is(setMarks));
+    return given?.value ?? (transaction.docChanged ? Decoration.none : value);
+  },
+  provide: (field) => EditorView.decorations.from(field),
+});
+
+/** For a whole page of code: searching, and lines that `markLines` can colour. */
+export const codePage: Extension = [
+  marks,
+  search({ top: true }),
+  keymap.of(searchKeymap),
+  highlightSelectionMatches({ highlightWordAroundCursor: false }),
+];
+
+/** Give lines a class each, in place of the last call's, until the text changes. */
+export function markLines(view: EditorView, classes: Iterable<[line: number, className: string]>): void {
+  const ranges: Range<Decoration>[] = [];
+  for (const [line, className] of classes) {
+    if (line > view.state.doc.lines) continue;
+    ranges.push(Decoration.line({ class: className }).range(view.state.doc.line(line).from));
+  }
+  view.dispatch({ effects: setMarks.of(Decoration.set(ranges, true)) });
+}
+
+/** Scroll the view alone: on a narrow screen, `EditorView.scrollIntoView` would move the page too. */
+export function revealLine(view: EditorView, line: number): void {
+  view.requestMeasure({
+    read: () => view.lineBlockAt(view.state.doc.line(Math.min(line, view.state.doc.lines)).from),
+    write: ({ top, bottom }) => {
+      const { scrollTop, clientHeight } = view.scrollDOM;
+      if (top < scrollTop || bottom > scrollTop + clientHeight * 0.9) view.scrollDOM.scrollTop = top - clientHeight / 4;
+    },
+  });
+}
+
+export function selectedLines({ doc, selection }: EditorState): [first: number, last: number] {
+  const { from, to } = selection.main;
+  return [doc.lineAt(from).number, doc.lineAt(Math.max(from, to - 1)).number];
+}
+
+/** Replace the whole text, as one step of the undo history. */
+export function replaceText(view: EditorView, text: string): void {
+  view.dispatch({
+    changes: { from: 0, to: view.state.doc.length, insert: text },
+    selection: { anchor: 0 },
+    annotations: isolateHistory.of("full"),
+  });
+}

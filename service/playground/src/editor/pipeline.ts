@@ -1,0 +1,99 @@
+// The pipeline editor, and the passes that `auto` chose.
+
+import { acceptCompletion, autocompletion } from "@codemirror/autocomplete";
+import type { CompletionContext, CompletionResult } from "@codemirror/autocomplete";
+import { history, historyKeymap, standardKeymap } from "@codemirror/commands";
+import { EditorView, keymap, placeholder, tooltips } from "@codemirror/view";
+import { byId, element, fill } from "../dom";
+import { passNames, readable } from "../pipelines";
+import type { PassInfo } from "../wire";
+import { basics, replaceText } from "./base";
+import { pipeline } from "./languages";
+
+// A pass whose options are open: `name{a=1 ` or `--name='a=1 `.
+const OPEN_OPTIONS = /([\w-]+)(?:\{[^{}]*|=(?:"[^"]*|'[^']*)?)$/;
+
+export class PipelineEditor {
+  private readonly view: EditorView;
+  private passes = new Map<string, PassInfo>();
+  private chosen: string | null = null;
+
+  constructor(
+    onEdit: () => void,
+    private readonly onPick: (index: number) => void,
+  ) {
+    this.view = new EditorView({
+      doc: "auto",
+      parent: byId("pipeline"),
+      extensions: [
+        basics("Pipeline"),
+        pipeline,
+        history(),
+        EditorView.lineWrapping,
+        placeholder("No passes. Type a pass's name, or paste mlir-opt flags."),
+        autocompletion({ override: [(context) => this.complete(context)], icons: false, aboveCursor: true }),
+        tooltips({ position: "fixed" }),
+        keymap.of([{ key: "Tab", run: acceptCompletion }, ...standardKeymap, ...historyKeymap]),
+        EditorView.updateListener.of((update) => {
+          if (!update.docChanged) return;
+          this.showChoice(null);
+          onEdit();
+        }),
+      ],
+    });
+    byId("pipeline-edit").onclick = () => this.edit(readable(this.chosen ?? ""));
+    byId("pipeline-auto").onclick = () => this.edit("auto");
+  }
+
+  get text(): string {
+    return this.view.state.doc.toString();
+  }
+
+  set text(text: string) {
+    if (text !== this.text) replaceText(this.view, text);
+  }
+
+  learn(passes: PassInfo[]): void {
+    this.passes = new Map(passes.map((pass) => [pass.name, pass]));
+    this.showChoice(this.chosen);
+  }
+
+  /** `ran` is the pipeline that the server says it ran. */
+  showChoice(ran: string | null): void {
+    const isAuto = this.text.trim() === "auto";
+    this.chosen = isAuto ? ran : null;
+    const chips = passNames(this.chosen ?? "").map((name, index) => {
+      const properties = { title: this.passes.get(name)?.summary ?? "", onclick: () => this.onPick(index) };
+      return element("li", {}, element("button", properties, name));
+    });
+    fill(byId("chosen"), ...chips);
+    byId("chosen").hidden = !chips.length;
+    byId("pipeline-edit").hidden = this.chosen === null;
+    byId("pipeline-auto").hidden = isAuto;
+  }
+
+  private edit(text: string): void {
+    this.text = text;
+    this.view.dispatch({ selection: { anchor: this.view.state.doc.length } });
+    this.view.focus();
+  }
+
+  private complete(context: CompletionContext): CompletionResult | null {
+    const from = context.matchBefore(/\w[\w-]*/)?.from ?? context.pos;
+    const before = context.state.sliceDoc(0, from);
+    const owner = this.passes.get(OPEN_OPTIONS.exec(before)?.[1] ?? "");
+    if (from === context.pos && !context.explicit && !(owner && before.endsWith("{"))) return null;
+    if (owner) {
+      if (before.endsWith("=") && !before.endsWith(`${owner.name}=`)) return null;
+      const options = owner.options.map(({ name, type, summary }) => ({
+        label: name,
+        apply: type === "bool" ? name : `${name}=`,
+        detail: summary,
+      }));
+      return { from, options };
+    }
+    const options = [...this.passes.values()].map(({ name, summary }) => ({ label: name, detail: summary }));
+    if (!before.trim()) options.push({ label: "auto", detail: "Choose the passes from the ops in the input." });
+    return { from, options };
+  }
+}

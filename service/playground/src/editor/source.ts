@@ -1,0 +1,116 @@
+// The MLIR editor.
+
+import { autocompletion, closeBrackets, closeBracketsKeymap, acceptCompletion } from "@codemirror/autocomplete";
+import type { Completion, CompletionContext, CompletionResult } from "@codemirror/autocomplete";
+import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
+import { lintKeymap, setDiagnostics } from "@codemirror/lint";
+import type { Text } from "@codemirror/state";
+import {
+  EditorView,
+  highlightActiveLineGutter,
+  hoverTooltip,
+  keymap,
+  lineNumbers,
+  placeholder,
+  type Tooltip,
+} from "@codemirror/view";
+import { byId, element } from "../dom";
+import type { Diagnostic, DialectInfo, Place } from "../wire";
+import { basics, codePage, replaceText } from "./base";
+import { mlir } from "./languages";
+
+const TOKEN = /^(?:"(?:[^"\\]|\\.)*"|[%@^#!]?[\w.$]+|.)/u;
+// A diagnostic about an op points at its start, but its name says more than its results do.
+const RESULTS = /^%[^=(){}]*=\s*(?="?\w+\.)/;
+const OP_NAME = /(?<![%@^#!\w.$])[a-zA-Z_][\w.$]*/g;
+
+export class SourceEditor {
+  readonly view: EditorView;
+  private ops: Completion[] = [];
+
+  constructor(text: string, onEdit: () => void, onSelect: () => void) {
+    this.view = new EditorView({
+      doc: text,
+      parent: byId("source"),
+      extensions: [
+        basics("MLIR source"),
+        codePage,
+        mlir,
+        lineNumbers(),
+        highlightActiveLineGutter(),
+        history(),
+        closeBrackets(),
+        placeholder("Type or paste MLIR, or drop a file here."),
+        autocompletion({ override: [(context) => this.complete(context)], icons: false }),
+        hoverTooltip((view, position) => this.describe(view.state.doc, position)),
+        keymap.of([{ key: "Tab", run: acceptCompletion }, indentWithTab]),
+        keymap.of([...closeBracketsKeymap, ...defaultKeymap, ...historyKeymap, ...lintKeymap]),
+        EditorView.updateListener.of((update) => {
+          if (update.docChanged) onEdit();
+          else if (update.selectionSet) onSelect();
+        }),
+      ],
+    });
+  }
+
+  get text(): string {
+    return this.view.state.doc.toString();
+  }
+
+  set text(text: string) {
+    replaceText(this.view, text.replace(/^\ufeff/, ""));
+    this.view.scrollDOM.scrollTo(0, 0);
+  }
+
+  learn(dialects: DialectInfo[]): void {
+    this.ops = dialects.flatMap(({ ops }) => ops.map(({ name, summary }) => ({ label: name, detail: summary })));
+  }
+
+  underline(diagnostics: Diagnostic[]): void {
+    const { state } = this.view;
+    const underlines = diagnostics
+      .filter(({ line }) => line !== null)
+      .map((diagnostic) => ({
+        ...span(state.doc, diagnostic),
+        severity: diagnostic.severity === "remark" ? ("info" as const) : diagnostic.severity,
+        message: diagnostic.message + (diagnostic.hint ? `\nhint: ${diagnostic.hint}` : ""),
+      }));
+    this.view.dispatch(setDiagnostics(state, underlines));
+  }
+
+  goTo(place: Place): void {
+    const { from, to } = span(this.view.state.doc, place);
+    this.view.dispatch({ selection: { anchor: from, head: to }, scrollIntoView: true });
+    this.view.focus();
+  }
+
+  private complete(context: CompletionContext): CompletionResult | null {
+    const word = context.matchBefore(/[%@^#!]?[\w.$]*/);
+    // Unasked, wait for a dialect's dot: most words in a line are not ops.
+    if (!word || !(context.explicit ? /^(?![%@^#!])/ : /^[a-z]+\./).test(word.text)) return null;
+    if (context.matchBefore(/\/\/.*/)) return null;
+    const dialect = word.text.slice(0, word.text.indexOf(".") + 1);
+    return { from: word.from, options: this.ops.filter(({ label }) => label.startsWith(dialect)) };
+  }
+
+  private describe(doc: Text, position: number): Tooltip | null {
+    const line = doc.lineAt(position);
+    const column = position - line.from;
+    const word = [...line.text.matchAll(OP_NAME)].find((match) => column <= match.index + match[0].length);
+    const summary = word && word.index <= column && this.ops.find(({ label }) => label === word[0])?.detail;
+    if (!summary) return null;
+    const from = line.from + word.index;
+    const create = () => ({ dom: element("div", { className: "op-summary" }, summary) });
+    return { pos: from, end: from + word[0].length, above: true, create };
+  }
+}
+
+function span(doc: Text, place: Place): { from: number; to: number } {
+  const line = doc.line(Math.max(1, Math.min(place.line ?? 1, doc.lines)));
+  // The server counts code points and skips a byte order mark; the editor counts UTF-16 units.
+  const column = (place.column ?? 1) - 1 + Number(line.from === 0 && line.text.startsWith("\ufeff"));
+  const start = [...line.text].slice(0, column).join("").length;
+  const from = start + (RESULTS.exec(line.text.slice(start))?.[0].length ?? 0);
+  const length = TOKEN.exec(line.text.slice(from))?.[0].length ?? 0;
+  return { from: line.from + from, to: line.from + from + length };
+}

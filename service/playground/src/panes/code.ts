@@ -1,0 +1,107 @@
+// The panes that show one listing.
+
+import type { Extension } from "@codemirror/state";
+import { EditorView } from "@codemirror/view";
+import { element } from "../dom";
+import { markLines, revealLine, selectedLines } from "../editor/base";
+import { assembly, llvm } from "../editor/languages";
+import { Viewer } from "../editor/viewer";
+import type { CompileResponse, Emit } from "../wire";
+import type { Pane } from "./tabs";
+
+export const NOTHING_YET = "Nothing to show until the error is fixed.";
+
+export class CodePane implements Pane {
+  readonly panel = element("div", { className: "editor" });
+  protected readonly viewer: Viewer;
+
+  constructor(
+    readonly name: string,
+    readonly label: string,
+    readonly emit: [Emit, ...Emit[]],
+    extensions: Extension,
+  ) {
+    this.viewer = new Viewer(this.panel, label, extensions);
+  }
+
+  get text(): string {
+    return this.viewer.text;
+  }
+
+  show(response: CompileResponse): boolean {
+    const listing = this.listing(response);
+    if (listing !== null) this.viewer.show(listing);
+    else if (!this.text) this.viewer.explain(NOTHING_YET);
+    return listing !== null || !this.text;
+  }
+
+  protected listing(response: CompileResponse): string | null {
+    const listing = response[this.emit[0]];
+    return typeof listing === "string" ? listing : null;
+  }
+}
+
+export class DevicePane extends CodePane {
+  constructor() {
+    super("device", "PTX", ["device_code"], assembly);
+  }
+
+  override show(response: CompileResponse): boolean {
+    if (response.status !== "ok" || response.device_code?.length) return super.show(response);
+    this.viewer.explain("This program has no GPU kernels. Look under Examples for one that has.");
+    return true;
+  }
+
+  protected override listing({ device_code: modules }: CompileResponse): string | null {
+    if (!modules?.length) return null;
+    if (modules.length === 1) return modules[0]!.text;
+    return modules.map(({ module, format, text }) => `// @${module} (${format})\n${text}`).join("\n");
+  }
+}
+
+/** LLVM IR, whose lines light up together with the source lines that they came from. */
+export class LlvmPane extends CodePane {
+  private origins: (number | null)[] = [];
+
+  constructor(private readonly source: EditorView) {
+    const listener = EditorView.updateListener.of((update) => {
+      if (update.selectionSet) this.followListing();
+    });
+    super("llvm", "LLVM IR", ["llvm_ir", "line_map"], [llvm, listener]);
+  }
+
+  override show(response: CompileResponse): boolean {
+    const isCurrent = super.show(response);
+    this.origins = response.line_map ?? [];
+    this.followSource();
+    return isCurrent;
+  }
+
+  /** The line map no longer holds, or its pane is out of sight. */
+  unlink(): void {
+    this.origins = [];
+    this.link(() => false);
+  }
+
+  followSource(): void {
+    const [first, last] = selectedLines(this.source.state);
+    const [line] = this.link((origin) => first <= origin && origin <= last).listing;
+    if (line) revealLine(this.viewer.view, line);
+  }
+
+  private followListing(): void {
+    const [first, last] = selectedLines(this.viewer.view.state);
+    const origins = new Set(this.origins.slice(first - 1, last));
+    const [line] = this.link((origin) => origins.has(origin)).source;
+    if (line) revealLine(this.source, line);
+  }
+
+  private link(isChosen: (origin: number) => boolean): { source: number[]; listing: number[] } {
+    const listing = this.origins.flatMap((origin, index) => (origin && isChosen(origin) ? index + 1 : []));
+    const source = [...new Set(listing.map((line) => this.origins[line - 1]!))];
+    const linked = (lines: number[]) => lines.map((line): [number, string] => [line, "linked"]);
+    markLines(this.source, linked(source));
+    markLines(this.viewer.view, linked(listing));
+    return { source, listing };
+  }
+}
