@@ -12,7 +12,7 @@ playground: $(VENV)/.installed-dev  ## Bundle the playground again, for a server
 	$(BIN)/python hatch_build.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

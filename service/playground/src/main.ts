@@ -65,7 +65,9 @@ const SHORTCUTS: Record<string, () => void> = { Enter: run, s: share, k: openGal
 addEventListener(
   "keydown",
   (event) => {
-    const action = (event.ctrlKey || event.metaKey) && !event.altKey && !event.shiftKey && SHORTCUTS[event.key];
+    // On a Mac, Ctrl with a letter edits text.
+    const isCommand = event.metaKey || (event.ctrlKey && (event.key === "Enter" || !/Mac/.test(navigator.userAgent)));
+    const action = isCommand && !event.altKey && !event.shiftKey && SHORTCUTS[event.key];
     if (!action || document.querySelector("dialog[open]")) return;
     event.preventDefault();
     event.stopPropagation();

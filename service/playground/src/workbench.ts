@@ -98,6 +98,7 @@ export class Workbench {
 
   async run(): Promise<void> {
     this.tabs.select(this.runPane);
+    byId("output").scrollIntoView({ block: "nearest" });
     const signal = this.runs.start();
     const request = await this.shown();
     if (!request?.execute || signal.aborted) return;
@@ -220,6 +221,7 @@ export class Workbench {
   private showPass(index: number): void {
     this.tabs.select(this.passesPane);
     this.passesPane.select(index + 1);
+    byId("output").scrollIntoView({ block: "nearest" });
   }
 
   private async upgrade(): Promise<void> {

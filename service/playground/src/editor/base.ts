@@ -8,10 +8,21 @@ import { Decoration, type DecorationSet, EditorView, highlightSpecialChars, keym
 import { byId } from "../dom";
 import { highlighting } from "./languages";
 
+/** Left to itself, Chromium gives the new text the old one's colour in a style attribute, against the page's policy. */
+function typeOverSelection({ inputType, data }: InputEvent, view: EditorView): boolean {
+  const { state } = view;
+  const { from, to } = state.selection.main;
+  if (inputType !== "insertText" || !data || from === to || state.readOnly) return false;
+  const typing = () => state.update(state.replaceSelection(data), { userEvent: "input.type", scrollIntoView: true });
+  if (!state.facet(EditorView.inputHandler).some((take) => take(view, from, to, data, typing))) view.dispatch(typing());
+  return true;
+}
+
 export function basics(label: string): Extension {
   return [
     EditorView.cspNonce.of(byId("style").nonce ?? ""),
     EditorView.contentAttributes.of({ "aria-label": label }),
+    EditorView.domEventHandlers({ beforeinput: typeOverSelection }),
     highlighting,
     highlightSpecialChars(),
     bracketMatching(),

@@ -92,6 +92,9 @@ export class PipelineEditor {
       }));
       return { from, options };
     }
+    const word = context.state.sliceDoc(from, context.pos);
+    const longer = [...this.passes.keys()].some((name) => name !== word && name.startsWith(word));
+    if ((this.passes.has(word) || word === "auto") && !longer && !context.explicit) return null;
     const options = [...this.passes.values()].map(({ name, summary }) => ({ label: name, detail: summary }));
     if (!before.trim()) options.push({ label: "auto", detail: "Choose the passes from the ops in the input." });
     return { from, options };
