@@ -1,0 +1,129 @@
+"""When a reduction may trade places with the loop along its output's rows, which LLVM can then vectorize.
+
+That turns a matmul's (i, j, k) into (i, k, j). The other loops keep their order, so each element of the output
+sees the same operations in the same order. This holds only while no input overlaps the output and no two elements of
+the output share an address; what the types and the allocations do not prove is tested at run time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lowerdeck.dialects import arith, linalg, memref
+from lowerdeck.dialects.linalg.structured import projected_loops
+from lowerdeck.dialects.mixed import Mixed
+from lowerdeck.ir.affine import AffineDim
+from lowerdeck.ir.operation import Effect, Operation, Value
+from lowerdeck.ir.types import INDEX, FloatType, IntegerType, MemRefType
+from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
+
+MIN_ROW = 8  # shorter rows do not fill a vector
+MIN_TRIPS = 4096  # a smaller nest is not worth a second copy
+_MAX_VIEWS = 8  # that are looked through to find an allocation
+
+
+def faster_order(op: linalg.Structured, sizes: Sequence[Mixed]) -> list[int] | None:
+    """The loops, outermost first, if another order than the op's own is worth having."""
+    if len(op.outs) != 1 or not (kept := projected_loops(op.maps()[-1])):
+        return None
+    row = kept[-1]
+    if set(kept).issuperset(range(row, len(sizes))):
+        return None
+    static = [size for size in sizes if isinstance(size, int)]
+    if (len(static) == len(sizes) and math.prod(static) < MIN_TRIPS) or _is_less(sizes[row], MIN_ROW):
+        return None
+    if not all(_is_pure(inner) for inner in op.body.entry.ops) or any(up.dialect == "gpu" for up in op.ancestors()):
+        return None
+    if any(value is op.outs[0] for value in _read_buffers(op)):
+        return None
+    for value, map in zip(op.operands, op.maps(), strict=True):
+        crosses_rows = any(AffineDim(row) in subscript.walk() for subscript in map.results[:-1])
+        if isinstance(value.type, MemRefType) and (crosses_rows or not _has_plain_addresses(value.type)):
+            return None
+    return [loop for loop in range(len(sizes)) if loop != row] + [row]
+
+
+def conditions(op: linalg.Structured, row_size: Mixed, builder: IndexRewriter) -> list[Value]:
+    """What must all be true at run time for the faster order to be taken."""
+    tests: list[Value] = []
+
+    def require(predicate: str, lhs: Mixed, rhs: Mixed) -> None:
+        tests.append(arith.compare(builder, predicate, builder.index(lhs), builder.index(rhs)))
+
+    def footprint(buffer: Value) -> _Footprint:
+        type = buffer.type_as(MemRefType)
+        offset, sizes, strides = _geometry(buffer, builder)
+        span: Mixed = 1
+        for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
+            if type.layout is not None:  # each dimension must step over all those inside it
+                require("sge", stride, span)
+            span = builder.add(span, builder.multiply(builder.subtract(size, 1), stride))
+        assert isinstance(type.element, IntegerType | FloatType)
+        width = type.element.width // 8
+        base = builder.value(memref.ExtractAlignedPointerAsIndexOp, (buffer,), INDEX)
+        return _Footprint(builder.add(base, builder.multiply(offset, width)), builder.multiply(span, width))
+
+    if isinstance(row_size, Value):
+        require("sge", row_size, MIN_ROW)
+    (output,) = op.outs
+    suspects = [value for value in _read_buffers(op) if not _are_apart(value, output)]
+    if suspects or output.type_as(MemRefType).layout is not None:
+        written = footprint(output)
+        for read in map(footprint, suspects):
+            # Distances that wrap around stay right when an index is narrower than an address.
+            require("uge", builder.subtract(read.start, written.start), written.length)
+            require("uge", builder.subtract(written.start, read.start), read.length)
+    return tests
+
+
+class _Footprint(NamedTuple):
+    """In bytes."""
+
+    start: Mixed
+    length: Mixed
+
+
+def _geometry(buffer: Value, builder: IndexRewriter) -> tuple[Mixed, Sequence[Mixed], Sequence[Mixed]]:
+    """The offset, the sizes and the strides."""
+    type = buffer.type_as(MemRefType)
+    assert type.strided is not None
+    static = (type.strided.offset, *type.shape, *type.strided.strides)
+    parts: list[Mixed] = [number for number in static if number is not None]
+    if len(parts) < len(static):
+        types = memref.ExtractStridedMetadataOp.part_types(type)
+        found = builder.build(memref.ExtractStridedMetadataOp, source=buffer, parts=types).results[1:]
+        parts = [value if number is None else number for number, value in zip(static, found, strict=True)]
+    return parts[0], parts[1 : 1 + type.rank], parts[1 + type.rank :]
+
+
+def _is_less(size: Mixed, bound: int) -> bool:
+    return isinstance(size, int) and size < bound
+
+
+def _is_pure(op: Operation) -> bool:
+    return isinstance(op, linalg.IndexOp) or (op.effects is Effect.NONE and not op.regions)
+
+
+def _read_buffers(op: linalg.Structured) -> list[Value]:
+    pairs = zip(op.ins, op.body.entry.args, strict=False)
+    return list(dict.fromkeys(value for value, element in pairs if element.uses and isinstance(value.type, MemRefType)))
+
+
+def _has_plain_addresses(type: MemRefType) -> bool:
+    is_whole_bytes = isinstance(type.element, IntegerType | FloatType) and type.element.width in (8, 16, 32, 64)
+    return is_whole_bytes and type.strided is not None and type.space is None
+
+
+def _are_apart(first: Value, second: Value) -> bool:
+    one, other = _allocation(first), _allocation(second)
+    return one is not None and other is not None and one is not other
+
+
+def _allocation(buffer: Value) -> Operation | None:
+    for _ in range(_MAX_VIEWS):
+        if not isinstance(buffer.op, memref.CastOp | memref.SubViewOp):
+            break
+        buffer = buffer.op.operands[0]
+    return buffer.op if isinstance(buffer.op, memref.AllocOp | memref.AllocaOp) else None
