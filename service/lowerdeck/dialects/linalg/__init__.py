@@ -1,10 +1,10 @@
 """The linalg dialect, on memrefs. Every op is a nest of loops around a body, which `Structured` describes."""
 
 from lowerdeck.dialects.linalg import contractions, elementwise, named
+from lowerdeck.dialects.linalg.dimensional import BroadcastOp, MapOp, ReduceOp, TransposeOp
 from lowerdeck.dialects.linalg.generic import GenericOp, IndexOp, YieldOp
 from lowerdeck.dialects.linalg.shapes import Axis, ShapeRules, shape_rules
 from lowerdeck.dialects.linalg.structured import Structured
-from lowerdeck.dialects.linalg.dimensional import BroadcastOp, MapOp, ReduceOp, TransposeOp
 from lowerdeck.syntax.registry import UNSUPPORTED
 
 __all__ = [

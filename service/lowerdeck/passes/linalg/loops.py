@@ -21,6 +21,7 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.linalg import interchange
 from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
+from lowerdeck.passes.transforms.affine_rules import hide_dimensions_used_as_symbols
 
 MAX_DEPTH = 200  # of the loops that are made, with the regions around them
 
@@ -181,6 +182,10 @@ class ConvertLinalgToAffineLoops(_ToLoops, name="convert-linalg-to-affine-loops"
 
     nest = _AffineNest
     introduces = (*_SEQUENTIAL_OPS, "affine.for", "affine.yield", "affine.load", "affine.store")
+
+    def run(self, root: Operation, context: Context) -> None:
+        super().run(root, context)
+        hide_dimensions_used_as_symbols(root)  # a linalg.index may stand for a symbol; a loop's variable may not
 
 
 class ConvertLinalgToParallelLoops(_ToLoops, name="convert-linalg-to-parallel-loops"):
