@@ -2,8 +2,7 @@
 
 import re
 
-from linalg_programs import REFERENCE, Program
-
+from linalg.programs import REFERENCE, Program
 from support import run, transform, upstream_run
 
 A, B, C = (17, 19), (19, 21), (17, 21)
@@ -26,6 +25,10 @@ def test_overlapping_operands_give_upstreams_bits():
     matmul(rhs=2000 - 19 * 21 + 1)  # one element in common, at either end
     matmul(lhs=2000 + 17 * 21 - 1)
     matmul(rhs=2500, rhs_strides=[-21, 1])
+    by_rows = "affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (j, k)>, affine_map<(i, j, k) -> (i, j)>"
+    for offset in (30, 2000):
+        ins = [view(A, offset=0), view(B[::-1], offset=1000)]
+        program.add(f"linalg.matmul indexing_maps = [{by_rows}]", ins, [view(C, offset=offset)])
     square = view((20, 20))
     program.add("linalg.matmul", [square, square], [square])
     for offset in (10, 2000):
@@ -50,7 +53,7 @@ def loop_bounds(size):
 
 
 def test_separate_allocations_need_no_test_at_run_time():
-    assert loop_bounds(64) == [64, 3, 65]
+    assert loop_bounds(200) == [200, 3, 201]
 
 
 def test_a_small_nest_keeps_its_order():

@@ -5,8 +5,8 @@ import itertools
 import re
 
 import pytest
-from linalg_programs import LOWERINGS, REFERENCE, Program
 
+from linalg.programs import LOWERINGS, REFERENCE, Program
 from lowerdeck.dialects import linalg
 from lowerdeck.dialects.linalg.scalars import ARITY
 from lowerdeck.syntax.registry import OPS
@@ -47,7 +47,7 @@ def add_functions(program):
     for function, arity in ARITY.items():
         on_integers = arity > 1 and function != "powf"
         on_bits = function in ("add", "mul", "max_signed")
-        for element in ["f32"] * (function != "div_unsigned") + ["i32"] * on_integers + ["i1"] * on_bits:
+        for element in ["f32"] * (not function.endswith("_unsigned")) + ["i32"] * on_integers + ["i1"] * on_bits:
             elements = ["i1", element, element] if function == "select" else [element] * arity
             name = f"linalg.{function.removesuffix('_signed')}"
             heads = [name] if name in OPS else []

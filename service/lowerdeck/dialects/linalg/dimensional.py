@@ -60,7 +60,7 @@ class _Dimensional(Structured):
         return ins + outs, attrs | parser.attr_dict()
 
     def print(self, printer: Printer) -> str:
-        listed = f" {self.key} = {list(I64_ARRAY.unwrap(self.attrs[self.key]))}" if self.key else ""
+        listed = f" {self.key} = {list(getattr(self, self.key))}" if self.key else ""
         return f"{print_operands(printer, self)}{listed}{printer.attr_dict(self, (self.key, MEMOIZED_MAPS))}"
 
 

@@ -41,8 +41,8 @@ BINARY: dict[str, tuple[Definition | None, Definition | None, Definition | None]
     "div_unsigned": (None, arith.DivUIOp, None),
     "max_signed": (arith.MaximumFOp, arith.MaxSIOp, arith.MaxSIOp),
     "min_signed": (arith.MinimumFOp, arith.MinSIOp, arith.MinSIOp),
-    "max_unsigned": (arith.MaximumFOp, arith.MaxUIOp, arith.MaxUIOp),
-    "min_unsigned": (arith.MinimumFOp, arith.MinUIOp, arith.MinUIOp),
+    "max_unsigned": (None, arith.MaxUIOp, None),
+    "min_unsigned": (None, arith.MinUIOp, None),
     "powf": (math.PowFOp, None, None),
 }
 ARITY = {**dict.fromkeys(UNARY, 1), **dict.fromkeys(BINARY, 2), "select": 3}

@@ -20,12 +20,19 @@ from lowerdeck.ir.types import INDEX, FloatType, IntegerType, MemRefType
 from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
 
 MIN_ROW = 8  # shorter rows do not fill a vector
+MAX_WHOLE_ROW = 128  # LLVM may unroll a row this short, and then vectorizes it only if it is in a local buffer
+CROSSING_TILES = (8, 7, 6, 5, 4)  # sums to keep going at once where a strided operand rules vectors out
 MIN_TRIPS = 4096  # a smaller nest is not worth a second copy
 _MAX_VIEWS = 8  # that are looked through to find an allocation
 
 
-def faster_order(op: linalg.Structured, sizes: Sequence[Mixed]) -> list[int] | None:
-    """The loops, outermost first, if another order than the op's own is worth having."""
+class Schedule(NamedTuple):
+    row: int  # the loop that goes innermost
+    tile: int | None  # if set, this many elements of the row at a time are accumulated in a local buffer
+
+
+def faster_schedule(op: linalg.Structured, sizes: Sequence[Mixed]) -> Schedule | None:
+    """None if no other order than the op's own is worth having."""
     if len(op.outs) != 1 or not (kept := projected_loops(op.maps()[-1])):
         return None
     row = kept[-1]
@@ -38,11 +45,13 @@ def faster_order(op: linalg.Structured, sizes: Sequence[Mixed]) -> list[int] | N
         return None
     if any(value is op.outs[0] for value in _read_buffers(op)):
         return None
-    for value, map in zip(op.operands, op.maps(), strict=True):
-        crosses_rows = any(AffineDim(row) in subscript.walk() for subscript in map.results[:-1])
-        if isinstance(value.type, MemRefType) and (crosses_rows or not _has_plain_addresses(value.type)):
-            return None
-    return [loop for loop in range(len(sizes)) if loop != row] + [row]
+    if not all(_has_plain_addresses(type) for type in op.operand_types if isinstance(type, MemRefType)):
+        return None
+    length = sizes[row]
+    if any(AffineDim(row) in subscript.walk() for map in op.maps() for subscript in map.results[:-1]):
+        tiles = [tile for tile in CROSSING_TILES if isinstance(length, int) and length % tile == 0]
+        return Schedule(row, tiles[0]) if tiles else None
+    return Schedule(row, length if isinstance(length, int) and length <= MAX_WHOLE_ROW else None)
 
 
 def conditions(op: linalg.Structured, row_size: Mixed, builder: IndexRewriter) -> list[Value]:

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from lowerdeck.dialects import affine, arith, linalg, memref, scf
 from lowerdeck.dialects.affine.roles import Role, Roles
-from lowerdeck.dialects.linalg.structured import PARALLEL
+from lowerdeck.dialects.linalg.structured import PARALLEL, projected_loops
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.affine import AffineConstant, AffineMap, AffineSymbol
 from lowerdeck.ir.cloning import Cloner
@@ -34,25 +34,28 @@ class _Nest:
         self.positions: dict[int, Value] = {}
 
     def lower(self) -> None:
-        own_order = range(len(self.sizes))
-        order = interchange.faster_order(self.op, self.sizes)
-        tests = [] if order is None else interchange.conditions(self.op, self.sizes[order[-1]], self.builder)
-        if order is None or not tests:
-            self.build(order or own_order, self.op.body)
+        op, builder = self.op, self.builder
+        schedule = interchange.faster_schedule(op, self.sizes)
+        if schedule is None:
+            self.build(op.body)
             return
-        builder = self.builder
+        faster = _InterchangedNest(op, builder, self.sizes, schedule)
+        tests = interchange.conditions(op, self.sizes[schedule.row], builder)
+        if not tests:
+            faster.build(op.body)
+            return
         condition = reduce(lambda lhs, rhs: builder.like(arith.AndIOp, lhs, rhs), tests)
         choice = builder.insert(scf.IfOp.on(builder.loc, condition))
         self.enter(choice.then_region, scf.YieldOp)
-        self.build(order, Cloner().region(self.op.body))
+        faster.build(Cloner().region(op.body))
         self.enter(choice.else_region, scf.YieldOp)
-        self.build(own_order, self.op.body)
+        self.build(op.body)
 
-    def build(self, order: Sequence[int], body: Region) -> None:
+    def build(self, body: Region) -> None:
         """Uses the body up."""
         op, builder, block = self.op, self.builder, body.entry
-        self.open(order)
-        positions = [self.positions[loop] for loop in range(len(order))]
+        self.open_all()
+        positions = [self.positions[loop] for loop in range(len(self.sizes))]
         maps = op.maps()
         for operand, map, element in zip(op.operands, maps, block.args, strict=True):
             if element.uses:
@@ -72,12 +75,18 @@ class _Nest:
         region.entry.insert(end)
         self.builder.move_to(region.entry, end)
 
-    def open(self, loops: Sequence[int]) -> None:
+    def count_to(self, size: Mixed, step: int = 1) -> Value:
         index = self.builder.index
+        made = self.builder.insert(scf.ForOp.over(self.builder.loc, index(0), index(size), index(step)))
+        self.enter(made.body, scf.YieldOp)
+        return made.induction_variable
+
+    def open(self, loops: Sequence[int]) -> None:
         for loop in loops:
-            made = self.builder.insert(scf.ForOp.over(self.builder.loc, index(0), index(self.sizes[loop]), index(1)))
-            self.positions[loop] = made.induction_variable
-            self.enter(made.body, scf.YieldOp)
+            self.positions[loop] = self.count_to(self.sizes[loop])
+
+    def open_all(self) -> None:
+        self.open(range(len(self.sizes)))
 
     def subscripts(self, map: AffineMap, positions: Sequence[Value]) -> list[Value]:
         return [self.builder.index(item) for item in self.builder.evaluate(self.op, map.results, map.dims, positions)]
@@ -89,9 +98,77 @@ class _Nest:
         self.builder.build(memref.StoreOp, value=value, memref=buffer, indices=self.subscripts(map, positions))
 
 
+class _InterchangedNest(_Nest):
+    """The loop along the output's rows goes innermost."""
+
+    def __init__(
+        self, op: linalg.Structured, builder: IndexRewriter, sizes: Sequence[Mixed], schedule: interchange.Schedule
+    ) -> None:
+        super().__init__(op, builder, sizes)
+        self.row, self.tile = schedule
+        self.local: tuple[Value, Value] | None = None  # the buffer that stands in for the output, and the place in it
+
+    def open_all(self) -> None:
+        builder, row, tile = self.builder, self.row, self.tile
+        others = [loop for loop in range(len(self.sizes)) if loop != row]
+        if tile is None:
+            self.open([*others, row])
+            return
+        (output,), kept = self.op.outs, projected_loops(self.op.maps()[-1]) or []
+        self.open([loop for loop in others if loop in kept])
+        start = 0 if tile == self.sizes[row] else self.count_to(self.sizes[row], tile)
+        local = _stack_buffer(self.op, MemRefType((tile,), output.type_as(MemRefType).element))
+
+        def along_tile() -> Value:
+            place = self.count_to(tile)
+            self.positions[row] = builder.index(builder.add(start, place))
+            return place
+
+        def copy_tile(*, is_back: bool) -> None:
+            with builder.at(builder.block, builder.before):
+                ends = [(local, [along_tile()]), (output, [self.positions[loop] for loop in kept])]
+                (source, read_at), (target, written_at) = ends if is_back else reversed(ends)
+                element = builder.build(memref.LoadOp, memref=source, indices=read_at).result
+                builder.build(memref.StoreOp, value=element, memref=target, indices=written_at)
+
+        copy_tile(is_back=False)
+        copy_tile(is_back=True)
+        assert builder.before is not None
+        builder.move_to(builder.block, builder.before.prev)  # between the two copies
+        self.open([loop for loop in others if loop not in kept])
+        self.local = local, along_tile()
+
+    def load(self, buffer: Value, map: AffineMap, positions: Sequence[Value]) -> Value:
+        return super().load(*self._redirected(buffer, map, positions))
+
+    def store(self, value: Value, buffer: Value, map: AffineMap, positions: Sequence[Value]) -> None:
+        super().store(value, *self._redirected(buffer, map, positions))
+
+    def _redirected(
+        self, buffer: Value, map: AffineMap, positions: Sequence[Value]
+    ) -> tuple[Value, AffineMap, Sequence[Value]]:
+        if self.local is None or buffer is not self.op.outs[0]:
+            return buffer, map, positions
+        return self.local[0], AffineMap.identity(1), self.local[1:]
+
+
+def _stack_buffer(user: Operation, type: MemRefType) -> Value:
+    """Made once for all trips of the sequential loops around `user`."""
+    outermost = user
+    for parent in user.ancestors():
+        if parent.is_isolated or (parent.is_allocation_scope and not isinstance(parent, scf.ForOp | affine.ForOp)):
+            break
+        outermost = parent
+    assert outermost.parent is not None and outermost.parent.parent is not None
+    entry = outermost.parent.parent.entry
+    op = memref.AllocaOp(user.loc, (), (type,), segments=(0, 0))
+    entry.insert(op, entry.first)
+    return op.results[0]
+
+
 class _ParallelNest(_Nest):
     def lower(self) -> None:
-        self.build(range(len(self.sizes)), self.op.body)
+        self.build(self.op.body)
 
     def open(self, loops: Sequence[int]) -> None:
         index = self.builder.index
@@ -115,7 +192,7 @@ class _AffineNest(_Nest):
     def lower(self) -> None:
         roles = Roles()
         if all(isinstance(size, int) or roles.of(size, self.op) is Role.SYMBOL for size in self.sizes):
-            self.build(range(len(self.sizes)), self.op.body)
+            self.build(self.op.body)
         else:  # a size that changes inside the function cannot bound an affine loop
             _Nest(self.op, self.builder, self.sizes).lower()
 
@@ -166,7 +243,7 @@ class _ToLoops(Pass):
 
 _SEQUENTIAL_OPS = (
     *("arith", "scf.for", "scf.if", "scf.yield", "memref.dim", "memref.load", "memref.store"),
-    *("memref.extract_aligned_pointer_as_index", "memref.extract_strided_metadata"),
+    *("memref.alloca", "memref.extract_aligned_pointer_as_index", "memref.extract_strided_metadata"),
 )
 
 
