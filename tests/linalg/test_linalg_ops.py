@@ -90,7 +90,7 @@ def add_the_rest(program):
       %b = arith.addi %n, %sum : i32
       linalg.yield %a, %b : f32, i32 }"""
     add("linalg.reduce", [view((2, 3)), view((2, 3), "i32")], [view((2,)), view((2,), "i32")], body)
-    traits = maps("i, k, j", "4 - i, (j + k) mod 3, (j - 2) floordiv 2 + 1", "k", "", "i, j")
+    traits = maps("i, k, j", "4 - i, (k + j) mod 3, (j - 3) floordiv 2 + 2", "k", "", "i, j")
     body = """attrs = {note} { ^bb0(%x: i32, %unused: f32, %s: i32, %old: i32):
       %i = linalg.index 0 : index
       %k = linalg.index 1 : index
@@ -101,7 +101,7 @@ def add_the_rest(program):
       %c = arith.xori %b, %n : i32
       linalg.yield %c : i32 }"""
     head = f'linalg.generic {{{traits}, iterator_types = ["parallel", "reduction", "parallel"], doc = "mix"}}'
-    add(head, [view((5, 3, 2), "i32"), view((6,)), scalar(3, "i32")], [view((5, 4), "i32")], body)
+    add(head, [view((5, 3, 3), "i32"), view((6,)), scalar(3, "i32")], [view((5, 4), "i32")], body)
 
 
 @functools.cache
