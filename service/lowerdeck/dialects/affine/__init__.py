@@ -2,7 +2,7 @@
 
 from lowerdeck.dialects.affine.arithmetic import ApplyOp, DelinearizeIndexOp, LinearizeIndexOp, MaxOp, MinOp
 from lowerdeck.dialects.affine.control import ForOp, IfOp, YieldOp
-from lowerdeck.dialects.affine.memory import LoadOp, PrefetchOp, StoreOp
+from lowerdeck.dialects.affine.memory import LoadOp, PrefetchOp, StoreOp, VectorLoadOp, VectorStoreOp
 from lowerdeck.dialects.affine.parallel import ParallelOp
 from lowerdeck.syntax.registry import UNSUPPORTED
 
@@ -18,6 +18,8 @@ __all__ = [
     "ParallelOp",
     "PrefetchOp",
     "StoreOp",
+    "VectorLoadOp",
+    "VectorStoreOp",
     "YieldOp",
 ]
 
@@ -25,7 +27,5 @@ UNSUPPORTED.update(
     {
         "affine.dma_start": "copy with memref.copy between subviews, or with a loop of loads and stores",
         "affine.dma_wait": "use memref.copy, which needs no wait",
-        "affine.vector_load": "read the elements one at a time with affine.load",
-        "affine.vector_store": "write the elements one at a time with affine.store",
     }
 )

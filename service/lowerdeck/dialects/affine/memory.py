@@ -5,7 +5,8 @@ from __future__ import annotations
 from lowerdeck.dialects.affine.inputs import InlineMapParser, can_print_inline, print_inline, verify_input_count
 from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles
 from lowerdeck.dialects.memref.access import Choice
-from lowerdeck.ir.constraints import RANKED_MEMREF, element_of
+from lowerdeck.dialects.vector.memory import verify_access
+from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, element_of
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
 from lowerdeck.ir.operation import Effect, Value
@@ -73,6 +74,34 @@ class StoreOp(Access, name="affine.store"):
     indices = Operands(INDEX)
     format = ("$value , $memref", _Subscripts(), "attr-dict : type($memref)")
     effects = Effect.WRITE
+
+
+class VectorLoadOp(Access, name="affine.vector_load"):
+    """Reads a block of elements that starts at affine subscripts."""
+
+    memref = Operand(RANKED_MEMREF)
+    indices = Operands(INDEX)
+    result = Result(ANY_VECTOR)
+    format = ("$memref", _Subscripts(), "attr-dict : type($memref) , type($result)")
+    effects = Effect.READ
+
+    def verify(self) -> None:
+        super().verify()
+        verify_access(self, self.memref, self.result)
+
+
+class VectorStoreOp(Access, name="affine.vector_store"):
+    """Writes a block of elements that starts at affine subscripts."""
+
+    value = Operand(ANY_VECTOR)
+    memref = Operand(RANKED_MEMREF)
+    indices = Operands(INDEX)
+    format = ("$value , $memref", _Subscripts(), "attr-dict : type($memref) , type($value)")
+    effects = Effect.WRITE
+
+    def verify(self) -> None:
+        super().verify()
+        verify_access(self, self.memref, self.value)
 
 
 class PrefetchOp(Access, name="affine.prefetch"):

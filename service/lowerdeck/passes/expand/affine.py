@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from functools import partial, reduce
 
-from lowerdeck.dialects import affine, arith, builtin, memref, scf
+from lowerdeck.dialects import affine, arith, builtin, memref, scf, vector
 from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.affine.memory import Access
 from lowerdeck.dialects.affine.parallel import Bounds
@@ -87,6 +87,16 @@ def _load(op: affine.LoadOp, rewriter: IndexRewriter) -> Value:
 @PATTERNS.on(affine.StoreOp)
 def _store(op: affine.StoreOp, rewriter: IndexRewriter) -> Sequence[Value]:
     return rewriter.insert(memref.StoreOp(op.loc, (op.value, op.memref, *_subscripts(op, rewriter)))).results
+
+
+@PATTERNS.on(affine.VectorLoadOp)
+def _vector_load(op: affine.VectorLoadOp, rewriter: IndexRewriter) -> Value:
+    return rewriter.value(vector.LoadOp, (op.memref, *_subscripts(op, rewriter)), op.result.type)
+
+
+@PATTERNS.on(affine.VectorStoreOp)
+def _vector_store(op: affine.VectorStoreOp, rewriter: IndexRewriter) -> Sequence[Value]:
+    return rewriter.insert(vector.StoreOp(op.loc, (op.value, op.memref, *_subscripts(op, rewriter)))).results
 
 
 @PATTERNS.on(affine.PrefetchOp)
@@ -206,6 +216,7 @@ class LowerAffine(Pass, name="lower-affine"):
     introduces = (
         *("arith", "memref.load", "memref.store", "memref.prefetch", "builtin.unrealized_conversion_cast"),
         *("scf.for", "scf.if", "scf.yield", "scf.parallel", "scf.reduce", "scf.reduce.return"),
+        *("vector.load", "vector.store"),
     )
 
     def run(self, root: Operation, context: Context) -> None:

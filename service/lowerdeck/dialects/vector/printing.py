@@ -1,4 +1,4 @@
-"""The vector dialect: printing."""
+"""Printing."""
 
 from __future__ import annotations
 
@@ -8,11 +8,6 @@ from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.types import ScalarType, VectorType
 from lowerdeck.syntax.kinds import STRING, Enum
 from lowerdeck.syntax.op import Op
-from lowerdeck.syntax.registry import UNSUPPORTED
-
-UNSUPPORTED["vector"] = (
-    "of the vector dialect there is only vector.print; arith, math, memref and llvm ops take vectors"
-)
 
 _PRINTABLE = Constraint("a number or a vector", lambda type: isinstance(type, ScalarType | VectorType))
 _PUNCTUATION = Enum("vector.punctuation", ("no_punctuation", "newline", "comma", "open", "close"))

@@ -1,0 +1,97 @@
+"""What the vector ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from lowerdeck.ir.constraints import Constraint
+from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.location import Location
+from lowerdeck.ir.operation import Effect, Operation, Value
+from lowerdeck.ir.types import I1, FloatType, IndexType, IntegerType, TensorType, VectorType, scalar_of
+from lowerdeck.syntax.kinds import Enum
+from lowerdeck.syntax.op import Op
+
+Shape = tuple[int, ...]
+
+FIXED_SIZE_ADVICE = "give the vector a fixed size, such as vector<4xf32> for vector<[4]xf32>, and use 1 for vscale"
+
+INTEGER_KINDS = ("minui", "minsi", "maxui", "maxsi", "and", "or", "xor")
+FLOAT_KINDS = ("minnumf", "maxnumf", "minimumf", "maximumf")
+KIND = Enum("vector.kind", ("add", "mul", *INTEGER_KINDS, *FLOAT_KINDS))
+
+LANES = Constraint("a vector of at least one dimension", lambda type: isinstance(type, VectorType) and type.rank > 0)
+ANY_MASK = Constraint("a vector of i1", lambda type: isinstance(type, VectorType) and type.element is I1)
+MASK = Constraint("a vector of i1 with at least one dimension", lambda type: ANY_MASK.test(type) and LANES.test(type))
+
+
+class VectorOp(Op):
+    """An op on vectors of fixed size. `verify_shapes` holds its own rules."""
+
+    def verify(self) -> None:
+        reject_unsupported(self.name, self.loc, (*self.operand_types, *self.result_types))
+        self.verify_shapes()
+
+    def verify_shapes(self) -> None:
+        pass
+
+
+class Pure(VectorOp):
+    effects = Effect.NONE
+
+
+class Maskable(VectorOp):
+    """An op that may stand in a vector.mask."""
+
+    unmasked_effects = Effect.NONE
+
+    @property
+    def is_masked(self) -> bool:
+        return self.parent_op is not None and self.parent_op.name == "vector.mask"
+
+    @property
+    def effects(self) -> Effect:  # type: ignore[override]
+        """Under a mask the op means something else, so no transform may move it or take it for its twin outside."""
+        return Effect.UNKNOWN if self.is_masked else self.unmasked_effects
+
+    def mask_shape(self) -> Shape:
+        raise NotImplementedError
+
+
+def reject_unsupported(name: str, loc: Location, types: Iterable[Type]) -> None:
+    for type in types:
+        if isinstance(type, TensorType):
+            hint = "work on memrefs: bufferize first, for example with mlir-opt --one-shot-bufferize"
+            raise CompileError("unsupported_type", f"'{name}' on {type}: tensors are not supported", loc, hint=hint)
+        if isinstance(type, VectorType) and type.scalable:
+            message = f"'{name}' on {type}: scalable vectors are not supported"
+            raise CompileError("unsupported_type", message, loc, hint=FIXED_SIZE_ADVICE)
+
+
+def shape_of(value: Value) -> Shape:
+    """Empty for a scalar."""
+    return value.type.shape if isinstance(value.type, VectorType) else ()
+
+
+def shaped(shape: Sequence[int], element: Type) -> Type:
+    """The element itself for an empty shape."""
+    return VectorType(tuple(shape), element) if shape else element
+
+
+def verify_type(op: Operation, noun: str, actual: Type, *allowed: Type) -> None:
+    if actual not in allowed:
+        raise op.error(f"needs {noun} of type {allowed[0]}, not {actual}")
+
+
+def verify_same_element(op: Operation, first: Value, second: Value) -> None:
+    if scalar_of(first.type) is not scalar_of(second.type):
+        raise op.error(f"needs one element type, but has {first.type} and {second.type}")
+
+
+def verify_kind(op: Operation, kind: str, type: Type) -> None:
+    element = scalar_of(type)
+    refused = INTEGER_KINDS if isinstance(element, FloatType) else FLOAT_KINDS
+    if kind in refused or not isinstance(element, FloatType | IntegerType | IndexType):
+        hint = f"the kinds for {element} are {', '.join(case for case in KIND.cases if case not in refused)}"
+        raise op.error(f"cannot combine {element} with <{kind}>", hint=hint)

@@ -1,0 +1,162 @@
+"""Reads and writes that may transpose, broadcast, be masked, and run off the edge of the memref."""
+
+from __future__ import annotations
+
+from lowerdeck.dialects.memref.rules import verify_indices
+from lowerdeck.dialects.vector.base import MASK, Maskable, Shape, reject_unsupported
+from lowerdeck.dialects.vector.memory import BUFFER
+from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineMap
+from lowerdeck.ir.constraints import ANY_VECTOR, element_of
+from lowerdeck.ir.diagnostics import CompileError, count
+from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalOperand, Result
+from lowerdeck.ir.operation import Effect, Value
+from lowerdeck.ir.types import I1, INDEX, MemRefType, VectorType
+from lowerdeck.syntax.formats import Element, OpState
+from lowerdeck.syntax.kinds import AFFINE_MAP, BOOLEAN, ArrayOf
+from lowerdeck.syntax.parser import Parser
+from lowerdeck.syntax.printer import Printer
+
+_BOOLEANS = ArrayOf(BOOLEAN)
+_BROADCAST = AffineConstant(0)
+
+
+def transfer_rank(memref: MemRefType, vector: VectorType) -> int:
+    """How many of the vector's dimensions run along the memref. The rest lie in the memref's elements."""
+    return vector.rank - (memref.element.rank if isinstance(memref.element, VectorType) else 0)
+
+
+def _default_map(memref: MemRefType, vector: VectorType) -> AffineMap | None:
+    rank = transfer_rank(memref, vector)
+    if memref.rank == 0 and vector.shape == (1,) and rank == 1:
+        return AffineMap(0, 0, (_BROADCAST,))
+    if not 0 <= rank <= memref.rank:
+        return None
+    return AffineMap(memref.rank, 0, tuple(AffineDim(dim) for dim in range(memref.rank - rank, memref.rank)))
+
+
+def _mask_shape(map: AffineMap, vector: VectorType) -> Shape:
+    """A mask has the memref's order of dimensions, and none that are broadcast."""
+    sizes = {e.position: size for e, size in zip(map.results, vector.shape, strict=False) if isinstance(e, AffineDim)}
+    return tuple(sizes[dim] for dim in sorted(sizes)) or (1,)
+
+
+class _Attributes(Element):
+    """The attribute dictionary, less what is implied."""
+
+    def parse(self, parser: Parser, state: OpState) -> None:
+        state.attrs.update(parser.attr_dict())
+
+    def print(self, printer: Printer, op: Transfer) -> str:
+        implied = {
+            "permutation_map": op.permutation_map is _default_map(op.memref_type, op.vector_type),
+            "in_bounds": not any(op.in_bounds),
+        }
+        return printer.attr_dict(op, [key for key, is_implied in implied.items() if is_implied])[1:]
+
+
+class _Implied(Element):
+    """Shows nothing: fills in the default attributes and the mask's type."""
+
+    def __init__(self, name: str, vector_field: str) -> None:
+        self.name, self.vector_field = name, vector_field
+
+    def parse(self, parser: Parser, state: OpState) -> None:
+        memref, vector = state.types["base"][0], state.types[self.vector_field][0]
+        reject_unsupported(self.name, state.loc, (memref, vector))
+        if not isinstance(memref, MemRefType) or not isinstance(vector, VectorType):
+            message = f"'{self.name}' needs a ranked memref and a vector, not {memref} and {vector}"
+            raise CompileError("invalid_op", message, state.loc)
+        map = state.attrs.get("permutation_map") or _default_map(memref, vector)
+        if not isinstance(map, AffineMap):
+            message = f"'{self.name}' needs an affine map as permutation_map to lay {vector} along {memref}"
+            raise CompileError("invalid_op", message, state.loc)
+        state.attrs["permutation_map"] = map
+        state.attrs.setdefault("in_bounds", _BOOLEANS.wrap([False] * len(map.results)))
+        if state.operands.get("mask"):
+            state.types["mask"] = (VectorType(_mask_shape(map, vector), I1),)
+
+    def print(self, printer: Printer, op: Transfer) -> str:
+        return ""
+
+
+class Transfer(Maskable):
+    permutation_map = Attr(AFFINE_MAP)
+    in_bounds = Attr(_BOOLEANS)
+
+    @property
+    def memref_type(self) -> MemRefType:
+        return self.operands[0 if self.results else 1].type_as(MemRefType)
+
+    @property
+    def vector_type(self) -> VectorType:
+        return (self.results or self.operands)[0].type_as(VectorType)
+
+    @property
+    def memref_dims(self) -> list[int | None]:
+        """The memref dimension along which each vector dimension runs; None where it is broadcast."""
+        return [expr.position if isinstance(expr, AffineDim) else None for expr in self.permutation_map.results]
+
+    def mask_shape(self) -> Shape:
+        return _mask_shape(self.permutation_map, self.vector_type)
+
+    def verify_transfer(self, mask: Value | None) -> None:
+        memref, vector, map = self.memref_type, self.vector_type, self.permutation_map
+        rank = transfer_rank(memref, vector)
+        if rank < 0:
+            raise self.error(f"needs a vector of at least the rank of {memref.element}, not {vector}")
+        if (map.dims, map.symbols, len(map.results)) != (memref.rank, 0, rank):
+            wanted = f"{count(memref.rank, 'dimension')}, no symbols and {count(rank, 'result')}"
+            raise self.error(f"needs a permutation_map with {wanted}, not {map}")
+        dims = [dim for dim in self.memref_dims if dim is not None]
+        if len(set(dims)) + map.results.count(_BROADCAST) != rank:
+            raise self.error(f"needs a permutation_map whose results are distinct dimensions or 0, not {map}")
+        if len(self.in_bounds) != rank:
+            raise self.error(f"needs {count(rank, 'value')} in in_bounds, not {len(self.in_bounds)}")
+        if isinstance(memref.element, VectorType) and (mask is not None or self.is_masked):
+            raise self.error("takes no mask on a memref of vectors")
+        if mask is not None and mask.type is not (expected := VectorType(self.mask_shape(), I1)):
+            hint = "a mask has the memref's order of dimensions, and none that are broadcast"
+            raise self.error(f"needs a mask of type {expected}, not {mask.type}", hint=hint)
+
+
+class TransferReadOp(Transfer, name="vector.transfer_read"):
+    """Reads a block of a memref; what is masked or out of bounds is the padding."""
+
+    base = Operand(BUFFER)
+    indices = Operands(INDEX)
+    padding = Operand(element_of("base"))
+    mask = OptionalOperand(MASK)
+    result = Result(ANY_VECTOR)
+    format = (
+        "$base [ $indices ] , $padding (? , $mask ?)",
+        _Attributes(),
+        ": type($base) , type($result)",
+        _Implied("vector.transfer_read", "result"),
+    )
+    unmasked_effects = Effect.READ
+
+    def verify_shapes(self) -> None:
+        verify_indices(self, self.base, self.indices)
+        self.verify_transfer(self.mask)
+
+
+class TransferWriteOp(Transfer, name="vector.transfer_write"):
+    """Writes a block of a memref, but for what is masked or out of bounds."""
+
+    value = Operand(ANY_VECTOR)
+    base = Operand(BUFFER)
+    indices = Operands(INDEX)
+    mask = OptionalOperand(MASK)
+    format = (
+        "$value , $base [ $indices ] (? , $mask ?)",
+        _Attributes(),
+        ": type($value) , type($base)",
+        _Implied("vector.transfer_write", "value"),
+    )
+    unmasked_effects = Effect.WRITE
+
+    def verify_shapes(self) -> None:
+        verify_indices(self, self.base, self.indices)
+        self.verify_transfer(self.mask)
+        if None in self.memref_dims and self.permutation_map is not _default_map(self.memref_type, self.vector_type):
+            raise self.error(f"cannot broadcast, as {self.permutation_map} does")

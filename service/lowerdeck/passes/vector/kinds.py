@@ -1,0 +1,42 @@
+"""What each kind of reduction means."""
+
+from __future__ import annotations
+
+import math
+
+from lowerdeck.dialects import arith
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.types import FloatType, bit_width, scalar_of
+
+_FLOATS: dict[str, tuple[type[Operation], float]] = {
+    "add": (arith.AddFOp, -0.0),
+    "mul": (arith.MulFOp, 1.0),
+    "minnumf": (arith.MinNumFOp, math.nan),
+    "maxnumf": (arith.MaxNumFOp, math.nan),
+    "minimumf": (arith.MinimumFOp, math.inf),
+    "maximumf": (arith.MaximumFOp, -math.inf),
+}
+_INTEGERS: dict[str, type[Operation]] = {
+    "add": arith.AddIOp,
+    "mul": arith.MulIOp,
+    "minui": arith.MinUIOp,
+    "minsi": arith.MinSIOp,
+    "maxui": arith.MaxUIOp,
+    "maxsi": arith.MaxSIOp,
+    "and": arith.AndIOp,
+    "or": arith.OrIOp,
+    "xor": arith.XOrIOp,
+}
+
+
+def combiner(kind: str, type: Type) -> type[Operation]:
+    return _FLOATS[kind][0] if isinstance(scalar_of(type), FloatType) else _INTEGERS[kind]
+
+
+def neutral(kind: str, type: Type) -> int | float:
+    """The number that leaves every other as it is. The type has a known width, so it is not index."""
+    if isinstance(scalar_of(type), FloatType):
+        return _FLOATS[kind][1]
+    lowest = -(1 << (bit_width(type) - 1))
+    return {"mul": 1, "minui": -1, "and": -1, "minsi": ~lowest, "maxsi": lowest}.get(kind, 0)

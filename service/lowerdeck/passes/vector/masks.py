@@ -1,0 +1,51 @@
+"""lower-vector-mask."""
+
+from __future__ import annotations
+
+from lowerdeck.dialects import arith, vector
+from lowerdeck.dialects.vector.transfers import Transfer
+from lowerdeck.ir.constraints import is_signless
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.rewriter import Patterns, Replacement, Rewriter
+from lowerdeck.ir.types import INDEX, FloatType, scalar_of
+from lowerdeck.passes.base import PatternPass
+
+PATTERNS = Patterns[Rewriter]()
+
+
+class LowerVectorMask(PatternPass, name="lower-vector-mask"):
+    """Moves the mask of a vector.mask into the transfer or gather that it holds."""
+
+    patterns = PATTERNS
+    introduces = ("arith.andi", "arith.select", "arith.constant")
+
+    def lowers(self) -> tuple[()]:
+        """Masked reductions stay, so this is never the pass that a pipeline lacks."""
+        return ()
+
+
+@PATTERNS.on(vector.MaskOp)
+def _unwrap(op: vector.MaskOp, rewriter: Rewriter) -> Replacement:
+    inner = op.masked
+    if inner is None:
+        return op.yielded if op.passthru is None else rewriter.like(arith.SelectOp, op.mask, *op.yielded, op.passthru)
+    if isinstance(inner, vector.TransferReadOp | vector.TransferWriteOp):
+        return _with_mask(inner, inner.mask, op.mask, rewriter)
+    if isinstance(inner, vector.GatherOp) and (op.passthru is not None or _has_constants(inner.result)):
+        others = op.passthru or arith.constant(rewriter, 0, inner.result.type)
+        mask = rewriter.like(arith.AndIOp, op.mask, inner.mask)
+        pass_thru = rewriter.like(arith.SelectOp, op.mask, inner.pass_thru, others)
+        return rewriter.value(vector.GatherOp, (*inner.operands[:-2], mask, pass_thru), others.type, inner.attrs)
+    return None
+
+
+def _has_constants(value: Value) -> bool:
+    element = scalar_of(value.type)
+    return element is INDEX or is_signless(element) or isinstance(element, FloatType)
+
+
+def _with_mask(op: Transfer, own: Value | None, outer: Value, rewriter: Rewriter) -> Replacement:
+    operands = (*op.operands, outer) if own is None else (*op.operands[:-1], rewriter.like(arith.AndIOp, outer, own))
+    return rewriter.insert(
+        type(op)(op.loc, operands, op.result_types, op.attrs, segments=(*op.segments[:-1], 1))
+    ).results
