@@ -15,6 +15,8 @@ KERNELS = (
     ("matmul 256", "linalg.matmul", [(256, 256)] * 3, False, 4),
     ("matmul 500, dynamic sizes", "linalg.matmul", [(500, 500)] * 3, True, 1),
     ("matmul 32", "linalg.matmul", [(32, 32)] * 3, False, 2000),
+    ("matmul 32, dynamic sizes", "linalg.matmul", [(32, 32)] * 3, True, 2000),
+    ("matvec 256", "linalg.matvec", [(256, 256), (256,), (256,)], False, 500),
     ("matmul 256, second operand transposed", TRANSPOSED, [(256, 256)] * 3, False, 4),
     ("conv_2d_nhwc_hwcf 3x3", "linalg.conv_2d_nhwc_hwcf", [(1, 58, 58, 32), (3, 3, 32, 64), (1, 56, 56, 64)], False, 1),
 )
@@ -53,7 +55,7 @@ def program(op, shapes, is_dynamic, calls):
     )
     return f"""
     func.func private @rtclock() -> f64
-    func.func @kernel(%a: {seen[0]}, %b: {seen[1]}, %c: {seen[2]}) attributes {{no_inline}} {{
+    func.func @kernel(%a: {seen[0]}, %b: {seen[1]}, %c: {seen[2]}) attributes {{passthrough = ["noinline"]}} {{
       {op} ins(%a, %b : {seen[0]}, {seen[1]}) outs(%c : {seen[2]})
       return
     }}

@@ -21,8 +21,8 @@ from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
 
 MIN_ROW = 8  # shorter rows do not fill a vector
 MAX_WHOLE_ROW = 128  # LLVM may unroll a row this short, and then vectorizes it only if it is in a local buffer
-CROSSING_TILES = (8, 7, 6, 5, 4)  # sums to keep going at once where a strided operand rules vectors out
-MIN_TRIPS = 4096  # a smaller nest is not worth a second copy
+CROSSING_TILES = (2, 3)  # sums kept going at once across strided rows; with more, LLVM picks slow gathers
+MIN_TRIPS = 512  # a smaller nest is not worth a second copy
 _MAX_VIEWS = 8  # that are looked through to find an allocation
 
 
