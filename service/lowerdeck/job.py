@@ -27,6 +27,7 @@ from lowerdeck.passes.planner import plan
 from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
+from lowerdeck.runtime.kernels import prepare_kernels
 from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
 from lowerdeck.syntax.parser import parse_module
@@ -132,9 +133,10 @@ class Job:
                 listing.verify()
                 self.response.llvm_ir = listing.text if "llvm_ir" in request.emit else None
                 self.response.line_map = listing.line_map() if "line_map" in request.emit else None
+            program = self.program(module, listing, entry) if entry else None
         self.generate(listing)
-        if entry is not None and request.execute is not None:
-            self.execute(Program(listing.with_line_table(), self.as_lowered(entry), listing.externals), request.execute)
+        if program is not None and request.execute is not None:
+            self.execute(program, request.execute)
 
     def report(self, diagnostic: Diagnostic) -> None:
         self.response.diagnostics.append(report(diagnostic, self.stage, self.source, self.request.filename))
@@ -222,6 +224,13 @@ class Job:
             raise not_lowered(module, pipeline, self.context)
         made = self.context.device_modules
         return [DeviceCode(module=each.name, format=FORMATS[each.target.kind], text=each.code) for each in made]
+
+    def program(self, module: Operation, listing: Listing, entry: Entry) -> Program:
+        assert self.request.execute is not None
+        device, most = self.request.execute.device, self.limits.constant_elements
+        with self.timed("codegen"):
+            kernels = prepare_kernels(module, self.context.device_modules, device, most)
+            return Program(listing.with_line_table(), self.as_lowered(entry), listing.externals, kernels)
 
     def as_lowered(self, entry: Entry) -> Entry:
         conventions = self.context.conventions.items()

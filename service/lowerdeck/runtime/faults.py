@@ -5,8 +5,11 @@ from __future__ import annotations
 import mmap
 import signal
 from dataclasses import dataclass
+from typing import Annotated
 
-from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded
+from pydantic import BaseModel, Field, ValidationError
+
+from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, Note
 from lowerdeck.ir.location import Location
 from lowerdeck.runtime.protocol import CODE_OFFSET, FAULT_RECORD, STACK_BYTES, Stop
 from lowerdeck_api.models import Execution, Limits, Status
@@ -34,6 +37,30 @@ class Fault:
         return Fault(cause, detail, text.decode(errors="replace"), code_offset)
 
 
+_Position = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class _Report(BaseModel):
+    """The text of a `Stop.REPORTED`."""
+
+    code: Annotated[str, Field(pattern=r"^[a-z_]{1,40}$")]
+    message: str
+    hint: str | None
+    place: tuple[_Position, _Position] | None
+    notes: Annotated[list[tuple[str, _Position, _Position]], Field(max_length=8)]
+
+
+def _reported(text: str, loc: Location | None) -> Diagnostic | None:
+    try:
+        report = _Report.model_validate_json(text)
+    except ValidationError:
+        return None
+    notes = [Note(message, Location.at(line, column)) for message, line, column in report.notes]
+    return Diagnostic(
+        report.code, report.message, Location.at(*report.place) if report.place else loc, report.hint, notes
+    )
+
+
 def _memory_limit(limits: Limits) -> str:
     return f"the memory limit of {limits.memory_bytes / 2**20:,g} MiB"
 
@@ -57,6 +84,8 @@ def run_error(
     """For a child that ended while the program was running."""
     status, hint = Status.RUNTIME_ERROR, None
     match fault.cause:
+        case Stop.REPORTED if diagnostic := _reported(fault.text, loc):
+            return Status.LIMIT_EXCEEDED if diagnostic.code == "limit_exceeded" else status, diagnostic
         case signal.SIGALRM:
             status, code, message = Status.TIMEOUT, "timeout", f"the program was still running after {timeout_s:g} s"
             hint = f"execute.timeout_s may be up to {limits.max_run_s:g}" if timeout_s < limits.max_run_s else None

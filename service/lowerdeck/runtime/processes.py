@@ -14,6 +14,7 @@ from lowerdeck.runtime import protocol
 
 _STARTUP_S = 60.0
 _LAST_WORD_S = 2.0
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/proc/driver/nvidia")
 
 
 def _python(module: str, function: str, *arguments: int) -> list[str]:
@@ -30,6 +31,18 @@ def sandbox_problem() -> str | None:
     if probe.returncode:
         return f"a trial of the seccomp filter ended with status {probe.returncode}: {probe.stderr.strip()[-200:]}"
     return probe.stdout.strip() or None
+
+
+def may_have_driver() -> bool:
+    """A quick look for NVIDIA's, so that a machine with none starts no process to find out."""
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    return any(map(os.path.exists, (*_DRIVER_FILES, *(f"{folder}/libcuda.so.1" for folder in folders))))
+
+
+def _driver_environment() -> dict[str, str]:
+    """What finds the driver and chooses the GPU. Its cache of compiled kernels would be a file that jobs share."""
+    chosen = {key: text for key, text in os.environ.items() if key.startswith("CUDA_") or key == "LD_LIBRARY_PATH"}
+    return {**chosen, "CUDA_CACHE_DISABLE": "1"}
 
 
 class Child:
@@ -50,11 +63,11 @@ class Child:
             end.close()
 
     def wait_until_ready(self, deadline: float) -> str | None:
-        """Returns what kept the child from being confined, if anything did."""
+        """Returns what kept the child from being confined or from using its GPU, if anything did."""
         fields, _ = protocol.receive(self.channel, 2**16, deadline)
-        if self._has_ended(0):
-            raise protocol.BrokenMessage
         problem: str | None = fields["problem"]
+        if problem is None and self._has_ended(0):
+            raise protocol.BrokenMessage
         return problem
 
     def exit_code(self) -> int | None:
@@ -66,7 +79,7 @@ class Child:
 
     def fault_record(self) -> bytes:
         try:
-            return self._faults.recv(2**13, socket.MSG_DONTWAIT)
+            return self._faults.recv(2**16, socket.MSG_DONTWAIT)
         except (BlockingIOError, ConnectionError):
             return b""
 
@@ -88,14 +101,15 @@ def _read_file(descriptor: int, most: int) -> bytes:
 class ForkServerProcess:
     """It ends, and its children with it, when the control socket closes; so it cannot outlive this process."""
 
-    def __init__(self, memory_bytes: int, output_bytes: int, *, confined: bool) -> None:
+    def __init__(self, memory_bytes: int, output_bytes: int, *, confined: bool, cuda: bool = False) -> None:
+        arguments = memory_bytes, output_bytes, int(confined), int(cuda)
         self._control, control = socket.socketpair()
         with control:
             self._process = subprocess.Popen(
-                _python("lowerdeck.runtime.child.forkserver", "main", memory_bytes, output_bytes, int(confined)),
+                _python("lowerdeck.runtime.child.forkserver", "main", *arguments),
                 stdin=control.fileno(),
                 stdout=subprocess.DEVNULL,
-                env={},
+                env=_driver_environment() if cuda else {},
                 cwd="/",
                 start_new_session=True,  # Ctrl-C is for the server, which then shuts down in order.
             )

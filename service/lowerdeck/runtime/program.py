@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lowerdeck.ir.diagnostics import Diagnostic
     from lowerdeck.ir.interning import Type
     from lowerdeck.ir.location import Location
+    from lowerdeck.runtime.launches import Kernel
     from lowerdeck_api.models import Execution, Status
 
 
@@ -26,6 +27,15 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class HostedModule:
+    """A GPU module, compiled for the cpu device."""
+
+    fingerprint: str
+    llvm_ir: str
+    kernels: Sequence[Kernel]
+
+
+@dataclass(frozen=True)
 class Program:
     """Verified LLVM IR. Its line table, if it has one, points into the submitted text."""
 
@@ -33,6 +43,7 @@ class Program:
     entry: Entry
     externals: Mapping[str, Location] = field(default_factory=dict)
     """Each symbol that is used and not defined, with a place that uses it."""
+    gpu_modules: Sequence[HostedModule] = ()
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class Stop(IntEnum):
     OUT_OF_MEMORY = 101
     STACK_OVERFLOW = 102
     BAD_DESCRIPTOR = 103
+    REPORTED = 104
+    """The text is a whole diagnostic, as JSON."""
 
 
 class Pointer(NamedTuple):

@@ -18,7 +18,7 @@ from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, di
 from lowerdeck.runtime import faults, lines, protocol, symbols
 from lowerdeck.runtime.call import Call
 from lowerdeck.runtime.faults import Fault
-from lowerdeck.runtime.processes import Child, ForkServerProcess, sandbox_problem
+from lowerdeck.runtime.processes import Child, ForkServerProcess, may_have_driver, sandbox_problem
 from lowerdeck.runtime.program import Generated, Outcome, Program
 from lowerdeck.runtime.protocol import Blob, BrokenMessage, Fields
 from lowerdeck_api.models import ExecuteOptions, Execution, Limits, Status, Target
@@ -66,6 +66,7 @@ class _Finished(BaseModel):
     """Its blobs are the call's segments, and then the elements of each returned memref."""
 
     exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None
+    kernel_ms: Annotated[float, Field(ge=0, lt=1e9)] | None = None
     argument_freed: bool
     shapes: list[Annotated[list[NonNegativeInt], Field(max_length=protocol.MAX_RANK)]]
 
@@ -80,6 +81,7 @@ class Sandbox:
         self._limits = limits
         self._confined = not unsafe_no_sandbox
         self._server: ForkServerProcess | None = None
+        self._cuda_server: ForkServerProcess | None = None
         self._spare: Child | None = None
 
     def __enter__(self) -> Self:
@@ -100,12 +102,18 @@ class Sandbox:
                 self._spare = self._running_server().fork(warm=True)
 
     def close(self) -> None:
-        spare, server = self._spare, self._server
-        self._spare = self._server = None
-        if spare is not None:
-            spare.close()
-        if server is not None:
-            server.close()
+        held = self._spare, self._server, self._cuda_server
+        self._spare = self._server = self._cuda_server = None
+        for each in filter(None, held):
+            each.close()
+
+    def cuda_problem(self) -> str | None:
+        """Why no job could use a GPU, or None if one could. A child finds out, by doing what a job's child does."""
+        try:
+            with self._cuda_child():
+                return None
+        except CompileError as error:
+            return error.diagnostic.message
 
     def generate(self, llvm_ir: str, target: Target, *, optimized: bool, assembly: bool, timeout_s: float) -> Generated:
         """Raises CompileError, or its kinds LimitExceeded and CodegenTimeout."""
@@ -137,23 +145,27 @@ class Sandbox:
                 f"code for {machine.triple} cannot run on this server, which is {host_triple()}",
                 hint="leave out target.triple to execute, or ask only for assembly",
             )
-        if options.device != "cpu":
-            raise CompileError("no_device", f"this worker has no '{options.device}' device", hint="use 'cpu'")
         _check_externals(program)
         call = Call(program.entry, options, self._limits)
         timeout_s = self._limits.run_seconds(options)
         request = {"job": "execute", "machine": machine, "timeout_s": max(timeout_s, 1e-6), **call.fields()}
-        with self._child(must_be_confined=True) as child:
+        modules, uses_gpu = program.gpu_modules, not symbols.GPU_RUNTIME.isdisjoint(program.externals)
+        request["gpu_modules"] = [(module.fingerprint, module.kernels) for module in modules] if uses_gpu else None
+        texts = [program.llvm_ir, *(module.llvm_ir for module in modules if uses_gpu)]
+        with self._cuda_child() if options.device == "cuda" else self._child(must_be_confined=True) as child:
             start = time.monotonic()
             try:
-                blobs: list[Blob] = [program.llvm_ir.encode(), *call.segments]
+                blobs: list[Blob] = [*(text.encode() for text in texts), *call.segments]
                 _, (line_table,) = self._compile(child, request, blobs, _Started, start + compile_timeout_s)
             except CompileError as error:
                 if error.diagnostic.code == "bad_entry":
                     error.diagnostic = replace(error.diagnostic, loc=program.entry.loc)
                 raise
             codegen_ms = _ms_since(start)
-            return replace(self._await_run(child, call, bytes(line_table), timeout_s), codegen_ms=codegen_ms)
+            outcome = self._await_run(child, call, bytes(line_table), timeout_s)
+        if outcome.execution is not None:
+            outcome.execution.device = options.device
+        return replace(outcome, codegen_ms=codegen_ms)
 
     def _running_server(self) -> ForkServerProcess:
         if self._server is None or not self._server.alive:
@@ -178,6 +190,23 @@ class Sandbox:
                     f"this server does not run submitted code, because it cannot confine it: {problem}",
                     hint="an operator who trusts every user may pass --unsafe-no-sandbox",
                 )
+            yield child
+
+    @contextlib.contextmanager
+    def _cuda_child(self) -> Iterator[Child]:
+        """None is made ahead, since each holds a context, which takes up the GPU's memory."""
+        if sys.platform != "linux" or not may_have_driver():
+            raise _no_gpu("NVIDIA's driver is not installed")
+        if self._cuda_server is None or not self._cuda_server.alive:
+            sizes = self._limits.memory_bytes, self._limits.output_bytes
+            self._cuda_server = ForkServerProcess(*sizes, confined=self._confined, cuda=True)
+        with contextlib.closing(self._cuda_server.fork(warm=False)) as child:
+            try:
+                problem = child.wait_until_ready(time.monotonic() + _STARTUP_S)
+            except (BrokenMessage, TimeoutError):
+                problem = f"the driver crashed or hung as it started. {self._output(child).stderr[-200:]}".strip()
+            if problem is not None:
+                raise _no_gpu(problem)
             yield child
 
     def _take_child(self) -> tuple[Child, str | None]:
@@ -237,6 +266,10 @@ class Sandbox:
         )
 
 
+def _no_gpu(problem: str) -> CompileError:
+    return CompileError("no_device", f"the cuda device is not available: {problem}", hint="use the 'cpu' device")
+
+
 def _check_externals(program: Program) -> None:
     for name, loc in program.externals.items():
         if name not in symbols.BUILT_IN and not name.startswith("llvm."):
@@ -278,7 +311,7 @@ def _fault_of(child: Child) -> Fault:
 
 
 def _conclude(call: Call, finished: _Finished, blobs: list[bytearray], output: Execution) -> Outcome:
-    loc = call.entry.loc
+    loc, output.kernel_ms = call.entry.loc, finished.kernel_ms
     if finished.exit_code is not None and (finished.exit_code or call.entry.outputs):
         message = f"the program called exit({finished.exit_code}) before the entry function returned"
         return Outcome(Status.RUNTIME_ERROR, output, [Diagnostic("exited", message, loc)])

@@ -34,6 +34,34 @@ MEMREF_UTILITIES = frozenset(
     f"{stem}{suffix}" for stem in ("printMemref", "printMemrefShape", "verifyMemRef") for suffix in ELEMENT_SUFFIXES
 )
 
+# Defined in child/gpu.py.
+GPU_RUNTIME = frozenset(
+    f"mgpu{name}"
+    for name in _names("""
+        ModuleLoad ModuleLoadJIT ModuleUnload ModuleGetFunction LaunchKernel StreamCreate StreamDestroy
+        StreamSynchronize StreamWaitEvent EventCreate EventDestroy EventSynchronize EventRecord MemAlloc MemFree Memcpy
+        Memset16 Memset32 MemHostRegister MemHostUnregister MemHostRegisterMemRef MemHostUnregisterMemRef
+        SetDefaultDevice
+    """)
+)
+# The functions of NVIDIA's libdevice that the cpu device takes from libm.
+LIBDEVICE = {
+    **{
+        f"__nv_{name}{suffix}": name + suffix
+        for name in _LIBM_DOUBLE
+        - _names("""
+            fmaximum fmaximum_num fminimum fminimum_num llrint llround lrint lround nexttoward roundeven scalbln
+        """)
+        for suffix in ("", "f")
+    },
+    **{f"__nv_fast_{name}": name for name in _names("cosf exp10f expf log10f log2f logf powf sincosf sinf tanf")},
+}
+# What a kernel may use without defining it. The rest of these are in child/gpu.ll and emulation/intrinsics.py.
+IN_KERNELS = {*LIBDEVICE, "__assertfail", "free", "malloc", "vprintf"} | {
+    f"__nv_{name}"
+    for name in _names("abs fast_fdividef finitef isfinited isinfd isinff isnand isnanf llabs powi powif rsqrt rsqrtf")
+}
+
 ALIASES = {
     "_mlir_memref_to_llvm_alloc": "malloc",
     "_mlir_memref_to_llvm_aligned_alloc": "aligned_alloc",
@@ -48,7 +76,7 @@ ALIASES = {
 }
 
 BUILT_IN = frozenset(
-    {*LIBM, *LIBC, *NATIVE, *CALLBACKS, *MEMREF_UTILITIES, *ALIASES}
+    {*LIBM, *LIBC, *NATIVE, *CALLBACKS, *GPU_RUNTIME, *MEMREF_UTILITIES, *ALIASES}
     | {C_INTERFACE + name for name in (*MEMREF_UTILITIES, *RANKED_PRINTERS, "printMemrefVector4x4xf32")}
 )
 

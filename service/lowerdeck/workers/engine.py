@@ -1,14 +1,17 @@
 """The compiler and its sandbox, as a worker and the serverless command line hold them."""
 
+import logging
 from functools import cached_property
 
 from lowerdeck import job, manifest
 from lowerdeck.codegen import targets
 from lowerdeck.runtime import Sandbox, sandbox_problem
+from lowerdeck.runtime.processes import may_have_driver
 from lowerdeck.workers.protocol import Catalog
 from lowerdeck_api import CompileRequest, CompileResponse, Limits, SandboxInfo
 
 MLIR_VERSION = "22"
+_LOG = logging.getLogger(__name__)
 
 
 class Engine:
@@ -26,7 +29,12 @@ class Engine:
 
     @cached_property
     def devices(self) -> list[str]:
-        return [] if self.sandbox_info.state == "unavailable" else ["cpu"]
+        if self.sandbox_info.state == "unavailable":
+            return []
+        problem = self._sandbox.cuda_problem()
+        if problem and may_have_driver():
+            _LOG.warning("%s", problem)
+        return ["cpu"] if problem else ["cpu", "cuda"]
 
     def warm_up(self) -> Catalog:
         """Do all that the first job would otherwise wait for, and say what jobs may ask."""

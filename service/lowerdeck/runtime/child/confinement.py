@@ -16,7 +16,7 @@ from lowerdeck.runtime.protocol import STACK_BYTES
 libc = ctypes.CDLL(None, use_errno=True)
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
-_ALLOWED = (
+ALLOWED = (
     # The descriptors that the child already holds.
     *("read", "write", "writev", "recvfrom", "sendto"),
     # Its own memory.
@@ -50,14 +50,21 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
-def limit_resources(memory_bytes: int, output_bytes: int) -> None:
+def limit_resources(memory_bytes: int, output_bytes: int, *, with_driver: bool = False) -> None:
+    """NVIDIA's driver reserves far more address space than it uses, so with it only the data is limited."""
     libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     _limit(resource.RLIMIT_CORE, 0)
-    _limit(resource.RLIMIT_AS, memory_bytes)
+    _limit(resource.RLIMIT_DATA if with_driver else resource.RLIMIT_AS, memory_bytes)
     _limit(resource.RLIMIT_STACK, STACK_BYTES)
     # Output goes to files in memory. Writes past this fail, and the one spare byte shows that some did.
     _limit(resource.RLIMIT_FSIZE, output_bytes + 1)
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+
+
+def unlimit_address_space() -> None:
+    """Undo the worker's own limit, which this process has inherited."""
+    _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (ceiling, ceiling))
 
 
 def _limit(kind: int, wanted: int) -> None:
@@ -71,7 +78,7 @@ def forbid_system_calls(seccomp: ModuleType) -> None:
     try:
         rules = seccomp.SyscallFilter(seccomp.TRAP)
         rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
-        for name in _ALLOWED:
+        for name in ALLOWED:
             rules.add_rule(seccomp.ALLOW, name)
         for name in _FAILING:
             rules.add_rule(seccomp.ERRNO(errno.ENOSYS), name)

@@ -1,4 +1,4 @@
-"""The process that children are forked from. It has an empty environment and never sees a request.
+"""The process that children are forked from. It never sees a request, nor any of the server's settings.
 
 For each child the worker sends one byte and five descriptors. The first, the lifeline, stays here: when the worker
 closes its end the child is killed, and when the child ends its exit code is written there. Nothing else is
@@ -16,9 +16,11 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 from typing import NoReturn
 
-from lowerdeck.runtime.child import confinement, job
+from lowerdeck.runtime.child import confinement, cuda_confinement, job
+from lowerdeck.runtime.child.cuda_device import CudaDevice, NoGpu
 from lowerdeck.runtime.child.jit import Jit
 from lowerdeck.runtime.protocol import CHANNEL_FD, EXIT_CODE, FAULT_FD, FORK_WARM
 
@@ -26,9 +28,12 @@ _CHILD_FDS = (1, 2, CHANNEL_FD, FAULT_FD)
 
 
 class ForkServer:
-    def __init__(self, control: socket.socket, memory_bytes: int, output_bytes: int, confined: bool) -> None:
+    def __init__(
+        self, control: socket.socket, memory_bytes: int, output_bytes: int, confined: bool, cuda: bool
+    ) -> None:
         self._control = control
         self._memory_bytes, self._output_bytes = memory_bytes, output_bytes
+        self._cuda = cuda
         self._lifelines: dict[int, int] = {}
         self._seccomp = None
         self._problem: str | None = None
@@ -89,19 +94,38 @@ class ForkServer:
             _keep_only(descriptors)
             if warm:
                 self._jit.warm_up()
-            confinement.limit_resources(self._memory_bytes, self._output_bytes)
-            self._jit.support.catch_faults()
             channel = socket.socket(fileno=CHANNEL_FD)
+            try:
+                gpu = self._start_gpu() if self._cuda else None
+            except NoGpu as problem:
+                job.decline(channel, str(problem))
+            confinement.limit_resources(self._memory_bytes, self._output_bytes, with_driver=self._cuda)
+            self._jit.support.catch_faults()
             if self._seccomp is not None:
-                try:
-                    confinement.forbid_system_calls(self._seccomp)
-                except confinement.Unavailable as problem:
-                    self._problem = str(problem)
-            job.serve(channel, self._jit, self._problem)
+                with self._noting_problem():
+                    (cuda_confinement.restrict_system_calls if gpu else confinement.forbid_system_calls)(self._seccomp)
+            job.serve(channel, self._jit, self._problem, gpu)
         except BaseException as error:
             os.write(2, ascii(error).encode())
         finally:
             os._exit(job.FAILED)
+
+    def _start_gpu(self) -> CudaDevice:
+        """In the child, because a CUDA context does not survive a fork."""
+        confinement.unlimit_address_space()
+        gpu = CudaDevice()
+        if self._seccomp is not None:
+            with self._noting_problem():
+                cuda_confinement.restrict_files()
+        gpu.start()
+        return gpu
+
+    @contextlib.contextmanager
+    def _noting_problem(self) -> Iterator[None]:
+        try:
+            yield
+        except confinement.Unavailable as problem:
+            self._problem = str(problem)
 
 
 def _keep_only(descriptors: list[int]) -> None:
@@ -114,10 +138,10 @@ def _keep_only(descriptors: list[int]) -> None:
 
 
 def main() -> NoReturn:
-    memory_bytes, output_bytes, confined = map(int, sys.argv[1:])
+    memory_bytes, output_bytes, confined, cuda = map(int, sys.argv[1:])
     # A signal that was blocked in the worker would stay blocked here, and in every program.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    server = ForkServer(socket.socket(fileno=0), memory_bytes, output_bytes, bool(confined))
+    server = ForkServer(socket.socket(fileno=0), memory_bytes, output_bytes, bool(confined), bool(cuda))
     gc.disable()  # A collection in a child would copy every page that holds an object.
     server.serve()
     os._exit(0)

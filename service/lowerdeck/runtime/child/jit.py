@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -83,6 +84,8 @@ class Executable:
     destructors: Sequence[Callable[[], None]]
     code: Code
     line_table: bytearray
+    addresses: Mapping[str, int]
+    """Of the functions that launch kernels."""
 
 
 class Jit:
@@ -90,18 +93,28 @@ class Jit:
         self._linker = llvm.create_lljit_compiler(native.target_machine(host_machine(2), jit=True))
         self._loaded: list[llvm.ResourceTracker] = []
         self.support = Support(self._link)
+        self._gpu_library = files(__package__).joinpath("gpu.ll").read_text("ascii")
 
     def warm_up(self) -> None:
         """Compile something, so that LLVM's lazy set-up and a new child's page faults come before the request."""
         self.compile(_WARM_UP, host_machine(2), thunk.Signature("main", [thunk.Slot("i64", 0)], []))
 
-    def compile(self, llvm_ir: str, machine: Machine, signature: thunk.Signature) -> Executable:
-        llvm_ir = _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", _THREAD_LOCAL.sub(r"\1", llvm_ir))
-        module = native.parse_for(machine, llvm_ir)
+    def compile(
+        self,
+        llvm_ir: str,
+        machine: Machine,
+        signature: thunk.Signature,
+        gpu_modules: Sequence[str] = (),
+        launchers: Sequence[str] = (),
+    ) -> Executable:
+        """`gpu_modules` are the cpu device's, which define `launchers`."""
+        module = _parse_submitted(llvm_ir, machine)
         entry = thunk.claim_entry(module, signature.name)
-        self._prepare_symbols(module)
+        self._prepare_symbols(module, {thunk.ENTRY})
         tables = _expose_structors(module)
         module.link_in(native.parse_for(machine, thunk.write(entry, signature)))
+        if gpu_modules:
+            module.link_in(self._link_kernels(gpu_modules, set(launchers), machine))
         native.optimize(module, machine, jit=True)
         image = ObjectFile(native.emit_object(module, machine))
 
@@ -112,7 +125,7 @@ class Jit:
                     "unresolved_symbol", f"the generated code needs '{name}', which is neither defined nor built in"
                 )
             imports[name] = address
-        addresses = self._link(image.image, imports, [thunk.NAME, *tables])
+        addresses = self._link(image.image, imports, [thunk.NAME, *tables, *launchers])
         anchor = image.symbol(thunk.NAME)
         structors = {name: _read_structors(addresses[name], rows) for name, rows in tables.items()}
         return Executable(
@@ -121,9 +134,24 @@ class Jit:
             destructors=structors.get("lowerdeck.global_dtors", [])[::-1],
             code=Code(addresses[thunk.NAME] - anchor.value, image.sections[anchor.section].size),
             line_table=image.line_table(anchor.section),
+            addresses={name: addresses[name] for name in launchers},
         )
 
-    def _prepare_symbols(self, module: llvm.ModuleRef) -> None:
+    def _link_kernels(self, texts: Sequence[str], launchers: set[str], machine: Machine) -> llvm.ModuleRef:
+        """One module that shares no name with the host's, but for the built-in ones."""
+        linked = native.parse_for(machine, "")
+        for text in texts:
+            module = _parse_submitted(text, machine)
+            self._prepare_symbols(module, launchers)
+            _hide(module, launchers)
+            linked.link_in(module)
+        # With this linkage, only what is used comes in.
+        library = re.sub(r"^define (?!internal)", "define linkonce_odr ", self._gpu_library, flags=re.MULTILINE)
+        linked.link_in(native.parse_for(machine, library))
+        _hide(linked, launchers)
+        return linked
+
+    def _prepare_symbols(self, module: llvm.ModuleRef, exported: set[str]) -> None:
         for value in (*module.functions, *module.global_variables):
             name = value.name
             if value.is_declaration:
@@ -136,7 +164,7 @@ class Jit:
             # The user's calls follow the new name. Those that LLVM makes, for llvm.sin say, still get the built-in.
             if self.support.address(name) is not None:
                 value.name = f"{name}.defined"
-            if value.is_function and name != thunk.ENTRY:
+            if value.is_function and name not in exported:
                 value.linkage = llvm.Linkage.internal
 
     def _link(self, image: bytes, imports: dict[str, int], exports: Iterable[str]) -> llvm.ResourceTracker:
@@ -147,6 +175,16 @@ class Jit:
             library.export_symbol(name)
         self._loaded.append(library.link(self._linker, f"library{len(self._loaded)}"))
         return self._loaded[-1]
+
+
+def _parse_submitted(llvm_ir: str, machine: Machine) -> llvm.ModuleRef:
+    return native.parse_for(machine, _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", _THREAD_LOCAL.sub(r"\1", llvm_ir)))
+
+
+def _hide(module: llvm.ModuleRef, exported: set[str]) -> None:
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name not in exported:
+            value.linkage = llvm.Linkage.internal
 
 
 def _expose_structors(module: llvm.ModuleRef) -> dict[str, int]:

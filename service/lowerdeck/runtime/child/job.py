@@ -21,30 +21,42 @@ from lowerdeck.codegen import gpus, native
 from lowerdeck.codegen.targets import Machine
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.runtime import protocol
-from lowerdeck.runtime.child.jit import Jit
+from lowerdeck.runtime.child.cpu_device import CpuDevice
+from lowerdeck.runtime.child.gpu import Device, GpuRuntime
+from lowerdeck.runtime.child.jit import Executable, Jit
 from lowerdeck.runtime.child.memory import Arena, BadDescriptor, Descriptor
 from lowerdeck.runtime.child.thunk import Signature, Slot
+from lowerdeck.runtime.child.utilities import ProgramFault
+from lowerdeck.runtime.launches import Kernel
 from lowerdeck.runtime.protocol import Fields, Pointer, ReturnedMemRef, Stop
 
 FAILED = 70
 
 
-def serve(channel: socket.socket, jit: Jit, sandbox_problem: str | None) -> NoReturn:
+def decline(channel: socket.socket, problem: str) -> NoReturn:
+    protocol.send(channel, {"event": "ready", "problem": problem})
+    os._exit(0)
+
+
+def serve(channel: socket.socket, jit: Jit, sandbox_problem: str | None, gpu: Device | None) -> NoReturn:
+    """With no `gpu`, kernels run on the cpu device."""
     protocol.send(channel, {"event": "ready", "problem": sandbox_problem})
     try:
-        request, (text_size, *segment_sizes) = protocol.receive_fields(channel, sys.maxsize)
+        request, (text_size, *sizes) = protocol.receive_fields(channel, sys.maxsize)
         llvm_ir = protocol.read_exactly(channel, text_size).decode()
         machine = Machine(*request["machine"])
         if request["job"] == "generate":
-            libraries = [bytes(protocol.read_exactly(channel, size)) for size in segment_sizes]
+            libraries = [bytes(protocol.read_exactly(channel, size)) for size in sizes]
             _generate(channel, request, llvm_ir, libraries, machine)
         else:
-            _Run(channel, request, jit, segment_sizes).execute(llvm_ir, machine)
+            _Run(channel, request, jit, sizes).execute(llvm_ir, machine, gpu)
     except CompileError as error:
         found = error.diagnostic
         protocol.send(channel, {"event": "refused", "code": found.code, "message": found.message, "hint": found.hint})
     except (native.InvalidLLVMIR, RuntimeError, UnicodeError) as error:
         protocol.send(channel, {"event": "refused", "code": "codegen_failed", "message": f"LLVM failed: {error}"})
+    except ProgramFault as fault:
+        jit.support.stop(Stop.REPORTED, 0, fault.record)
     except MemoryError:
         jit.support.stop(Stop.OUT_OF_MEMORY)
     os._exit(0)
@@ -64,19 +76,35 @@ def _generate(channel: socket.socket, request: Fields, llvm_ir: str, libraries: 
 
 
 class _Run:
-    def __init__(self, channel: socket.socket, request: Fields, jit: Jit, segment_sizes: list[int]) -> None:
+    def __init__(self, channel: socket.socket, request: Fields, jit: Jit, sizes: list[int]) -> None:
         self._channel, self._request, self._jit = channel, request, jit
-        self._arena = Arena(segment_sizes)
+        count = len(request["gpu_modules"] or ())
+        self._gpu_modules = [protocol.read_exactly(channel, size).decode() for size in sizes[:count]]
+        self._arena = Arena(sizes[count:])
         for segment in self._arena.segments:
             protocol.read_into(channel, segment)
         for pointer in request["pointers"]:
             self._arena.store(Pointer(*pointer))
         self._reply_bytes_left: int = request["reply_bytes"]
 
-    def execute(self, llvm_ir: str, machine: Machine) -> NoReturn:
-        request, support = self._request, self._jit.support
+    def _compile(self, llvm_ir: str, machine: Machine, gpu: Device | None) -> tuple[Executable, Device | None]:
+        request, utilities = self._request, self._jit.support.utilities
         parameters, results = ([Slot(*slot) for slot in request[key]] for key in ("parameters", "results"))
-        executable = self._jit.compile(llvm_ir, machine, Signature(request["entry"], parameters, results))
+        signature = Signature(request["entry"], parameters, results)
+        if request["gpu_modules"] is None:
+            return self._jit.compile(llvm_ir, machine, signature), None
+        if gpu is not None:
+            GpuRuntime(gpu, utilities)
+            return self._jit.compile(llvm_ir, machine, signature), gpu
+        device = CpuDevice([(code, [Kernel(*row) for row in rows]) for code, rows in request["gpu_modules"]], utilities)
+        GpuRuntime(device, utilities)
+        executable = self._jit.compile(llvm_ir, machine, signature, self._gpu_modules, device.symbols)
+        device.addresses = executable.addresses
+        return executable, device
+
+    def execute(self, llvm_ir: str, machine: Machine, gpu: Device | None) -> NoReturn:
+        request, support = self._request, self._jit.support
+        executable, device = self._compile(llvm_ir, machine, gpu)
         support.set_range("code_range", *executable.code)
         support.set_range("argument_range", self._arena.start, self._arena.size)
         protocol.send(self._channel, {"event": "started"}, [executable.line_table])
@@ -86,6 +114,7 @@ class _Run:
         start = time.perf_counter()
 
         def finish(exit_code: int | None) -> NoReturn:
+            kernel_ms = device.finish() if device else None
             run_ms = (time.perf_counter() - start) * 1000
             protocol.send(self._channel, {"event": "returned", "run_ms": run_ms})
             # Results first: they may lie in memory that a destructor frees.
@@ -97,6 +126,7 @@ class _Run:
             fields = {
                 "event": "finished",
                 "exit_code": exit_code,
+                "kernel_ms": kernel_ms,
                 "argument_freed": support.argument_freed,
                 "shapes": [shape for shape, _ in copies],
             }

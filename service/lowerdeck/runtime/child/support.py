@@ -62,11 +62,12 @@ class Support:
     def address(self, name: str) -> int | None:
         if name not in self._addresses and _ARITHMETIC_HELPER.fullmatch(name):
             self._addresses.update(_find([name], _libgcc))
-        return self._addresses.get(name)
+        # A device defines its functions after the fork.
+        return self._addresses.get(symbols.LIBDEVICE.get(name, name)) or self.utilities.addresses.get(name)
 
-    def stop(self, cause: Stop) -> None:
+    def stop(self, cause: Stop, detail: int = 0, text: bytes = b"") -> None:
         """End the run with a fault record."""
-        self._stop(cause, 0, b"", 0)
+        self._stop(cause, detail, text, len(text))
 
     def catch_faults(self) -> None:
         stack_bytes, _ = resource.getrlimit(resource.RLIMIT_STACK)

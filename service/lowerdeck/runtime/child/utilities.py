@@ -6,6 +6,7 @@ The text that they print matches that of MLIR's runner utilities, which users' C
 from __future__ import annotations
 
 import ctypes
+import json
 import math
 import os
 import random
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_double, c_int, c_int64, c_uint64
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from lowerdeck.runtime import symbols
 from lowerdeck.runtime.child.memory import BadDescriptor, Descriptor
@@ -25,7 +26,29 @@ _STDOUT, _STDERR = 1, 2
 _CHUNK_PIECES = 4096
 _MISMATCHES_SHOWN = 10
 
-_Scalar = type[c_int] | type[c_int64] | type[c_uint64] | type[c_double]
+Scalar: TypeAlias = "type[ctypes._SimpleCData[Any]]"
+
+
+class ProgramFault(Exception):
+    """Raised in a built-in, it ends the run with this diagnostic. With no `place`, that is the line of the call."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        hint: str | None = None,
+        *,
+        place: tuple[int, int] | None = None,
+        notes: Sequence[tuple[str, int, int]] = (),
+    ) -> None:
+        super().__init__(message)
+        report = {"code": code, "message": message[:2000], "hint": hint, "place": place, "notes": notes}
+        self.record = json.dumps(report).encode()
+
+
+class OutOfMemory(Exception):
+    def __init__(self, size: int) -> None:
+        self.size = size
 
 
 def _real(value: float) -> str:
@@ -177,32 +200,32 @@ class _Generators:
 
 
 class Utilities:
-    def __init__(self, stop: Callable[[Stop], None]) -> None:
+    def __init__(self, stop: Callable[..., None]) -> None:
         self.addresses: dict[str, int] = {}
         self.on_exit: Callable[[int], object] = os._exit
         self._stop = stop
         self._callbacks: list[object] = []
 
         generators = _Generators()
-        self._define("exit", None, [c_int], self._exit)
-        self._define("nanoTime", c_int64, [], time.time_ns)
-        self._define("rtclock", c_double, [], time.time)
-        self._define("rtsrand", c_uint64, [c_uint64], generators.create)
-        self._define("rtrand", c_uint64, [c_uint64, c_uint64], generators.draw)
-        self._define("rtdrand", None, [c_uint64], generators.destroy)
+        self.define("exit", None, [c_int], self._exit)
+        self.define("nanoTime", c_int64, [], time.time_ns)
+        self.define("rtclock", c_double, [], time.time)
+        self.define("rtsrand", c_uint64, [c_uint64], generators.create)
+        self.define("rtrand", c_uint64, [c_uint64, c_uint64], generators.draw)
+        self.define("rtdrand", None, [c_uint64], generators.destroy)
         for suffix, element in _ELEMENTS.items():
             self._define_unranked(f"printMemref{suffix}", None, 1, partial(_print_memref, element))
             self._define_unranked(f"printMemrefShape{suffix}", None, 1, _print_shape)
             self._define_unranked(f"verifyMemRef{suffix}", c_int64, 2, partial(_verify, element))
         for name, (rank, suffix) in symbols.RANKED_PRINTERS.items():
-            self._define(symbols.C_INTERFACE + name, None, [c_uint64], partial(_print_ranked, _ELEMENTS[suffix], rank))
+            self.define(symbols.C_INTERFACE + name, None, [c_uint64], partial(_print_ranked, _ELEMENTS[suffix], rank))
         vector_printer = partial(_print_ranked, _VECTOR_4X4, 2)
-        self._define(symbols.C_INTERFACE + "printMemrefVector4x4xf32", None, [c_uint64], vector_printer)
+        self.define(symbols.C_INTERFACE + "printMemrefVector4x4xf32", None, [c_uint64], vector_printer)
 
     def _exit(self, code: int) -> None:
         self.on_exit(code)
 
-    def _define_unranked(self, name: str, result: _Scalar | None, count: int, function: Callable[..., object]) -> None:
+    def _define_unranked(self, name: str, result: Scalar | None, count: int, function: Callable[..., object]) -> None:
         """Define both forms: each memref as a rank and a pointer, and as a pointer to that pair."""
 
         def unpacked(*values: int) -> object:
@@ -214,11 +237,11 @@ class Utilities:
         def by_pointer(*addresses: int) -> object:
             return function(*map(Descriptor.unranked, addresses))
 
-        self._define(name, result, [c_int64, c_uint64] * count, unpacked)
-        self._define(symbols.C_INTERFACE + name, result, [c_uint64] * count, by_pointer)
+        self.define(name, result, [c_int64, c_uint64] * count, unpacked)
+        self.define(symbols.C_INTERFACE + name, result, [c_uint64] * count, by_pointer)
 
-    def _define(
-        self, name: str, result: _Scalar | None, parameters: Sequence[_Scalar], function: Callable[..., object]
+    def define(
+        self, name: str, result: Scalar | None, parameters: Sequence[Scalar], function: Callable[..., object]
     ) -> None:
         def guarded(*arguments: int) -> object:
             # ctypes would print an exception and let the program go on.
@@ -228,6 +251,12 @@ class Utilities:
                 self._stop(Stop.OUT_OF_MEMORY)
             except (BadDescriptor, KeyError):
                 self._stop(Stop.BAD_DESCRIPTOR)
+            except OutOfMemory as error:
+                self._stop(Stop.OUT_OF_MEMORY, error.size)
+            except ProgramFault as fault:
+                self._stop(Stop.REPORTED, 0, fault.record)
+            except Exception as error:
+                self._stop(Stop.REPORTED, 0, ProgramFault("bad_builtin_call", f"{name} failed: {error!r}").record)
             return None
 
         callback = ctypes.CFUNCTYPE(result, *parameters)(guarded)

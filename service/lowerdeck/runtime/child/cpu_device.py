@@ -1,0 +1,177 @@
+"""The cpu device. Each call does its work before it returns, which is one of the orders that streams allow."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import mmap
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_double, c_int, c_int64, c_uint64
+from functools import cached_property
+from typing import NoReturn
+
+from lowerdeck.runtime import launches
+from lowerdeck.runtime.child.confinement import libc
+from lowerdeck.runtime.child.gpu import invalid_launch
+from lowerdeck.runtime.child.utilities import OutOfMemory, ProgramFault, Utilities
+from lowerdeck.runtime.launches import Kernel, Launch, spell
+
+_ALIGNMENT = 256  # as cuMemAlloc's
+_STACK_BYTES = 16 * 1024  # as in gpu.ll
+_MAX_PRINTED = 32
+_LAUNCH = ctypes.CFUNCTYPE(None, c_uint64, *[c_int] * 6)
+_CONVERSION = re.compile(rb"%(?:%|([-+ #0]*(?:\d+|\*)?(?:\.(?:\d+|\*)?)?)(hh|h|ll|l|z)?([cdiouxXpeEfFgGaAs]))?")
+
+
+class CpuDevice:
+    def __init__(self, modules: Sequence[tuple[str, Sequence[Kernel]]], utilities: Utilities) -> None:
+        """Each module is the fingerprint of its PTX, and its kernels."""
+        self._modules = modules
+        self._loaded: dict[int, int] = {}
+        self._functions: list[tuple[Kernel, Callable[..., None]]] = []
+        self._running: tuple[Kernel, Launch] | None = None
+        self._kernel_ms: float | None = None
+        self.symbols = [kernel.symbol for _, kernels in modules for kernel in kernels]
+        self.addresses: Mapping[str, int] = {}
+        """Of `symbols`, once the program is compiled."""
+        utilities.define("vprintf", c_int, [c_uint64, c_uint64], _print)
+        utilities.define("lowerdeck.gpu.assertion_failed", None, [c_uint64, *[c_int] * 6], _assertion_failed)
+        utilities.define("lowerdeck.gpu.diverged", None, [c_int] * 7, self._diverged)
+        utilities.define("lowerdeck.gpu.stack_exhausted", None, [], _stack_exhausted)
+        utilities.define("lowerdeck.gpu.stacks", c_uint64, [], lambda: ctypes.addressof(self._stacks))
+
+    def load_module(self, code: bytes, address: int, opt_level: int) -> int:
+        # Modules with the same PTX still have their own lines and globals. They are loaded in the order of the text.
+        if address not in self._loaded:
+            wanted, taken = launches.fingerprint(code), set(self._loaded.values())
+            matches = [number for number, (fingerprint, _) in enumerate(self._modules) if fingerprint == wanted]
+            if not matches:
+                message = "the cpu device runs only the kernels that this request lowers, and this is other GPU code"
+                raise ProgramFault("unsupported", message, "submit the gpu.module, not its gpu.binary")
+            self._loaded[address] = next((number for number in matches if number not in taken), matches[0])
+        return self._loaded[address]
+
+    def get_function(self, module: int, name: bytes) -> int:
+        wanted = name.decode(errors="replace")
+        kernel = next((kernel for kernel in self._modules[module][1] if kernel.name == wanted), None)
+        if kernel is None:
+            raise ProgramFault("unresolved_symbol", f"the GPU module has no kernel '{wanted}'")
+        self._functions.append((kernel, _LAUNCH(self.addresses[kernel.symbol])))
+        return len(self._functions) - 1
+
+    def launch(self, function: int, launch: Launch, stream: int, parameters: int, count: int) -> None:
+        kernel, run = self._functions[function]
+        if count != kernel.parameters:
+            raise invalid_launch(f"it takes {kernel.parameters} parameters, and is given {count}")
+        if problem := launch.problem_for(kernel):
+            raise invalid_launch(problem)
+        self._running, start = (kernel, launch), time.perf_counter()
+        run(parameters, *launch.grid, *launch.block)
+        self._kernel_ms = (self._kernel_ms or 0) + (time.perf_counter() - start) * 1000
+
+    def allocate(self, size: int, host_shared: bool) -> int:
+        address = c_uint64()
+        if libc.posix_memalign(ctypes.byref(address), c_uint64(_ALIGNMENT), c_uint64(size)):
+            raise OutOfMemory(size)
+        return address.value
+
+    def free(self, address: int) -> None:
+        libc.free(c_uint64(address))
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        ctypes.memmove(target, source, size)
+
+    def fill(self, width: int, target: int, value: int, elements: int, stream: int) -> None:
+        done, size = width, width * elements
+        ctypes.memmove(target, value.to_bytes(width, "little"), min(width, size))
+        while done < size:
+            ctypes.memmove(target + done, target, min(done, size - done))
+            done *= 2
+
+    def finish(self) -> float | None:
+        return self._kernel_ms
+
+    def create_stream(self) -> int:
+        return 0
+
+    def _nothing(self, *_: object, **__: object) -> None:
+        """There is nothing to wait for, and the host's memory is the device's."""
+
+    create_event = create_stream
+    destroy_stream = await_stream = destroy_event = await_event = record_event = hold_stream = _nothing
+    register = unregister = _nothing
+
+    @cached_property
+    def _stacks(self) -> ctypes.c_char:
+        try:
+            return ctypes.c_char.from_buffer(mmap.mmap(-1, launches.MAX_THREADS * _STACK_BYTES, mmap.MAP_PRIVATE))
+        except OSError:
+            raise MemoryError from None
+
+    def _diverged(self, thread: int, point: int, other: int, other_point: int, *block: int) -> NoReturn:
+        assert self._running is not None
+        kernel, launch = self._running
+        places = {number: (line, column) for number, line, column in kernel.points}
+        if point not in places:
+            thread, point, other, other_point = other, other_point, thread, point
+        waiting, absent = (spell(_coordinates(number, launch.block)) for number in (thread, other))
+        what = "for its warp" if point % 2 else "at this barrier"
+        if other_point not in places:
+            instead = "has finished without coming here"
+        else:
+            instead = "has come here with another mask or width" if other_point == point else "waits somewhere else"
+        raise ProgramFault(
+            "barrier_divergence",
+            f"thread {waiting} of block {spell(block)} waits {what}, but thread {absent} {instead}",
+            f"every thread {'in the mask' if point % 2 else 'of a block'} must come here, or none: look for a condition"
+            " or a loop around it that depends on the thread",
+            place=places[point],
+            notes=[(f"thread {absent} waits here", *places[other_point])] if other_point in places else [],
+        )
+
+
+def _coordinates(number: int, shape: Sequence[int]) -> list[int]:
+    return [number // math.prod(shape[:axis]) % size for axis, size in enumerate(shape)]
+
+
+def _assertion_failed(message: int, *ids: int) -> NoReturn:
+    text = ctypes.string_at(message).decode(errors="replace")
+    raise ProgramFault(
+        "assertion_failed", f"assertion failed in thread {spell(ids[3:])} of block {spell(ids[:3])}: {text}"
+    )
+
+
+def _stack_exhausted() -> NoReturn:
+    message = f"a thread overflowed its stack of {_STACK_BYTES // 1024} KiB"
+    raise ProgramFault("stack_overflow", message, "look for a memref.alloca that is large or in a loop")
+
+
+def _print(text: int, buffer: int) -> int:
+    """CUDA's vprintf. Its arguments lie in a buffer, each aligned to its size; what it cannot convert, it prints."""
+    arguments: list[object] = []
+    offset = 0
+
+    def take(type: type[c_int] | type[c_int64] | type[c_double]) -> None:
+        nonlocal offset
+        size = ctypes.sizeof(type)
+        offset += -offset % size + size
+        arguments.append(type.from_address(buffer + offset - size))
+
+    def convert(found: re.Match[bytes]) -> bytes:
+        options, length, kind = found.groups()
+        if kind is None or len(arguments) >= _MAX_PRINTED:
+            return b"%%" + found[0].lstrip(b"%")
+        for _ in range(options.count(b"*")):
+            take(c_int)
+        if kind in b"diouxX":
+            take(c_int64 if length in (b"l", b"ll", b"z") else c_int)
+            return found[0]
+        take(c_int if kind == b"c" else c_int64 if kind in b"ps" else c_double)
+        return b"%" + options + kind
+
+    if not text:
+        return -1
+    libc.printf(_CONVERSION.sub(convert, ctypes.string_at(text)), *arguments)
+    return len(arguments)

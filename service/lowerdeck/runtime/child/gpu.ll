@@ -1,0 +1,318 @@
+; The cpu device's support library. What a program's kernels use of it is linked into them, and may be inlined.
+; The functions that are only declared here are in cpu_device.py.
+
+declare void @lowerdeck.gpu.diverged(i32, i32, i32, i32, i32, i32, i32) noreturn
+declare void @lowerdeck.gpu.stack_exhausted() noreturn
+declare ptr @lowerdeck.gpu.stacks() memory(none)
+
+; ---- The scheduler. Each thread of the block is at a point, as emulation/phases.py numbers them:
+; 0 at the start, -2 when done, another even number at a barrier, and an odd one at a meeting of its warp.
+
+@points = internal global [1024 x i32] zeroinitializer, align 128
+@stack_tops = internal global [1024 x i32] zeroinitializer, align 128
+; A warp runs until all its lanes are at a barrier or done, so these have an element for each lane only.
+@masks = internal global <32 x i32> zeroinitializer
+@offered = internal global <32 x i32> zeroinitializer
+; Of the last meeting: the lanes that took part, and what they offered.
+@present = internal global i32 0
+@exchanged = internal global <32 x i32> zeroinitializer
+
+define void @lowerdeck.gpu.run_block(ptr %resume, ptr %parameters, i32 %threads, i32 %x, i32 %y, i32 %z) {
+entry:
+  %bytes = shl i32 %threads, 2
+  call void @llvm.memset.p0.i32(ptr @points, i8 0, i32 %bytes, i1 false)
+  br label %phase
+phase:
+  br label %warp
+warp:
+  %base = phi i32 [0, %phase], [%next_base, %warp_stopped]
+  %left = sub i32 %threads, %base
+  %width = call i32 @llvm.umin.i32(i32 %left, i32 32)
+  %absent = sub i32 32, %width
+  %lanes = lshr i32 -1, %absent
+  br label %lane
+lane:
+  %ready = phi i32 [%lanes, %warp], [%rest, %lane], [%released, %meet]
+  %number = call i32 @llvm.cttz.i32(i32 %ready, i1 true)
+  %thread = add i32 %base, %number
+  %point_at = getelementptr i32, ptr @points, i32 %thread
+  %point = load i32, ptr %point_at
+  %next_point = call i32 %resume(ptr %parameters, i32 %point, i32 %thread)
+  store i32 %next_point, ptr %point_at
+  %below = sub i32 %ready, 1
+  %rest = and i32 %ready, %below
+  %more_lanes = icmp ne i32 %rest, 0
+  br i1 %more_lanes, label %lane, label %meet
+meet:
+  %released = call i32 @release(i32 %base, i32 %lanes, i32 %x, i32 %y, i32 %z)
+  %met = icmp ne i32 %released, 0
+  br i1 %met, label %lane, label %warp_stopped
+warp_stopped:
+  %next_base = add i32 %base, 32
+  %more_warps = icmp ult i32 %next_base, %threads
+  br i1 %more_warps, label %warp, label %barrier
+barrier:
+  %first = load i32, ptr @points
+  br label %compare
+compare:
+  %other = phi i32 [0, %barrier], [%next_other, %agreed]
+  %other_at = getelementptr i32, ptr @points, i32 %other
+  %other_point = load i32, ptr %other_at
+  %same = icmp eq i32 %other_point, %first
+  br i1 %same, label %agreed, label %diverged
+agreed:
+  %next_other = add i32 %other, 1
+  %more_others = icmp ult i32 %next_other, %threads
+  br i1 %more_others, label %compare, label %together
+together:
+  %is_done = icmp eq i32 %first, -2
+  br i1 %is_done, label %done, label %phase
+diverged:
+  call void @lowerdeck.gpu.diverged(i32 0, i32 %first, i32 %other, i32 %other_point, i32 %x, i32 %y, i32 %z)
+  unreachable
+done:
+  ret void
+}
+
+; Find a meeting at which every lane in its mask has arrived, unless it is done or does not exist. Gives the lanes
+; that may go on, or none if no lane is at a meeting.
+define internal i32 @release(i32 %base, i32 %lanes, i32 %x, i32 %y, i32 %z) {
+entry:
+  %points_at = getelementptr i32, ptr @points, i32 %base
+  %points = load <32 x i32>, ptr %points_at
+  %masks = load <32 x i32>, ptr @masks
+  %odd = trunc <32 x i32> %points to <32 x i1>
+  %odd_bits = bitcast <32 x i1> %odd to i32
+  %waiting = and i32 %odd_bits, %lanes
+  %anyone = icmp ne i32 %waiting, 0
+  br i1 %anyone, label %search, label %nobody
+search:
+  %done = call i32 @equal_lanes(<32 x i32> %points, i32 -2)
+  %not_done = xor i32 %done, -1
+  %live = and i32 %lanes, %not_done
+  br label %try
+try:
+  %untried = phi i32 [%waiting, %search], [%rest, %incomplete]
+  %lane = call i32 @llvm.cttz.i32(i32 %untried, i1 true)
+  %point_at = getelementptr i32, ptr %points_at, i32 %lane
+  %point = load i32, ptr %point_at
+  %mask_at = getelementptr i32, ptr @masks, i32 %lane
+  %mask = load i32, ptr %mask_at
+  %same_point = call i32 @equal_lanes(<32 x i32> %points, i32 %point)
+  %same_mask = call i32 @equal_lanes(<32 x i32> %masks, i32 %mask)
+  %alike = and i32 %same_point, %same_mask
+  %group = and i32 %alike, %waiting
+  %outside = xor i32 %group, -1
+  %expected = and i32 %mask, %live
+  %missing = and i32 %expected, %outside
+  %is_complete = icmp eq i32 %missing, 0
+  br i1 %is_complete, label %complete, label %incomplete
+incomplete:
+  %rest = and i32 %untried, %outside
+  %more = icmp ne i32 %rest, 0
+  br i1 %more, label %try, label %diverged
+complete:
+  %words = load <32 x i32>, ptr @offered
+  store <32 x i32> %words, ptr @exchanged
+  %members = and i32 %group, %mask
+  store i32 %members, ptr @present
+  ret i32 %group
+diverged:
+  %thread = add i32 %base, %lane
+  %other_lane = call i32 @llvm.cttz.i32(i32 %missing, i1 true)
+  %other = add i32 %base, %other_lane
+  %other_at = getelementptr i32, ptr @points, i32 %other
+  %other_point = load i32, ptr %other_at
+  call void @lowerdeck.gpu.diverged(i32 %thread, i32 %point, i32 %other, i32 %other_point, i32 %x, i32 %y, i32 %z)
+  unreachable
+nobody:
+  ret i32 0
+}
+
+define internal i32 @equal_lanes(<32 x i32> %words, i32 %word) {
+  %one = insertelement <32 x i32> poison, i32 %word, i32 0
+  %all = shufflevector <32 x i32> %one, <32 x i32> poison, <32 x i32> zeroinitializer
+  %equal = icmp eq <32 x i32> %words, %all
+  %bits = bitcast <32 x i1> %equal to i32
+  ret i32 %bits
+}
+
+; ---- Meetings of a warp. A lane offers a word, is suspended, and then reads what the others offered.
+
+define void @lowerdeck.gpu.offer(i32 %lane, i32 %mask, i32 %word) {
+  %mask_at = getelementptr i32, ptr @masks, i32 %lane
+  store i32 %mask, ptr %mask_at
+  %word_at = getelementptr i32, ptr @offered, i32 %lane
+  store i32 %word, ptr %word_at
+  ret void
+}
+
+; shfl.sync as the PTX manual defines it. Bits 8 to 12 of %clamp mask the lane bits that name a segment of the warp,
+; and bits 0 to 4 bound the source lane within the segment.
+define internal i32 @segment_bits(i32 %clamp) {
+  %high = lshr i32 %clamp, 8
+  %bits = and i32 %high, 31
+  ret i32 %bits
+}
+
+; The lane at %position in the segment that holds %lane.
+define internal i32 @in_segment(i32 %lane, i32 %position, i32 %clamp) {
+  %segment_bits = call i32 @segment_bits(i32 %clamp)
+  %position_bits = xor i32 %segment_bits, 31
+  %start = and i32 %lane, %segment_bits
+  %offset = and i32 %position, %position_bits
+  %result = or i32 %start, %offset
+  ret i32 %result
+}
+
+; A lane whose source is out of bounds keeps its own word. So does one whose source took no part, which PTX leaves open.
+define internal {i32, i1} @receive(i32 %lane, i32 %source, i1 %in_bounds) {
+  %present = load i32, ptr @present
+  %bounded = select i1 %in_bounds, i32 %source, i32 %lane
+  %shifted = lshr i32 %present, %bounded
+  %took_part = trunc i32 %shifted to i1
+  %from = select i1 %took_part, i32 %bounded, i32 %lane
+  %word_at = getelementptr i32, ptr @exchanged, i32 %from
+  %word = load i32, ptr %word_at
+  %with_word = insertvalue {i32, i1} poison, i32 %word, 0
+  %result = insertvalue {i32, i1} %with_word, i1 %in_bounds, 1
+  ret {i32, i1} %result
+}
+
+define internal {i32, i1} @receive_up_to_bound(i32 %lane, i32 %source, i32 %clamp) {
+  %bound = call i32 @in_segment(i32 %lane, i32 %clamp, i32 %clamp)
+  %in_bounds = icmp sle i32 %source, %bound
+  %result = call {i32, i1} @receive(i32 %lane, i32 %source, i1 %in_bounds)
+  ret {i32, i1} %result
+}
+
+define {i32, i1} @lowerdeck.gpu.shuffle.up(i32 %lane, i32 %operand, i32 %clamp) {
+  %distance = and i32 %operand, 31
+  %source = sub i32 %lane, %distance
+  %bound = call i32 @in_segment(i32 %lane, i32 %clamp, i32 %clamp)
+  %in_bounds = icmp sge i32 %source, %bound
+  %result = call {i32, i1} @receive(i32 %lane, i32 %source, i1 %in_bounds)
+  ret {i32, i1} %result
+}
+
+define {i32, i1} @lowerdeck.gpu.shuffle.down(i32 %lane, i32 %operand, i32 %clamp) {
+  %distance = and i32 %operand, 31
+  %source = add i32 %lane, %distance
+  %result = call {i32, i1} @receive_up_to_bound(i32 %lane, i32 %source, i32 %clamp)
+  ret {i32, i1} %result
+}
+
+define {i32, i1} @lowerdeck.gpu.shuffle.bfly(i32 %lane, i32 %operand, i32 %clamp) {
+  %flipped = and i32 %operand, 31
+  %source = xor i32 %lane, %flipped
+  %result = call {i32, i1} @receive_up_to_bound(i32 %lane, i32 %source, i32 %clamp)
+  ret {i32, i1} %result
+}
+
+define {i32, i1} @lowerdeck.gpu.shuffle.idx(i32 %lane, i32 %operand, i32 %clamp) {
+  %source = call i32 @in_segment(i32 %lane, i32 %operand, i32 %clamp)
+  %result = call {i32, i1} @receive_up_to_bound(i32 %lane, i32 %source, i32 %clamp)
+  ret {i32, i1} %result
+}
+
+define i32 @lowerdeck.gpu.voters() {
+  %present = load i32, ptr @present
+  ret i32 %present
+}
+
+define i32 @lowerdeck.gpu.ballot() {
+  %words = load <32 x i32>, ptr @exchanged
+  %present = load i32, ptr @present
+  %votes = trunc <32 x i32> %words to <32 x i1>
+  %bits = bitcast <32 x i1> %votes to i32
+  %result = and i32 %bits, %present
+  ret i32 %result
+}
+
+; ---- A stack of 16 KiB for each thread that can be suspended, for the allocas that have no fixed place.
+
+define internal ptr @stack_of(i32 %thread) {
+  %stacks = call ptr @lowerdeck.gpu.stacks()
+  %stack = getelementptr [16384 x i8], ptr %stacks, i32 %thread
+  ret ptr %stack
+}
+
+define ptr @lowerdeck.gpu.stack_save(i32 %thread) {
+  %top_at = getelementptr i32, ptr @stack_tops, i32 %thread
+  %top = load i32, ptr %top_at
+  %state = inttoptr i32 %top to ptr
+  ret ptr %state
+}
+
+define void @lowerdeck.gpu.stack_restore(i32 %thread, ptr %state) {
+  %top_at = getelementptr i32, ptr @stack_tops, i32 %thread
+  %top = ptrtoint ptr %state to i32
+  store i32 %top, ptr %top_at
+  ret void
+}
+
+define ptr @lowerdeck.gpu.stack_allocate(i32 %thread, i64 %count, i64 %size, i64 %alignment) {
+  %top_at = getelementptr i32, ptr @stack_tops, i32 %thread
+  %top32 = load i32, ptr %top_at
+  %top = zext i32 %top32 to i64
+  %slack = sub i64 %alignment, 1
+  %raised = add i64 %top, %slack
+  %high_bits = xor i64 %slack, -1
+  %start = and i64 %raised, %high_bits
+  %bytes = call i64 @llvm.umul.fix.sat.i64(i64 %count, i64 %size, i32 0)
+  %end = call i64 @llvm.uadd.sat.i64(i64 %start, i64 %bytes)
+  %fits = icmp ule i64 %end, 16384
+  br i1 %fits, label %fine, label %exhausted
+exhausted:
+  call void @lowerdeck.gpu.stack_exhausted()
+  unreachable
+fine:
+  %end32 = trunc i64 %end to i32
+  store i32 %end32, ptr %top_at
+  %stack = call ptr @stack_of(i32 %thread)
+  %memory = getelementptr i8, ptr %stack, i64 %start
+  ret ptr %memory
+}
+
+; ---- The functions of libdevice that libm has no twin for.
+
+define float @__nv_rsqrtf(float %x) {
+  %wide = fpext float %x to double
+  %exact = call double @__nv_rsqrt(double %wide)
+  %result = fptrunc double %exact to float
+  ret float %result
+}
+
+define double @__nv_rsqrt(double %x) {
+  %root = call double @llvm.sqrt.f64(double %x)
+  %result = fdiv double 1.0, %root
+  ret double %result
+}
+
+define float @__nv_powif(float %x, i32 %n) {
+  %wide = fpext float %x to double
+  %exact = call double @__nv_powi(double %wide, i32 %n)
+  %result = fptrunc double %exact to float
+  ret float %result
+}
+
+define double @__nv_powi(double %x, i32 %n) {
+  %power = sitofp i32 %n to double
+  %result = call double @llvm.pow.f64(double %x, double %power)
+  ret double %result
+}
+
+define float @__nv_fast_fdividef(float %x, float %y) {
+  %result = fdiv float %x, %y
+  ret float %result
+}
+
+define i32 @__nv_abs(i32 %x) {
+  %result = call i32 @llvm.abs.i32(i32 %x, i1 false)
+  ret i32 %result
+}
+
+define i64 @__nv_llabs(i64 %x) {
+  %result = call i64 @llvm.abs.i64(i64 %x, i1 false)
+  ret i64 %result
+}

@@ -1,0 +1,118 @@
+"""Inlining. A thread can be suspended only in the kernel's own frame, so what suspends must be brought there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lowerdeck.dialects import llvm
+from lowerdeck.ir.attributes import TypeAttr
+from lowerdeck.ir.cfg import erase_unreachable
+from lowerdeck.ir.cloning import Cloner
+from lowerdeck.ir.diagnostics import LimitExceeded
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.symbols import symbol_references
+from lowerdeck.passes.transforms.call_graph import bottom_up, call_graph
+from lowerdeck.runtime.emulation.primitives import Emitter, Suspend
+from lowerdeck.runtime.emulation.storage import is_static
+
+# Inlining may copy this many ops, and so many more for each op of the module.
+_FREE_COPIES = 200_000
+_COPIES_PER_OP = 4
+
+
+def reachable(roots: Iterable[Operation], e: Emitter) -> list[Operation]:
+    """These symbols and all that they refer to."""
+    found = list(roots)
+    seen = set(found)
+    for symbol in found:
+        for reference in (reference for op in symbol.walk() for reference in symbol_references(op)):
+            target = e.definitions.get(reference.root)
+            if target is not None and target not in seen:
+                seen.add(target)
+                found.append(target)
+    return found
+
+
+def passed_by_value(function: llvm.FuncOp) -> list[Type | None]:
+    """For each parameter, the type of which it points to a copy, if it does."""
+    attrs = [each.mapping.get("llvm.byval") for each in function.arg_attrs or ()] or [None] * len(function.type.inputs)
+    return [attr.value if isinstance(attr, TypeAttr) else None for attr in attrs]
+
+
+class Inliner:
+    def __init__(self, e: Emitter) -> None:
+        self._e = e
+        self._limit = self._copies_left = _FREE_COPIES + _COPIES_PER_OP * len(e.root.walk())
+        self._suspending: set[Operation | None] = set()
+        graph = call_graph(e.root, e.symbols)
+        for component in bottom_up(graph):
+            callees = {callee for function in component for callee in graph[function]}
+            suspends = any(isinstance(op, Suspend) for function in component for op in function.walk())
+            if suspends or not self._suspending.isdisjoint(callees):
+                if component[0] in callees:
+                    raise _cannot_suspend(component[0], "is a recursive function")
+                self._suspending.update(component)
+        for op in e.root.walk():
+            if isinstance(op, llvm.AddressOfOp) and e.definitions.get(op.global_name) in self._suspending:
+                raise _cannot_suspend(op, "points to a function")
+
+    def inline(self, first: llvm.CallOp) -> None:
+        """This call, and then each one in its body that may suspend."""
+        pending = [first]
+        while pending:
+            # The last call of a block comes first, so that each op is moved once.
+            copies = self._splice(pending.pop())
+            pending += [op for op in copies if isinstance(op, llvm.CallOp) and self._callee(op) in self._suspending]
+
+    def _callee(self, call: llvm.CallOp) -> Operation | None:
+        return self._e.definitions.get(call.callee or "")
+
+    def _splice(self, call: llvm.CallOp) -> list[Operation]:
+        e, callee, block = self._e, self._callee(call), call.parent
+        assert isinstance(callee, llvm.FuncOp) and block is not None and block.parent is not None
+        if callee.function_type.variadic:
+            raise _cannot_suspend(callee, "is a variadic function")
+        body, copies = Cloner().region(callee.body), list[Operation]()
+        erase_unreachable(body)
+        body.collect(copies)
+        self._copies_left -= len(copies)
+        if self._copies_left < 0:
+            message = f"the functions with barriers or shuffles come to more than {self._limit:,} ops once inlined"
+            raise LimitExceeded(message, call.loc, hint="make fewer calls to them, in a loop")
+
+        e.goto(call)
+        for parameter, argument, copied in zip(body.entry.args, call.operands, passed_by_value(callee), strict=True):
+            if copied is not None:
+                source, argument = argument, e.stack_slot(copied)
+                e.copy_bytes(argument, source, e.size_of(copied))
+            parameter.replace_uses(argument)
+        allocas = [op for op in copies if isinstance(op, llvm.AllocaOp)]
+        for alloca in (op for op in allocas if is_static(op)):
+            e.loc = alloca.loc
+            alloca.replace([_in_callers_frame(alloca, e)])
+        e.loc = call.loc
+        stack = [e.intrinsic("stacksave", (), llvm.PTR)] if any(op.parent for op in allocas) else []
+
+        continuation = block.split(call.next)
+        call.replace([continuation.add_argument(type) for type in call.result_types])
+        if stack:
+            continuation.insert(llvm.INTRINSICS["stackrestore"](call.loc, stack), continuation.first)
+        for end in (op for op in copies if isinstance(op, llvm.ReturnOp)):
+            e.goto(end)
+            e.jump(continuation, *end.operands)
+            end.erase()
+        body.entry.move_ops(block)
+        body.entry.detach()
+        body.move_blocks(block.parent, continuation)
+        return copies
+
+
+def _in_callers_frame(alloca: llvm.AllocaOp, e: Emitter) -> Value:
+    slot = e.stack_slot(alloca.element_type, alloca.size.constant_int or 0, alloca.alignment)
+    return e.value(llvm.AddrSpaceCastOp, (slot,), alloca.result.type)
+
+
+def _cannot_suspend(op: Operation, what: str) -> Exception:
+    message = f"{what} with a barrier or a shuffle, which the cpu device cannot run"
+    return op.error(message, code="unsupported", hint="move the barrier or the shuffle to its caller")

@@ -1,0 +1,111 @@
+"""The function that the runtime calls to launch a kernel: `void launch(ptr parameters, i32 grid[3], i32 block[3])`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from lowerdeck.dialects import llvm
+from lowerdeck.dialects.branches import Edge
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.types import I32
+from lowerdeck.runtime.emulation.calls import passed_by_value
+from lowerdeck.runtime.emulation.phases import START, Step
+from lowerdeck.runtime.emulation.primitives import (
+    BLOCK,
+    BLOCK_SIZE,
+    GRID_SIZE,
+    IDS,
+    LINEAR,
+    NO_WRAP,
+    THREAD,
+    Emitter,
+)
+
+Shape = Sequence[int]
+
+
+class Grid:
+    """`variables` names a global for each id that a called function reads. `block` is its shape, if that is known."""
+
+    def __init__(self, kernel: llvm.FuncOp, step: Step, block: Shape | None, variables: Mapping[str, str], e: Emitter):
+        self._kernel, self._step, self._block, self._variables, self._e = kernel, step, block, variables, e
+        self._uniforms = step.function.function_type.inputs[1]
+        self._ids: dict[str, Value] = {}
+        e.loc = kernel.loc
+
+    def write_launch(self, stem: str) -> llvm.FuncOp:
+        e = self._e
+        resume = None if self._step.in_lockstep else self._write_resume()
+        launch = e.function(stem, [llvm.PTR, *[I32] * 6])
+        parameters, *sizes = e.block.args
+        self._set(GRID_SIZE, sizes[:3])
+        self._set(BLOCK_SIZE, sizes[3:] if self._block is None else [e.i32(size) for size in self._block])
+        arguments = self._load_arguments(parameters)
+        with e.loops(sizes[:3]) as block:
+            self._set(BLOCK, block)
+            if resume is None:
+                self._run_in_lockstep(arguments)
+            else:
+                x, y, z = (self._ids[id] for id in BLOCK_SIZE)
+                threads = e.like(llvm.MulOp, e.like(llvm.MulOp, x, y), z)
+                e.support("run_block", [e.address_of(resume.sym_name), parameters, threads, *block])
+        e.finish()
+        return launch
+
+    def _run_in_lockstep(self, arguments: Sequence[Value]) -> None:
+        """One loop nest over the threads for each phase."""
+        e = self._e
+        phases = {point: e.add_block() for point in (START, *self._step.points)}
+        dispatch, done = e.add_block(I32, self._uniforms), e.add_block()
+        point, uniforms = dispatch.args
+        e.jump(dispatch, e.i32(START), e.value(llvm.ZeroOp, (), self._uniforms))
+        dispatch.insert(llvm.SwitchOp.on(e.loc, point, Edge(done), [(n, Edge(block)) for n, block in phases.items()]))
+        sizes = [self._ids[id] for id in BLOCK_SIZE]
+        for number, block in phases.items():
+            e.move_to(block)
+            with e.loops(sizes) as (x, y, z):
+                self._set((*THREAD, LINEAR), [x, y, z, self._flatten(x, sizes[0], self._flatten(y, sizes[1], z))])
+                after = self._take_step(e.i32(number), uniforms, arguments)
+            e.jump(dispatch, e.extract(after, 0), e.extract(after, 1))
+        e.move_to(done)
+
+    def _write_resume(self) -> llvm.FuncOp:
+        """For the scheduler: `i32 resume(ptr parameters, i32 point, i32 thread)` gives the thread's next point."""
+        e = self._e
+        resume = e.function("resume", [llvm.PTR, I32, I32], I32, linkage="internal")
+        parameters, point, thread = e.block.args
+        for id in (*BLOCK, *BLOCK_SIZE, *GRID_SIZE):
+            self._ids[id] = e.load(e.address_of(self._variables[id]), I32)
+        if self._block is not None:
+            self._ids.update(zip(BLOCK_SIZE, map(e.i32, self._block), strict=True))
+        width, height, _ = (self._ids[id] for id in BLOCK_SIZE)
+        row = e.like(llvm.UDivOp, thread, width)
+        x, y, z = e.like(llvm.URemOp, thread, width), e.like(llvm.URemOp, row, height), e.like(llvm.UDivOp, row, height)
+        self._set((*THREAD, LINEAR), [x, y, z, thread])
+        after = self._take_step(point, e.poison(self._uniforms), self._load_arguments(parameters))
+        e.finish(e.extract(after, 0))
+        return resume
+
+    def _take_step(self, point: Value, uniforms: Value, arguments: Sequence[Value]) -> Value:
+        return self._e.invoke(self._step.function, [point, uniforms, *(self._ids[id] for id in IDS), *arguments])[0]
+
+    def _set(self, ids: Sequence[str], values: Sequence[Value]) -> None:
+        for id, value in zip(ids, values, strict=True):
+            self._ids[id] = value
+            if id in self._variables:
+                self._e.store(value, self._e.address_of(self._variables[id]))
+
+    def _flatten(self, inner: Value, size: Value, outer: Value) -> Value:
+        return self._e.value(llvm.AddOp, (self._e.value(llvm.MulOp, (outer, size), I32, NO_WRAP), inner), I32, NO_WRAP)
+
+    def _load_arguments(self, parameters: Value) -> list[Value]:
+        e, arguments = self._e, []
+        for number, (type, copied) in enumerate(
+            zip(self._kernel.type.inputs, passed_by_value(self._kernel), strict=True)
+        ):
+            address = e.load(e.gep(parameters, llvm.PTR, number), llvm.PTR)
+            if copied is None:
+                arguments.append(e.build(llvm.LoadOp, address=address, result=type, alignment=1).result)
+            else:
+                arguments.append(e.value(llvm.AddrSpaceCastOp, (address,), type))
+        return arguments

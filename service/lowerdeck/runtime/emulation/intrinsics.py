@@ -1,0 +1,148 @@
+"""What each nvvm op and each function of libdevice does on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from lowerdeck.dialects import llvm, nvvm
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.types import I1, I32
+from lowerdeck.runtime.emulation.primitives import (
+    BLOCK,
+    BLOCK_SIZE,
+    GRID_SIZE,
+    LINEAR,
+    THREAD,
+    Emitter,
+    Suspend,
+    SuspendInWarp,
+)
+
+Expansion = Callable[[Any, Emitter], Sequence[Value]]
+
+_REGISTER = "nvvm.read.ptx.sreg."
+_FLAGGED = llvm.StructType((I32, I1))
+
+# These are exact, so LLVM's own give the same bits, and can be vectorised. The rest of libdevice is bound to libm.
+_EXACT = {name: name for name in ("ceil", "copysign", "fabs", "floor", "fma", "nearbyint", "rint", "round", "sqrt")}
+_EXACT |= {"trunc": "trunc", "fmax": "maxnum", "fmin": "minnum"}
+# Each as the bits that llvm.is.fpclass takes.
+_CLASSES = {"isnanf": 3, "isnand": 3, "isinff": 516, "isinfd": 516, "finitef": 504, "isfinited": 504}
+
+
+def expand_intrinsics(function: llvm.FuncOp, e: Emitter) -> None:
+    for op in function.walk():
+        if expansion := _expansion_of(op):
+            e.goto(op)
+            op.replace(expansion(op, e))
+
+
+def _expansion_of(op: Operation) -> Expansion | None:
+    if isinstance(op, llvm.CallOp):
+        callee = op.callee or ""
+        if callee == "__assertfail":
+            return _failed_assertion
+        return _CALLS.get(callee) if op.results else None
+    if isinstance(op, llvm.InlineAsmOp):
+        raise _unsupported(op, "is PTX, which")
+    if isinstance(op, llvm.CallIntrinsicOp) and op.intrinsic.startswith("llvm.nvvm."):
+        name = op.intrinsic.removeprefix("llvm.")
+        if not name.startswith(_REGISTER) or name not in _EXPANSIONS:
+            raise _unsupported(op, f"calls {op.intrinsic}, which")
+        return _EXPANSIONS[name]
+    if op.dialect == "nvvm" and op.name not in _EXPANSIONS:
+        raise _unsupported(op, "is an op that")
+    return _EXPANSIONS.get(op.name)
+
+
+def _unsupported(op: Operation, what: str) -> Exception:
+    hint = "run it with the cuda device, or ask only for device_code"
+    return op.error(f"{what} the cpu device cannot run", code="unsupported", hint=hint)
+
+
+def _exact(intrinsic: str, op: Operation, e: Emitter) -> list[Value]:
+    return [e.llvm_intrinsic(intrinsic, op.operands, op.results[0].type)]
+
+
+def _classify(classes: int, op: Operation, e: Emitter) -> list[Value]:
+    return [
+        e.value(llvm.ZExtOp, (e.llvm_intrinsic("is.fpclass", [*op.operands, e.i32(classes)], I1),), op.results[0].type)
+    ]
+
+
+def _failed_assertion(op: Operation, e: Emitter) -> Sequence[Value]:
+    if not op.operands or op.results:
+        raise op.error("is not a call of CUDA's __assertfail, which takes a message and gives nothing")
+    return e.support("assertion_failed", [op.operands[0], *map(e.read_id, (*BLOCK, *THREAD))])
+
+
+# Registers.
+
+
+def _lane(e: Emitter) -> Value:
+    return e.like(llvm.URemOp, e.read_id(LINEAR), e.i32(nvvm.WARP_SIZE))
+
+
+_REGISTERS: dict[str, Callable[[Emitter], Value]] = {
+    **{id: partial(Emitter.read_id, id=id) for id in (*THREAD, *BLOCK, *BLOCK_SIZE, *GRID_SIZE)},
+    "laneid": _lane,
+    "warpsize": lambda e: e.i32(nvvm.WARP_SIZE),
+}
+
+
+def _register(read: Callable[[Emitter], Value], op: Operation, e: Emitter) -> list[Value]:
+    if op.result_types != (I32,):
+        raise op.error("reads a register of 32 bits, so it gives an i32")
+    return [read(e)]
+
+
+# Synchronisation.
+
+
+def _barrier(op: Operation, e: Emitter) -> list[Value]:
+    e.insert(Suspend(e.loc))
+    return []
+
+
+def _meet(mask: Value, word: Value, e: Emitter) -> None:
+    """Offer a word to the lanes in the mask, and wait for theirs."""
+    e.support("offer", [_lane(e), mask, word])
+    e.insert(SuspendInWarp(e.loc))
+
+
+def _warp_barrier(op: Operation, e: Emitter) -> list[Value]:
+    _meet(op.operands[0], e.i32(0), e)
+    return []
+
+
+def _shuffle(op: nvvm.ShflOp, e: Emitter) -> list[Value]:
+    mask, value, offset, clamp = op.operands
+    _meet(mask, e.value(llvm.BitcastOp, (value,), I32), e)
+    (flagged,) = e.support(f"shuffle.{op.kind}", [_lane(e), offset, clamp], _FLAGGED)
+    received, type = e.value(llvm.BitcastOp, (e.extract(flagged, 0),), value.type), op.results[0].type
+    return [received if type is value.type else e.pack(type, {(0,): received, (1,): e.extract(flagged, 1)})]
+
+
+def _vote(op: nvvm.VoteOp, e: Emitter) -> list[Value]:
+    mask, predicate = op.operands
+    _meet(mask, e.value(llvm.ZExtOp, (predicate,), I32), e)
+    (ballot,), (voters,) = e.support("ballot", [], I32), e.support("voters", [], I32)
+    some, every = e.compare("ne", ballot, e.i32(0)), e.compare("eq", ballot, voters)
+    uniform = e.compare("eq", some, every)
+    return [{"ballot": ballot, "any": some, "all": every, "uni": uniform}[op.kind]]
+
+
+_CALLS: dict[str, Expansion] = {
+    **{f"__nv_{name}{suffix}": partial(_exact, exact) for name, exact in _EXACT.items() for suffix in ("", "f")},
+    **{f"__nv_{name}": partial(_classify, classes) for name, classes in _CLASSES.items()},
+}
+_EXPANSIONS: dict[str, Expansion] = {
+    **{_REGISTER + name: partial(_register, read) for name, read in _REGISTERS.items()},
+    "nvvm.barrier0": _barrier,
+    "nvvm.barrier": _barrier,
+    "nvvm.bar.warp.sync": _warp_barrier,
+    "nvvm.shfl.sync": _shuffle,
+    "nvvm.vote.sync": _vote,
+}

@@ -1,0 +1,184 @@
+"""Turns a kernel into a step function, which runs one thread from one suspension to the next.
+
+    step(point, uniforms, ids..., arguments...) -> (next point, uniforms)
+
+Each suspension becomes a return, and the code after it a case of a switch on `point`. A value that a later phase
+uses is computed again if that is cheap, which keeps addresses visible to LLVM's vectoriser. Otherwise it is kept: in
+`uniforms` if the whole block moves in step and agrees on it, or else in an array with an element for each thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lowerdeck.dialects import llvm
+from lowerdeck.dialects.branches import Edge
+from lowerdeck.ir.attributes import TypeAttr
+from lowerdeck.ir.cfg import dominance_scopes, erase_unreachable
+from lowerdeck.ir.cloning import Cloner
+from lowerdeck.ir.location import Location
+from lowerdeck.ir.operation import Block, Operation, Value, types_of
+from lowerdeck.ir.types import I32
+from lowerdeck.passes.to_llvm.converter import Position
+from lowerdeck.runtime.emulation.primitives import IDS, LINEAR, Emitter, ReadId, Suspend, SuspendInWarp
+from lowerdeck.runtime.emulation.storage import move_stack, thread_slot
+from lowerdeck.runtime.emulation.uniformity import Uniformity, is_repeatable
+
+# A thread is at a point: one of these two, a barrier (even) or a meeting of its warp (odd). So says child/gpu.ll.
+START, DONE = 0, -2
+_MAX_RECOMPUTED_OPS = 40
+
+
+@dataclass(frozen=True)
+class Step:
+    function: llvm.FuncOp
+    points: dict[int, Location]
+    """Of each suspension."""
+    in_lockstep: bool
+    """Whether all the threads of a block are sure to go through the same points."""
+
+
+def make_step(function: llvm.FuncOp, threads: int, e: Emitter) -> Step:
+    """`function` holds the kernel's body, with all that suspends inlined, and returns nothing. It is changed."""
+    erase_unreachable(function.body)
+    suspensions = [op for op in function.walk() if isinstance(op, Suspend)]
+    varying: set[Value] = set()
+    in_lockstep = not any(isinstance(op, SuspendInWarp) for op in suspensions)
+    if suspensions:
+        move_stack(function, threads, e)
+    if suspensions and in_lockstep:
+        found = Uniformity(function.body)
+        varying, in_lockstep = found.varying, found.divergent.isdisjoint(op.parent for op in suspensions)
+    splitter = _Splitter(function, threads, e)
+    points = splitter.cut(suspensions)
+    splitter.mend(lambda value: in_lockstep and value not in varying)
+    return Step(function, points, in_lockstep)
+
+
+class _Splitter:
+    def __init__(self, function: llvm.FuncOp, threads: int, e: Emitter) -> None:
+        self._function, self._threads, self._e = function, threads, e
+        self._order = erase_unreachable(function.body)
+        self._start = function.body.entry
+        arguments, self._start.args = self._start.args, []
+        self._entry = function.body.insert(Block([I32, I32, *[I32] * len(IDS), *types_of(arguments)]), self._start)
+        self._exit = function.body.insert(Block([I32]))
+        self._ids = dict(zip(IDS, self._entry.args[2:], strict=False))
+        for old, new in zip(arguments, self._entry.args[2 + len(IDS) :], strict=True):
+            old.replace_uses(new)
+        self._values = [value for b in self._order for value in (*b.args, *(r for op in b.ops for r in op.results))]
+        self._hoist()
+
+        self._spans: dict[Block | None, range] = {}
+        self._costs: dict[Value, int] = {}
+        self._slots: dict[Value, Value] = {}
+        self._uniforms: list[Value] = []
+        self._is_uniform: Callable[[Value], bool] = lambda _: False
+
+    def _hoist(self) -> None:
+        """What depends only on ids and arguments goes ahead of the switch. LLVM keeps what each phase uses of it."""
+        for op in (op for block in self._order for op in block.ops):
+            if isinstance(op, ReadId):
+                op.replace([self._ids[op.id]])
+            elif self._can_hoist(op):
+                op.detach()
+                self._entry.insert(op)
+
+    def _can_hoist(self, op: Operation) -> bool:
+        if not op.results or any(operand.block is not self._entry for operand in op.operands):
+            return False
+        if isinstance(op, llvm.AllocaOp):
+            return op.parent is self._start and op.size.constant is not None
+        return op.is_speculatable() and is_repeatable(op)
+
+    def cut(self, suspensions: list[Suspend]) -> dict[int, Location]:
+        e = self._e
+        for end in (block.terminator for block in self._order):
+            if isinstance(end, llvm.ReturnOp):
+                self._leave(end, DONE)
+        points = {2 * number + isinstance(op, SuspendInWarp): op for number, op in enumerate(suspensions, 1)}
+        cases = []
+        for point, op in reversed(points.items()):
+            assert op.parent is not None
+            cases.append((point, Edge(op.parent.split(op.next))))
+            self._leave(op, point)
+        e.loc = self._function.loc
+        self._entry.insert(llvm.SwitchOp.on(e.loc, self._entry.args[0], Edge(self._start), cases))
+        return {point: op.loc for point, op in points.items()}
+
+    def _leave(self, op: Operation, point: int) -> None:
+        self._e.goto(op)
+        self._e.jump(self._exit, self._e.i32(point))
+        op.erase()
+
+    def mend(self, is_uniform: Callable[[Value], bool]) -> None:
+        """Give each use that its definition no longer dominates another way to the value."""
+        self._is_uniform = is_uniform
+        body = self._function.body
+        for time, (block, entering) in enumerate(dominance_scopes(body)):
+            self._spans[block] = range(time, time) if entering else range(self._spans[block].start, time)
+        for value in self._values:
+            self._costs[value] = self._cost(value)
+        for block, ops in [(block, block.ops) for block in body.blocks]:
+            known: dict[Value, Value] = {}
+            for op in ops:
+                if not all(self._reaches(operand, block) for operand in op.operands):
+                    self._e.goto(op)
+                    op.set_operands([self._obtain(operand, block, known) for operand in op.operands])
+        self._pass_uniforms()
+
+    def _reaches(self, value: Value, block: Block) -> bool:
+        return self._spans[block].start in self._spans[value.block]
+
+    def _cost(self, value: Value) -> int:
+        """How many ops it takes to have it again without an element for each thread."""
+        op, cost = value.op, _MAX_RECOMPUTED_OPS + 1
+        if value.block is self._entry:
+            return 0
+        if op is not None and is_repeatable(op):
+            cost = min(cost, 1 + sum(self._costs.get(operand, 0) for operand in op.operands))
+        return 1 if self._is_uniform(value) else cost
+
+    def _obtain(self, value: Value, block: Block, known: dict[Value, Value]) -> Value:
+        if self._reaches(value, block):
+            return value
+        if value not in known:
+            if self._is_uniform(value) or self._costs[value] > _MAX_RECOMPUTED_OPS:
+                known[value] = self._e.load(self._slot(value), value.type)
+            else:
+                assert value.op is not None
+                operands = {operand: self._obtain(operand, block, known) for operand in value.op.operands}
+                known[value] = self._e.insert(Cloner(operands).op(value.op)).results[0]
+        return known[value]
+
+    def _slot(self, value: Value) -> Value:
+        e, block = self._e, value.block
+        assert block is not None
+        if value not in self._slots:
+            with e.at(self._entry, self._entry.last):
+                if self._is_uniform(value):
+                    self._slots[value] = e.alloca(value.type)
+                    self._uniforms.append(value)
+                else:
+                    self._slots[value] = thread_slot(value.type, self._threads, self._ids[LINEAR], e)
+            with e.at(block, block.first if value.op is None else value.op.next):
+                e.store(value, self._slots[value])
+        return self._slots[value]
+
+    def _pass_uniforms(self) -> None:
+        """Each thread starts from the same copy of them, and so ends with the same."""
+        e, function = self._e, self._function
+        e.loc = function.loc
+        given = self._entry.args[1]
+        given.type = llvm.StructType(types_of(self._uniforms))
+        e.move_to(self._entry, self._entry.last)
+        for number, value in enumerate(self._uniforms):
+            e.store(e.extract(given, number), self._slots[value])
+        e.move_to(self._exit)
+        members: dict[Position, Value] = {(0,): self._exit.args[0]}
+        for number, value in enumerate(self._uniforms):
+            members[1, number] = e.load(self._slots[value], value.type)
+        result = llvm.StructType((I32, given.type))
+        e.finish(e.pack(result, members))
+        function.set_attr("function_type", TypeAttr(llvm.FuncType(result, self._entry.arg_types)))

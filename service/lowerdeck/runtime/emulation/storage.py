@@ -1,0 +1,107 @@
+"""Memory that lasts while a thread is suspended: its own, and its block's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lowerdeck.dialects import llvm
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType
+from lowerdeck.runtime.emulation.primitives import LINEAR, Emitter
+from lowerdeck.runtime.protocol import POINTER_BYTES
+
+SHARED_SPACE = 3
+_MAX_SCALAR_ALIGNMENT = 16
+_CACHE_LINE = 64
+_STACK_SAVE, _STACK_RESTORE = llvm.INTRINSICS["stacksave"], llvm.INTRINSICS["stackrestore"]
+_LIFETIME_MARKS = (llvm.INTRINSICS["lifetime.start"], llvm.INTRINSICS["lifetime.end"])
+
+
+def padded(size: int, alignment: int) -> int:
+    return size + -size % alignment
+
+
+def layout(type: Type) -> tuple[int, int]:
+    """Its size and its alignment in bytes, on a 64-bit host or an NVIDIA GPU."""
+    if isinstance(type, llvm.ArrayType):
+        size, alignment = layout(type.element)
+        return size * type.size, alignment
+    if isinstance(type, llvm.StructType):
+        return sequence_layout([(size, 1 if type.packed else each) for size, each in map(layout, type.fields)])
+    scalar, count = (type.element, type.size) if isinstance(type, VectorType) else (type, 1)
+    size = -(-count * (scalar.width if isinstance(scalar, IntegerType | FloatType) else 8 * POINTER_BYTES) // 8)
+    alignment = 1 << max(size - 1, 0).bit_length()
+    alignment = alignment if isinstance(type, VectorType) else min(alignment, _MAX_SCALAR_ALIGNMENT)
+    return padded(size, alignment), alignment
+
+
+def sequence_layout(members: Iterable[tuple[int, int]]) -> tuple[int, int]:
+    end, widest = 0, 1
+    for size, alignment in members:
+        end, widest = padded(end, alignment) + size, max(widest, alignment)
+    return padded(end, widest), widest
+
+
+def is_static(alloca: llvm.AllocaOp) -> bool:
+    """Whether it has one size, and runs once in each call."""
+    count = alloca.size.constant_int
+    return count is not None and count >= 0 and alloca.parent is not None and alloca.parent.prev is None
+
+
+def frame_bytes(function: Operation) -> int:
+    allocas = [op for op in function.walk() if isinstance(op, llvm.AllocaOp) and is_static(op)]
+    return sum(layout(op.element_type)[0] * (op.size.constant_int or 0) for op in allocas)
+
+
+def shared_bytes(symbols: Iterable[Operation]) -> int:
+    shared = [op for op in symbols if isinstance(op, llvm.GlobalOp) and op.addr_space == SHARED_SPACE]
+    return sequence_layout(layout(op.global_type) for op in shared if not _is_dynamic(op))[0]
+
+
+def _is_dynamic(op: Operation | None) -> bool:
+    if not isinstance(op, llvm.GlobalOp) or op.addr_space != SHARED_SPACE:
+        return False
+    return op.is_declaration or layout(op.global_type)[0] == 0
+
+
+def place_dynamic_shared_memory(e: Emitter, most: int) -> None:
+    """Every shared array that has no size of its own starts at the same address, as on a GPU."""
+    uses = [op for op in e.root.walk() if isinstance(op, llvm.AddressOfOp)]
+    if uses := [op for op in uses if _is_dynamic(e.definitions.get(op.global_name))]:
+        name = e.variable("dynamic_shared", llvm.ArrayType(most, I8), 1024, SHARED_SPACE)
+        for op in uses:
+            e.goto(op)
+            op.replace([e.address_of(name, SHARED_SPACE)])
+
+
+def thread_slot(type: Type, threads: int, thread: Value, e: Emitter, alignment: int = 1) -> Value:
+    """This thread's element of a new array. Neighbouring threads have neighbouring elements, which vectorises."""
+    name = e.variable("slot", llvm.ArrayType(threads, type), max(alignment, layout(type)[1], _CACHE_LINE))
+    return e.gep(e.address_of(name), type, thread)
+
+
+def move_stack(function: llvm.FuncOp, threads: int, e: Emitter) -> None:
+    """Take its allocas off the host's stack, which all threads would share."""
+    for op in function.walk():
+        if isinstance(op, _LIFETIME_MARKS):
+            op.erase()
+        elif isinstance(op, (llvm.AllocaOp, _STACK_SAVE, _STACK_RESTORE)):
+            e.goto(op)
+            addresses = _off_stack(op, threads, e.read_id(LINEAR), e)
+            op.replace([e.value(llvm.AddrSpaceCastOp, addresses, type) for type in op.result_types])
+
+
+def _off_stack(op: Operation, threads: int, thread: Value, e: Emitter) -> list[Value]:
+    if isinstance(op, _STACK_SAVE):
+        return [*e.support("stack_save", [thread], llvm.PTR)]
+    if not isinstance(op, llvm.AllocaOp):
+        return [*e.support("stack_restore", [thread, e.value(llvm.AddrSpaceCastOp, op.operands, llvm.PTR)])]
+    size, alignment = layout(op.element_type)
+    alignment = max(alignment, op.alignment or 1)
+    if is_static(op):
+        room = llvm.ArrayType(padded(size * (op.size.constant_int or 0), alignment), I8)
+        return [thread_slot(room, threads, thread, e, alignment)]
+    count = e.value(llvm.ZExtOp if op.size.type_as(IntegerType).width < 64 else llvm.TruncOp, (op.size,), I64)
+    sizes = [count, e.constant(size, I64), e.constant(alignment, I64)]
+    return [*e.support("stack_allocate", [thread, *sizes], llvm.PTR)]

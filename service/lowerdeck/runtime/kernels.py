@@ -1,0 +1,49 @@
+"""Makes a program's GPU modules ready for the device that will run them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowerdeck.dialects import llvm
+from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.operation import Operation
+from lowerdeck.passes.devices import DeviceModule
+from lowerdeck.runtime import launches, symbols
+from lowerdeck.runtime.emulation import block_shapes, emulate
+from lowerdeck.runtime.program import HostedModule
+
+
+def prepare_kernels(
+    host: Operation, modules: Sequence[DeviceModule], device: str, max_elements: int
+) -> list[HostedModule]:
+    """What the cpu device runs. The cuda device needs nothing: the host's code holds the PTX."""
+    runnable = [module for module in modules if module.target.kind == "nvvm"]
+    names = {module.name for module in runnable}
+    for module in modules:
+        if module.name not in names:
+            message = f"the module '{module.name}' is compiled for {module.target.chip}, and no device runs AMD's code"
+            hint = "to run it, lower it with convert-gpu-to-nvvm and nvvm-attach-target, or with 'auto'"
+            raise CompileError("foreign_target", message, module.op.loc, hint=hint)
+    for module in runnable:
+        _check_externals(module.op, device)
+    if device != "cpu" or not runnable:
+        return []
+    shapes = block_shapes(host, runnable)
+    return [
+        HostedModule(
+            launches.fingerprint(module.code.encode()), *emulate(module, number, shapes[module.code], max_elements)
+        )
+        for number, module in enumerate(runnable)
+    ]
+
+
+def _check_externals(module: Operation, device: str) -> None:
+    functions = [op for op in module.regions[0].entry.ops if isinstance(op, llvm.FuncOp)]
+    missing = {op.sym_name for op in functions if op.is_declaration} - symbols.IN_KERNELS
+    missing = {name for name in missing if not name.startswith(("llvm.", "lowerdeck." if device == "cpu" else "__nv_"))}
+    for op in module.walk() if missing else ():
+        name = op.callee if isinstance(op, llvm.CallOp) else op.global_name if isinstance(op, llvm.AddressOfOp) else ""
+        if name in missing:
+            message = f"'{name}' is used in a kernel but not defined, and the {device} device does not have it"
+            hint = "define it in the gpu.module. A kernel cannot call the host's functions; it prints with gpu.printf"
+            raise CompileError("unresolved_symbol", message, op.loc, hint=hint)
