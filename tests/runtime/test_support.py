@@ -11,6 +11,8 @@ import pytest
 
 from lowerdeck.ir.types import F32, F64, I16, I32, IntegerType, MemRefType
 from lowerdeck.runtime import symbols
+from lowerdeck.runtime.child.cpu_device import CpuDevice
+from lowerdeck.runtime.child.gpu import GpuRuntime
 from lowerdeck.runtime.child.jit import Jit
 from support import needs
 
@@ -30,7 +32,8 @@ def tool(*command, text):
 
 def test_every_built_in_has_an_address():
     support = Jit().support
-    assert [name for name in sorted(symbols.BUILT_IN) if not support.address(name)] == []
+    GpuRuntime(CpuDevice([], support.utilities), support.utilities)
+    assert [name for name in sorted({*symbols.BUILT_IN, *symbols.LIBDEVICE}) if not support.address(name)] == []
 
 
 def showcase():

@@ -104,8 +104,9 @@ class Sandbox:
     def close(self) -> None:
         held = self._spare, self._server, self._cuda_server
         self._spare = self._server = self._cuda_server = None
-        for each in filter(None, held):
-            each.close()
+        for each in held:
+            if each is not None:
+                each.close()
 
     def cuda_problem(self) -> str | None:
         """Why no job could use a GPU, or None if one could. A child finds out, by doing what a job's child does."""
