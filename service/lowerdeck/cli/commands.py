@@ -67,6 +67,22 @@ def serve(
 
 
 @app.command()
+def worker(
+    device: Annotated[Device, typer.Option(help="The kind of job to take.")] = "cpu",
+    workers: Annotated[int | None, typer.Option(min=1, help="Jobs at a time.  [default: cores, up to 8]")] = None,
+    unsafe_no_sandbox: Unsafe = False,
+) -> None:
+    """Take jobs from the NATS server at LOWERDECK_NATS_URL."""
+    from lowerdeck.workers.consumer import work
+    from lowerdeck.workers.worker import StartError
+
+    try:
+        work(load_settings(workers=workers, unsafe_no_sandbox=unsafe_no_sandbox or None), device)
+    except StartError as error:
+        fail(MISUSE, str(error))
+
+
+@app.command()
 def lower(
     file: File,
     pipeline: Pipeline = "auto",

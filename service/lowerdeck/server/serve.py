@@ -12,10 +12,13 @@ import uvloop
 
 from lowerdeck.server.app import create_app
 from lowerdeck.server.backend import Backend
+from lowerdeck.server.fleet import Fleet
 from lowerdeck.server.guard import is_loopback
+from lowerdeck.server.nats_store import NatsStore
 from lowerdeck.server.service import Service
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
+from lowerdeck.workers.broker import Broker
 from lowerdeck.workers.clerk import Clerk
 from lowerdeck.workers.logs import start_logging
 from lowerdeck.workers.pool import Pool
@@ -94,6 +97,11 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _open_backend(settings: Settings, engine: str, clerk: Clerk, stack: AsyncExitStack) -> Backend:
+    if settings.nats_url is not None:
+        broker = await stack.enter_async_context(Broker(settings))
+        shared_store = NatsStore(broker, settings)
+        await shared_store.open()
+        return Backend(await stack.enter_async_context(Fleet(broker, clerk)), shared_store)
     store = await stack.enter_async_context(SqliteStore(settings))
     pool = await stack.enter_async_context(Pool.for_settings(settings, engine))
     pool.warn_about_sandbox()

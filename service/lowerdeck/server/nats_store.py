@@ -1,0 +1,202 @@
+"""Jobs and snippets in JetStream, shared by all the API servers.
+
+An unfinished job has a ticket, which holds its request under a subject that names the server that has it. When a
+server no longer answers, another moves its tickets to a subject of its own.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Self, cast
+
+from nats.aio.msg import Msg
+from nats.errors import NoRespondersError
+from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
+
+from lowerdeck.server.backend import UNFINISHED, State, StoredJob, StoreFull, StoreListener
+from lowerdeck.settings import Settings
+from lowerdeck.workers.broker import FAILURES, NAME, SUBJECT, Broker, BrokerFull, Shelf, reaching_nats
+from lowerdeck.workers.intake import Unavailable
+
+log = logging.getLogger(__name__)
+
+TICKET_STREAM = f"{NAME}_tickets"
+TICKET = f"{SUBJECT}.ticket"  # .SERVER.JOB: a packed request
+ALIVE = f"{SUBJECT}.alive"  # .SERVER: replies with nothing
+ENDED = f"{SUBJECT}.ended"  # the id of a job
+
+
+class _Record(NamedTuple):
+    """A job as it is kept under its id."""
+
+    caller: str
+    state: State
+    packed_response: bytes = b""
+
+    def encode(self) -> bytes:
+        return b"\n".join([self.caller.encode(), self.state.encode(), self.packed_response])
+
+    @classmethod
+    def decode(cls, value: bytes) -> Self:
+        caller, state, packed_response = value.split(b"\n", 2)
+        return cls(caller.decode(), cast(State, state.decode()), packed_response)
+
+
+class _Ticket(NamedTuple):
+    sequence: int
+    packed_request: bytes
+
+
+class NatsStore:
+    _jobs: Shelf
+    _snippets: Shelf
+    _listener: StoreListener
+
+    def __init__(self, broker: Broker, settings: Settings) -> None:
+        self._broker = broker
+        self._settings = settings
+        self._tickets: dict[str, _Ticket | None] = {}  # this server's; None while one is being written
+
+    async def open(self) -> None:
+        await self._broker.declare(self._declare)
+        await self._broker.client.subscribe(f"{ALIVE}.{self._broker.id}", cb=lambda question: question.respond(b""))
+
+    async def _declare(self) -> None:
+        settings = self._settings
+        # NATS reserves a bucket's limit at once, so none is set unless the operator asks for one.
+        max_bytes = settings.store_bytes if "store_bytes" in settings.model_fields_set else -1
+        self._jobs = await self._broker.declare_shelf("jobs", settings.result_ttl_s, max_bytes)
+        self._snippets = await self._broker.declare_shelf("snippets", max_bytes=max_bytes)
+        await self._broker.declare_stream(TICKET_STREAM, f"{TICKET}.*.*")
+
+    async def hand_out_jobs(self, listener: StoreListener) -> None:
+        self._listener = listener
+        await self._broker.client.subscribe(ENDED, cb=self._hear_of_end)
+        first_connection = self._broker.connected_at
+        while True:
+            # After an outage, the other servers need a moment to come back too.
+            connected_s = asyncio.get_running_loop().time() - self._broker.connected_at
+            if self._broker.connected_at == first_connection or connected_s > self._broker.lease_s:
+                with suppress(Unavailable), self._reaching():
+                    await self._adopt_orphans()
+            await asyncio.sleep(self._broker.lease_s / 4)
+
+    async def add_job(self, job_id: str, caller: str, body: bytes) -> None:
+        with self._reaching():
+            packed = await self._jobs.pack(body)
+            await self._jobs.bucket.put(job_id, _Record(caller, "queued").encode())
+            await self._write_ticket(job_id, packed)
+        self._listener.run_job(job_id, caller, body)
+
+    async def read_job(self, job_id: str) -> StoredJob | None:
+        with self._reaching():
+            record, _ = await self._read_record(job_id)
+            if job_id in self._tickets and (record is None or record.state not in UNFINISHED):
+                await self._broker.client.publish(ENDED, job_id.encode())  # the first word of it may have been lost
+            if record is None:
+                return None
+            if not record.packed_response:
+                return StoredJob(record.caller, record.state)
+            response = await self._jobs.unpack(record.packed_response)
+            return None if response is None else StoredJob(record.caller, record.state, response)
+
+    async def advance_job(self, job_id: str, state: State, response: bytes | None = None) -> bool:
+        with self._reaching():
+            packed = b"" if response is None else await self._jobs.pack(response)
+            advanced = await self._replace_unfinished(job_id, state, packed)
+            if not advanced:
+                await self._jobs.discard(packed)
+            if not advanced or state not in UNFINISHED:
+                await self._broker.client.publish(ENDED, job_id.encode())
+            return advanced
+
+    async def add_snippet(self, snippet_id: str, body: bytes) -> None:
+        with self._reaching():
+            if await self._snippets.get(snippet_id) is None:
+                await self._snippets.bucket.put(snippet_id, await self._snippets.pack(body))
+
+    async def read_snippet(self, snippet_id: str) -> bytes | None:
+        with self._reaching():
+            entry = await self._snippets.get(snippet_id)
+            return await self._snippets.unpack(entry.value) if entry and entry.value else None
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        self._broker.check_connected()
+        try:
+            with reaching_nats():
+                yield
+        except BrokerFull as error:
+            raise StoreFull from error
+
+    async def _read_record(self, job_id: str) -> tuple[_Record | None, int | None]:
+        entry = await self._jobs.get(job_id)
+        return (_Record.decode(entry.value), entry.revision) if entry and entry.value else (None, None)
+
+    async def _replace_unfinished(self, job_id: str, state: State, packed_response: bytes) -> bool:
+        while True:
+            record, revision = await self._read_record(job_id)
+            if record is None or record.state not in UNFINISHED:
+                return False
+            with suppress(KeyWrongLastSequenceError):
+                await self._jobs.bucket.update(
+                    job_id, _Record(record.caller, state, packed_response).encode(), revision
+                )
+                return True
+
+    async def _write_ticket(self, job_id: str, packed: bytes) -> None:
+        self._tickets[job_id] = None
+        try:
+            stored = await self._broker.jetstream.publish(f"{TICKET}.{self._broker.id}.{job_id}", packed)
+        finally:
+            self._tickets.pop(job_id, None)
+        self._tickets[job_id] = _Ticket(stored.seq, packed)
+
+    async def _hear_of_end(self, message: Msg) -> None:
+        job_id = message.data.decode()
+        self._listener.job_ended(job_id)
+        if ticket := self._tickets.pop(job_id, None):
+            with suppress(*FAILURES):  # the next sweep finds it
+                await self._drop(ticket)
+
+    async def _drop(self, ticket: _Ticket) -> None:
+        await self._broker.delete_message(TICKET_STREAM, ticket.sequence)
+        await self._jobs.discard(ticket.packed_request)
+
+    async def _adopt_orphans(self) -> None:
+        info = await self._broker.jetstream.stream_info(TICKET_STREAM, subjects_filter=f"{TICKET}.>")
+        alive = {self._broker.id: False}  # a ticket of our own that we do not know of is an orphan too
+        for subject in info.state.subjects or ():
+            *_, server, job_id = subject.split(".")
+            if server not in alive:
+                alive[server] = await self._is_alive(server)
+            if not alive[server] and job_id not in self._tickets:
+                with suppress(NotFoundError):
+                    await self._adopt(subject, job_id)
+
+    async def _is_alive(self, server: str) -> bool:
+        try:
+            await self._broker.client.request(f"{ALIVE}.{server}", timeout=self._broker.lease_s)
+        except (NoRespondersError, TimeoutError):
+            self._broker.check_connected()
+            return False
+        return True
+
+    async def _adopt(self, subject: str, job_id: str) -> None:
+        message = await self._broker.jetstream.get_last_msg(TICKET_STREAM, subject)
+        assert message.seq is not None and message.data is not None
+        record, _ = await self._read_record(job_id)
+        body = await self._jobs.unpack(message.data)
+        if record is None or record.state not in UNFINISHED or body is None:
+            await self._drop(_Ticket(message.seq, message.data))
+            return
+        await self._write_ticket(job_id, message.data)
+        # Of several heirs, the one that deletes the old ticket wins. If that is unclear, running twice is harmless.
+        with suppress(*FAILURES):
+            if not await self._broker.delete_message(TICKET_STREAM, message.seq):
+                if copy := self._tickets.pop(job_id, None):
+                    await self._broker.delete_message(TICKET_STREAM, copy.sequence)
+                return
+        log.info("taking over job %s", job_id)
+        self._listener.run_job(job_id, record.caller, body)

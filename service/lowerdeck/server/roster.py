@@ -1,0 +1,74 @@
+"""Which workers are up, as they tell it themselves."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from nats.aio.msg import Msg
+
+from lowerdeck.workers import broker as names
+from lowerdeck.workers.broker import FAILURES, Broker, Presence
+from lowerdeck.workers.protocol import Profile
+from lowerdeck.workers.turns import Turns
+
+# Work in NATS is first come, first served, so most of it waits here, where callers take turns. One request more for
+# each slot means that a worker never waits for a round trip.
+WORK_PER_SLOT = 2
+
+
+@dataclass
+class Member:
+    presence: Presence
+    profile: Profile
+    heard_at: float
+
+
+class Roster:
+    def __init__(self, broker: Broker) -> None:
+        self.members: dict[str, Member] = {}
+        self.profile: Profile | None = None
+        """That of the CPU worker that joined last, and of another only if there is none."""
+        self.turns: defaultdict[str, Turns] = defaultdict(lambda: Turns(1))
+        self._broker = broker
+        self._clock = asyncio.get_running_loop().time
+        self._introductions: dict[str, asyncio.Task[None]] = {}
+
+    def slots(self, device: str) -> int:
+        return sum(member.presence.slots for member in self.members.values() if member.presence.device == device)
+
+    async def follow(self) -> None:
+        """Runs until it is cancelled."""
+        await self._broker.client.subscribe(names.PRESENCE, cb=self._hear)
+        await self._broker.client.publish(names.ROLL_CALL)
+        while True:
+            await asyncio.sleep(self._broker.beat_s)
+            oldest = self._clock() - self._broker.lease_s
+            self.members = {worker: member for worker, member in self.members.items() if member.heard_at > oldest}
+            self._recount()
+
+    async def _hear(self, message: Msg) -> None:
+        presence = Presence.model_validate_json(message.data)
+        worker, member = presence.worker, self.members.get(presence.worker)
+        if not presence.slots:
+            self.members.pop(worker, None)
+            self._recount()
+        elif member is not None and member.presence == presence:
+            member.heard_at = self._clock()
+        elif worker not in self._introductions:
+            self._introductions[worker] = asyncio.create_task(self._introduce(presence))
+            self._introductions[worker].add_done_callback(lambda _: self._introductions.pop(worker))
+
+    async def _introduce(self, presence: Presence) -> None:
+        broker = self._broker
+        with suppress(*FAILURES):  # its next beat brings another chance
+            reply = await broker.client.request(f"{names.PROFILE}.{presence.worker}", timeout=broker.lease_s)
+            if profile := await broker.transit.unpack(reply.data):
+                self.members[presence.worker] = Member(presence, Profile.model_validate_json(profile), self._clock())
+                self._recount()
+
+    def _recount(self) -> None:
+        for device in names.DEVICES:
+            self.turns[device].resize(max(WORK_PER_SLOT * self.slots(device), 1))
+        if self.members:
+            self.profile = max(reversed(self.members.values()), key=lambda one: one.presence.device == "cpu").profile
