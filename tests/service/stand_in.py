@@ -1,4 +1,4 @@
-"""An engine whose `ir` is an order, such as `crash` or `sleep 0.5`. Run as a script, it serves with that engine."""
+"""An engine whose `ir` is an order, such as `crash` or `sleep 0.5`. Run as a script, it serves or works with it."""
 
 import json
 import os
@@ -18,8 +18,8 @@ def crash(_):
     os.kill(os.getpid(), signal.SIGSEGV)
 
 
-def fail(_):
-    raise RuntimeError("the stand-in failed")
+def fail(text):
+    raise RuntimeError(f"the stand-in failed at {text}")
 
 
 def hang(marker):
@@ -31,16 +31,21 @@ def hang(marker):
 
 
 def await_file(path):
-    Path(f"{path}.waiting").touch()
+    """The file beside it gets a line for each run."""
+    with open(f"{path}.waiting", "a") as runs:
+        print(os.getpid(), file=runs)
     while not Path(path).exists():
         time.sleep(0.01)
 
 
 ORDERS = {
     "pid": lambda _: None,
-    "status": lambda _: None,
+    "status": lambda _: os.urandom(8).hex(),
     "crash": crash,
     "fail": fail,
+    "kill-parent": lambda _: os.kill(os.getppid(), signal.SIGKILL),
+    "unique": lambda _: os.urandom(8).hex(),
+    "fill": lambda size: "x" * int(size),
     "hang": hang,
     "await": await_file,
     "sleep": lambda seconds: time.sleep(float(seconds)),
@@ -88,8 +93,19 @@ class Engine:
         pass
 
 
+class CudaEngine(Engine):
+    def warm_up(self):
+        return super().warm_up().model_copy(update={"devices": ["cpu", "cuda"]})
+
+
 if __name__ == "__main__":
-    from lowerdeck.server.serve import serve
     from lowerdeck.settings import Settings
 
-    serve(Settings(), engine="stand_in:Engine")
+    if "worker" in sys.argv:
+        from lowerdeck.workers.consumer import work
+
+        work(Settings(), sys.argv[-1], "stand_in:CudaEngine" if "cuda" in sys.argv else "stand_in:Engine")
+    else:
+        from lowerdeck.server.serve import serve
+
+        serve(Settings(), "stand_in:Engine")

@@ -68,18 +68,20 @@ async def test_a_worker_sees_nothing_of_the_servers_environment(monkeypatch):
     ("order", "limits", "status", "words"),
     [
         ("crash", {}, "internal_error", "signal 11"),
-        ("fail", {}, "internal_error", "exited with status 1"),
+        ("fail my_secret_kernel", {}, "internal_error", "exited with status 1"),
         ("hang", {"compile_s": 1}, "timeout", "limit of 1 s"),
         ("leak 600", {"memory_bytes": 512 * MIB}, "limit_exceeded", f"memory limit of {512 * MIB} bytes"),
     ],
 )
-async def test_a_lost_worker_costs_one_request(order, limits, status, words):
+async def test_a_lost_worker_costs_one_request(order, limits, status, words, caplog):
     async with make_pool(**limits) as pool:
         first = await worker_pid(pool)
         lost, queued = await asyncio.gather(ask(pool, order), ask(pool, "echo next"))
         assert lost.status == status
         assert words in lost.diagnostics[0].rendered
         assert queued.mlir == "next"
+        assert f"worker {first}" in caplog.text
+        assert "my_secret_kernel" not in caplog.text
         assert not running([first])
 
 
@@ -102,6 +104,26 @@ async def test_a_worker_that_dies_idle_costs_nothing(caplog):
         os.kill(first, signal.SIGKILL)
         await until(lambda: f"worker {first} was ended by signal 9" in caplog.text)
         assert await worker_pid(pool) != first
+
+
+async def test_a_job_whose_worker_is_killed_from_outside_is_tried_again(tmp_path):
+    runs = tmp_path / "go.waiting"
+    async with make_pool() as pool:
+        job = asyncio.create_task(ask(pool, f"await {tmp_path}/go"))
+        await until(lambda: runs.exists() and runs.read_text())
+        os.kill(int(runs.read_text()), signal.SIGKILL)
+        (tmp_path / "go").touch()
+        assert (await job).status == "ok"
+
+
+async def test_a_short_job_that_is_given_up_keeps_its_worker_and_its_answer_to_itself():
+    async with make_pool() as pool:
+        first = await worker_pid(pool)
+        job = asyncio.create_task(ask(pool, "echo unwanted"))
+        await asyncio.sleep(0)
+        job.cancel()
+        response = await ask(pool, "echo wanted")
+        assert (response.mlir, int(response.pipeline)) == ("wanted", first)
 
 
 async def test_a_grown_worker_serves_until_its_successor_is_warm():

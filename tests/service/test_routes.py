@@ -1,4 +1,4 @@
-"""The HTTP surface, on a real server with the stand-in engine."""
+"""The HTTP surface, on a real server with the stand-in engine, in both modes."""
 
 import json
 import socket
@@ -10,28 +10,21 @@ import pytest
 from lowerdeck.server.app import openapi_json
 from lowerdeck.workers.intake import Refusal, check_request
 from lowerdeck_api import CompileRequest, Info, Limits, SandboxInfo
-from service.harness import STAND_IN, eventually, serving
+from service.harness import MODES, Deployment, eventually, problem
 
 BODY_BYTES = 2**20
 JSON = {"Content-Type": "application/json"}
 
 
-@pytest.fixture(scope="module")
-def server():
-    with serving(STAND_IN, body_bytes=BODY_BYTES, max_run_s=5, allowed_hosts="Deck.example, ci.example") as server:
-        yield server
+@pytest.fixture(scope="module", params=MODES)
+def server(request):
+    names = {"allowed_hosts": "Deck.example, ci.example", "cors_origins": "https://editor.example"}
+    with Deployment(request.param, body_bytes=BODY_BYTES, max_run_s=5, **names) as deployment:
+        yield deployment.start()
 
 
 def post(server, body, headers=JSON):
     return server.client.post("/v1/compile", content=body, headers=headers)
-
-
-def problem(reply, status):
-    assert reply.status_code == status
-    assert reply.headers["content-type"] == "application/problem+json"
-    assert reply.json()["status"] == status
-    assert len(reply.content) < 4000
-    return reply.json()
 
 
 def test_catalog_routes(server):
@@ -170,6 +163,7 @@ def test_with_no_sandbox_only_the_unsafe_flag_allows_a_run():
         ({"Host": "localhost:8000", "Origin": "http://localhost:8000"}, 200),
         ({"Host": "deck.example"}, 200),
         ({"Origin": "https://ci.example"}, 200),
+        ({"Origin": "https://editor.example"}, 200),
         ({"Host": "other.example"}, 403),
         ({"Host": "127.0.0.1.other.example"}, 403),
         ({"Host": "other.example", "Origin": "http://other.example"}, 403),
@@ -182,6 +176,36 @@ def test_with_no_sandbox_only_the_unsafe_flag_allows_a_run():
 )
 def test_other_sites_are_refused(server, headers, status):
     assert post(server, '{"ir": "pid"}', JSON | headers).status_code == status
+
+
+def test_only_the_named_origins_pass_a_preflight(server):
+    def preflight(origin):
+        asked = {
+            "Access-Control-Request-Method": "POST",
+            "Access-Control-Request-Headers": "authorization,content-type",
+        }
+        reply = server.client.options("/v1/compile", headers={"Origin": origin} | asked)
+        return reply.status_code, reply.headers.get("access-control-allow-origin")
+
+    assert preflight("https://editor.example") == (200, "https://editor.example")
+    assert preflight("https://other.example") == (403, None)
+
+
+@pytest.mark.parametrize("route", ["/v1/jobs", "/v1/snippets", "/v1/batch"])
+def test_every_route_with_a_body_is_guarded_alike(server, route):
+    problem(server.client.post(route, content="{}", headers={"Content-Type": "text/plain"}), 415)
+    problem(server.client.post(route, json={}, headers={"Origin": "https://other.example"}), 403)
+    problem(server.client.post(route, content=bytes(BODY_BYTES + 1), headers=JSON), 413)
+    for body in (b"", b"[]", b"\xff", b"[" * 100_000, b"1" * 5000):
+        problem(server.client.post(route, content=body, headers=JSON), 422)
+
+
+def test_a_request_id_is_kept_only_if_it_is_plain(server):
+    def answered(given):
+        return server.client.get("/nowhere", headers={"X-Request-ID": given}).headers["x-request-id"]
+
+    assert answered("build-7.a") == "build-7.a"
+    assert answered('a "b"').isalnum()
 
 
 def test_the_openapi_file_is_current(server):

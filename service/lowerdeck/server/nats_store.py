@@ -48,6 +48,10 @@ class _Ticket(NamedTuple):
     packed_request: bytes
 
 
+async def _answer(question: Msg) -> None:
+    await question.respond(b"")
+
+
 class NatsStore:
     _jobs: Shelf
     _snippets: Shelf
@@ -60,7 +64,7 @@ class NatsStore:
 
     async def open(self) -> None:
         await self._broker.declare(self._declare)
-        await self._broker.client.subscribe(f"{ALIVE}.{self._broker.id}", cb=lambda question: question.respond(b""))
+        await self._broker.client.subscribe(f"{ALIVE}.{self._broker.id}", cb=_answer)
 
     async def _declare(self) -> None:
         settings = self._settings

@@ -138,7 +138,8 @@ class SqliteStore:
     async def _read(self, query: str, *values: object) -> tuple[Any, ...] | None:
         if not self._exists():
             return None
-        return await self._transact(lambda database: database.execute(query, values).fetchone())
+        rows = await self._transact(lambda database: database.execute(query, values).fetchall())
+        return rows[0] if rows else None
 
     async def _write(self, statement: str, *values: object) -> bool:
         return await self._transact(lambda database: database.execute(statement, values).rowcount > 0)
