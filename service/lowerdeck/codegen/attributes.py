@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowerdeck.codegen.spelling import TypeNames
-from lowerdeck.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr, TypeAttr, quote
+from lowerdeck.ir.attributes import ArrayAttr, DenseArrayAttr, DictionaryAttr, IntegerAttr, StringAttr, TypeAttr, quote
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation
 
@@ -17,6 +17,7 @@ _PARAMETER_FLAGS = frozenset(
 )
 _PARAMETER_TYPES = ("byval", "byref", "sret", "inalloca", "preallocated", "elementtype")
 _PARAMETER_NUMBERS = ("align", "alignstack", "dereferenceable", "dereferenceable_or_null")
+_LAUNCH_BOUNDS = ("nvvm.maxntid", "nvvm.reqntid", "nvvm.minctasm", "nvvm.maxnreg")
 _FUNCTION_FLAGS = {
     "no_inline": "noinline",
     "always_inline": "alwaysinline",
@@ -64,4 +65,8 @@ def function_attributes(op: Operation) -> str:
         if len(texts) != len(parts) or len(texts) not in (1, 2):
             raise op.error("takes strings, and pairs of strings, as 'passthrough'")
         words.append(texts[0] if len(texts) == 1 and texts[0] in _FUNCTION_KEYWORDS else "=".join(map(quote, texts)))
+    for key in _LAUNCH_BOUNDS:
+        if isinstance(bound := op.attrs.get(key), DenseArrayAttr | IntegerAttr):
+            numbers = bound.values if isinstance(bound, DenseArrayAttr) else (bound.value,)
+            words.append(f"{quote(key)}={quote(','.join(map(str, numbers)))}")
     return "".join(f" {word}" for word in words)

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from lowerdeck.codegen.attributes import function_attributes, parameter_attributes
+from lowerdeck.codegen.gpu_ops import define_binary, is_lowered
 from lowerdeck.codegen.initializers import spell_initializer
 from lowerdeck.codegen.instructions import INSTRUCTIONS
 from lowerdeck.codegen.listing import Listing
 from lowerdeck.codegen.spelling import TooManyElements, Untranslatable, address_space, spell_symbol
 from lowerdeck.codegen.targets import TargetLayout
-from lowerdeck.codegen.writer import Writer
-from lowerdeck.dialects import llvm
+from lowerdeck.codegen.writer import STRUCTOR, Writer
+from lowerdeck.dialects import gpu, llvm, nvvm, rocdl
 from lowerdeck.dialects.builtin import ModuleOp
 from lowerdeck.dialects.llvm.attributes import CONVENTIONS
 from lowerdeck.dialects.llvm.symbols import GlobalValue, Structors
@@ -23,7 +24,7 @@ from lowerdeck.ir.operation import Block, Operation
 
 __all__ = ["Untranslatable", "is_translatable", "modules_in", "translate"]
 
-_STRUCTOR = "{ i32, ptr, ptr }"
+_KERNEL_CONVENTIONS = {nvvm.KERNEL: "ptx_kernelcc", rocdl.KERNEL: "amdgpu_kernelcc"}
 
 
 def translate(module: Operation, layout: TargetLayout | None, max_constant_elements: int) -> Listing:
@@ -31,17 +32,14 @@ def translate(module: Operation, layout: TargetLayout | None, max_constant_eleme
     w = Writer(module.loc, max_constant_elements)
     modules = list(modules_in(module))
     scopes = _link(modules, w)
-    structors: dict[str, list[str]] = {}
     try:
         for current in modules:
             w.scope = scopes[current]
             for op in current.regions[0].entry.ops:
                 w.loc = op.loc
-                if isinstance(op, Structors):
-                    structors.setdefault(op.name.replace("mlir.", ""), []).extend(_structors(op, w))
-                elif type(op) not in DEFINITIONS:
+                if type(op) not in DEFINITIONS:
                     raise Untranslatable
-                elif not isinstance(op, GlobalValue) or w.linked[w.scope[op.sym_name]] is op:
+                if not isinstance(op, GlobalValue) or w.linked[w.scope[op.sym_name]] is op:
                     DEFINITIONS[type(op)](op, w)
     except TooManyElements:
         message = f"the constants expand to more than the limit of {max_constant_elements:,} elements"
@@ -52,8 +50,8 @@ def translate(module: Operation, layout: TargetLayout | None, max_constant_eleme
         listing.add(line, module.loc)
     for name, body in w.types.named.items():
         listing.add(f"{name} = type {body}")
-    for name, entries in structors.items():
-        listing.add(f"@{name} = appending global [{len(entries)} x {_STRUCTOR}] [{', '.join(entries)}]")
+    for name, entries in w.structors.items():
+        listing.add(f"@{name} = appending global [{len(entries)} x {STRUCTOR}] [{', '.join(entries)}]")
     listing.extend(w.listing)
     for declaration in w.declarations.values():
         listing.add(declaration)
@@ -70,8 +68,8 @@ def modules_in(module: Operation) -> Iterator[Operation]:
 
 def is_translatable(op: Operation) -> bool:
     if op.parent_op is None or op.parent_op.is_symbol_table:
-        return type(op) in DEFINITIONS or isinstance(op, Structors)
-    return type(op) in INSTRUCTIONS
+        return type(op) in DEFINITIONS
+    return is_lowered(op) if isinstance(op, gpu.LaunchFuncOp) else type(op) in INSTRUCTIONS
 
 
 def _link(modules: list[Operation], w: Writer) -> dict[Operation, dict[str, str]]:
@@ -102,10 +100,10 @@ def _header(module: Operation, layout: TargetLayout | None) -> Iterator[str]:
             yield f"target {key} = {quote(text)}"
 
 
-def _structors(op: Structors, w: Writer) -> Iterator[str]:
+def _structors(op: Structors, w: Writer) -> None:
     for name, priority, data in zip(op.functions, op.priorities, op.data.items, strict=True):
         key = w.symbol(data.root) if isinstance(data, SymbolRefAttr) and data.root in w.scope else "null"
-        yield f"{_STRUCTOR} {{ i32 {priority}, ptr {w.symbol(name)}, ptr {key} }}"
+        w.add_structor(op.name.replace("mlir.", ""), priority, w.symbol(name), key)
 
 
 def _linkage(op: GlobalValue) -> str:
@@ -144,7 +142,8 @@ def _function(op: llvm.FuncOp, w: Writer) -> None:
         w.names[argument] = w.fresh()
         parameters[position] += w.names[argument]
     listed = ", ".join([parameter.rstrip() for parameter in parameters] + ["..."] * type.variadic)
-    convention = "" if op.convention == "ccc" else f"{CONVENTIONS[op.convention]} "
+    chosen = next((name for key, name in _KERNEL_CONVENTIONS.items() if key in op.attrs), op.convention)
+    convention = "" if chosen == "ccc" else f"{CONVENTIONS[chosen]} "
     result = "".join(parameter_attributes(op.res_attrs, 0, w.types)) + w.types[type.result]
     head = f"{_linkage(op)}{convention}{result} {spell_symbol(w.scope[op.sym_name])}({listed})"
     head += f" {op.unnamed_addr}".replace(" none", "") + function_attributes(op)
@@ -196,5 +195,8 @@ def _body(blocks: list[Block], w: Writer) -> None:
 DEFINITIONS: dict[type[Operation], Callable[[Any, Writer], None]] = {
     llvm.FuncOp: _function,
     llvm.GlobalOp: _global,
+    llvm.GlobalCtorsOp: _structors,
+    llvm.GlobalDtorsOp: _structors,
+    gpu.BinaryOp: define_binary,
     ModuleOp: lambda op, w: None,
 }

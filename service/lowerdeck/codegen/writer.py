@@ -10,7 +10,9 @@ from lowerdeck.codegen.spelling import Constants, TypeNames, spell_symbol
 from lowerdeck.dialects.llvm.symbols import GlobalValue
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Operation, Value
+from lowerdeck.ir.symbols import SymbolTables
 
+STRUCTOR = "{ i32, ptr, ptr }"
 _LONGEST_INLINED = 200  # characters; a longer constant is written once, not at each use
 
 
@@ -25,6 +27,10 @@ class Writer:
         self.scope: Mapping[str, str] = {}
         """The name in the output of each symbol of the module that is being written."""
         self.declarations: dict[str, str] = {}
+        self.structors: dict[str, list[str]] = {}
+        self.symbols = SymbolTables()
+        self._own_symbols: dict[tuple[Operation, str], str] = {}
+        self._own_names: set[str] = set()
         self.names: dict[Value, str] = {}
         self.labels: dict[Block, str] = {}
         self.incoming: dict[Block, list[tuple[str, Sequence[Value]]]] = {}
@@ -47,6 +53,19 @@ class Writer:
         if name not in self.linked and name not in self.declarations:
             self.declarations[name] = f"declare {result} {spelled}({', '.join(parameters)})"
         return spelled
+
+    def own_symbol(self, owner: Operation, stem: str) -> str:
+        """The name of something that the translation defines for an op. It is the same each time."""
+        if (owner, stem) not in self._own_symbols:
+            name = stem.replace("\0", "")
+            while name in self.linked or name in self._own_names:
+                name += f".{len(self._own_names)}"
+            self._own_names.add(name)
+            self._own_symbols[owner, stem] = spell_symbol(name)
+        return self._own_symbols[owner, stem]
+
+    def add_structor(self, table: str, priority: int, function: str, key: str = "null") -> None:
+        self.structors.setdefault(table, []).append(f"{STRUCTOR} {{ i32 {priority}, ptr {function}, ptr {key} }}")
 
     def fresh(self) -> str:
         self._count += 1

@@ -76,6 +76,10 @@ class Pass:
         """The ops that it gets rid of. The planner and the hints are worked out from this."""
         return ()
 
+    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
+        """This pass, with the options that the module calls for, if it is needed. `present` is what it will meet."""
+        return self if any(definition in present for definition in self.lowers()) else None
+
 
 class PatternPass(Pass):
     """A pass that is one table of patterns which keep the types as they are."""

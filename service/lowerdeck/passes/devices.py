@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from lowerdeck.codegen.listing import Listing
+from lowerdeck.dialects import gpu
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
 
@@ -15,6 +16,18 @@ class DeviceTarget(NamedTuple):
     chip: str
     features: str = ""
     opt_level: int = 2
+
+
+def kind_of_chip(chip: str) -> Literal["nvvm", "rocdl"]:
+    return "rocdl" if chip.startswith("gfx") else "nvvm"
+
+
+def kinds_of(module: Operation) -> set[str]:
+    """The kinds of GPU that a gpu.module is tied to, by its targets or by what is in it."""
+    kinds = {target.dialect for target in module.targets} if isinstance(module, gpu.ModuleOp) else set()
+    for op in module.walk():
+        kinds.update({op.dialect, *(key.partition(".")[0] for key in op.attrs)} & {"nvvm", "rocdl"})
+    return kinds
 
 
 class DeviceModule(NamedTuple):

@@ -8,22 +8,26 @@ from dataclasses import replace
 from itertools import groupby
 
 from lowerdeck.codegen.translate import is_translatable
+from lowerdeck.dialects import gpu
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.llvm.types import VALUE
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import spell_types
 from lowerdeck.passes.base import Context
+from lowerdeck.passes.gpu.conversion import DeviceConversion
 from lowerdeck.passes.manager import run_step
 from lowerdeck.passes.pipeline import Pipeline, Step
-from lowerdeck.passes.planner import ops_named, steps_of, with_index_width
+from lowerdeck.passes.planner import ops_named, path_to, steps_of, with_index_width
 
 # The passes that a hint may name, in an order that always works.
 REMEDIES = (
     "convert-linalg-to-loops,expand-realloc,lower-affine,lower-vector-mask,lower-vector-multi-reduction,"
-    "convert-vector-to-scf,convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,"
+    "convert-vector-to-scf,gpu-kernel-outlining,convert-scf-to-cf,"
+    "gpu.module(convert-gpu-to-nvvm),gpu.module(convert-gpu-to-rocdl),gpu-to-llvm,"
+    "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,"
     "finalize-memref-to-llvm,convert-func-to-llvm,convert-arith-to-llvm,convert-index-to-llvm,convert-cf-to-llvm,"
-    "convert-ub-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
+    "convert-ub-to-llvm,convert-to-llvm,reconcile-unrealized-casts,gpu-module-to-binary"
 )
 
 Need = tuple[Step, set[type[Operation]]]  # a pass, and the ops that it is needed for
@@ -41,20 +45,32 @@ def not_lowered(module: Operation, pipeline: Pipeline, context: Context) -> Comp
     widths = [width for step in pipeline.steps if (width := getattr(step.action, "index_bitwidth", 0))]
     needs: list[Need] = []
     with contextlib.suppress(CompileError):  # the user meets this one next, once the passes are there
-        present = set(map(type, left))
+        remaining = left
         for step in with_index_width(steps_of(REMEDIES), widths[0] if widths else 0):
-            if wanted := present.intersection(step.action.lowers()):
-                needs.append((step, wanted))
-                run_step(step, module, context)
-                present = set(map(type, leftovers(module)))
-        if present:
-            return _beyond_help(_culprit(leftovers(module)))
+            if need := _need(step, module, remaining):
+                needs.append(need)
+                run_step(need[0], module, context)
+                remaining = leftovers(module)
+        if remaining:
+            return _beyond_help(_culprit(remaining))
     return _with_remedy(_culprit(left), left, pipeline, needs)
+
+
+def _need(step: Step, module: Operation, left: Sequence[Operation]) -> Need | None:
+    """A pass on device code is needed only for the ops in its reach."""
+    if isinstance(step.action, DeviceConversion):
+        modules = {op for op in left if isinstance(op, gpu.ModuleOp) and step.action.accepts(op)}
+        inner = {type(op) for op in left if op.enclosing(gpu.ModuleOp) in modules and not isinstance(op, CastOp)}
+        wanted = inner.intersection(step.action.lowers())
+        return (step._replace(path=path_to(module, step.path)), wanted) if wanted else None
+    present = set(map(type, left))
+    action = step.action.planned_for(module, present)
+    return None if action is None else (Step(action), present.intersection(action.lowers()))
 
 
 def _culprit(ops: Sequence[Operation]) -> Operation:
     """A cast is only a symptom, and an op that encloses nothing says less than the loop around it."""
-    return min(ops, key=lambda op: (isinstance(op, CastOp), op.is_terminator, op.loc.token))
+    return min(ops, key=lambda op: (isinstance(op, CastOp), op.is_terminator, op.is_symbol_table, op.loc.token))
 
 
 def _with_remedy(culprit: Operation, left: Sequence[Operation], pipeline: Pipeline, needs: list[Need]) -> CompileError:
@@ -69,13 +85,17 @@ def _with_remedy(culprit: Operation, left: Sequence[Operation], pipeline: Pipeli
     runs = [(is_new, [step for step, _ in run]) for is_new, run in groupby(marked, lambda pair: pair[1])]
     for number, (is_new, steps) in enumerate(runs):
         if is_new:
-            place = f"before {runs[number + 1][1][0].action.name}" if number + 1 < len(runs) else "at the end"
-            advice.append(f"{','.join(step.action.name for step in steps)} {place}")
+            place = f"before {_nested_name(runs[number + 1][1][0])}" if number + 1 < len(runs) else "at the end"
+            advice.append(f"{','.join(map(_nested_name, steps))} {place}")
     hint = f"add {', and '.join(advice)}; or use the pipeline 'auto'"
     error = CompileError("not_lowered", message, culprit.loc, hint=hint)
     suggested = Pipeline([step for step, _ in marked], pipeline.flags).text
     error.diagnostic = replace(error.diagnostic, suggested_pipeline=suggested)
     return error
+
+
+def _nested_name(step: Step) -> str:
+    return "".join(f"{anchor}(" for anchor in step.path) + step.action.name + ")" * len(step.path)
 
 
 def _insert_remedies(written: Sequence[Step], needs: Sequence[Need]) -> list[tuple[Step, bool]]:
@@ -86,7 +106,7 @@ def _insert_remedies(written: Sequence[Step], needs: Sequence[Need]) -> list[tup
         makers = [i for i, (step, _) in enumerate(steps) if not ops.isdisjoint(ops_named(step.action.introduces))]
         start = makers[-1] + 1 if makers else 0
         later = [step for step, _ in steps[start:]]
-        if any(not step.path and ops.issubset(step.action.lowers()) for step in later):
+        if any(step.path in ((), remedy.path) and ops.issubset(step.action.lowers()) for step in later):
             continue
         rank = ranks[remedy.action.name]
         offset = next((i for i, step in enumerate(later) if ranks.get(step.action.name, -1) > rank), len(later))

@@ -6,12 +6,13 @@ import dataclasses
 from collections.abc import Iterable
 from functools import cache
 
+from lowerdeck.dialects.builtin import ModuleOp
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.catalog import PASSES
 from lowerdeck.passes.pipeline import MAX_PIPELINE_LENGTH, Pipeline, Step, parse_pipeline
 from lowerdeck.syntax.registry import OPS
 
-# A stage runs if one of its passes lowers an op that is there, or that an earlier stage may have made.
+# A pass runs if it lowers an op that is there, or that an earlier stage may have made.
 STAGES = (
     "convert-linalg-to-loops",
     "expand-realloc",
@@ -20,9 +21,16 @@ STAGES = (
     "lower-vector-multi-reduction",
     "convert-vector-to-scf",
     "lower-affine",
+    "convert-parallel-loops-to-gpu",
+    "gpu-launch-sink-index-computations",
+    "gpu-kernel-outlining",
     "convert-scf-to-cf",
+    "gpu.module(convert-gpu-to-nvvm)",
+    "gpu.module(convert-gpu-to-rocdl)",
+    "gpu-to-llvm",
     "convert-to-llvm",
     "reconcile-unrealized-casts",
+    "gpu-module-to-binary",
 )
 
 
@@ -53,10 +61,15 @@ def with_index_width(steps: Iterable[Step], width: int) -> list[Step]:
 def plan(module: Operation, pointer_width: int = 64) -> Pipeline:
     present = set(map(type, module.walk()))
     chosen: list[Step] = []
-    for steps in map(steps_of, STAGES):
-        if any(not present.isdisjoint(step.action.lowers()) for step in steps):
-            chosen += steps
-            for step in steps:
-                present.difference_update(() if step.path else step.action.lowers())
-                present.update(ops_named(step.action.introduces))
+    for step in (step for stage in STAGES for step in steps_of(stage)):
+        action = step.action.planned_for(module, present)
+        if action is not None:
+            chosen.append(Step(action, path_to(module, step.path)))
+            present.difference_update(() if step.path else action.lowers())
+            present.update(ops_named(action.introduces))
     return Pipeline(with_index_width(chosen, 0 if pointer_width == 64 else pointer_width))
+
+
+def path_to(module: Operation, path: tuple[str, ...]) -> tuple[str, ...]:
+    """A path names the module's children only. With none, a pass finds its anchors in nested modules too."""
+    return () if path and any(isinstance(op, ModuleOp) for op in module.regions[0].entry.ops) else path

@@ -29,7 +29,11 @@ def _is_number_or_row(type: Type) -> bool:
 _NUMBERS = Constraint("an integer, a float or a 1-D vector of them", _is_number_or_row)
 
 
-class Query(Op):
+class DeviceOp(Op):
+    """An op that means something only to a thread of a kernel."""
+
+
+class Query(DeviceOp):
     """An id or a size. `upper_bound` is a promise, which nothing here relies on."""
 
     upper_bound = OptionalAttr(INDEX_ATTR)
@@ -56,13 +60,13 @@ LaneIdOp = define(
 )
 
 
-class BarrierOp(Op, name="gpu.barrier"):
+class BarrierOp(DeviceOp, name="gpu.barrier"):
     """Waits for every thread of the block, and makes their writes visible."""
 
     format = "attr-dict"
 
 
-class ShuffleOp(Op, name="gpu.shuffle"):
+class ShuffleOp(DeviceOp, name="gpu.shuffle"):
     """Takes a value from another of the first `width` lanes of the warp."""
 
     value = Operand(_NUMBERS)
@@ -74,7 +78,7 @@ class ShuffleOp(Op, name="gpu.shuffle"):
     format = "$mode $value , $offset , $width attr-dict : type($value)"
 
 
-class RotateOp(Op, name="gpu.rotate"):
+class RotateOp(DeviceOp, name="gpu.rotate"):
     """Takes a value from the lane `offset` further on, around the first `width` lanes of the warp."""
 
     value = Operand(_NUMBERS)
@@ -89,7 +93,7 @@ class RotateOp(Op, name="gpu.rotate"):
             raise self.error(f"needs an offset below its width, {self.width}")
 
 
-class SubgroupBroadcastOp(Op, name="gpu.subgroup_broadcast"):
+class SubgroupBroadcastOp(DeviceOp, name="gpu.subgroup_broadcast"):
     """Gives every lane of the warp the value of one."""
 
     value = Operand()
@@ -103,7 +107,7 @@ class SubgroupBroadcastOp(Op, name="gpu.subgroup_broadcast"):
             raise self.error("takes a lane with specific_lane, and only then")
 
 
-class Reduction(Op):
+class Reduction(DeviceOp):
     value = Operand(_NUMBERS)
     kind = OptionalAttr(REDUCTION, key="op")
     uniform = Attr(FLAG, default=False)
@@ -165,7 +169,7 @@ class YieldOp(Op, name="gpu.yield"):
     is_terminator = True
 
 
-class PrintfOp(Op, name="gpu.printf"):
+class PrintfOp(DeviceOp, name="gpu.printf"):
     """Prints from a kernel, as C's printf does."""
 
     text = Attr(STRING, key="format")
@@ -173,7 +177,7 @@ class PrintfOp(Op, name="gpu.printf"):
     format = "$text attr-dict (? , $arguments : type($arguments) ?)"
 
 
-class DynamicSharedMemoryOp(Op, name="gpu.dynamic_shared_memory"):
+class DynamicSharedMemoryOp(DeviceOp, name="gpu.dynamic_shared_memory"):
     """The bytes of shared memory that the launch asked for."""
 
     result = Result(MemRefType((None,), I8, None, WORKGROUP))

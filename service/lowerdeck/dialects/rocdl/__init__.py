@@ -15,6 +15,7 @@ from lowerdeck.syntax.op import define
 from lowerdeck.syntax.registry import UNSUPPORTED
 
 KERNEL = "rocdl.kernel"
+CHIPSET = "rocdl.chipset"  # on a gpu.module that was lowered to this dialect; it may be empty
 
 register_target("rocdl", abi=StringAttr)
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from lowerdeck.dialects import cf, llvm
 from lowerdeck.dialects.branches import BranchLike, Edge
 from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.ir.operation import Value
 from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import I32
 from lowerdeck.passes.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.to_llvm.converter import Converter
+from lowerdeck.passes.to_llvm.memref.loops import with_branches
 
 PATTERNS = Patterns[Converter]()
 
@@ -45,15 +49,27 @@ def _switch(op: cf.SwitchOp, cv: Converter) -> Replacement:
 
 @PATTERNS.on(cf.AssertOp)
 def _assert(op: cf.AssertOp, cv: Converter) -> Replacement:
-    condition = cv.get(op.condition)
-    with cv.control_flow() as following:
-        failure = cv.new_block()
-        cv.insert(llvm.CondBrOp.on(cv.loc, condition, Edge(following), Edge(failure)))
+    return require(cv, cv.get(op.condition), lambda: abort(cv, op.message))
+
+
+def require(cv: Converter, condition: Value, fail: Callable[[], None]) -> Sequence[Value]:
+    """`fail` builds what happens when the condition is false, which does not come back."""
+
+    def check() -> tuple[()]:
+        failure, success = cv.new_block(), cv.new_block()
+        cv.insert(llvm.CondBrOp.on(cv.loc, condition, Edge(success), Edge(failure)))
         cv.move_to(failure)
-        # Upstream declares puts as void; a user who declares it gives it C's int.
-        puts = cv.table.get("puts")
-        returns_int = isinstance(puts, FunctionLike) and puts.type.results == (I32,)
-        cv.call("puts", [cv.string("assert_msg", op.message)], I32 if returns_int else llvm.VOID)
-        cv.call("abort", [])
+        fail()
         cv.insert(llvm.UnreachableOp(cv.loc))
-    return ()
+        cv.move_to(success)
+        return ()
+
+    return with_branches(cv, "assert", check)
+
+
+def abort(cv: Converter, message: str) -> None:
+    # Upstream declares puts as void; a user who declares it gives it C's int.
+    puts = cv.table.get("puts")
+    returns_int = isinstance(puts, FunctionLike) and puts.type.results == (I32,)
+    cv.call("puts", [cv.string("assert_msg", message)], I32 if returns_int else llvm.VOID)
+    cv.call("abort", [])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-from lowerdeck.dialects import llvm
+from lowerdeck.dialects import gpu, llvm
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.dialects.llvm.attributes import INTEGER_PREDICATE
@@ -22,7 +22,7 @@ from lowerdeck.ir.rewriter import Replacement, Rewriter
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import I1, I8, I64, INDEX, with_scalar
 from lowerdeck.passes.base import Context
-from lowerdeck.passes.to_llvm.type_converter import SpaceMapping, TypeConverter, UnconvertibleType
+from lowerdeck.passes.to_llvm.type_converter import TypeConverter, UnconvertibleType
 from lowerdeck.syntax.kinds import I32_ARRAY, I64_ARRAY
 
 Position = tuple[int, ...]
@@ -34,7 +34,7 @@ class LoweringOptions:
     bare_pointers: bool = False
     use_aligned_alloc: bool = False
     use_generic_functions: bool = False
-    named_spaces: SpaceMapping | None = None
+    private_space: int = 0  # the address space of the stack
 
 
 class Converter(Rewriter):
@@ -48,7 +48,7 @@ class Converter(Rewriter):
         super().__init__(root, context.symbols)
         self.context = context
         self.options = options
-        self.types = TypeConverter(options.index_width, options.named_spaces)
+        self.types = TypeConverter(options.index_width, options.private_space)
         self.index_type = self.types.index
         self._replacements: dict[Value, Value] = {}
         self._casts: dict[Value, Value] = {}
@@ -66,6 +66,12 @@ class Converter(Rewriter):
             raise CompileError("unsupported_type", str(problem), self.loc, hint=problem.hint) from None
         self._splice_control_flow()
         self._redirect_remaining_uses()
+
+    def enters(self, op: Operation) -> bool:
+        """Device code needs its own calls, address spaces and index width, so it waits for its own conversion."""
+        if isinstance(op, gpu.ModuleOp):
+            return not any(inner.dialect == "gpu" for inner in op.walk()[1:])
+        return not isinstance(op, gpu.LaunchOp)
 
     # Values.
 
@@ -186,7 +192,9 @@ class Converter(Rewriter):
     def alloca(self, type: Type, count: int | Value = 1, alignment: int | None = None) -> Value:
         """Stack room here, which a loop would take again on each pass. Prefer `stack_slot`."""
         size = self.index(count)
-        return self.build(llvm.AllocaOp, size=size, element_type=type, alignment=alignment, result=llvm.PTR).result
+        pointer = llvm.PointerType(self.options.private_space)
+        room = self.build(llvm.AllocaOp, size=size, element_type=type, alignment=alignment, result=pointer).result
+        return room if pointer is llvm.PTR else self.value(llvm.AddrSpaceCastOp, (room,), llvm.PTR)
 
     def stack_slot(self, type: Type, count: int = 1, alignment: int | None = None) -> Value:
         """Stack room in the function's entry block, which every pass of a loop shares."""

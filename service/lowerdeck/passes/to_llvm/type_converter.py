@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import singledispatchmethod
 
+from lowerdeck.dialects import gpu
 from lowerdeck.dialects.llvm.types import (
     FLOAT_NAMES,
     MAX_ADDRESS_SPACE,
@@ -32,7 +33,7 @@ from lowerdeck.ir.types import (
     VectorType,
 )
 
-SpaceMapping = Callable[[Attribute], int | None]
+GLOBAL_SPACE, SHARED_SPACE = 1, 3  # on every GPU
 
 
 class UnconvertibleType(Exception):
@@ -44,11 +45,15 @@ class UnconvertibleType(Exception):
 
 
 class TypeConverter:
-    """`named_spaces` gives the address space of a memory space that is not a number."""
+    """`private_space` is the address space of a thread's own memory."""
 
-    def __init__(self, index_width: int, named_spaces: SpaceMapping | None = None) -> None:
+    def __init__(self, index_width: int, private_space: int = 0) -> None:
         self.index = IntegerType(index_width)
-        self._named_spaces = named_spaces
+        self._named_spaces: dict[Attribute, int] = {
+            gpu.GLOBAL: GLOBAL_SPACE,
+            gpu.WORKGROUP: SHARED_SPACE,
+            gpu.PRIVATE: private_space,
+        }
         self._converted: dict[Type, Type] = {}
 
     def convert(self, type: Type) -> Type:
@@ -61,8 +66,7 @@ class TypeConverter:
         """The type of the pointers in a memref's descriptor."""
         if type.space is None:
             return PTR
-        named = self._named_spaces and self._named_spaces(type.space)
-        space = type.space.value if isinstance(type.space, IntegerAttr) else named
+        space = type.space.value if isinstance(type.space, IntegerAttr) else self._named_spaces.get(type.space)
         if space is None or not 0 <= space <= MAX_ADDRESS_SPACE:
             raise UnconvertibleType(type, "is in a memory space that is no LLVM address space", "use a small number")
         return PointerType(space)
@@ -128,7 +132,7 @@ class TypeConverter:
         return StructType((self.convert(type.element),) * 2)
 
     @_convert.register
-    def _(self, type: FunctionType) -> Type:
+    def _(self, type: FunctionType | gpu.TokenType) -> Type:
         return PTR
 
     @_convert.register

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from lowerdeck.dialects import llvm, memref
 from lowerdeck.dialects.memref.geometry import STATIC, static_geometry
 from lowerdeck.ir.layouts import StridedLayout
@@ -9,7 +11,7 @@ from lowerdeck.ir.operation import Value
 from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import MemRefType, UnrankedMemRefType
 from lowerdeck.passes.to_llvm.converter import Converter
-from lowerdeck.passes.to_llvm.descriptors import IndexArithmetic, MemRefDescriptor, UnrankedDescriptor, multiply
+from lowerdeck.passes.to_llvm.descriptors import Extent, IndexArithmetic, MemRefDescriptor, UnrankedDescriptor, multiply
 from lowerdeck.passes.to_llvm.memref.loops import Loop, with_branches
 from lowerdeck.passes.to_llvm.memref.sizes import bytes_of
 
@@ -23,10 +25,16 @@ def _copy(op: memref.CopyOp, cv: Converter) -> Replacement:
         unranked = UnrankedDescriptor.of(cv, op.source), UnrankedDescriptor.of(cv, op.target)
         return with_branches(cv, "copy", lambda: _copy_unranked(cv, *unranked))
     source, target = _ranked(cv, op.source, ranks[0]), _ranked(cv, op.target, ranks[0])
-    outer = max(_outer_dimensions(source.type), _outer_dimensions(target.type))
-    if outer == 0:
-        return _copy_ranked(cv, source, target, outer)
-    return with_branches(cv, "copy", lambda: _copy_ranked(cv, source, target, outer))
+
+    def copy(length: Extent, writing: Value, reading: Value) -> None:
+        if length == 1:
+            cv.store(cv.load(reading, source.element), writing)
+        else:
+            # Two views of one buffer may overlap. LLVM makes this a memcpy where it can see that they do not.
+            cv.copy_bytes(writing, reading, bytes_of(cv, source.element, length), "memmove")
+
+    for_each_run(cv, (target, source), copy)
+    return ()
 
 
 def _ranked(cv: Converter, value: Value, rank: int) -> MemRefDescriptor:
@@ -47,26 +55,29 @@ def _outer_dimensions(type: MemRefType) -> int:
     return max(gaps, default=-1) + 1
 
 
-def _copy_ranked(cv: Converter, source: MemRefDescriptor, target: MemRefDescriptor, outer: int) -> tuple[()]:
-    """Loops over the outer dimensions, and moves all that is inside them at once."""
-    element = source.element
-    sizes = [source.size(i) if size is None else size for i, size in enumerate(target.type.shape)]
-    run = IndexArithmetic(cv).product(sizes[outer:])
-    reading, writing = source.address(), target.address()
-    loops = []
-    for dimension in range(outer):
-        strides = source.stride(dimension), target.stride(dimension)
-        loops.append(Loop(cv, sizes[dimension]))
-        reading = cv.gep(reading, element, multiply(cv, loops[-1].index, strides[0]))
-        writing = cv.gep(writing, element, multiply(cv, loops[-1].index, strides[1]))
-    if run == 1:
-        cv.store(cv.load(reading, element), writing)
+def for_each_run(cv: Converter, buffers: Sequence[MemRefDescriptor], action: Callable[..., None]) -> None:
+    """Goes through memrefs of one shape, in runs that have no gap. `action` takes a run's length and its addresses."""
+    outer = max(_outer_dimensions(buffer.type) for buffer in buffers)
+
+    def loop() -> tuple[()]:
+        sizes = [buffers[-1].size(i) if size is None else size for i, size in enumerate(buffers[0].type.shape)]
+        length = IndexArithmetic(cv).product(sizes[outer:])
+        addresses = [buffer.address() for buffer in buffers]
+        loops = []
+        for dimension in range(outer):
+            strides = [buffer.stride(dimension) for buffer in buffers]
+            loops.append(Loop(cv, sizes[dimension]))
+            steps = [multiply(cv, loops[-1].index, stride) for stride in strides]
+            addresses = [cv.gep(start, buffers[0].element, step) for start, step in zip(addresses, steps, strict=True)]
+        action(length, *addresses)
+        for each in reversed(loops):
+            each.end()
+        return ()
+
+    if outer:
+        with_branches(cv, "copy", loop)
     else:
-        # Two views of one buffer may overlap. LLVM makes this a memcpy where it can see that they do not.
-        cv.copy_bytes(writing, reading, bytes_of(cv, element, run), "memmove")
-    for loop in reversed(loops):
-        loop.end()
-    return ()
+        loop()
 
 
 def _copy_unranked(cv: Converter, source: UnrankedDescriptor, target: UnrankedDescriptor) -> tuple[()]:

@@ -14,6 +14,7 @@ from lowerdeck.ir.types import I64, IntegerType, MemRefType, VectorType, bit_wid
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor
 from lowerdeck.passes.to_llvm.memref.sizes import buffer_alignment, measure
+from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
 
 PATTERNS = Patterns[Converter]()
 
@@ -36,6 +37,9 @@ def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
         (stored, value), alignment = _as_vectors(written, element), alignment or _SPLAT_ALIGNMENT
     elif isinstance(written, DenseElementsAttr) and written.size:
         value = written if type.rank else written.at(0)
+    space = cv.types.pointer(type).space
+    if space == SHARED_SPACE and value is ZERO and not isinstance(written, DenseElementsAttr):
+        value, is_public = None, False  # a GPU's shared memory can have no first value
     table = cv.table  # before there are two symbols of this name
     lowered = cv.build(
         llvm.GlobalOp,
@@ -45,7 +49,7 @@ def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
         constant=op.constant,
         value=value,
         alignment=alignment and buffer_alignment(op, alignment, element),
-        addr_space=cv.types.pointer(type).space,
+        addr_space=space,
     )
     table.add(lowered)
     return ()

@@ -1,4 +1,4 @@
-"""Loops of llvm branches, for the memref ops that need one."""
+"""Loops of llvm branches, for the ops that need one."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.branches import Edge
+from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.operation import Block, Region, Value, types_of
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import Extent
@@ -22,14 +23,15 @@ def with_branches(cv: Converter, stem: str, build: Callable[[], Sequence[Value]]
             cv.insert(llvm.BrOp.to(cv.loc, following))
         return results
     entry, end = Block(), Block()
-    body, name = Region(entry, end), cv.table.unused_name(f"__memref_{stem}")
+    body, name = Region(entry, end), cv.table.unused_name(f"__outlined_{stem}")
+    function = cv.table.add(llvm.FuncOp.build(cv.loc, sym_name=name, linkage="private", body=body))
     with cv.at(entry):
         results = build()
         cv.insert(llvm.BrOp.to(cv.loc, end))
     end.insert(llvm.ReturnOp(cv.loc, results))
     arguments = _capture(body)
     type = llvm.FuncType(results[0].type if results else llvm.VOID, entry.arg_types)
-    cv.table.add(llvm.FuncOp.build(cv.loc, sym_name=name, function_type=type, linkage="private", body=body))
+    function.set_attr("function_type", TypeAttr(type))
     return cv.insert(llvm.CallOp.to(cv.loc, name, type, arguments)).results
 
 

@@ -1,0 +1,98 @@
+"""What the lowering of device code asks of each kind of GPU."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from lowerdeck.dialects import gpu, llvm
+from lowerdeck.ir.attributes import SymbolRefAttr
+from lowerdeck.ir.interning import Attribute, Type
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.types import I32, IntegerType
+from lowerdeck.passes.to_llvm.converter import Converter
+from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
+
+
+class Route(NamedTuple):
+    """Where each lane takes a value from: `source`, which follows from gpu.shuffle's `mode` and `offset`.
+
+    `members` has a bit for each lane that takes part. The source is one of them.
+    """
+
+    mode: str
+    offset: Value
+    source: Value
+    members: Value
+
+
+class DeviceConverter(Converter, ABC):
+    """A converter for one kind of GPU. Ids, sizes and lanes are i32."""
+
+    kind: ClassVar[str]
+    lane_mask: ClassVar[IntegerType]  # a bit for each lane of the widest warp
+    private_space: ClassVar[int]
+
+    @abstractmethod
+    def query(self, definition: type[Operation], axis: str) -> Value:
+        """What gpu.thread_id, gpu.block_id, gpu.block_dim or gpu.grid_dim gives."""
+
+    @abstractmethod
+    def lane(self) -> Value: ...
+
+    @abstractmethod
+    def warp_size(self) -> Value: ...
+
+    @abstractmethod
+    def active_lanes(self) -> Value:
+        """The lanes that have come here together."""
+
+    @abstractmethod
+    def exchange(self, word: Value, route: Route) -> Value: ...
+
+    @abstractmethod
+    def barrier(self) -> None: ...
+
+    @abstractmethod
+    def print(self, op: gpu.PrintfOp, arguments: Sequence[Value]) -> None:
+        """Each argument is an i32, an i64 or an f64, as the format asks."""
+
+    @abstractmethod
+    def fail(self, op: Operation, message: str) -> None:
+        """End the kernel with an error."""
+
+    @abstractmethod
+    def kernel_attrs(self, kernel: gpu.FuncOp) -> dict[str, Attribute]: ...
+
+    def word(self, number: int) -> Value:
+        return self.constant(number, I32)
+
+    def thread_number(self) -> Value:
+        """In its block, with x counting fastest. Warps are runs of these."""
+        number = self.query(gpu.ThreadIdOp, "z")
+        for axis in "yx":
+            scaled = self.like(llvm.MulOp, number, self.query(gpu.BlockDimOp, axis))
+            number = self.like(llvm.AddOp, scaled, self.query(gpu.ThreadIdOp, axis))
+        return number
+
+    def thread_count(self) -> Value:
+        x, y, z = (self.query(gpu.BlockDimOp, axis) for axis in gpu.AXES)
+        return self.like(llvm.MulOp, self.like(llvm.MulOp, x, y), z)
+
+    def warp_number(self) -> Value:
+        return self.like(llvm.UDivOp, self.thread_number(), self.warp_size())
+
+    def warp_count(self) -> Value:
+        last = self.like(llvm.SubOp, self.thread_count(), self.word(1))
+        return self.like(llvm.AddOp, self.like(llvm.UDivOp, last, self.warp_size()), self.word(1))
+
+    def shared_memory(self, stem: str, type: Type, alignment: int | None, linkage: str = "internal") -> Value:
+        """The address of a new global of which each block has its own."""
+        name = self.table.unused_name(stem)
+        fields = {"global_type": type, "linkage": linkage, "addr_space": SHARED_SPACE, "alignment": alignment}
+        self.table.add(llvm.GlobalOp.build(self.loc, sym_name=name, **fields))
+        return self.shared_address(name)
+
+    def shared_address(self, name: str) -> Value:
+        return self.value(llvm.AddressOfOp, (), llvm.PointerType(SHARED_SPACE), {"global_name": SymbolRefAttr(name)})

@@ -1,0 +1,80 @@
+"""Device code for NVIDIA GPUs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lowerdeck.dialects import gpu, llvm, nvvm
+from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.ir.attributes import UNIT, StringAttr
+from lowerdeck.ir.interning import Attribute
+from lowerdeck.ir.operation import Operation, Value, types_of
+from lowerdeck.ir.types import F32, F64, I32, I64
+from lowerdeck.passes.gpu.conversion import DeviceConversion, device_patterns
+from lowerdeck.passes.gpu.device import DeviceConverter, Route
+from lowerdeck.passes.to_llvm.libm import Library
+
+_REGISTERS: dict[type[Operation], str] = {
+    gpu.ThreadIdOp: "tid",
+    gpu.BlockIdOp: "ctaid",
+    gpu.BlockDimOp: "ntid",
+    gpu.GridDimOp: "nctaid",
+}
+_MAX_THREADS = 1024
+
+
+class NVVMConverter(DeviceConverter):
+    kind = "nvvm"
+    lane_mask = I32
+    private_space = 0
+
+    def query(self, definition: type[Operation], axis: str) -> Value:
+        return self.value(nvvm.REGISTERS[f"{_REGISTERS[definition]}.{axis}"], (), I32)
+
+    def lane(self) -> Value:
+        return self.value(nvvm.REGISTERS["laneid"], (), I32)
+
+    def warp_size(self) -> Value:
+        return self.word(nvvm.WARP_SIZE)
+
+    def active_lanes(self) -> Value:
+        attrs = {"intrin": StringAttr("llvm.nvvm.activemask")}
+        return self.insert(llvm.CallIntrinsicOp.of(self.loc, (), (I32,), attrs)).results[0]
+
+    def exchange(self, word: Value, route: Route) -> Value:
+        kind = "bfly" if route.mode == "xor" else route.mode
+        clamp = self.word(0 if kind == "up" else nvvm.WARP_SIZE - 1)
+        fields = {"mask": route.members, "value": word, "offset": route.offset, "mask_and_clamp": clamp}
+        return self.build(nvvm.ShflOp, kind=kind, result=I32, **fields).result
+
+    def barrier(self) -> None:
+        self.build(nvvm.Barrier0Op)
+
+    def print(self, op: gpu.PrintfOp, arguments: Sequence[Value]) -> None:
+        record = llvm.StructType(types_of(arguments))
+        buffer = self.stack_slot(record) if arguments else self.value(llvm.ZeroOp, (), llvm.PTR)
+        for position, argument in enumerate(arguments):
+            self.store(argument, self.gep(buffer, record, 0, position))
+        self.call("vprintf", [self.string("printf_format", op.text), buffer], I32)
+
+    def fail(self, op: Operation, message: str) -> None:
+        function = op.enclosing(FunctionLike)
+        texts = (message, "input.mlir", "" if function is None else function.sym_name)
+        text, file, name = (self.string("assert_text", text) for text in texts)
+        self.call("__assertfail", [text, file, self.word(op.loc.position.line), name, self.constant(1, I64)])
+
+    def kernel_attrs(self, kernel: gpu.FuncOp) -> dict[str, Attribute]:
+        # With the block's size, ptxas keeps to the registers that so many threads can have.
+        size = kernel.known_block_size
+        is_possible = size is not None and 0 < math.prod(size.values) <= _MAX_THREADS
+        return {nvvm.KERNEL: UNIT, nvvm.MAX_THREADS: size} if size and is_possible else {nvvm.KERNEL: UNIT}
+
+
+class ConvertGPUToNVVM(DeviceConversion, name="convert-gpu-to-nvvm"):
+    """Lowers a gpu.module, with all that is in its functions, to the llvm and nvvm dialects."""
+
+    converter = NVVMConverter
+    table = device_patterns(Library({F32: "__nv_{}f", F64: "__nv_{}"}))
+    ignored_options = ("allow-pattern-rollback", "has-redux")
+    introduces = ("llvm", "nvvm", "builtin.unrealized_conversion_cast")
