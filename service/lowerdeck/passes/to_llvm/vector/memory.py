@@ -116,7 +116,7 @@ def _offsets(cv: Converter, offsets: Value) -> Rows:
 def _gather(op: vector.GatherOp, cv: Converter, outer: Value | None = None) -> Replacement:
     offsets, mask, others = _offsets(cv, op.offsets), Rows.of(cv, op.mask), Rows.of(cv, op.pass_thru)
     block = _block(op, cv, op.base, cv.get_all(op.indices), mask.shape[-1:])
-    selected = outer and Rows.of(cv, outer)
+    selected = None if outer is None else Rows.of(cv, outer)
 
     def row(at: Position) -> Value:
         lanes, rest = mask.row(at), others.row(at)
@@ -157,7 +157,7 @@ def _access_scalars(user: Operation, cv: Converter, scalars: Value, element: Vec
         return
     loc, cv.loc = cv.loc, user.loc
     with cv.at(user.parent, user):
-        indices = [*cv.get_all(user.operands[1 + is_store :]), *[0] * element.rank]
+        indices: list[Extent] = [*cv.get_all(user.operands[1 + is_store :]), *[0] * element.rank]
         cv.replace(user, [_read(user, cv, scalars, indices)] if is_load else _write(user, cv, scalars, indices))
     cv.loc = loc
 
