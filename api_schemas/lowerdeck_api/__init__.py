@@ -1,5 +1,24 @@
-"""The wire models of the Lowerdeck HTTP API."""
+"""The Python SDK of Lowerdeck, and the wire models of its HTTP API."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from lowerdeck_api.errors import (
+    ApiError,
+    AuthenticationError,
+    CompileError,
+    InvalidRequestError,
+    JobCancelledError,
+    JobError,
+    LimitError,
+    LowerdeckError,
+    NotFoundError,
+    RunError,
+    TransportError,
+    UnavailableError,
+    UsageError,
+    WaitTimeoutError,
+)
 from lowerdeck_api.models import (
     BatchRequest,
     BatchResponse,
@@ -35,9 +54,33 @@ from lowerdeck_api.models import (
 )
 from lowerdeck_api.values import EncodedArray, Value
 
+if TYPE_CHECKING:
+    from lowerdeck_api.arrays import BFloat16 as BFloat16
+    from lowerdeck_api.arrays import bfloat16 as bfloat16
+    from lowerdeck_api.client import AsyncClient, Client
+    from lowerdeck_api.results import JobResult, Result
+else:
+    # Loaded on first use: the server needs no httpx, and NumPy is optional.
+    _MODULE_OF = {
+        **dict.fromkeys(("AsyncClient", "Client"), "client"),
+        **dict.fromkeys(("BFloat16", "bfloat16"), "arrays"),
+        **dict.fromkeys(("JobResult", "Result"), "results"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
 __all__ = [
+    "ApiError",
+    "AsyncClient",
+    "AuthenticationError",
     "BatchRequest",
     "BatchResponse",
+    "Client",
+    "CompileError",
     "CompileRequest",
     "CompileResponse",
     "Device",
@@ -51,8 +94,15 @@ __all__ = [
     "FieldError",
     "Health",
     "Info",
+    "InvalidRequestError",
     "Job",
+    "JobCancelledError",
+    "JobError",
+    "JobResult",
+    "LimitError",
     "Limits",
+    "LowerdeckError",
+    "NotFoundError",
     "Note",
     "OpInfo",
     "OptionValue",
@@ -61,6 +111,8 @@ __all__ = [
     "PassOptionInfo",
     "PassSpec",
     "Problem",
+    "Result",
+    "RunError",
     "SandboxInfo",
     "Severity",
     "Signature",
@@ -68,5 +120,9 @@ __all__ = [
     "Status",
     "Target",
     "TraceStep",
+    "TransportError",
+    "UnavailableError",
+    "UsageError",
     "Value",
+    "WaitTimeoutError",
 ]

@@ -2,7 +2,10 @@
 
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationInfo, WrapValidator
+
+LENIENT = "lenient"
+"""The validation context of a client, which passes over fields that a newer server adds."""
 
 
 class EncodedArray(BaseModel):
@@ -13,11 +16,13 @@ class EncodedArray(BaseModel):
     shape: list[NonNegativeInt]
     dtype: str
     """The MLIR element type, such as `f32`, `i64` or `index`."""
-    base64: str
+    base64: str = Field(repr=False)
 
 
-def _check_outermost(value: object, _: ValidatorFunctionWrapHandler) -> object:
+def _check_outermost(value: object, _: object, info: ValidationInfo) -> object:
     if isinstance(value, dict):
+        if info.context == LENIENT:
+            value = {name: value[name] for name in EncodedArray.model_fields if name in value}
         return EncodedArray.model_validate(value)
     if isinstance(value, bool | int | float | str | list | EncodedArray):
         return value

@@ -1,0 +1,212 @@
+"""The two clients. They only move bytes: `calls` makes the requests, and `connection` sets the rules."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import Self, TypeVar, Unpack, cast
+
+import httpx
+
+from lowerdeck_api import calls
+from lowerdeck_api.bodies import CompileOptions, RunOptions, Source
+from lowerdeck_api.calls import Call, Operation
+from lowerdeck_api.connection import DEFAULT_RETRIES, DEFAULT_TIMEOUT_S, Connection
+from lowerdeck_api.models import CompileRequest, DialectInfo, Info, Job, PassInfo
+from lowerdeck_api.results import JobResult, Result
+
+T = TypeVar("T")
+
+
+class Client:
+    """A connection to a Lowerdeck server, which threads may share.
+
+    `url` and `api_key` default to `LOWERDECK_URL` and `LOWERDECK_API_KEY`. `timeout` is the seconds allowed for each
+    job to queue and compile, on top of the time that its program may run; None waits without end. `retries` counts
+    the further attempts after a 429, a 503 or a lost connection.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT_S,
+        retries: int = DEFAULT_RETRIES,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        self._connection = Connection(url, api_key, timeout, retries)
+        self._http = httpx.Client(transport=transport)
+        self.url = self._connection.url
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def compile(self, source: Source, **options: Unpack[CompileOptions]) -> Result:
+        """Lower MLIR. A failure is returned, not raised: see `Result.ok` and `Result.raise_for_status`."""
+        return self._perform(calls.compile(source, options))
+
+    def run(self, ir: str, **options: Unpack[RunOptions]) -> Result:
+        """Lower MLIR and call one of its functions. A failure raises a `JobError`."""
+        return self._perform(calls.run(ir, options))
+
+    def batch(self, sources: Iterable[Source], **options: Unpack[CompileOptions]) -> list[Result]:
+        """One result for each request, in order. The options apply wherever a request does not set its own."""
+        return self._perform(calls.batch(sources, options))
+
+    def submit(self, source: Source, **options: Unpack[CompileOptions]) -> JobResult:
+        """Start a job, and return at once."""
+        return self._perform(calls.submit(source, options))
+
+    def job(self, job: Job | str, *, wait_s: float = 0) -> JobResult:
+        """A job's state, as soon as it ends or after `wait_s`."""
+        return self._perform(calls.job(job, wait_s))
+
+    def wait(self, job: Job | str, *, timeout_s: float | None = None) -> Result:
+        """A job's result, once it has one. The job goes on if `timeout_s` passes first."""
+        return self._perform(calls.wait(job, timeout_s))
+
+    def cancel(self, job: Job | str) -> None:
+        """Stop a job that is queued or running."""
+        self._perform(calls.cancel(job))
+
+    def save_snippet(self, source: Source, **options: Unpack[CompileOptions]) -> str:
+        """Store a request on the server, and return its id."""
+        return self._perform(calls.save_snippet(source, options))
+
+    def snippet(self, id: str) -> CompileRequest:
+        """A stored request, which `compile` takes as it is."""
+        return self._perform(calls.snippet(id))
+
+    def passes(self) -> list[PassInfo]:
+        """The passes that a pipeline may name, with their options."""
+        return self._perform(calls.passes())
+
+    def dialects(self) -> list[DialectInfo]:
+        """The ops that the input may use."""
+        return self._perform(calls.dialects())
+
+    def info(self) -> Info:
+        """The server's versions, limits, targets and devices."""
+        return self._perform(calls.info())
+
+    def _perform(self, operation: Operation[T]) -> T:
+        try:
+            call = next(operation)
+            while True:
+                call = operation.send(self._send(call))
+        except StopIteration as finished:
+            return cast(T, finished.value)
+
+    def _send(self, call: Call) -> bytes:
+        attempt = 0
+        while True:
+            outcome: httpx.Response | httpx.RequestError
+            try:
+                outcome = self._http.send(self._connection.request(self._http, call))
+                if outcome.is_success:
+                    return outcome.content
+            except httpx.RequestError as error:
+                outcome = error
+            time.sleep(self._connection.pause_after(outcome, call, attempt))
+            attempt += 1
+
+
+class AsyncClient:
+    """The twin of `Client` for asyncio. Calls may run concurrently."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT_S,
+        retries: int = DEFAULT_RETRIES,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        self._connection = Connection(url, api_key, timeout, retries)
+        self._http = httpx.AsyncClient(transport=transport)
+        self.url = self._connection.url
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def compile(self, source: Source, **options: Unpack[CompileOptions]) -> Result:
+        """Lower MLIR. A failure is returned, not raised: see `Result.ok` and `Result.raise_for_status`."""
+        return await self._perform(calls.compile(source, options))
+
+    async def run(self, ir: str, **options: Unpack[RunOptions]) -> Result:
+        """Lower MLIR and call one of its functions. A failure raises a `JobError`."""
+        return await self._perform(calls.run(ir, options))
+
+    async def batch(self, sources: Iterable[Source], **options: Unpack[CompileOptions]) -> list[Result]:
+        """One result for each request, in order. The options apply wherever a request does not set its own."""
+        return await self._perform(calls.batch(sources, options))
+
+    async def submit(self, source: Source, **options: Unpack[CompileOptions]) -> JobResult:
+        """Start a job, and return at once."""
+        return await self._perform(calls.submit(source, options))
+
+    async def job(self, job: Job | str, *, wait_s: float = 0) -> JobResult:
+        """A job's state, as soon as it ends or after `wait_s`."""
+        return await self._perform(calls.job(job, wait_s))
+
+    async def wait(self, job: Job | str, *, timeout_s: float | None = None) -> Result:
+        """A job's result, once it has one. The job goes on if `timeout_s` passes first."""
+        return await self._perform(calls.wait(job, timeout_s))
+
+    async def cancel(self, job: Job | str) -> None:
+        """Stop a job that is queued or running."""
+        await self._perform(calls.cancel(job))
+
+    async def save_snippet(self, source: Source, **options: Unpack[CompileOptions]) -> str:
+        """Store a request on the server, and return its id."""
+        return await self._perform(calls.save_snippet(source, options))
+
+    async def snippet(self, id: str) -> CompileRequest:
+        """A stored request, which `compile` takes as it is."""
+        return await self._perform(calls.snippet(id))
+
+    async def passes(self) -> list[PassInfo]:
+        """The passes that a pipeline may name, with their options."""
+        return await self._perform(calls.passes())
+
+    async def dialects(self) -> list[DialectInfo]:
+        """The ops that the input may use."""
+        return await self._perform(calls.dialects())
+
+    async def info(self) -> Info:
+        """The server's versions, limits, targets and devices."""
+        return await self._perform(calls.info())
+
+    async def _perform(self, operation: Operation[T]) -> T:
+        try:
+            call = next(operation)
+            while True:
+                call = operation.send(await self._send(call))
+        except StopIteration as finished:
+            return cast(T, finished.value)
+
+    async def _send(self, call: Call) -> bytes:
+        attempt = 0
+        while True:
+            outcome: httpx.Response | httpx.RequestError
+            try:
+                outcome = await self._http.send(self._connection.request(self._http, call))
+                if outcome.is_success:
+                    return outcome.content
+            except httpx.RequestError as error:
+                outcome = error
+            await asyncio.sleep(self._connection.pause_after(outcome, call, attempt))
+            attempt += 1

@@ -1,0 +1,102 @@
+"""What both clients know about HTTP: where to send, how long to wait, when to try again, what an answer means."""
+
+import os
+import random
+import re
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+import httpx
+from pydantic import ValidationError
+
+from lowerdeck_api import errors
+from lowerdeck_api.calls import Call
+from lowerdeck_api.models import Problem
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_TIMEOUT_S = 180.0
+DEFAULT_RETRIES = 3
+CONNECT_TIMEOUT_S = 10.0
+FIRST_PAUSE_S = 0.2
+LONGEST_PAUSE_S = 60.0
+
+_ERROR_OF = {
+    401: errors.AuthenticationError,
+    404: errors.NotFoundError,
+    413: errors.InvalidRequestError,
+    422: errors.InvalidRequestError,
+    429: errors.UnavailableError,
+    503: errors.UnavailableError,
+}
+_LOST_CONNECTION = (httpx.NetworkError, httpx.RemoteProtocolError, httpx.ConnectTimeout)
+
+
+class Connection:
+    def __init__(self, url: str | None, api_key: str | None, timeout: float | None, retries: int) -> None:
+        self._base = _parse_url(url or os.environ.get("LOWERDECK_URL") or DEFAULT_URL)
+        self.url = str(self._base.copy_with(userinfo=b"")).rstrip("/")
+        self._headers = {"User-Agent": "lowerdeck-api"}
+        if key := (os.environ.get("LOWERDECK_API_KEY", "") if api_key is None else api_key).strip():
+            if not re.fullmatch(r"[!-~]+", key):
+                raise errors.UsageError("the API key holds a space, or a character that is not printable ASCII")
+            self._headers["Authorization"] = f"Bearer {key}"
+        self._timeout = timeout
+        self._retries = retries
+
+    def request(self, http: httpx.Client | httpx.AsyncClient, call: Call) -> httpx.Request:
+        url, seconds = str(self._base).rstrip("/") + call.path, self._patience(call)
+        timeout = httpx.Timeout(seconds, connect=CONNECT_TIMEOUT_S, pool=None)
+        if call.body is None:
+            return http.build_request(call.method, url, headers=self._headers, timeout=timeout)
+        headers = self._headers | {"Content-Type": "application/json", "Content-Length": str(call.body.size)}
+        content = call.body.chunks() if isinstance(http, httpx.Client) else call.body.async_chunks()
+        return http.build_request(call.method, url, headers=headers, content=content, timeout=timeout)
+
+    def pause_after(self, outcome: httpx.Response | httpx.RequestError, call: Call, attempt: int) -> float:
+        """The seconds to wait before the next attempt. Raises the error if there is to be none."""
+        backoff = min(FIRST_PAUSE_S * 2.0 ** min(attempt, 16), LONGEST_PAUSE_S / 2) * random.uniform(1, 1.5)
+        if isinstance(outcome, httpx.Response):
+            refusal = self._refusal(outcome)
+            if isinstance(refusal, errors.UnavailableError) and attempt < self._retries:
+                pause = max(refusal.retry_after or 0, backoff)
+                if pause <= LONGEST_PAUSE_S:
+                    return pause
+            raise refusal
+        if isinstance(outcome, _LOST_CONNECTION) and attempt < self._retries:
+            return backoff
+        if isinstance(outcome, httpx.ReadTimeout | httpx.WriteTimeout):
+            raise errors.WaitTimeoutError(f"{self.url} did not answer in {self._patience(call):g} s") from outcome
+        raise errors.TransportError(f"cannot reach {self.url}: {str(outcome) or type(outcome).__name__}") from outcome
+
+    def _patience(self, call: Call) -> float | None:
+        if self._timeout is None:
+            return None
+        return call.wait_s + (self._timeout * call.body.jobs + call.body.run_s if call.body else self._timeout)
+
+    def _refusal(self, response: httpx.Response) -> errors.ApiError:
+        status = response.status_code
+        try:
+            problem = Problem.model_validate_json(response.content)
+        except ValidationError:  # a proxy's answer, or another program's
+            moved = f"; it points to {response.headers['location']!r}" if response.has_redirect_location else ""
+            detail = f"{self.url} answered, but not as a Lowerdeck server does{moved}"
+            problem = Problem(title=response.reason_phrase, status=status, detail=detail)
+        return _ERROR_OF.get(status, errors.ApiError)(problem, _retry_after(response.headers.get("retry-after", "")))
+
+
+def _parse_url(text: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, UnicodeError):
+        url = httpx.URL(text.strip())
+        if url.scheme in ("http", "https") and url.host and not url.query and 0 < (url.port or 1) < 2**16:
+            return url.copy_with(fragment=None)
+    raise errors.UsageError(f"the server's URL is not valid; write it like {DEFAULT_URL}")
+
+
+def _retry_after(header: str) -> float | None:
+    """It is seconds or a date."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        return max(parsedate_to_datetime(header).timestamp() - time.time(), 0)
+    return None
