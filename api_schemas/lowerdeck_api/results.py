@@ -1,6 +1,7 @@
 """Responses, with their values as Python has them."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, Self
@@ -23,7 +24,7 @@ _VECTOR = re.compile(r"vector<(?:\d+x)*(\w+)>")
 class Result(CompileResponse):
     """A response. `execution` is as it came over the wire; `results` and `args` are its values, decoded."""
 
-    _result_types: list[str] = []
+    _result_types: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:

@@ -1,6 +1,9 @@
 """The `lowerdeck` command."""
 
 from lowerdeck.cli.commands import app
+from lowerdeck.cli.lit.command import test
+
+app.command()(test)
 
 
 def main() -> None:

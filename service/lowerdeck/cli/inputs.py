@@ -27,22 +27,34 @@ def display_name(path: str) -> str:
     return "<stdin>" if path == "-" else typer.format_filename(path)
 
 
-def read_source(path: str, limit: int) -> str:
+class NotText(Exception):
+    """A file is there, but cannot be taken as MLIR text."""
+
+
+def load_text(path: str, limit: int) -> str:
     name = display_name(path)
-    try:
-        with open(STDIN if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        fail(MISUSE, f"cannot read {name}: {error.strerror}")
+    with open(STDIN if path == "-" else path, "rb", closefd=path != "-") as file:
+        data = file.read(limit + 1)
     if len(data) > limit:
-        fail(INPUT_FAILED, f"{name} is larger than the limit of {limit} bytes (LOWERDECK_BODY_BYTES)")
+        raise NotText(f"{name} is larger than the limit of {limit} bytes (LOWERDECK_BODY_BYTES)")
     if data.startswith(BYTECODE_MAGIC):
-        fail(INPUT_FAILED, f"{name} is MLIR bytecode, and only text is read; mlir-opt prints it as text")
+        raise NotText(f"{name} is MLIR bytecode, and only text is read; mlir-opt prints it as text")
     try:
         return data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        fail(INPUT_FAILED, f"{name}:{line}: byte 0x{data[error.start]:02x} is not UTF-8; save the file as UTF-8 text")
+        raise NotText(
+            f"{name}:{line}: byte 0x{data[error.start]:02x} is not UTF-8; save the file as UTF-8 text"
+        ) from None
+
+
+def read_source(path: str, limit: int) -> str:
+    try:
+        return load_text(path, limit)
+    except OSError as error:
+        fail(MISUSE, f"cannot read {display_name(path)}: {error.strerror}")
+    except NotText as error:
+        fail(INPUT_FAILED, str(error))
 
 
 def parse_argument(text: str) -> object:

@@ -17,11 +17,13 @@ def write(stream: TextIO, text: str) -> None:
     stream.buffer.flush()
 
 
-def write_output(text: str, path: Path | None) -> None:
+def write_output(text: str, path: Path | None, *, make_folder: bool = False) -> None:
     if path is None or path == Path("-"):
         write(sys.stdout, text)
         return
     try:
+        if make_folder:
+            path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         fail(MISUSE, f"cannot write {typer.format_filename(path)}: {error.strerror}")
@@ -33,7 +35,8 @@ def emitted_text(response: CompileResponse, kind: Emit) -> str:
     elif kind == "device_code":
         parts = [code.text for code in response.device_code or []]
     else:
-        parts = [getattr(response, kind) or ""]
+        value = getattr(response, kind) or ""
+        parts = [value if isinstance(value, str) else to_json(value).decode()]
     return "".join(_whole_lines(part) for part in parts)
 
 

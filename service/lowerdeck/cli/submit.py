@@ -9,9 +9,7 @@ from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
 from lowerdeck.settings import Settings
 from lowerdeck.workers import resources
 from lowerdeck.workers.intake import Refusal, check_request, field_errors, invalid_fields
-from lowerdeck_api import CompileRequest, CompileResponse, Problem
-
-CONNECT_TIMEOUT_S = 10
+from lowerdeck_api import ApiError, CompileRequest, CompileResponse, LowerdeckError
 
 
 def build_request(**fields: object) -> CompileRequest:
@@ -24,8 +22,10 @@ def build_request(**fields: object) -> CompileRequest:
 def submit(request: CompileRequest, url: str | None, settings: Settings) -> CompileResponse:
     try:
         return _post(request, url) if url else _run_here(request, settings)
-    except Refusal as refusal:
+    except (Refusal, ApiError) as refusal:
         fail(INPUT_FAILED if refusal.problem.status == 413 else MISUSE, str(refusal))
+    except LowerdeckError as error:
+        fail(MISUSE, str(error))
 
 
 def _run_here(request: CompileRequest, settings: Settings) -> CompileResponse:
@@ -43,21 +43,8 @@ def _run_here(request: CompileRequest, settings: Settings) -> CompileResponse:
 
 
 def _post(request: CompileRequest, url: str) -> CompileResponse:
-    import httpx
+    from lowerdeck_api import Client
 
-    try:
-        # No read timeout: the server bounds each job, and only it knows its limits and its queue.
-        reply = httpx.post(
-            f"{url.rstrip('/')}/v1/compile",
-            content=request.model_dump_json(exclude_defaults=True),
-            headers={"Content-Type": "application/json"},
-            timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT_S),
-        )
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        fail(MISUSE, f"cannot reach {url}: {error}")
-    try:
-        if reply.status_code == 200:
-            return CompileResponse.model_validate_json(reply.content)
-        raise Refusal(reply.status_code, Problem.model_validate_json(reply.content).detail)
-    except ValidationError:
-        fail(MISUSE, f"{url} answered HTTP {reply.status_code}, but not as a Lowerdeck server does")
+    # No timeout: the server bounds each job, and only it knows its limits and its queue.
+    with Client(url, timeout=None) as deck:
+        return deck.compile(request)
