@@ -19,6 +19,7 @@ _MLIR_OF = {
     **{f"uint{width}": f"ui{width}" for width in (8, 16, 32, 64)},
     "bfloat16": "bf16",  # of the package ml_dtypes, which JAX uses
 }
+_FRACTION, _QUIET = 0x7F, 0x40  # bits of a bf16
 _DECODED_AT_ONCE = 2**18  # characters: a multiple of 4 that stays in the processor's cache
 
 
@@ -39,8 +40,12 @@ def bfloat16(values: ArrayLike) -> BFloat16:
         raise UsageError(f"bfloat16 takes real numbers, not {given.dtype}")
     with np.errstate(all="ignore"):
         bits = np.asarray(given.astype(np.float32).view(np.uint32) >> 16, np.uint16)
-        is_exact = (_widen_bfloat(bits).astype(given.dtype) == given) | np.isnan(given)
-    if not is_exact.all():
+        bits[np.isnan(given) & (bits & _FRACTION == 0)] |= _QUIET  # or it would turn into an infinity
+        kept = _widen_bfloat(bits)
+        is_exact = (kept.astype(given.dtype) == given) | np.isnan(given)
+    if given.dtype.kind != "f":
+        is_exact &= kept < np.iinfo(given.dtype).max + 1.0  # some processors clamp the cast above
+    if not np.all(is_exact):
         at = tuple(np.argwhere(~is_exact)[0].tolist())
         raise UsageError(f"{given[at]} at {list(at)} is not exactly a bf16; send a list to have the server round it")
     return BFloat16(bits)

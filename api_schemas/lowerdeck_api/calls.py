@@ -85,8 +85,8 @@ def wait(which: Job | str, timeout_s: float | None) -> Operation[Result]:
             raise WaitTimeoutError(f"the job {latest.id} is still {latest.state} after {timeout_s:g} s")
 
 
-def cancel(which: Job | str) -> Operation[None]:
-    yield Call("DELETE", _job_path(which))
+def cancel(which: Job | str) -> Operation[JobResult]:
+    return _read(JobResult, (yield Call("DELETE", _job_path(which))))
 
 
 def save_snippet(source: Source, options: Mapping[str, Any]) -> Operation[str]:

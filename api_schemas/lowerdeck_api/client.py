@@ -71,9 +71,9 @@ class Client:
         """A job's result, once it has one. The job goes on if `timeout_s` passes first."""
         return self._perform(calls.wait(job, timeout_s))
 
-    def cancel(self, job: Job | str) -> None:
-        """Stop a job that is queued or running."""
-        self._perform(calls.cancel(job))
+    def cancel(self, job: Job | str) -> JobResult:
+        """Stop a job that is queued or running. One that has ended is returned as it is."""
+        return self._perform(calls.cancel(job))
 
     def save_snippet(self, source: Source, **options: Unpack[CompileOptions]) -> str:
         """Store a request on the server, and return its id."""
@@ -166,9 +166,9 @@ class AsyncClient:
         """A job's result, once it has one. The job goes on if `timeout_s` passes first."""
         return await self._perform(calls.wait(job, timeout_s))
 
-    async def cancel(self, job: Job | str) -> None:
-        """Stop a job that is queued or running."""
-        await self._perform(calls.cancel(job))
+    async def cancel(self, job: Job | str) -> JobResult:
+        """Stop a job that is queued or running. One that has ended is returned as it is."""
+        return await self._perform(calls.cancel(job))
 
     async def save_snippet(self, source: Source, **options: Unpack[CompileOptions]) -> str:
         """Store a request on the server, and return its id."""

@@ -8,7 +8,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from lowerdeck.cli.commands import app
+from lowerdeck.cli import app
 from service.harness import LOWERDECK, environment, needs_sandbox
 
 SCALE = """\
@@ -68,6 +68,11 @@ def test_pipeline_emit_and_output(server, source, tmp_path):
     assert trace.stdout.count("// ----- after") == 2
 
 
+def test_outputs_that_are_data_are_printed_as_json(server, source):
+    done = invoke("lower", source, "--emit", "signatures", "--url", server.url)
+    assert json.loads(done.stdout)[0]["results"] == ["i64"]
+
+
 def test_a_failure_leaves_the_output_file_alone(server, source):
     assert invoke("lower", source, "-p", "no-such-pass", "-o", source, "--url", server.url).exit_code == 1
     assert source.read_text() == SCALE
@@ -108,7 +113,7 @@ def test_an_unreadable_file_is_explained(source, content, words):
     ("arguments", "words"),
     [
         (["lower", "--emit", "ptx"], "llvm_ir"),
-        (["lower", "--url", "not a url"], "cannot reach"),
+        (["lower", "--url", "not a url"], "URL is not valid"),
         (["run", "--arg", "[1,"], "is not JSON"),
         (["run", "--arg", "null"], "execute.args[0]"),
         (["run", "--arg", "@absent.json"], "cannot read absent.json"),

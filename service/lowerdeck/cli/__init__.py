@@ -3,6 +3,8 @@
 from lowerdeck.cli.commands import app
 from lowerdeck.cli.lit.command import test
 
+__all__ = ["app", "main"]
+
 app.command()(test)
 
 

@@ -11,6 +11,8 @@ from lowerdeck.workers import resources
 from lowerdeck.workers.intake import Refusal, check_request, field_errors, invalid_fields
 from lowerdeck_api import ApiError, CompileRequest, CompileResponse, LowerdeckError
 
+RETRIES = 2
+
 
 def build_request(**fields: object) -> CompileRequest:
     try:
@@ -46,5 +48,7 @@ def _post(request: CompileRequest, url: str) -> CompileResponse:
     from lowerdeck_api import Client
 
     # No timeout: the server bounds each job, and only it knows its limits and its queue.
-    with Client(url, timeout=None) as deck:
+    # A GPU that is missing is not worth waiting for, as a full queue is.
+    wants_gpu = request.execute is not None and request.execute.device != "cpu"
+    with Client(url, timeout=None, retries=0 if wants_gpu else RETRIES) as deck:
         return deck.compile(request)

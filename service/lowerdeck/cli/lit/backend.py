@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from lowerdeck.settings import Settings
+from lowerdeck.workers.intake import Refusal
 from lowerdeck.workers.pool import Pool
-from lowerdeck.workers.protocol import WorkerConfig
-from lowerdeck_api import ApiError, CompileRequest, CompileResponse, Problem
+from lowerdeck_api import CompileRequest, CompileResponse, Problem
 
 RETRIES = 8  # a suite is likely to meet a rate limit, and should wait it out
 
@@ -15,32 +15,29 @@ RETRIES = 8  # a suite is likely to meet a rate limit, and should wait it out
 @dataclass(frozen=True)
 class Backend:
     compile: Callable[[CompileRequest], Awaitable[CompileResponse]]
-    """Raises `LowerdeckError` where there is no response."""
+    """Raises `Refusal` or `LowerdeckError` where there is no response."""
     dialects: Collection[str]
     workers: int
 
 
 @asynccontextmanager
 async def local(settings: Settings, workers: int) -> AsyncIterator[Backend]:
-    config = WorkerConfig(
-        limits=settings.limits, recycle_bytes=settings.recycle_bytes, unsafe_no_sandbox=settings.unsafe_no_sandbox
-    )
-    async with Pool(config, workers, settings.grace_s) as pool:
+    async with Pool.for_settings(settings.model_copy(update={"workers": workers})) as pool:
 
         async def compile(request: CompileRequest) -> CompileResponse:
-            reply = await pool.submit([request.model_dump_json(exclude_unset=True).encode()])
+            reply = await pool.submit(request.model_dump_json(exclude_unset=True).encode())
             if reply.status != 200:
-                raise ApiError(Problem.model_validate_json(reply.body))
+                raise Refusal(reply.status, Problem.model_validate_json(reply.body).detail)
             return CompileResponse.model_validate_json(reply.body)
 
-        yield Backend(compile, {dialect.name for dialect in pool.catalog.dialects}, workers)
+        yield Backend(compile, {dialect.name for dialect in pool.profile.catalog.dialects}, workers)
 
 
 @asynccontextmanager
-async def remote(url: str) -> AsyncIterator[Backend]:
+async def remote(url: str, device: str) -> AsyncIterator[Backend]:
     from lowerdeck_api import AsyncClient
 
     async with AsyncClient(url) as deck:  # with few retries, so that a wrong URL is soon reported
         info, dialects = await deck.info(), await deck.dialects()
-    async with AsyncClient(url, timeout=None, retries=RETRIES) as deck:
+    async with AsyncClient(url, timeout=None, retries=RETRIES if device in info.devices else 0) as deck:
         yield Backend(deck.compile, {dialect.name for dialect in dialects}, max(info.workers, 1))

@@ -13,7 +13,7 @@ from lowerdeck.cli.inputs import load_settings
 from lowerdeck.cli.lit.discovery import find_tests
 from lowerdeck.cli.report import write_output
 from lowerdeck.workers.intake import Refusal
-from lowerdeck_api import ApiError, Device, LowerdeckError
+from lowerdeck_api import Device, LowerdeckError
 
 
 def test(
@@ -48,12 +48,12 @@ def test(
     start, settings = time.perf_counter(), load_settings(unsafe_no_sandbox=unsafe_no_sandbox or None)
     tests = find_tests(paths, exclude or [])
     options = Options((*suite.FEATURES, *(feature or [])), settings.body_bytes, device, checks, ignore_wording)
-    connect = backend.remote(url) if url else backend.local(settings, min(jobs or settings.workers, len(tests)))
+    connect = backend.remote(url, device) if url else backend.local(settings, min(jobs or settings.workers, len(tests)))
     describe = partial(reports.as_github if format == "github" else reports.as_text, verbose=verbose)
     try:
         outcomes = asyncio.run(suite.run_suite(tests, connect, options, jobs, describe))
     except (LowerdeckError, Refusal, StartError) as error:
-        fail(MISUSE, error.problem.detail if isinstance(error, ApiError) and not url else str(error))
+        fail(MISUSE, str(error))
 
     seconds = time.perf_counter() - start
     write_output(reports.summary(outcomes, seconds), None)

@@ -8,6 +8,7 @@ from lowerdeck.cli.lit.workspace import Workspace
 from lowerdeck_api import ApiError, CompileRequest, CompileResponse, Diagnostic, Status
 
 _BEYOND_US = ("unsupported", "unsupported_type", "unknown_pass", "unknown_option")
+_OUR_OWN = ("unresolved_symbol", "pass_order", "codegen_failed", "no_device", "sandbox_unavailable")
 _UNKNOWN_NAMES = ("unknown_op", "unknown_type", "unknown_attribute")
 _UNKNOWN_TO_UPSTREAM = ("ignored_option", "legacy_syntax")
 _VERDICTS = (Status.OK, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
@@ -28,7 +29,7 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
         found = finding(workspace, module, fault)
         if fault.code in _BEYOND_US:
             raise Unsupported(found.message, found.line, found.detail)
-        if response.status not in _VERDICTS or fault.code == "unresolved_symbol":
+        if response.status not in _VERDICTS or fault.code in _OUR_OWN or fault.stage == "pipeline":
             raise Broken(found.message, found.line, found.detail)
     return response
 
@@ -39,7 +40,7 @@ def refuse_foreign_dialects(workspace: Workspace, module: Module, diagnostics: I
         named = diagnostic.code in _UNKNOWN_NAMES and re.search(r"'[!#]?(\w+)\.", diagnostic.message)
         if named and named[1] not in workspace.backend.dialects:
             found = finding(workspace, module, diagnostic)
-            raise Unsupported(f"the dialect '{named[1]}' is not supported", found.line, found.detail)
+            raise Unsupported(f"the dialect '{named[1]}' is not supported", found.line)
 
 
 def errors_in(response: CompileResponse) -> list[Diagnostic]:

@@ -48,9 +48,10 @@ class _Conversion:
             raise Broken(f"--verify-diagnostics is 'all' or 'only-expected', not '{self._verify}'")
 
     async def run(self, stdin: Text, passes: list[str]) -> Exit:
+        pipeline = " ".join(f"--{shlex.quote(flag[2:])}" for flag in passes)  # the dashes tell it from a textual one
         outputs, modules, stderr, findings = [], [], "", []
         for given in _modules_in(self._workspace.read(self._input, stdin), self._marker, _UNREGISTERED in passes):
-            module = replace(given, pipelines=(*given.pipelines, shlex.join(passes)))
+            module = replace(given, pipelines=(*given.pipelines, pipeline))
             response = await jobs.run_job(self._workspace, module, emit=[self._emit])
             if self._verify is None:
                 jobs.refuse_foreign_dialects(self._workspace, module, response.diagnostics)

@@ -21,6 +21,7 @@ MATCH_TIME_S = 20
 _OPTIONS = Options("", strict_whitespace=True)
 _PARSER = Parser(_OPTIONS, io.StringIO(), *pattern_for_opts(_OPTIONS))
 _LINE_NUMBER = re.compile(r"\[\[#? *@LINE *([+-] *\d{1,9})? *\]\]")
+_NO_VARIABLE = "'[[' starts a variable; to match it as text, add {LITERAL} to the directive"
 _NUMBER = re.compile(r"\[\[#(?:(\$?[A-Za-z_]\w*)(:)?)?\]\]")
 _ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|[^]])*\]")
 
@@ -68,6 +69,8 @@ class Pattern:
         try:
             parts: list[UOp] = _PARSER.parse_args(text, text)
         except ParseError as error:
+            if re.search(r"\[\[[^[$A-Za-z_:]", text):
+                raise Broken(_NO_VARIABLE, self._line) from None
             raise Unsupported(f"the filecheck package cannot read this pattern: {error.message}", self._line) from None
         except ValueError as error:
             raise Unsupported(f"the filecheck package cannot read this pattern: {error}", self._line) from None
@@ -76,7 +79,7 @@ class Pattern:
     def _adapt(self, part: UOp, text: str) -> UOp:
         """Groups get names, since the package miscounts the brackets in some expressions."""
         if isinstance(part, Literal) and "[[" in part.content:
-            raise Broken("'[[' starts a variable; to match it as text, add {LITERAL} to the directive", self._line)
+            raise Broken(_NO_VARIABLE, self._line)
         if isinstance(part, RE):
             return RE(f"(?:{self._portable(part.content, text)})")
         if isinstance(part, Capture):

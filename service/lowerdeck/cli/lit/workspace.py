@@ -13,8 +13,8 @@ from lowerdeck_api import Device
 
 NULL = "/dev/null"
 _SUBSTITUTION = re.compile(r"%%|%(basename_t|[sSpt])(?![A-Za-z_])|%\{?[A-Za-z_][\w:-]*\}?")
-# These name the libraries of --shared-libs, whose functions are built in.
-_LIBRARY_NAME = re.compile(r"utils|runtime|lib|wrapper")
+# The path of a library needs no substituting: its functions are built in, or it is refused.
+_LIBRARY = re.compile(r"_utils|[-_]runtime|%shlibext")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Workspace:
         def replacement(match: re.Match[str]) -> str:
             if match[0] == "%%":
                 return "%"
-            if match[1] is None and not _LIBRARY_NAME.search(match[0]):
+            if match[1] is None and not _LIBRARY.search(word):
                 raise Unsupported(f"the substitution {match[0]} is not supported; lit.cfg.py is not read")
             paths = {"s": self.path, "S": self._folder, "p": self._folder, "t": self._temporary}
             return (paths | {"basename_t": os.path.basename(self.path)}).get(match[1], match[0])
