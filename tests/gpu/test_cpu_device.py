@@ -156,7 +156,7 @@ def test_shuffles_in_full_and_partial_warps(device):
 
 
 def test_halves_of_a_warp_meet_apart_and_segments_bound_a_shuffle(device):
-    body = f"""
+    body = """
     %low = arith.constant 0xFFFF : i32
     %high = arith.constant 0xFFFF0000 : i32
     %all = arith.constant -1 : i32
@@ -164,20 +164,21 @@ def test_halves_of_a_warp_meet_apart_and_segments_bound_a_shuffle(device):
     %is_low = arith.cmpi ult, %t, %c16 : index
     %third = arith.remui %ti, %i3 : i32
     %chosen = arith.cmpi eq, %third, %i0 : i32
-    %votes = scf.if %is_low -> i32 {{
+    %votes = scf.if %is_low -> i32 {
       %v = nvvm.vote.sync ballot %low, %chosen -> i32
       scf.yield %v : i32
-    }} else {{
+    } else {
       nvvm.bar.warp.sync %high : i32
       %v = nvvm.vote.sync ballot %high, %chosen -> i32
       scf.yield %v : i32
-    }}
+    }
     %down = nvvm.shfl.sync down %all, %ti, %i3, %eights : i32 -> i32
     %picked = nvvm.shfl.sync idx %all, %ti, %i2, %eights : i32 -> i32
     %mask = arith.select %is_low, %low, %high : i32"""
     kinds = ("any", "all", "uni")
     for kind, condition in zip(kinds, ("%chosen", "%is_low", "%is_low"), strict=True):
-        body += f"\n%{kind}_1 = nvvm.vote.sync {kind} %mask, {condition} -> i1\n%{kind}_32 = arith.extui %{kind}_1 : i1 to i32"
+        body += f"\n%{kind}_1 = nvvm.vote.sync {kind} %mask, {condition} -> i1"
+        body += f"\n%{kind}_32 = arith.extui %{kind}_1 : i1 to i32"
     body += "\n" + store("%votes", "%down", "%picked", *(f"%{kind}_32" for kind in kinds))
     thirds = sum(1 << lane for lane in range(0, 32, 3))
     assert execute(program(launch(body)), zeros(6, [32]), device).args[0] == [
@@ -221,7 +222,8 @@ def test_printf(device):
     %big = arith.constant -5000000000 : i64
     %half = arith.constant 0.5 : f32
     %letter = arith.constant 65 : i32
-    gpu.printf "%d|%lld|%5.2f|%c|%*d|%#x|100%%\\n", %ti, %big, %half, %letter, %i3, %i5, %i31 : i32, i64, f32, i32, i32, i32, i32
+    gpu.printf "%d|%lld|%5.2f|%c|%*d|%#x|100%%\\n", %ti, %big, %half, %letter, %i3, %i5, %i31
+        : i32, i64, f32, i32, i32, i32, i32
     """
     ran = execute(program(launch(body, block=(2, 1, 1))), [[0]], device)
     assert sorted(ran.stdout.splitlines()) == [f"{t}|-5000000000| 0.50|A|  5|0x1f|100%" for t in range(2)]

@@ -44,7 +44,8 @@ _DIVIDE = "%zero = memref.load %out[%c0, %g] : memref<?x?xi32>\n%q = arith.divui
         (_DIVIDE + store("%q"), "division_by_zero", "", 2),
         (f'{LOW}\ncf.assert %low, "too high" // here', "assertion_failed", "(5, 0, 0) of block (0, 0, 0): too high", 2),
         (
-            "%k = arith.constant 5000 : index\n%size = arith.addi %t, %k : index\n%m = memref.alloca(%size) : memref<?xi32> // here\n"
+            "%k = arith.constant 5000 : index\n%size = arith.addi %t, %k : index\n"
+            "%m = memref.alloca(%size) : memref<?xi32> // here\n"
             "gpu.barrier\nmemref.store %ti, %m[%t] : memref<?xi32>",
             "stack_overflow",
             "16 KiB",

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs the GPU tests and the GPU examples on this machine's NVIDIA card. It fails, and does not skip, without one.
+# Needs the project's environment, with the `dev` extra. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+python - <<'PYTHON'
+import sys
+
+from lowerdeck.runtime import Sandbox
+from lowerdeck_api import Limits
+
+with Sandbox(Limits()) as sandbox:
+    sys.exit(sandbox.cuda_problem())
+PYTHON
+python -m pytest -rs tests/gpu "$@"
