@@ -61,8 +61,8 @@ def test_a_fault_in_a_kernel_names_its_line(body, code, words, opt_level):
 
 
 def test_modules_with_the_same_code_keep_their_own_lines():
-    body = "%v = memref.load %out[%c0, %g] : memref<?x?xi32>\n%ok = arith.cmpi eq, %v, %i0 : i32\n"
-    body += "%q = arith.extui %ok : i1 to i32\n%r = arith.divui %i5, %q : i32 {}\n" + store("%r")
+    body = "%v = memref.load %out[%c0, %g] : memref<?x?xi32>\n%q = arith.subi %i2, %v : i32\n"
+    body += "%r = arith.divui %i4, %q : i32 {}\n" + store("%r")
     ir = program(launch(body.format("")), launch(body.format("// here"), name="m"))
     assert failure(ir, opt_level=0)[1].line == line_of(ir)
 
@@ -118,7 +118,7 @@ _RECURSIVE = """func.func @again(%go: i1) { // here
             launch("func.call @printNewline() : () -> () // here"),
             "func.func private @printNewline()",
             "unresolved_symbol",
-            "gpu.printf",
+            "used in a kernel",
         ),
         (launch('llvm.inline_asm has_side_effects "membar.gl;", "" : () -> () // here'), "", "unsupported", "PTX"),
     ],

@@ -251,7 +251,8 @@ define void @lowerdeck.gpu.stack_restore(i32 %thread, ptr %state) {
   ret void
 }
 
-define ptr @lowerdeck.gpu.stack_allocate(i32 %thread, i64 %count, i64 %size, i64 %alignment) {
+; Inlined, it has the line of the alloca.
+define ptr @lowerdeck.gpu.stack_allocate(i32 %thread, i64 %count, i64 %size, i64 %alignment) alwaysinline {
   %top_at = getelementptr i32, ptr @stack_tops, i32 %thread
   %top32 = load i32, ptr %top_at
   %top = zext i32 %top32 to i64
