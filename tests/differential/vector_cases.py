@@ -290,8 +290,14 @@ def transfer(p: Program):
     if is_read:
         padding = p.scalar(element)
         text = f"vector.transfer_read {access}, {padding}{rest} : {buffer.type}, {{}}"
-        text = f"vector.mask {outer} {{ {text} }} : {outer.type} -> {{}}" if outer else text
-        p.show(p.emit(text, _read(buffer, places, np.full(shape, padding.array)), element))
+        array = _read(buffer, places, np.full(shape, padding.array))
+        if outer:
+            others = p.vector(shape, element) if p.chance() and not p.portable else None
+            text = f"vector.mask {outer}{f', {others}' if others else ''} {{ {text} }} : {outer.type} -> {{}}"
+            for lane in np.ndindex(*shape):
+                if others and not outer.array[tuple(lane[axis] for axis in order)]:
+                    array[lane] = others.array[lane]
+        p.show(p.emit(text, array, element))
     else:
         v = p.vector(shape, element, most=100)
         text = f"vector.transfer_write {v}, {access}{rest} : {v.type}, {buffer.type}"

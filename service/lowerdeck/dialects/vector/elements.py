@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, split_mixed, verify_mixed
 from lowerdeck.dialects.semantics.constants import Constants, filled, splat_of
 from lowerdeck.dialects.ub import POISON
-from lowerdeck.dialects.vector.base import Pure, shape_of, shaped, verify_same_element, verify_type
+from lowerdeck.dialects.vector.base import Pure, reject_unsupported, shape_of, shaped, verify_same_element, verify_type
 from lowerdeck.ir.attributes import DenseElementsAttr, ScalarAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.constraints import ANY_VECTOR, Constraint, element_of, same_as
@@ -168,6 +168,7 @@ class FromElementsOp(Pure, name="vector.from_elements"):
 class _ElementTypes(Element):
     def parse(self, parser: Parser, state: OpState) -> None:
         source = state.types["source"][0]
+        reject_unsupported("vector.to_elements", state.loc, (source,))
         if isinstance(source, VectorType):
             if source.size > MAX_ELEMENTS:
                 raise LimitExceeded(f"{source} passes the limit of {MAX_ELEMENTS} elements", state.loc)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lowerdeck.dialects.semantics.constants import Constants, filled
 from lowerdeck.dialects.vector.base import ANY_MASK, MASK, Maskable, Pure, VectorOp, shape_of, verify_type
-from lowerdeck.dialects.vector.memory import GatherOp
+from lowerdeck.dialects.vector.transfers import TransferReadOp
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalOperand, Result, Results
 from lowerdeck.ir.location import Location
@@ -105,10 +105,10 @@ class MaskOp(VectorOp, name="vector.mask"):
                 raise self.error(f"must yield the results of its {masked.name}")
             verify_type(self, "a mask", self.mask.type, VectorType(masked.mask_shape(), I1))
         if self.passthru is not None:
-            if not isinstance(masked, GatherOp | None) or len(self.results) != 1:
-                raise self.error("takes a passthru only for a vector.gather", hint="use arith.select on the result")
+            if not isinstance(masked, TransferReadOp | None) or len(self.results) != 1:
+                raise self.error("takes a passthru only for a transfer_read", hint="use arith.select on the result")
             verify_type(self, "a passthru", self.passthru.type, self.results[0].type)
-            if shape_of(self.passthru) != shape_of(self.mask):
+            if masked is None and shape_of(self.passthru) != shape_of(self.mask):
                 raise self.error(f"needs a mask in the shape of {self.passthru.type}")
 
     @classmethod

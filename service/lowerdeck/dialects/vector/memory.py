@@ -19,7 +19,10 @@ from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Result
 from lowerdeck.ir.layouts import row_major
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import INDEX, IntegerType, MemRefType, TensorType, VectorType, scalar_of
+from lowerdeck.syntax.formats import Element, OpState
 from lowerdeck.syntax.kinds import ALIGNMENT, BOOLEAN
+from lowerdeck.syntax.parser import Parser
+from lowerdeck.syntax.printer import Printer
 
 # Tensors get this far so that they can be refused with advice.
 BUFFER = Constraint("a ranked memref", lambda type: isinstance(type, MemRefType | TensorType))
@@ -148,13 +151,24 @@ class GatherOp(_Indexed, Maskable, name="vector.gather"):
         return shape_of(self.result)
 
 
+class _NoTensorResult(Element):
+    """A scatter into a tensor goes on with a result type."""
+
+    def parse(self, parser: Parser, state: OpState) -> None:
+        reject_unsupported("vector.scatter", state.loc, state.types["base"])
+
+    def print(self, printer: Printer, op: Operation) -> str:
+        return ""
+
+
 class ScatterOp(_Indexed, name="vector.scatter"):
     """Writes each lane that a mask selects at its own offset along the last dimension."""
 
     value = Operand(LANES)
     format = (
         "$base [ $indices ] [ $offsets ] , $mask , $value attr-dict : "
-        "type($base) , type($offsets) , type($mask) , type($value)"
+        "type($base) , type($offsets) , type($mask) , type($value)",
+        _NoTensorResult(),
     )
     effects = Effect.WRITE
 

@@ -17,18 +17,19 @@ from lowerdeck.dialects.vector.base import (
 )
 from lowerdeck.ir.affine import AffineDim
 from lowerdeck.ir.attributes import ArrayAttr, DictionaryAttr, StringAttr, spell_dictionary
-from lowerdeck.ir.constraints import ANY_VECTOR, Constraint, element_of, same_as
+from lowerdeck.ir.constraints import ANY_FLOAT, ANY_VECTOR, INTEGER_OR_INDEX, Constraint, element_of, same_as
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, OptionalOperand, Result
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.types import FloatType, IntegerType, VectorType, scalar_of
+from lowerdeck.ir.types import FloatType, VectorType, scalar_of
 from lowerdeck.syntax.formats import Element, OpState
 from lowerdeck.syntax.kinds import AFFINE_MAP, BOOLEAN, I64_ARRAY, I64_ATTR, NO_FLAGS, ArrayOf, Enum
 from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
 
 _ITERATOR = Enum("vector.iterator_type", ("parallel", "reduction"))
+_FACTOR = INTEGER_OR_INDEX | ANY_FLOAT
 _FLOATS = Constraint("a vector of floats", lambda t: isinstance(t, VectorType) and isinstance(t.element, FloatType))
 
 
@@ -194,8 +195,8 @@ class ContractOp(Maskable, name="vector.contract"):
     def verify_shapes(self) -> None:
         verify_same_element(self, self.lhs, self.rhs)
         element, iterators = scalar_of(self.lhs.type), self.iterator_types
-        if isinstance(element, IntegerType) and element.signedness != "signless":
-            raise self.error(f"takes signless integers, not {element}")
+        if not _FACTOR.accepts(element):
+            raise self.error(f"takes elements that are {_FACTOR.description}, not {element}")
         verify_kind(self, self.kind, self.result.type)
         if len(self.indexing_maps) != 3:
             raise self.error(f"needs an indexing map for each of its 3 operands, not {len(self.indexing_maps)}")

@@ -27,8 +27,6 @@ def transfer_rank(memref: MemRefType, vector: VectorType) -> int:
 
 def _default_map(memref: MemRefType, vector: VectorType) -> AffineMap | None:
     rank = transfer_rank(memref, vector)
-    if memref.rank == 0 and vector.shape == (1,) and rank == 1:
-        return AffineMap(0, 0, (_BROADCAST,))
     if not 0 <= rank <= memref.rank:
         return None
     return AffineMap(memref.rank, 0, tuple(AffineDim(dim) for dim in range(memref.rank - rank, memref.rank)))
@@ -96,6 +94,12 @@ class Transfer(Maskable):
         """The memref dimension along which each vector dimension runs; None where it is broadcast."""
         return [expr.position if isinstance(expr, AffineDim) else None for expr in self.permutation_map.results]
 
+    @property
+    def mask_dims(self) -> list[int]:
+        """The vector dimension along which each dimension of a mask runs."""
+        dims = self.memref_dims
+        return [dims.index(dim) for dim in sorted(dim for dim in dims if dim is not None)]
+
     def mask_shape(self) -> Shape:
         return _mask_shape(self.permutation_map, self.vector_type)
 
@@ -158,5 +162,5 @@ class TransferWriteOp(Transfer, name="vector.transfer_write"):
     def verify_shapes(self) -> None:
         verify_indices(self, self.base, self.indices)
         self.verify_transfer(self.mask)
-        if None in self.memref_dims and self.permutation_map is not _default_map(self.memref_type, self.vector_type):
+        if None in self.memref_dims:
             raise self.error(f"cannot broadcast, as {self.permutation_map} does")

@@ -11,7 +11,8 @@ from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.location import Location
 
 MAX_ROWS = 4096  # a row is a run along the last dimension
-MAX_STEPS = 1 << 15  # operations on rows, in one reduction or contraction
+MAX_STEPS = 1 << 14  # operations on rows, in one reduction or contraction
+MAX_TERMS = 1 << 21  # the lanes of all those operations
 MAX_RANK = 64
 
 

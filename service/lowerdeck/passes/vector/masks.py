@@ -29,10 +29,10 @@ def _unwrap(op: vector.MaskOp, rewriter: Rewriter) -> Replacement:
     inner = op.masked
     if inner is None:
         return op.yielded if op.passthru is None else rewriter.like(arith.SelectOp, op.mask, *op.yielded, op.passthru)
-    if isinstance(inner, vector.TransferReadOp | vector.TransferWriteOp):
+    if isinstance(inner, vector.TransferReadOp | vector.TransferWriteOp) and op.passthru is None:
         return _with_mask(inner, inner.mask, op.mask, rewriter)
-    if isinstance(inner, vector.GatherOp) and (op.passthru is not None or _has_constants(inner.result)):
-        others = op.passthru or arith.constant(rewriter, 0, inner.result.type)
+    if isinstance(inner, vector.GatherOp) and _has_constants(inner.result):
+        others = arith.constant(rewriter, 0, inner.result.type)
         mask = rewriter.like(arith.AndIOp, op.mask, inner.mask)
         pass_thru = rewriter.like(arith.SelectOp, op.mask, inner.pass_thru, others)
         return rewriter.value(vector.GatherOp, (*inner.operands[:-2], mask, pass_thru), others.type, inner.attrs)

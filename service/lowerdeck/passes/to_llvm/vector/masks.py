@@ -74,6 +74,8 @@ def _masked(op: vector.MaskOp, cv: Converter) -> Replacement:
         return results
     computed = results if isinstance(results, Value) else next(iter(results or ()))
     mask, others = Rows.of(cv, op.mask), Rows.of(cv, op.passthru)
+    if isinstance(inner, vector.TransferReadOp):
+        mask = mask.spread(inner.mask_dims, others.shape)
 
     def row(at: Position) -> Value:
         return cv.like(llvm.SelectOp, mask.row(at), cv.extract(computed, *at) if at else computed, others.row(at))

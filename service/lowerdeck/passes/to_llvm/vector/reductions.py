@@ -19,7 +19,7 @@ from lowerdeck.passes.to_llvm.elementwise import LLVMEmitter, as_one, require_ll
 from lowerdeck.passes.to_llvm.vector.lanes import from_scalars, get_lane, length
 from lowerdeck.passes.to_llvm.vector.rows import Rows, build_rows
 from lowerdeck.passes.vector.kinds import combiner, neutral
-from lowerdeck.passes.vector.limits import MAX_ROWS, MAX_STEPS, limit, positions
+from lowerdeck.passes.vector.limits import MAX_ROWS, MAX_STEPS, MAX_TERMS, limit, positions
 
 PATTERNS = Patterns[Converter]({vector.FMAOp: as_one(llvm.INTRINSICS["fma"])})
 
@@ -135,6 +135,7 @@ class _Nest:
         """A function that takes a place in the `fixed` loops and a start, and takes a step for each `unrolled` one."""
         sizes, width = self.sizes, self.sizes[along]
         limit(math.prod(sizes) // width, MAX_STEPS, "operations on rows", self.cv.loc)
+        limit(math.prod(sizes), MAX_TERMS, "terms", self.cv.loc)
         readers = [rows.reader(dims, along, width) for rows, dims in self.factors]
         mask = self.mask and self.mask.reader(range(len(sizes)), along, width)
 

@@ -94,8 +94,7 @@ def _read(op: vector.TransferReadOp, cv: Converter, mask: Value | None = None) -
         lanes = tile.mask(at)
         return tile.block.read(at, lanes, lanes and padding())
 
-    places = [op.memref_dims.index(dim) for dim in tile.dims if dim is not None]
-    return Rows(cv, tile.shape, row).spread(places, op.vector_type.shape).pack(op.result.type)
+    return Rows(cv, tile.shape, row).spread(op.mask_dims, op.vector_type.shape).pack(op.result.type)
 
 
 @PATTERNS.on(vector.TransferWriteOp)
