@@ -81,13 +81,18 @@ class ConstantReplicateOp(Pure, name="spirv.EXT.ConstantCompositeReplicate"):
     result = Result(COMPOSITE)
     format = "[ $value ] : type($result) attr-dict"
 
-    def verify(self) -> None:
+    @property
+    def member_type(self) -> Type:
+        """Of the member, at whatever depth, that the value is."""
         type = self.result.type
         while isinstance(type, ArrayType | MatrixType | VectorType):
             type = type.element
             if fits(self.value, type):
-                return
+                return type
         raise self.error(f"cannot fill {self.result.type} with {self.value.text[:200]}")
+
+    def verify(self) -> None:
+        _ = self.member_type
 
 
 class UndefOp(Pure, name="spirv.Undef"):

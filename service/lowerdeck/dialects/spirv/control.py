@@ -177,6 +177,11 @@ class SwitchOp(Switch, name="spirv.Switch"):
     case_values = OptionalAttr(Instance(DenseElementsAttr, "dense integers"), key="literals")
     default_in_brackets = True
 
+    def verify(self) -> None:
+        super().verify()
+        if len({number for number, _ in self.cases}) < len(self.case_destinations):
+            raise self.error("has two cases with the same number")
+
     def print(self, printer: Printer) -> str:
         rows = [("default", self.edges[0]), *self.cases]
         body = ",".join(f"\n{printer.indent}  {label}: {printer.successor(*edge)}" for label, edge in rows)
@@ -194,16 +199,17 @@ class MergeOp(Op, name="spirv.mlir.merge"):
     is_terminator = True
 
     def verify(self) -> None:
-        assert self.parent is not None and self.parent_op is not None
-        if self.parent.next is not None:
-            raise self.error("must be in the last block of its selection or loop")
+        assert self.parent_op is not None
         if self.operand_types != self.parent_op.result_types:
             given, due = spell_types(self.operand_types), spell_types(self.parent_op.result_types)
             raise self.error(f"gives ({given}), but its {self.parent_op.name} has the results ({due})")
 
 
 class Construct(Op):
-    """A region that control enters at its first block and leaves through the merge in its last."""
+    """A region that control enters at its first block and leaves through a merge.
+
+    The order of the blocks is not checked: it does not change what they mean, and transforms merge and erase them.
+    """
 
     outputs = Results()
     body = Body()
@@ -227,13 +233,9 @@ class Construct(Op):
         return f"{head}{results} {printer.region(self.body, arguments=False)}"
 
     def verify(self) -> None:
-        last = self.body.last
-        if last is None:
-            if self.results:
-                raise self.error("has results, so it cannot be empty")
-        elif not isinstance(last.last, MergeOp) or last.prev is None:
-            raise self.error("needs a header block, and a last block that ends with spirv.mlir.merge")
-        elif self.body.entry.args:
+        if self.body.is_empty and self.results:
+            raise self.error("has results, so it cannot be empty")
+        if not self.body.is_empty and self.body.entry.args:
             raise self.error("takes no block arguments")
 
 
@@ -249,15 +251,3 @@ class LoopOp(Construct, name="spirv.mlir.loop"):
 
     loop_control = Attr(LOOP_CONTROL)
     control_key, control_kind = "loop_control", LOOP_CONTROL
-
-    def verify_regions(self) -> None:
-        blocks = self.body.blocks
-        if not blocks:
-            return
-        if len(blocks) < 4:
-            raise self.error("needs an entry block, a header, a block that branches back, and a merge block")
-        entry, header, *inside, back, _ = blocks
-        if not isinstance(entry.terminator, BranchOp) or entry.terminator.destination is not header:
-            raise self.error("needs an entry block that ends with a spirv.Branch to the second block, its header")
-        if header not in back.successors or any(header in block.successors for block in inside):
-            raise self.error("must branch back to its header from the last block but one, and from no other")

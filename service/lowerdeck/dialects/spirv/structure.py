@@ -21,12 +21,13 @@ from lowerdeck.dialects.spirv.control import FuncOp
 from lowerdeck.dialects.spirv.types import POINTER, PointerType
 from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.diagnostics import Note
-from lowerdeck.ir.fields import Attr, Body, OptionalAttr, Result
+from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, Result
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import SymbolTables
+from lowerdeck.ir.types import INDEX
 from lowerdeck.syntax.formats import Element, OpState
-from lowerdeck.syntax.kinds import FLAT_SYMBOL, I32_ATTR, STRING, SYMBOL_NAME, ArrayOf, TypeOf
+from lowerdeck.syntax.kinds import FLAT_SYMBOL, I32_ATTR, STRING, SYMBOL_NAME, SYMBOL_REF, ArrayOf, TypeOf
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
@@ -165,3 +166,24 @@ class ExecutionModeOp(Op, name="spirv.ExecutionMode"):
 
     def verify_symbol_uses(self, symbols: SymbolTables) -> None:
         symbols.require(self, self.fn, FuncOp)
+
+
+class DispatchOp(Op, name="spirv.mlir.dispatch"):
+    """Runs an entry point on a grid of workgroups, from host code. Upstream has no such op."""
+
+    kernel = Attr(SYMBOL_REF)
+    x = Operand(INDEX)
+    y = Operand(INDEX)
+    z = Operand(INDEX)
+    arguments = Operands()
+    format = "$kernel [ $x , $y , $z ] (? ( $arguments : type($arguments) ) ?) attr-dict"
+
+    @property
+    def sizes(self) -> tuple[Value, ...]:
+        return self.operands[:3]
+
+    def verify_symbol_uses(self, symbols: SymbolTables) -> None:
+        if len(self.kernel.nested) != 1:
+            raise self.error(f"names its entry point as @module::@function, not as {self.kernel}")
+        symbols.require(self, self.kernel.root, ModuleOp)
+        symbols.require(self, self.kernel, FuncOp)
