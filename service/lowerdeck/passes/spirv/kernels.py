@@ -85,7 +85,7 @@ def _pass_variables_as_parameters(functions: Sequence[spirv.FuncOp], table: Symb
     uses: Uses = {function: {} for function in functions}
     calls: dict[Operation | None, list[tuple[spirv.FuncOp, spirv.FunctionCallOp]]] = {op: [] for op in functions}
     addresses: list[tuple[spirv.FuncOp, spirv.GlobalVariableOp, Operation]] = []
-    for function, op in ((function, op) for function in functions for op in function.walk()):
+    for function, op in ((each, op) for each in functions for op in each.walk()):
         if isinstance(op, spirv.FunctionCallOp):
             calls[table.get(op.callee)].append((function, op))
         elif isinstance(op, spirv.AddressOfOp) and _is_passed(variable := table.get(op.variable)):
