@@ -28,7 +28,9 @@ class RandomKernel:
         self.lines.append("%bi = arith.index_cast %b : index to i32\n%ni = arith.index_cast %n : index to i32")
         self.lines += [f"memref.store %gi, %private[%c{slot}] : {PRIVATE}" for slot in range(4)]
         scope = {"%ti": False, "%gi": False, "%bi": True, "%i3": True, "%i5": True}
-        self.model = self.statements(scope, depth=0, together=True, size=8)
+        self.model = []
+        self.loop(scope, self.model, depth=3, together=True)  # Its results are uniform, or not, and cannot be hoisted.
+        self.model += self.statements(scope, depth=0, together=True, size=8)
         self.result = "%ti"
         for name in list(scope):
             mixed = self.binary("muli", self.result, "%i5", self.model)
@@ -61,9 +63,9 @@ class RandomKernel:
 
     def statements(self, scope, depth, together, size):
         model = []
-        kinds = [self.arithmetic] * 2 + [self.private] + [self.exchange] * 2 * together
+        kinds = [self.arithmetic] * 4 + [self.private] + [self.exchange, self.barrier, self.barrier] * together
         for _ in range(size):
-            if depth < 3 and self.rng.random() < 0.3:
+            if depth < 2 and self.rng.random() < 0.3:
                 self.rng.choice([self.loop, self.branch])(scope, model, depth + 1, together)
             else:
                 self.rng.choice(kinds)(scope, model)
@@ -72,6 +74,9 @@ class RandomKernel:
     def arithmetic(self, scope, model):
         a, b = (self.pick(scope, self.rng.random() < 0.4) for _ in range(2))
         scope[self.binary(self.rng.choice(list(_OPERATIONS)), a, b, model)] = scope[a] and scope[b]
+
+    def barrier(self, scope, model):
+        self.lines.append("gpu.barrier")
 
     def private(self, scope, model):
         where, new = self.pick(scope), self.pick(scope)

@@ -93,6 +93,23 @@ def test_random_kernels_on_a_gpu():
         assert execute(ir, zeros(3, [len(expected[0])]), "cuda").args[0] == expected
 
 
+def test_a_value_that_is_computed_again_from_one_that_was_computed_again(device, paths):
+    body = f"""
+    %last = scf.for %i = %i0 to %i3 step %i1 iter_args(%v = %i1) -> i32 : i32 {{
+      %next = arith.addi %v, %i : i32
+      scf.yield %next : i32
+    }}
+    %first_phase = arith.subi %last, %ti : i32
+    gpu.barrier
+    %second_phase = arith.muli %first_phase, %i5 : i32
+    gpu.barrier
+    %third_phase = arith.addi %second_phase, %first_phase : i32
+    gpu.barrier
+    {store("%third_phase")}"""
+    assert execute(program(launch(body)), zeros(1, [32]), device).args[0] == [[6 * (4 - t) for t in range(32)]]
+    assert all(paths)
+
+
 def test_a_barrier_that_is_uniform_only_at_run_time(device, paths):
     body = f"""
     %trips = memref.load %out[%c1, %b] : memref<?x?xi32>
@@ -109,6 +126,23 @@ def test_a_barrier_that_is_uniform_only_at_run_time(device, paths):
     rotated = execute(ir, [[0] * 144, [5, 0, 50] + [0] * 141], device).args[0][0]
     assert rotated == [(t + trips) % 48 for trips in (5, 0, 50) for t in range(48)]
     assert paths in ([False], [])
+
+
+@pytest.mark.parametrize("opt_level", [0, 2])
+def test_bounds_checks_that_hold_in_all_of_a_block_in_part_of_it_or_nowhere(device, opt_level):
+    body = f"""
+    %limit = arith.constant 150 : index
+    %inside = arith.cmpi ult, %g, %limit : index
+    scf.if %inside {{
+      %scrambled = arith.xori %g, %c64 : index
+      %skipped = arith.cmpi ult, %scrambled, %c5 : index
+      scf.if %skipped {{
+      }} else {{
+        {store("%gi")}
+      }}
+    }}"""
+    ran = execute(program(launch(body, (6, 1, 1), (8, 4, 1))), zeros(1, [192]), device, opt_level)
+    assert ran.args[0] == [[g if g < 150 and g ^ 64 >= 5 else 0 for g in range(192)]]
 
 
 def test_one_kernel_launched_with_two_shapes_of_block(device):

@@ -5,6 +5,7 @@
     uniformity   which values and branches are the same in every thread of a block
     storage      each thread's own memory, and the block's shared memory
     phases       the kernel becomes a step function, which runs one thread from one suspension to the next
+    guards       a bounds check is left out in the blocks where it holds for every thread
     grid         loops that call the step: over the threads directly, or through the scheduler in child/gpu.ll
 
 Any gpu.module in the llvm and nvvm dialects will do. A function that it declares with the prefix "lowerdeck." is

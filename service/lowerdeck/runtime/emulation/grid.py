@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.branches import Edge
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I32
 from lowerdeck.runtime.emulation.calls import passed_by_value
-from lowerdeck.runtime.emulation.phases import START, Step
+from lowerdeck.runtime.emulation.phases import PROBE, START, UNGUARDED, Step
 from lowerdeck.runtime.emulation.primitives import (
     BLOCK,
     BLOCK_SIZE,
@@ -46,28 +47,48 @@ class Grid:
             if resume is None:
                 self._run_in_lockstep(arguments)
             else:
-                x, y, z = (self._ids[id] for id in BLOCK_SIZE)
-                threads = e.like(llvm.MulOp, e.like(llvm.MulOp, x, y), z)
-                e.support("run_block", [e.address_of(resume.sym_name), parameters, threads, *block])
+                e.support("run_block", [e.address_of(resume.sym_name), parameters, self._threads(), *block])
         e.finish()
         return launch
 
     def _run_in_lockstep(self, arguments: Sequence[Value]) -> None:
         """One loop nest over the threads for each phase."""
         e = self._e
-        phases = {point: e.add_block() for point in (START, *self._step.points)}
+        phases = {point: e.add_block() for point in (START, *self._step.points, *[UNGUARDED] * self._step.has_guards)}
         dispatch, done = e.add_block(I32, self._uniforms), e.add_block()
         point, uniforms = dispatch.args
-        e.jump(dispatch, e.i32(START), e.value(llvm.ZeroOp, (), self._uniforms))
+        nothing = e.value(llvm.ZeroOp, (), self._uniforms)
+        e.jump(dispatch, self._probe(nothing, arguments) if self._step.has_guards else e.i32(START), nothing)
         dispatch.insert(llvm.SwitchOp.on(e.loc, point, Edge(done), [(n, Edge(block)) for n, block in phases.items()]))
-        sizes = [self._ids[id] for id in BLOCK_SIZE]
         for number, block in phases.items():
             e.move_to(block)
-            with e.loops(sizes) as (x, y, z):
-                self._set((*THREAD, LINEAR), [x, y, z, self._flatten(x, sizes[0], self._flatten(y, sizes[1], z))])
+            with self._each_thread():
                 after = self._take_step(e.i32(number), uniforms, arguments)
             e.jump(dispatch, e.extract(after, 0), e.extract(after, 1))
         e.move_to(done)
+
+    def _probe(self, uniforms: Value, arguments: Sequence[Value]) -> Value:
+        """The point at which to start this block."""
+        e = self._e
+        passed = e.stack_slot(I32)  # A count, because LLVM vectorises a sum more readily than a conjunction.
+        e.store(e.i32(0), passed)
+        with self._each_thread():
+            holds = e.extract(self._take_step(e.i32(PROBE), uniforms, arguments), 0)
+            e.store(e.like(llvm.AddOp, e.load(passed, I32), holds), passed)
+        return e.like(
+            llvm.SelectOp, e.compare("eq", e.load(passed, I32), self._threads()), e.i32(UNGUARDED), e.i32(START)
+        )
+
+    def _threads(self) -> Value:
+        x, y, z = (self._ids[id] for id in BLOCK_SIZE)
+        return self._e.like(llvm.MulOp, self._e.like(llvm.MulOp, x, y), z)
+
+    @contextmanager
+    def _each_thread(self) -> Iterator[None]:
+        sizes = [self._ids[id] for id in BLOCK_SIZE]
+        with self._e.loops(sizes) as (x, y, z):
+            self._set((*THREAD, LINEAR), [x, y, z, self._flatten(x, sizes[0], self._flatten(y, sizes[1], z))])
+            yield
 
     def _write_resume(self) -> llvm.FuncOp:
         """For the scheduler: `i32 resume(ptr parameters, i32 point, i32 thread)` gives the thread's next point."""

@@ -9,7 +9,7 @@ uses is computed again if that is cheap, which keeps addresses visible to LLVM's
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Set
 from dataclasses import dataclass
 
 from lowerdeck.dialects import llvm
@@ -21,13 +21,17 @@ from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Operation, Value, types_of
 from lowerdeck.ir.types import I32
 from lowerdeck.passes.to_llvm.converter import Position
+from lowerdeck.runtime.emulation.guards import Guard, all_hold, assume, find_guards
 from lowerdeck.runtime.emulation.primitives import IDS, LINEAR, Emitter, ReadId, Suspend, SuspendInWarp
 from lowerdeck.runtime.emulation.storage import move_stack, thread_slot
 from lowerdeck.runtime.emulation.uniformity import Uniformity, is_repeatable
 
 # A thread is at a point: one of these two, a barrier (even) or a meeting of its warp (odd). So says child/gpu.ll.
 START, DONE = 0, -2
+# A kernel with guards has two more ways in. PROBE gives 1 if they hold for the thread, and UNGUARDED assumes that.
+PROBE, UNGUARDED = -4, -6
 _MAX_RECOMPUTED_OPS = 40
+_MAX_GUARDED_VALUES = 1000  # A kernel with guards is compiled twice.
 
 
 @dataclass(frozen=True)
@@ -37,23 +41,29 @@ class Step:
     """Of each suspension."""
     in_lockstep: bool
     """Whether all the threads of a block are sure to go through the same points."""
+    has_guards: bool
 
 
 def make_step(function: llvm.FuncOp, threads: int, e: Emitter) -> Step:
     """`function` holds the kernel's body, with all that suspends inlined, and returns nothing. It is changed."""
     erase_unreachable(function.body)
     suspensions = [op for op in function.walk() if isinstance(op, Suspend)]
-    varying: set[Value] = set()
+    uniform: set[Value] = set()
     in_lockstep = not any(isinstance(op, SuspendInWarp) for op in suspensions)
     if suspensions:
         move_stack(function, threads, e)
     if suspensions and in_lockstep:
         found = Uniformity(function.body)
-        varying, in_lockstep = found.varying, found.divergent.isdisjoint(op.parent for op in suspensions)
+        in_lockstep = found.divergent.isdisjoint(op.parent for op in suspensions)
+        uniform = set(_values_of(function.body.blocks)) - found.varying if in_lockstep else set()
     splitter = _Splitter(function, threads, e)
     points = splitter.cut(suspensions)
-    splitter.mend(lambda value: in_lockstep and value not in varying)
-    return Step(function, points, in_lockstep)
+    splitter.mend(uniform)
+    return Step(function, points, in_lockstep, bool(splitter.guards))
+
+
+def _values_of(blocks: list[Block]) -> list[Value]:
+    return [value for block in blocks for value in (*block.args, *(r for op in block.ops for r in op.results))]
 
 
 class _Splitter:
@@ -67,14 +77,17 @@ class _Splitter:
         self._ids = dict(zip(IDS, self._entry.args[2:], strict=False))
         for old, new in zip(arguments, self._entry.args[2 + len(IDS) :], strict=True):
             old.replace_uses(new)
-        self._values = [value for b in self._order for value in (*b.args, *(r for op in b.ops for r in op.results))]
+        self._values = _values_of(self._order)
         self._hoist()
 
+        self.guards: list[Guard] = []
         self._spans: dict[Block | None, range] = {}
         self._costs: dict[Value, int] = {}
         self._slots: dict[Value, Value] = {}
-        self._uniforms: list[Value] = []
-        self._is_uniform: Callable[[Value], bool] = lambda _: False
+        self._carried: list[Value] = []
+        self._uniform: Set[Value] = set()
+        self._recipes: dict[Value, tuple[Value, ...]] = {}
+        """For each value that is computed again, its operands as they were before any was mended."""
 
     def _hoist(self) -> None:
         """What depends only on ids and arguments goes ahead of the switch. LLVM keeps what each phase uses of it."""
@@ -94,11 +107,11 @@ class _Splitter:
 
     def cut(self, suspensions: list[Suspend]) -> dict[int, Location]:
         e = self._e
+        cases = [] if suspensions or len(self._values) > _MAX_GUARDED_VALUES else self._bypass_guards()
         for end in (block.terminator for block in self._order):
             if isinstance(end, llvm.ReturnOp):
                 self._leave(end, DONE)
         points = {2 * number + isinstance(op, SuspendInWarp): op for number, op in enumerate(suspensions, 1)}
-        cases = []
         for point, op in reversed(points.items()):
             assert op.parent is not None
             cases.append((point, Edge(op.parent.split(op.next))))
@@ -107,19 +120,33 @@ class _Splitter:
         self._entry.insert(llvm.SwitchOp.on(e.loc, self._entry.args[0], Edge(self._start), cases))
         return {point: op.loc for point, op in points.items()}
 
+    def _bypass_guards(self) -> list[tuple[int, Edge]]:
+        e, self.guards = self._e, find_guards(self._start, self._entry)
+        if not self.guards:
+            return []
+        e.loc = self._function.loc
+        e.move_to(self._entry)
+        is_unguarded, probe = e.compare("eq", self._entry.args[0], e.i32(UNGUARDED)), e.add_block()
+        e.move_to(probe)
+        e.jump(self._exit, e.value(llvm.ZExtOp, (all_hold(self.guards, e),), I32))
+        assume(self.guards, is_unguarded, e)
+        return [(PROBE, Edge(probe))]
+
     def _leave(self, op: Operation, point: int) -> None:
         self._e.goto(op)
         self._e.jump(self._exit, self._e.i32(point))
         op.erase()
 
-    def mend(self, is_uniform: Callable[[Value], bool]) -> None:
+    def mend(self, uniform: Set[Value]) -> None:
         """Give each use that its definition no longer dominates another way to the value."""
-        self._is_uniform = is_uniform
+        self._uniform = uniform
         body = self._function.body
         for time, (block, entering) in enumerate(dominance_scopes(body)):
             self._spans[block] = range(time, time) if entering else range(self._spans[block].start, time)
         for value in self._values:
             self._costs[value] = self._cost(value)
+            if value.op is not None and value not in uniform and self._costs[value] <= _MAX_RECOMPUTED_OPS:
+                self._recipes[value] = value.op.operands
         for block, ops in [(block, block.ops) for block in body.blocks]:
             known: dict[Value, Value] = {}
             for op in ops:
@@ -138,18 +165,18 @@ class _Splitter:
             return 0
         if op is not None and is_repeatable(op):
             cost = min(cost, 1 + sum(self._costs.get(operand, 0) for operand in op.operands))
-        return 1 if self._is_uniform(value) else cost
+        return 1 if value in self._uniform else cost
 
     def _obtain(self, value: Value, block: Block, known: dict[Value, Value]) -> Value:
         if self._reaches(value, block):
             return value
         if value not in known:
-            if self._is_uniform(value) or self._costs[value] > _MAX_RECOMPUTED_OPS:
-                known[value] = self._e.load(self._slot(value), value.type)
+            if value.op is not None and value in self._recipes:
+                copy = Cloner().op(value.op)
+                copy.set_operands([self._obtain(operand, block, known) for operand in self._recipes[value]])
+                known[value] = self._e.insert(copy).results[0]
             else:
-                assert value.op is not None
-                operands = {operand: self._obtain(operand, block, known) for operand in value.op.operands}
-                known[value] = self._e.insert(Cloner(operands).op(value.op)).results[0]
+                known[value] = self._e.load(self._slot(value), value.type)
         return known[value]
 
     def _slot(self, value: Value) -> Value:
@@ -157,9 +184,9 @@ class _Splitter:
         assert block is not None
         if value not in self._slots:
             with e.at(self._entry, self._entry.last):
-                if self._is_uniform(value):
+                if value in self._uniform:
                     self._slots[value] = e.alloca(value.type)
-                    self._uniforms.append(value)
+                    self._carried.append(value)
                 else:
                     self._slots[value] = thread_slot(value.type, self._threads, self._ids[LINEAR], e)
             with e.at(block, block.first if value.op is None else value.op.next):
@@ -171,13 +198,13 @@ class _Splitter:
         e, function = self._e, self._function
         e.loc = function.loc
         given = self._entry.args[1]
-        given.type = llvm.StructType(types_of(self._uniforms))
+        given.type = llvm.StructType(types_of(self._carried))
         e.move_to(self._entry, self._entry.last)
-        for number, value in enumerate(self._uniforms):
+        for number, value in enumerate(self._carried):
             e.store(e.extract(given, number), self._slots[value])
         e.move_to(self._exit)
         members: dict[Position, Value] = {(0,): self._exit.args[0]}
-        for number, value in enumerate(self._uniforms):
+        for number, value in enumerate(self._carried):
             members[1, number] = e.load(self._slots[value], value.type)
         result = llvm.StructType((I32, given.type))
         e.finish(e.pack(result, members))
