@@ -122,6 +122,9 @@ def _beyond_help(op: Operation) -> CompileError:
         return CompileError("not_lowered", f"a cast {types} is left, and nothing cancels it", op.loc, hint=hint)
     if op.parent_op is not None and op.parent_op.is_symbol_table and not op.is_symbol and op.is_registered:
         return op.error("is outside any function, so it cannot be translated", code="not_lowered", hint="put it in one")
+    if isinstance(op, gpu.DeviceOp) and op.enclosing(gpu.ModuleOp) is None:
+        hint = "put it in the region of a gpu.launch, or in a function that only kernels call"
+        return op.error("is in the host's code", code="not_lowered", hint=hint)
     hint = "no pass here lowers it: rewrite it with other ops, or ask only for 'mlir'"
     return op.error("was not lowered to LLVM", code="not_lowered", hint=hint)
 

@@ -18,9 +18,10 @@ from lowerdeck.ir.fields import Attr, Body, OptionalAttr
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.symbols import symbol_name
 from lowerdeck.ir.types import I32, MemRefType, spell_types
 from lowerdeck.syntax.attribute_parser import AttributeParser
-from lowerdeck.syntax.kinds import FUNCTION_TYPE, I64_ATTR, SYMBOL_NAME, ArrayOf, Instance
+from lowerdeck.syntax.kinds import FUNCTION_TYPE, SYMBOL_NAME, ArrayOf, Instance
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.parser import Argument, Parser
 from lowerdeck.syntax.printer import Printer
@@ -91,7 +92,6 @@ def parse_attributions(parser: Parser, keyword: str, attrs: dict[str, Attribute]
 class WithAttributions(Op):
     """Its entry block takes `parameter_count` values, then buffers that a block shares, then a thread's own."""
 
-    workgroup_count = Attr(I64_ATTR, default=0, key="workgroup_attributions")
     workgroup_attrib_attrs = OptionalAttr(DICTIONARIES)
     private_attrib_attrs = OptionalAttr(DICTIONARIES)
     ATTRIBUTION_KEYS = ("workgroup_attributions", "workgroup_attrib_attrs", "private_attrib_attrs")
@@ -99,6 +99,11 @@ class WithAttributions(Op):
     @property
     def parameter_count(self) -> int:
         return 0
+
+    @property
+    def workgroup_count(self) -> int:
+        count = self.attrs.get("workgroup_attributions")
+        return count.value if isinstance(count, IntegerAttr) else 0
 
     @property
     def workgroup(self) -> Sequence[Value]:
@@ -172,6 +177,8 @@ class FuncOp(FunctionLike, WithAttributions, name="gpu.func"):
         return f" {head}{printer.attr_dict(self, shown, keyword=True)}{self.print_body(printer)}"
 
     def verify(self) -> None:
+        if symbol_name(self) is None:
+            raise self.error("needs the attribute 'sym_name': a string")
         if self.is_declaration:
             raise self.error("needs a body", hint="declare an external function with func.func private")
         if self.is_kernel and self.type.results:
@@ -183,6 +190,10 @@ class FuncOp(FunctionLike, WithAttributions, name="gpu.func"):
         if taken[: self.parameter_count] != self.type.inputs:
             raise self.error(f"takes ({spell_types(self.type.inputs)}), but its entry block ({spell_types(taken)})")
         self.verify_attributions()
+
+
+# Upstream reads these from the attribute dictionary only, so the generic form must not print them as properties.
+del FuncOp.signature.attrs["sym_name"], FuncOp.signature.attrs["sym_visibility"]
 
 
 class ReturnOp(ReturnLike, name="gpu.return"):

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from lowerdeck.dialects import gpu, llvm
-from lowerdeck.ir.attributes import SymbolRefAttr
+from lowerdeck.ir.attributes import StringAttr, SymbolRefAttr
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I32, IntegerType
-from lowerdeck.passes.to_llvm.converter import Converter
+from lowerdeck.passes.base import Context
+from lowerdeck.passes.gpu.convergence import converged_blocks
+from lowerdeck.passes.to_llvm.converter import Converter, LoweringOptions
 from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
 
 
@@ -34,6 +36,12 @@ class DeviceConverter(Converter, ABC):
     lane_mask: ClassVar[IntegerType]  # a bit for each lane of the widest warp
     private_space: ClassVar[int]
 
+    def __init__(self, root: Operation, context: Context, options: LoweringOptions) -> None:
+        super().__init__(root, context, options)
+        subgroup_ops = (op for op in root.walk() if isinstance(op, gpu.SubgroupReduceOp | gpu.SubgroupBroadcastOp))
+        functions = {op.enclosing(gpu.FuncOp) for op in subgroup_ops}
+        self.converged = {block for op in functions if op and op.is_kernel for block in converged_blocks(op)}
+
     @abstractmethod
     def query(self, definition: type[Operation], axis: str) -> Value:
         """What gpu.thread_id, gpu.block_id, gpu.block_dim or gpu.grid_dim gives."""
@@ -47,6 +55,9 @@ class DeviceConverter(Converter, ABC):
     @abstractmethod
     def active_lanes(self) -> Value:
         """The lanes that have come here together."""
+
+    @abstractmethod
+    def dynamic_shared_bytes(self) -> Value: ...
 
     @abstractmethod
     def exchange(self, word: Value, route: Route) -> Value: ...
@@ -67,6 +78,10 @@ class DeviceConverter(Converter, ABC):
 
     def word(self, number: int) -> Value:
         return self.constant(number, I32)
+
+    def target_intrinsic(self, name: str, type: Type) -> Value:
+        """One with no operands, for which the target's dialect has no op."""
+        return self.insert(llvm.CallIntrinsicOp.of(self.loc, (), (type,), {"intrin": StringAttr(name)})).results[0]
 
     def thread_number(self) -> Value:
         """In its block, with x counting fastest. Warps are runs of these."""

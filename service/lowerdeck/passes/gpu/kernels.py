@@ -25,6 +25,7 @@ _NOT_CARRIED = ("function_type", "arg_attrs", "res_attrs", "known_block_size", "
 _DYNAMIC_SHARED = "__dynamic_shmem__"
 _DYNAMIC_ALIGNMENT = 16
 _LOCAL_SPACE = 5
+_BLIND_TO_SIZE = ("memref.view", "memref.subview", "memref.load", "memref.store", "vector.load", "vector.store")
 
 
 @PATTERNS.on(gpu.FuncOp)
@@ -104,15 +105,14 @@ def _free(op: memref.DeallocOp, cv: DeviceConverter) -> Replacement:
 
 @PATTERNS.on(gpu.DynamicSharedMemoryOp)
 def _dynamic_shared_memory(op: gpu.DynamicSharedMemoryOp, cv: DeviceConverter) -> Replacement:
-    if size_query := next((user for user in op.result.uses if isinstance(user, memref.DimOp | memref.CopyOp)), None):
-        hint = "pass the size to the kernel, and take a memref.view of that many elements"
-        raise size_query.error("needs the size of the dynamic shared memory", code="unsupported", hint=hint)
+    needs_size = not all(user.name in _BLIND_TO_SIZE for user in op.result.uses)
+    size = _as_index(cv, cv.dynamic_shared_bytes()) if needs_size else 0
     existing = cv.table.get(_DYNAMIC_SHARED)
     if isinstance(existing, llvm.GlobalOp) and existing.is_declaration and existing.addr_space == SHARED_SPACE:
         address = cv.shared_address(_DYNAMIC_SHARED)
     else:
         address = cv.shared_memory(_DYNAMIC_SHARED, llvm.ArrayType(0, I8), _DYNAMIC_ALIGNMENT, "external")
-    return MemRefDescriptor.pack(cv, op.result.type_as(MemRefType), address, address, 0, [0], [1]).value
+    return MemRefDescriptor.pack(cv, op.result.type_as(MemRefType), address, address, 0, [size], [1]).value
 
 
 def _as_index(cv: DeviceConverter, value: Value) -> Value:

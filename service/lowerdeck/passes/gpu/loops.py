@@ -62,10 +62,12 @@ class ParallelLoopsToGPU(Pass, name="convert-parallel-loops-to-gpu"):
 
     def run(self, root: Operation, context: Context) -> None:
         for loop in _mapped_loops(root):
+            if loop.parent is None or loop.enclosing(gpu.LaunchOp):  # it was inside one that is launched by now
+                continue
             if loop.results:
                 hint = "reduce with memref.atomic_rmw, or with gpu.all_reduce in a gpu.launch"
                 context.warn("stays_on_host", "this loop has a reduction, so it runs on the host", loop.loc, hint)
-            elif loop.enclosing(gpu.LaunchOp) is None:
+            else:
                 _Launcher(loop, context).launch()
 
     def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
@@ -174,7 +176,7 @@ class _Launcher(IndexRewriter):
                     variable.replace_uses(self.index(lower))
                     continue
                 step = self.multiply(ids_and_sizes[6 + slot], step)
-            counted = self.insert(scf.ForOp.over(self.loc, *map(self.index, (lower, upper, step))))
+            counted = self.insert(scf.ForOp.over(self.loc, self.index(lower), self.index(upper), self.index(step)))
             variable.replace_uses(counted.induction_variable)
             counted.body.entry.insert(scf.YieldOp(self.loc))
             self.move_to(counted.body.entry, counted.body.entry.last)

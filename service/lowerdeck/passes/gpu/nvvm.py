@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects import gpu, llvm, nvvm
 from lowerdeck.dialects.function_like import FunctionLike
-from lowerdeck.ir.attributes import UNIT, StringAttr
+from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation, Value, types_of
 from lowerdeck.ir.types import F32, F64, I32, I64
@@ -39,8 +39,10 @@ class NVVMConverter(DeviceConverter):
         return self.word(nvvm.WARP_SIZE)
 
     def active_lanes(self) -> Value:
-        attrs = {"intrin": StringAttr("llvm.nvvm.activemask")}
-        return self.insert(llvm.CallIntrinsicOp.of(self.loc, (), (I32,), attrs)).results[0]
+        return self.target_intrinsic("llvm.nvvm.activemask", I32)
+
+    def dynamic_shared_bytes(self) -> Value:
+        return self.target_intrinsic("llvm.nvvm.read.ptx.sreg.dynamic_smem_size", I32)
 
     def exchange(self, word: Value, route: Route) -> Value:
         kind = "bfly" if route.mode == "xor" else route.mode

@@ -8,7 +8,7 @@ from lowerdeck.dialects import gpu, llvm, rocdl
 from lowerdeck.ir.attributes import UNIT, StringAttr, string_bytes
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import F32, F64, I1, I32, I64
+from lowerdeck.ir.types import F32, F64, I1, I8, I32, I64
 from lowerdeck.passes.base import Context, option
 from lowerdeck.passes.gpu.conversion import DeviceConversion, device_patterns
 from lowerdeck.passes.gpu.device import DeviceConverter, Route
@@ -22,6 +22,8 @@ _REGISTERS: dict[type[Operation], str] = {
     gpu.GridDimOp: "grid.dim",
 }
 _PRINTED_AT_ONCE = 7
+_CONSTANT_SPACE = 4
+_DYNAMIC_SIZE_OFFSET = 120  # of hidden_dynamic_lds_size, among the arguments that every kernel gets
 
 
 class ROCDLConverter(DeviceConverter):
@@ -41,6 +43,10 @@ class ROCDLConverter(DeviceConverter):
 
     def active_lanes(self) -> Value:
         return self.value(rocdl.BallotOp, (self.constant(1, I1),), I64)
+
+    def dynamic_shared_bytes(self) -> Value:
+        arguments = self.target_intrinsic(rocdl.LaunchSize.stem, llvm.PointerType(_CONSTANT_SPACE))
+        return self.load(self.gep(arguments, I8, _DYNAMIC_SIZE_OFFSET), I32)
 
     def exchange(self, word: Value, route: Route) -> Value:
         return self.like(rocdl.PermuteOp, self.like(llvm.ShlOp, route.source, self.word(2)), word)

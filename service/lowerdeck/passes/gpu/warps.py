@@ -82,10 +82,8 @@ def _existing_lanes(cv: DeviceConverter) -> Value:
 
 
 def _lanes_at(op: Operation, cv: DeviceConverter) -> Value:
-    """The lanes that run an op which need not be uniform. Those that start a kernel are all still together."""
-    function = op.parent_op
-    starts_kernel = function is not None and gpu.KERNEL in function.attrs and op.parent is function.regions[0].first
-    return _existing_lanes(cv) if starts_kernel or "uniform" in op.attrs else cv.active_lanes()
+    """The lanes that run an op which need not be uniform."""
+    return _existing_lanes(cv) if "uniform" in op.attrs or op.parent in cv.converged else cv.active_lanes()
 
 
 def _lowest_lane(cv: DeviceConverter, lanes: Value) -> Value:
