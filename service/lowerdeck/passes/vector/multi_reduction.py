@@ -43,8 +43,7 @@ def _lower(op: vector.MultiReductionOp, rewriter: Rewriter, *, by_slices: bool) 
         assert masking.parent is not None
         mask = masking.mask
         rewriter.move_to(masking.parent, masking)
-    are_few = math.prod(shape[dim] for dim in reduced) <= MAX_ROWS
-    if not reduced or (kept and by_slices and are_few):
+    if not reduced or (kept and by_slices and math.prod(shape) // shape[kept[-1]] <= MAX_ROWS):
         result = _combine_slices(op, rewriter, reduced + kept, mask)
     else:
         result = _reduce_rows(op, rewriter, kept + reduced, mask)
