@@ -79,7 +79,7 @@ export async function handOver(title: string, text: string): Promise<void> {
   byId("export-title").textContent = title;
   byId("export-state").textContent = copied ? "Copied to the clipboard." : "Press Ctrl+C to copy it.";
   field.value = text;
-  field.rows = Math.min(24, text.split("\n").length);
+  field.rows = Math.min(40, text.split("\n").length);
   byId<HTMLDialogElement>("export").showModal();
   field.setSelectionRange(0, copied ? 0 : text.length, "backward");
   field.scrollTo(0, 0);

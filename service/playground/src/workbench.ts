@@ -197,7 +197,7 @@ export class Workbench {
     this.source.underline(response.diagnostics);
     showProblems(response.diagnostics, {
       goTo: (place) => this.source.goTo(place),
-      applyPipeline: (pipeline) => (this.pipeline.text = readable(pipeline)),
+      applyPipeline: (pipeline) => this.pipeline.edit(readable(pipeline)),
     });
   }
 

@@ -72,7 +72,8 @@ export class PipelineEditor {
     byId("pipeline-auto").hidden = isAuto;
   }
 
-  private edit(text: string): void {
+  /** Carry on editing from this text. */
+  edit(text: string): void {
     this.text = text;
     this.view.dispatch({ selection: { anchor: this.view.state.doc.length } });
     this.view.focus();

@@ -100,7 +100,7 @@ export class PassesPane implements Pane {
     this.mustReveal = false;
 
     const added = changes.filter(([, change]) => change === "added").length;
-    const quiet = step.mlir === before?.mlir ? "no change" : diff ? "only renumbering" : "too many changes to diff";
+    const quiet = step.mlir === before?.mlir ? "no change" : diff ? "only numbers differ" : "too many changes to diff";
     fill(
       this.summary,
       ...(before ? ["After", element("code", {}, step.pass)] : ["The input, parsed and printed"]),
