@@ -28,7 +28,7 @@ const { metafile } = buildSync({
   bundle: true,
   minify: true,
   format: "esm",
-  target: ["chrome120", "firefox120", "safari17.5"],
+  target: ["chrome123", "firefox120", "safari17.5"],
   loader: { ".mlir": "text" },
   banner: { js: "// The licences of the packages in this bundle are in licenses.txt, beside it." },
   metafile: true,
