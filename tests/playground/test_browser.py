@@ -55,6 +55,17 @@ def test_an_error_is_underlined_where_it_is_until_it_is_fixed(deck):
     expect(deck.page.get_by_text("Out of date")).to_be_hidden()
 
 
+def test_typing_indents_and_completes_ops(deck):
+    deck.replace(deck.source, "func.func @f() ")
+    deck.page.keyboard.type("{\nscf.execute_r")
+    deck.page.get_by_role("option", name="scf.execute_region").click()
+    deck.page.keyboard.type(" {\nscf.yield")
+    deck.page.keyboard.press("ArrowDown")
+    deck.page.keyboard.type("\nreturn")
+    lines = ["func.func @f() {", "  scf.execute_region {", "    scf.yield", "  }", "  return", "}"]
+    assert deck.source.locator(".cm-line").all_text_contents() == lines
+
+
 def test_a_slow_reply_never_replaces_a_newer_one(deck):
     # The reply is held once it has been read in full, so that aborting its request cannot save the page.
     deck.page.evaluate("""() => {

@@ -50,6 +50,7 @@ export function showStatus(state: "busy" | "ok" | "warning" | "error", text: str
   const status = byId("status");
   status.dataset.state = state;
   status.textContent = text;
+  if (state !== "busy") byId("timings").textContent = "";
 }
 
 export function showOutcome({ status, diagnostics, timings_ms, cached }: CompileResponse): void {

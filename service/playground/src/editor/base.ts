@@ -1,5 +1,6 @@
 // What the editors and the read-only views share.
 
+import type { Completion, CompletionContext, CompletionResult } from "@codemirror/autocomplete";
 import { isolateHistory } from "@codemirror/commands";
 import { bracketMatching } from "@codemirror/language";
 import { highlightSelectionMatches, search, searchKeymap } from "@codemirror/search";
@@ -71,6 +72,14 @@ export function revealLine(view: EditorView, line: number): void {
 export function selectedLines({ doc, selection }: EditorState): [first: number, last: number] {
   const { from, to } = selection.main;
   return [doc.lineAt(from).number, doc.lineAt(Math.max(from, to - 1)).number];
+}
+
+/** None once the word is typed in full, so that Enter starts a new line. */
+export function completions(context: CompletionContext, from: number, options: Completion[]): CompletionResult | null {
+  const word = context.state.sliceDoc(from, context.pos);
+  const continuations = options.filter(({ label }) => label.startsWith(word));
+  const isFinished = continuations.length === 1 && continuations[0]!.label === word;
+  return isFinished && !context.explicit ? null : { from, options };
 }
 
 /** Replace the whole text, as one step of the undo history. */

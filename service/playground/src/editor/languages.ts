@@ -31,7 +31,11 @@ function language(rules: Rule[], lineComment?: string): StreamLanguage<unknown> 
       return rule?.[1] ? `lowerdeck-${rule[1]}` : null;
     },
     tokenTable: Object.fromEntries(Object.entries(TOKENS).map(([name, tag]) => [`lowerdeck-${name}`, tag])),
-    languageData: { commentTokens: { line: lineComment }, closeBrackets: { brackets: ["(", "[", "{", '"'] } },
+    languageData: {
+      commentTokens: { line: lineComment },
+      closeBrackets: { brackets: ["(", "[", "{", '"'] },
+      indentOnInput: /^\s*\}$/,
+    },
   });
 }
 

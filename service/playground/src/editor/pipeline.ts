@@ -7,7 +7,7 @@ import { EditorView, keymap, placeholder, tooltips } from "@codemirror/view";
 import { byId, element, fill } from "../dom";
 import { passNames, readable } from "../pipelines";
 import type { PassInfo } from "../wire";
-import { basics, replaceText } from "./base";
+import { basics, completions, replaceText } from "./base";
 import { pipeline } from "./languages";
 
 // A pass whose options are open: `name{a=1 ` or `--name='a=1 `.
@@ -91,13 +91,10 @@ export class PipelineEditor {
         apply: type === "bool" ? name : `${name}=`,
         detail: summary,
       }));
-      return { from, options };
+      return completions(context, from, options);
     }
-    const word = context.state.sliceDoc(from, context.pos);
-    const longer = [...this.passes.keys()].some((name) => name !== word && name.startsWith(word));
-    if ((this.passes.has(word) || word === "auto") && !longer && !context.explicit) return null;
     const options = [...this.passes.values()].map(({ name, summary }) => ({ label: name, detail: summary }));
     if (!before.trim()) options.push({ label: "auto", detail: "Choose the passes from the ops in the input." });
-    return { from, options };
+    return completions(context, from, options);
   }
 }

@@ -1,8 +1,9 @@
 // The MLIR editor.
 
-import { autocompletion, closeBrackets, closeBracketsKeymap, acceptCompletion } from "@codemirror/autocomplete";
+import { acceptCompletion, autocompletion, closeBrackets, closeBracketsKeymap } from "@codemirror/autocomplete";
 import type { Completion, CompletionContext, CompletionResult } from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
+import { type IndentContext, indentOnInput, indentService } from "@codemirror/language";
 import { lintKeymap, setDiagnostics } from "@codemirror/lint";
 import type { Text } from "@codemirror/state";
 import {
@@ -16,11 +17,11 @@ import {
 } from "@codemirror/view";
 import { byId, element } from "../dom";
 import type { Diagnostic, DialectInfo, Place } from "../wire";
-import { basics, codePage, replaceText } from "./base";
+import { basics, codePage, completions, replaceText } from "./base";
 import { mlir } from "./languages";
 
 const TOKEN = /^(?:"(?:[^"\\]|\\.)*"|[%@^#!]?[\w.$]+|.)/u;
-// A diagnostic about an op points at its start, but its name says more than its results do.
+// A diagnostic about an op points at its results; the underline goes on to its name.
 const RESULTS = /^%[^=(){}]*=\s*(?="?\w+\.)/;
 const OP_NAME = /(?<![%@^#!\w.$])[a-zA-Z_][\w.$]*/g;
 
@@ -39,6 +40,8 @@ export class SourceEditor {
         lineNumbers(),
         highlightActiveLineGutter(),
         history(),
+        indentService.of(indentation),
+        indentOnInput(),
         closeBrackets(),
         placeholder("Type or paste MLIR, or drop a file here."),
         autocompletion({ override: [(context) => this.complete(context)], icons: false }),
@@ -90,7 +93,8 @@ export class SourceEditor {
     if (!word || !(context.explicit ? /^(?![%@^#!])/ : /^[a-z]+\./).test(word.text)) return null;
     if (context.matchBefore(/\/\/.*/)) return null;
     const dialect = word.text.slice(0, word.text.indexOf(".") + 1);
-    return { from: word.from, options: this.ops.filter(({ label }) => label.startsWith(dialect)) };
+    const options = this.ops.filter(({ label }) => label.startsWith(dialect));
+    return completions(context, word.from, options);
   }
 
   private describe(doc: Text, position: number): Tooltip | null {
@@ -105,12 +109,23 @@ export class SourceEditor {
   }
 }
 
+/** That of the last line with text, and a level more inside a bracket that it leaves open. */
+function indentation(context: IndentContext, position: number): number {
+  const line = context.lineAt(position);
+  let above = line.from === context.simulatedBreak ? context.lineAt(line.from, -1) : { from: line.from, text: "" };
+  while (!above.text.trim() && above.from > 0) above = context.lineAt(above.from - 1, -1);
+  const opens = /(?:[{(]|^\s*\^.*:)\s*$/.test(above.text);
+  const closes = /^\s*[})]/.test(context.textAfterPos(position));
+  const base = context.countColumn(above.text, above.text.search(/\S|$/));
+  return Math.max(0, base + context.unit * (Number(opens) - Number(closes)));
+}
+
 function span(doc: Text, place: Place): { from: number; to: number } {
   const line = doc.line(Math.max(1, Math.min(place.line ?? 1, doc.lines)));
   // The server counts code points and skips a byte order mark; the editor counts UTF-16 units.
   const column = (place.column ?? 1) - 1 + Number(line.from === 0 && line.text.startsWith("\ufeff"));
   const start = [...line.text].slice(0, column).join("").length;
-  const from = start + (RESULTS.exec(line.text.slice(start))?.[0].length ?? 0);
-  const length = TOKEN.exec(line.text.slice(from))?.[0].length ?? 0;
-  return { from: line.from + from, to: line.from + from + length };
+  const token = start + (RESULTS.exec(line.text.slice(start))?.[0].length ?? 0);
+  const end = token + (TOKEN.exec(line.text.slice(token))?.[0].length ?? 0);
+  return { from: line.from + start, to: line.from + end };
 }
