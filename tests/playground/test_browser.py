@@ -174,11 +174,15 @@ def test_a_fault_is_underlined_and_markup_stays_text(deck):
 
 
 @runs_programs
-def test_an_example_replaces_the_text_undoably_and_runs(deck):
+def test_a_gpu_example_runs_and_undo_brings_the_draft_back(deck):
     deck.write(function("mine"))
-    deck.pick_example("collatz")
+    deck.tab("PTX")
+    expect(deck.output).to_contain_text("no GPU kernels")
+    deck.pick_example("gpu saxpy")
+    expect(deck.output).to_contain_text(".entry saxpy")
     deck.run()
-    expect(deck.page.locator("#stdout")).to_contain_text("111")
+    expect(deck.page.locator("#stdout")).to_contain_text("[12, 24, 36, 48, 60]")
+    expect(deck.page.locator(".verdict")).to_contain_text("in kernels")
     deck.source.press("ControlOrMeta+z")
     expect(deck.source).to_have_text(function("mine"))
     deck.settle()
@@ -239,6 +243,39 @@ def test_links_made_elsewhere_open_or_say_why_not(blank, site):
     deck.open(f"{site.url}/?again#s={'0' * 32}")
     expect(deck.notice).to_contain_text("no program under that link")
     expect(deck.output).to_contain_text("llvm.func @f(i32)")
+
+
+def test_upgrading_and_grids_are_offered_when_a_reply_calls_for_them(deck, site):
+    """The replies are made up, so that this tests the page alone."""
+    sent = []
+    reply = site.compile("")
+    warning = {"severity": "warning", "code": "legacy_syntax", "message": "old", "line": 1, "column": 1, "notes": []}
+
+    def answer(route):
+        sent.append(request := route.request.post_data_json)
+        fields = {
+            "diagnostics": [warning] * (request["ir"] == "old"),
+            "upgraded": "new" if request["emit"] == ["upgraded"] else None,
+            "signatures": [{"name": "kernel", "parameters": [], "results": [], "workgroup_size": [8, 1, 1]}],
+        }
+        route.fulfill(json=reply | fields)
+
+    upgrade = deck.page.get_by_role("button", name="Upgrade")
+    expect(upgrade).to_be_hidden()
+    deck.page.route("**/v1/compile", answer)
+    deck.write("old")
+    upgrade.click()
+    expect(deck.source).to_have_text("new")
+    expect(upgrade).to_be_hidden()
+    deck.page.keyboard.press("ControlOrMeta+z")
+    expect(deck.source).to_have_text("old")
+
+    deck.tab("Run")
+    deck.field("Grid").fill("4, 2")
+    deck.page.get_by_label("Checks").check()
+    deck.page.get_by_label("Device").select_option("cuda")
+    deck.run()
+    assert sent[-1]["execute"] == {"entry": "kernel", "device": "cuda", "checks": True, "workgroups": [4, 2, 1]}
 
 
 def test_a_busy_server_is_explained_and_asked_again(deck):
