@@ -12,28 +12,38 @@ PATIENCE_MS = 30_000
 
 
 @pytest.fixture(scope="session")
-def site():
+def data_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("playground")
+
+
+@pytest.fixture(scope="session")
+def site(data_dir):
     """A server whose playground is bundled from the sources as they are now."""
     subprocess.run([sys.executable, ROOT / "hatch_build.py"], check=True)
-    with serving([*LOWERDECK, "serve"]) as server:
+    with serving([*LOWERDECK, "serve"], data_dir=data_dir) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def browser():
+def playground():
     """It lasts for one module only: Playwright keeps an event loop running, which other tests would trip over."""
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        yield Playground(browser.new_page(permissions=["clipboard-read", "clipboard-write"]))
 
 
 @pytest.fixture
-def blank(browser):
-    """A new visitor's tab. An exception or a breach of the page's policy fails the test."""
-    with browser.new_context(viewport={"width": 1400, "height": 1000}) as context:
-        context.grant_permissions(["clipboard-read", "clipboard-write"])
-        playground = Playground(context.new_page())
-        yield playground
+def blank(playground, site):
+    """The tab as a new visitor has it. An exception or a breach of the page's policy fails the test."""
+    page = playground.page
+    page.unroute_all()
+    page.goto(f"{site.url}/healthz")
+    page.evaluate("localStorage.clear()")
+    page.set_viewport_size({"width": 1200, "height": 800})
+    page.emulate_media(color_scheme="light")
+    playground.complaints.clear()
+    yield playground
     assert playground.complaints == []
 
 

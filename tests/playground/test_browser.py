@@ -205,14 +205,14 @@ def test_copied_commands_send_what_the_page_shows(deck):
     assert output(sys.executable, "-c", script).startswith(f"[{BEYOND_DOUBLES}, -0.0]")
 
 
-def test_a_link_opens_on_a_later_server_once_a_key_is_given(deck):
+def test_a_link_opens_on_a_later_server_once_a_key_is_given(deck, data_dir):
     fill_echo(deck)
     deck.replace(deck.pipeline, "cse, convert-to-llvm")
     deck.page.get_by_label("Level").select_option("O1")
     fragment = deck.export("Share").partition("#")[2]
 
     key = "a-key-for-this-test-alone"
-    with serving([*LOWERDECK, "serve"], api_keys=key) as successor:
+    with serving([*LOWERDECK, "serve"], data_dir=data_dir, api_keys=key) as successor:
         deck.page.goto(f"{successor.url}/#{fragment}")
         for attempt, complaint in [("wrong", "needs an API key"), (key, "does not accept your API key")]:
             expect(deck.notice).to_contain_text(complaint)
