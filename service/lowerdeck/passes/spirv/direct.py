@@ -29,7 +29,7 @@ _RAW = 'send its bytes, as {"shape": [N], "dtype": "i8", "base64": "..."}'
 def add_launcher(root: Operation, options: ExecuteOptions, workgroups: Sequence[int] | None) -> None:
     """Nothing is added if `options.entry` is not an entry point, or is a function of the host too."""
     table, name = SymbolTable(root), options.entry
-    modules = [op for op in root.regions[0].entry.ops if isinstance(op, spirv.ModuleOp) and name in entry_points(op)]
+    modules = [module for module in shader_modules(root) if name in entry_points(module)]
     if not modules or table.get(name) is not None:
         if workgroups is not None:
             message = f"execute.workgroups is given, but '{name}' is not the entry point of a spirv.module"
@@ -98,3 +98,7 @@ def _common_scalar(type: Type) -> Type | None:
     if len(scalars) > 1:
         scalars = {IntegerType(each.width) if isinstance(each, IntegerType) else each for each in scalars}
     return next(filter(SCALAR.accepts, scalars), None) if len(scalars) == 1 else None
+
+
+def shader_modules(root: Operation) -> list[spirv.ModuleOp]:
+    return [op for op in root.regions[0].entry.ops if isinstance(op, spirv.ModuleOp)]
