@@ -19,7 +19,8 @@ _MLIR_OF = {
     **{f"uint{width}": f"ui{width}" for width in (8, 16, 32, 64)},
     "bfloat16": "bf16",  # of the package ml_dtypes, which JAX uses
 }
-_FRACTION, _QUIET = 0x7F, 0x40  # bits of a bf16
+_FRACTION, _QUIET = np.uint16(0x7F), np.uint16(0x40)  # bits of a bf16
+_HALF = np.uint32(16)  # NumPy 1 would widen a 0-D array that is shifted by a plain integer
 _DECODED_AT_ONCE = 2**18  # characters: a multiple of 4 that stays in the processor's cache
 
 
@@ -39,7 +40,7 @@ def bfloat16(values: ArrayLike) -> BFloat16:
     if given.dtype.kind not in "iuf":
         raise UsageError(f"bfloat16 takes real numbers, not {given.dtype}")
     with np.errstate(all="ignore"):
-        bits = np.asarray(given.astype(np.float32).view(np.uint32) >> 16, np.uint16)
+        bits = np.asarray(given.astype(np.float32).view(np.uint32) >> _HALF, np.uint16)
         bits[np.isnan(given) & (bits & _FRACTION == 0)] |= _QUIET  # or it would turn into an infinity
         kept = _widen_bfloat(bits)
         is_exact = (kept.astype(given.dtype) == given) | np.isnan(given)
@@ -99,4 +100,4 @@ def _numpy_dtype(element: str, index_bytes: int) -> np.dtype[Any]:
 
 
 def _widen_bfloat(bits: NDArray[np.uint16]) -> NDArray[np.float32]:
-    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+    return np.asarray(bits.astype(np.uint32) << _HALF).view(np.float32)

@@ -30,7 +30,7 @@ class Call:
     """How long the server is asked to hold its answer."""
 
 
-Operation: TypeAlias = Generator[Call, bytes, T]
+Operation: TypeAlias = Generator[Call, bytearray, T]
 """Yields each call, is sent the body of its answer, and returns the outcome."""
 
 
@@ -125,7 +125,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _read(kind: type[T], answer: bytes) -> T:
+def _read(kind: type[T], answer: bytearray) -> T:
     try:
         value: T = _adapter(kind).validate_json(answer, extra="ignore", context=LENIENT)  # type: ignore[arg-type]
     except ValidationError as error:

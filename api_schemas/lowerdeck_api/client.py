@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from contextlib import aclosing, closing
 from typing import Self, TypeVar, Unpack, cast
 
 import httpx
@@ -10,7 +11,7 @@ import httpx
 from lowerdeck_api import calls
 from lowerdeck_api.bodies import CompileOptions, RunOptions, Source
 from lowerdeck_api.calls import Call, Operation
-from lowerdeck_api.connection import DEFAULT_RETRIES, DEFAULT_TIMEOUT_S, Connection
+from lowerdeck_api.connection import DEFAULT_RETRIES, DEFAULT_TIMEOUT_S, Answer, Connection
 from lowerdeck_api.models import CompileRequest, DialectInfo, Info, Job, PassInfo
 from lowerdeck_api.results import JobResult, Result
 
@@ -103,14 +104,17 @@ class Client:
         except StopIteration as finished:
             return cast(T, finished.value)
 
-    def _send(self, call: Call) -> bytes:
+    def _send(self, call: Call) -> bytearray:
         attempt = 0
         while True:
-            outcome: httpx.Response | httpx.RequestError
+            outcome: Answer | httpx.RequestError
             try:
-                outcome = self._http.send(self._connection.request(self._http, call))
-                if outcome.is_success:
-                    return outcome.content
+                with closing(self._http.send(self._connection.request(self._http, call), stream=True)) as response:
+                    outcome = Answer(response, bytearray())
+                    for chunk in response.iter_bytes():
+                        outcome.body.extend(chunk)
+                if response.is_success:
+                    return outcome.body
             except httpx.RequestError as error:
                 outcome = error
             time.sleep(self._connection.pause_after(outcome, call, attempt))
@@ -198,14 +202,18 @@ class AsyncClient:
         except StopIteration as finished:
             return cast(T, finished.value)
 
-    async def _send(self, call: Call) -> bytes:
+    async def _send(self, call: Call) -> bytearray:
         attempt = 0
         while True:
-            outcome: httpx.Response | httpx.RequestError
+            outcome: Answer | httpx.RequestError
             try:
-                outcome = await self._http.send(self._connection.request(self._http, call))
-                if outcome.is_success:
-                    return outcome.content
+                request = self._connection.request(self._http, call)
+                async with aclosing(await self._http.send(request, stream=True)) as response:
+                    outcome = Answer(response, bytearray())
+                    async for chunk in response.aiter_bytes():
+                        outcome.body.extend(chunk)
+                if response.is_success:
+                    return outcome.body
             except httpx.RequestError as error:
                 outcome = error
             await asyncio.sleep(self._connection.pause_after(outcome, call, attempt))

@@ -6,6 +6,7 @@ import re
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 
 import httpx
 from pydantic import ValidationError
@@ -32,6 +33,12 @@ _ERROR_OF = {
 _LOST_CONNECTION = (httpx.NetworkError, httpx.RemoteProtocolError, httpx.ConnectTimeout)
 
 
+class Answer(NamedTuple):
+    response: httpx.Response
+    body: bytearray
+    """Gathered in place: `response.content` would hold a large answer twice."""
+
+
 class Connection:
     def __init__(self, url: str | None, api_key: str | None, timeout: float | None, retries: int) -> None:
         self._base = _parse_url(url or os.environ.get("LOWERDECK_URL") or DEFAULT_URL)
@@ -53,11 +60,11 @@ class Connection:
         content = call.body.chunks() if isinstance(http, httpx.Client) else call.body.async_chunks()
         return http.build_request(call.method, url, headers=headers, content=content, timeout=timeout)
 
-    def pause_after(self, outcome: httpx.Response | httpx.RequestError, call: Call, attempt: int) -> float:
+    def pause_after(self, outcome: Answer | httpx.RequestError, call: Call, attempt: int) -> float:
         """The seconds to wait before the next attempt. Raises the error if there is to be none."""
         backoff = min(FIRST_PAUSE_S * 2.0 ** min(attempt, 16), LONGEST_PAUSE_S / 2) * random.uniform(1, 1.5)
-        if isinstance(outcome, httpx.Response):
-            refusal = self._refusal(outcome)
+        if isinstance(outcome, Answer):
+            refusal = self._refusal(*outcome)
             if isinstance(refusal, errors.UnavailableError) and attempt < self._retries:
                 pause = max(refusal.retry_after or 0, backoff)
                 if pause <= LONGEST_PAUSE_S:
@@ -74,10 +81,10 @@ class Connection:
             return None
         return call.wait_s + (self._timeout * call.body.jobs + call.body.run_s if call.body else self._timeout)
 
-    def _refusal(self, response: httpx.Response) -> errors.ApiError:
+    def _refusal(self, response: httpx.Response, body: bytearray) -> errors.ApiError:
         status = response.status_code
         try:
-            problem = Problem.model_validate_json(response.content)
+            problem = Problem.model_validate_json(body)
         except ValidationError:  # a proxy's answer, or another program's
             moved = f"; it points to {response.headers['location']!r}" if response.has_redirect_location else ""
             detail = f"{self.url} answered, but not as a Lowerdeck server does{moved}"
