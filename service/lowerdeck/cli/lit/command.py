@@ -17,7 +17,7 @@ from lowerdeck_api import Device, LowerdeckError
 
 
 def test(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Tests, or folders to search for *.mlir.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Tests, or folders to search for *.mlir.")],
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML to this file.")] = None,
     format: Annotated[Literal["text", "github"], typer.Option(help="github adds annotations.")] = "text",
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if a test is unsupported.")] = False,
