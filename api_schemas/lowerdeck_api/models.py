@@ -10,7 +10,7 @@ from lowerdeck_api.values import Value
 MIB, GIB = 2**20, 2**30
 
 Emit: TypeAlias = Literal[
-    "llvm_ir", "mlir", "optimized_llvm_ir", "assembly", "device_code", "trace", "line_map", "signatures"
+    "llvm_ir", "mlir", "optimized_llvm_ir", "assembly", "device_code", "trace", "line_map", "signatures", "upgraded"
 ]
 Device: TypeAlias = Literal["cpu", "cuda"]
 Severity: TypeAlias = Literal["error", "warning", "remark"]
@@ -75,6 +75,8 @@ class CompileRequest(_Request):
     emit: Annotated[list[Emit], Field(fail_fast=True)] = ["llvm_ir"]
     target: Target = Target()
     allow_unregistered_dialects: bool = False
+    legacy_syntax: bool = True
+    """Whether old spellings of ops, types and passes are read, with a warning. False is strict MLIR 22."""
     execute: ExecuteOptions | None = None
     """Null runs nothing; `{}` runs `main`."""
     cache: bool = True
@@ -181,6 +183,8 @@ class CompileResponse(_Response):
     line_map: list[int | None] | None = None
     """For each line of `llvm_ir`, the line of `ir` that it came from."""
     signatures: list[Signature] | None = None
+    upgraded: str | None = None
+    """The input as MLIR 22, before any pass, with its own value names."""
     diagnostics: list[Diagnostic] = []
     execution: Execution | None = None
     timings_ms: dict[str, float] = {}
