@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from lowerdeck_api import Limits
 
 MIB, GIB = 2**20, 2**30
+NATS_URL = re.compile(r"(?:nats|tls)://(?:[\w.~+=:-]+@)?(?:[\w.-]+|\[[0-9a-f:]+\]):\d{1,5}/?", re.ASCII)
 API_KEY = re.compile(r"(?:([\w.-]{1,64}):)?([\w.~+/=-]{16,})", re.ASCII)
 
 
@@ -97,11 +98,22 @@ class Settings(BaseSettings, Limits):
             keys[name] = match[2]
         return keys
 
+    @field_validator("nats_url")
+    @classmethod
+    def _check_urls(cls, urls: SecretStr | None) -> SecretStr | None:
+        if urls and not all(map(NATS_URL.fullmatch, urls.get_secret_value().replace(",", " ").split() or [""])):
+            raise ValueError("write nats://USER:PASSWORD@HOST:PORT, or tls://..., with a password of letters and digits")
+        return urls
+
     @model_validator(mode="after")
     def _keep_default_run_time_legal(self) -> Self:
         if "run_s" in self.model_fields_set and self.run_s > self.max_run_s:
             raise ValueError("LOWERDECK_RUN_S is greater than LOWERDECK_MAX_RUN_S")
         return self
+
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self.api_keys or self.nats_url)
 
     @property
     def limits(self) -> Limits:

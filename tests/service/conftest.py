@@ -24,6 +24,7 @@ def team(request):
     """A server with two stand-in workers, API keys and a short queue, in each mode."""
     keys = ",".join(f"{name}:{secret}" for name, secret in KEYS.items())
     limits = {"queue_size": 12, "key_concurrency": 10, "key_rate": 10_000, "batch": 20, "cache_bytes": 100_000}
+    limits |= {"body_bytes": 5 * 2**20, "queue_bytes": 32 * 2**20}
     with Deployment(request.param, workers=2, api_keys=keys, access_log=True, **limits) as deployment:
         yield deployment.start()
         assert "Traceback" not in deployment.logs()

@@ -110,6 +110,12 @@ def test_weak_or_ambiguous_keys_are_refused(keys):
         Settings(api_keys=keys)
 
 
+@pytest.mark.parametrize("url", ["localhost:4222", "http://nats:4222", "nats://deck:a/b@nats:4222", ","])
+def test_a_malformed_nats_url_is_refused(url):
+    with pytest.raises(ValidationError, match="nats://USER"):
+        Settings(nats_url=url)
+
+
 def test_turns_go_round_and_survive_cancellation():
     async def play():
         turns, order = Turns(1), []

@@ -104,6 +104,12 @@ def test_a_batch_that_is_wrong_as_a_whole(ci, body, words):
     assert words in problem(ci.client.post("/v1/batch", json=body), 422)["detail"]
 
 
+def test_a_batch_cannot_ask_for_more_memory_than_its_callers_share(ci):
+    requests = [{"ir": "fill 3000000", "cache": False}] * 3 + [{"ir": "echo small"}]
+    responses = ci.client.post("/v1/batch", json={"requests": requests}).json()["responses"]
+    assert sorted(response["status"] for response in responses) == ["limit_exceeded", "ok", "ok", "ok"]
+
+
 def test_an_empty_batch(ci):
     assert ci.client.post("/v1/batch", json={"requests": []}).json() == {"responses": []}
 

@@ -6,12 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from service.harness import LOWERDECK, STAND_IN, descendants, eventually, linux_only, needs_sandbox, running, serving
+from service.harness import (
+    LOWERDECK,
+    STAND_IN,
+    Deployment,
+    descendants,
+    eventually,
+    linux_only,
+    needs_sandbox,
+    running,
+    serving,
+)
 
 pytestmark = linux_only
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
 def test_a_stuck_worker_and_its_child_end_with_the_server(number, tmp_path):
     with ThreadPoolExecutor() as threads, serving(STAND_IN, grace_s=0.1) as server:
         server.compile("child")
@@ -28,22 +38,31 @@ def test_a_stuck_worker_and_its_child_end_with_the_server(number, tmp_path):
         eventually(lambda: not running(family))
 
 
-def test_a_running_job_may_finish(tmp_path):
+def test_a_drain_finishes_what_runs_and_leaves_queued_jobs_to_the_next_server(gates, threads):
     def refuses_connections():
         try:
-            httpx.get(f"{server.url}/healthz", trust_env=False)
+            server.client.get("/healthz")
         except httpx.TransportError:
             return True
         return False
 
-    with ThreadPoolExecutor() as threads, serving(STAND_IN, grace_s=60) as server:
-        job = threads.submit(server.compile, f"await {tmp_path}/go")
-        eventually((tmp_path / "go.waiting").exists)
+    with Deployment("local", workers=2, grace_s=60, drain_delay_s=0.5) as deployment:
+        server = deployment.start()
+        request, started = threads.submit(server.compile, gates[0].order), server.submit(gates[1].order)
+        gates[0].await_runs(1)
+        gates[1].await_runs(1)
+        queued = server.submit("echo later")
         server.process.terminate()
+        eventually(lambda: server.client.get("/readyz").status_code == 503)
         eventually(refuses_connections)
-        (tmp_path / "go").touch()
-        assert job.result()["status"] == "ok"
+        gates[0].open()
+        gates[1].open()
+        assert request.result()["status"] == "ok"
         assert server.process.wait() == 0
+
+        server = deployment.start(workers=1)
+        assert (server.job(started)["state"], len(gates[1].runs())) == ("done", 1)
+        assert server.job(queued, wait=30)["response"]["mlir"] == "later"
 
 
 @needs_sandbox

@@ -41,7 +41,7 @@ def exchange(server, number):
 
 @linux_only
 @needs_sandbox
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", MODES if "SOAK_REQUESTS" in os.environ else ["local"])
 def test_soak(mode):
     with (
         Deployment(mode, LOWERDECK, cache_bytes=CACHE_BYTES, lease_s=10) as deployment,

@@ -27,6 +27,7 @@ class Admission:
         self._key_quota = Quota(settings.key_rate, settings.key_concurrency, "LOWERDECK_KEY")
         self._public_quota = Quota(settings.public_rate, settings.public_concurrency, "LOWERDECK_PUBLIC")
         self._unfinished: Counter[str] = Counter()
+        self._sizes: Counter[str] = Counter()
         self._paid_until: OrderedDict[str, float] = OrderedDict()  # when each caller's burst is whole again
 
     def pace(self, caller: str) -> None:
@@ -54,16 +55,21 @@ class Admission:
             raise Unavailable(f"the queue is full, at {self.count} requests and jobs (LOWERDECK_QUEUE_SIZE)", 1)
         return Place(self, caller, 0)
 
-    def check_room(self, size: int) -> None:
-        if self.bytes + size > max(self._settings.queue_bytes, self._settings.body_bytes):
+    def check_room(self, caller: str, size: int) -> None:
+        total, largest = self._settings.queue_bytes, self._settings.body_bytes
+        if self.bytes + size > max(total, largest):
             raise Unavailable(f"the queue is full, at {self.bytes} bytes (LOWERDECK_QUEUE_BYTES)", 1)
+        if self._quota(caller) and self._sizes[caller] + size > (share := max(total // 4, largest)):
+            detail = f"one caller's unfinished work may hold {share} bytes (a quarter of LOWERDECK_QUEUE_BYTES)"
+            raise Refusal(429, detail, retry_after_s=1)
 
     def account(self, caller: str, count: int, size: int) -> None:
         self.count += count
         self.bytes += size
         self._unfinished[caller] += count
+        self._sizes[caller] += size
         if not self._unfinished[caller]:
-            del self._unfinished[caller]
+            del self._unfinished[caller], self._sizes[caller]
 
     def _quota(self, caller: str) -> Quota | None:
         if caller == LOCAL:
@@ -81,7 +87,7 @@ class Place:
         admission.account(caller, 1, size)
 
     def grow(self, size: int) -> None:
-        self._admission.check_room(size)
+        self._admission.check_room(self.caller, size)
         self._admission.account(self.caller, 0, size)
         self.size += size
 

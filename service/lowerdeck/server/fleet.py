@@ -13,7 +13,7 @@ from nats.js.errors import NotFoundError
 
 from lowerdeck.server.roster import Roster
 from lowerdeck.workers import broker as names
-from lowerdeck.workers.broker import FAILURES, Broker, reaching_nats
+from lowerdeck.workers.broker import FAILURES, Broker, Shelf, reaching_nats
 from lowerdeck.workers.clerk import Clerk
 from lowerdeck.workers.intake import NO_CUDA_WORKER, Unavailable
 from lowerdeck.workers.logs import request_id
@@ -138,7 +138,8 @@ class Fleet:
             return None if response is None else Reply(status, response, engine)
         finally:
             del self._errands[errand.answer_to]
-            self._in_background(self._clear_up(errand))
+            if errand.answer is None or not (Shelf.is_inline(errand.packed) and Shelf.is_inline(errand.answer.data)):
+                self._in_background(self._clear_up(errand))
 
     async def _hear(self, message: Msg) -> None:
         if (errand := self._errands.get(message.subject)) is None or message.headers is None:

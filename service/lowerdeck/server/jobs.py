@@ -112,6 +112,10 @@ class Jobs:
             raise
         except Refusal as refusal:
             return as_response(refusal)
+        except Exception:
+            log.exception("a job met a bug")
+            cause = "this is a bug in Lowerdeck; the server's log has the details"
+            return failed_job(Status.INTERNAL_ERROR, "internal_error", cause)
 
     async def _follow(self, job_id: str, started: asyncio.Event) -> None:
         """Record that the job runs, and stop it if it is ended elsewhere."""

@@ -1,11 +1,13 @@
 """The routes. A compile's body and its answer pass through as bytes: workers parse and write the JSON."""
 
 import re
+from collections.abc import Callable, Coroutine
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from lowerdeck.server.backend import StoredJob
@@ -36,6 +38,13 @@ ID_PROBLEMS = documented_problems(401, 404, 422, 429, 503)
 GET_PROBLEMS = documented_problems(401, 429, 503)
 
 
+class _DirectRoute(APIRoute):
+    """For a function from Request to Response. Looking for parameters to fill would be a fifth of a cache hit."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
+
+
 def _json(body: bytes, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(body, status, headers, "application/json")
 
@@ -57,18 +66,22 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 
 def _add_compiling(router: APIRouter, service: Service) -> None:
-    @router.post(
-        "/v1/compile",
-        response_model=CompileResponse,
-        responses=POST_PROBLEMS,
-        openapi_extra=documented_body(CompileRequest),
-    )
     async def compile(request: Request) -> Response:
         """Lower MLIR, and run it if asked. A job that fails is still a 200: see `status` and `diagnostics`."""
         with service.admission.admit(request.scope["caller"]) as place:
             body = await read_json_body(request, place, service.settings.body_bytes)
             reply = await while_connected(request, service.cache.answer(body, place.caller))
         return _json(reply.body) if reply.status == 200 else problem_response(reply.status, reply.body)
+
+    router.add_api_route(
+        "/v1/compile",
+        compile,
+        methods=["POST"],
+        response_model=CompileResponse,
+        responses=POST_PROBLEMS,
+        openapi_extra=documented_body(CompileRequest),
+        route_class_override=_DirectRoute,
+    )
 
     @router.post(
         "/v1/batch", response_model=BatchResponse, responses=POST_PROBLEMS, openapi_extra=documented_body(BatchRequest)
@@ -77,7 +90,7 @@ def _add_compiling(router: APIRouter, service: Service) -> None:
         """Several compiles, spread over the workers. The responses are in order, and one failure spoils no other."""
         with service.admission.admit(request.scope["caller"]) as place:
             body = await read_json_body(request, place, service.settings.body_bytes)
-            responses = await while_connected(request, service.answer_batch(body, place.caller))
+            responses = await while_connected(request, service.answer_batch(body, place))
         return _json(b'{"responses":[%s]}' % b",".join(responses))
 
 

@@ -23,6 +23,7 @@ from lowerdeck.workers.clerk import Clerk
 from lowerdeck.workers.logs import start_logging
 from lowerdeck.workers.pool import Pool
 from lowerdeck.workers.protocol import DEFAULT_ENGINE
+from lowerdeck.workers.resources import hide_memory
 from lowerdeck.workers.worker import StartError
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ class _Server(uvicorn.Server):
 def serve(settings: Settings, engine: str = DEFAULT_ENGINE) -> None:
     """Raises StartError if the settings are unsafe, the address cannot be had, or the backend does not come up."""
     _check_exposure(settings)
+    if settings.has_secrets:
+        hide_memory()
     start_logging(settings.log_format)
     with _listen(settings.host, settings.port) as listener:
         uvloop.run(_serve(settings, engine, listener))
@@ -104,7 +107,7 @@ async def _open_backend(settings: Settings, engine: str, clerk: Clerk, stack: As
         return Backend(await stack.enter_async_context(Fleet(broker, clerk)), shared_store)
     store = await stack.enter_async_context(SqliteStore(settings))
     pool = await stack.enter_async_context(Pool.for_settings(settings, engine))
-    pool.warn_about_sandbox()
+    pool.log_warnings()
     return Backend(pool, store)
 
 

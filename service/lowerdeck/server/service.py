@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 
-from lowerdeck.server.admission import Admission
+from lowerdeck.server.admission import Admission, Place
 from lowerdeck.server.backend import Backend
 from lowerdeck.server.cache import Cache
 from lowerdeck.server.jobs import Jobs
@@ -44,19 +44,21 @@ class Service:
             raise Unavailable("the server is shutting down")
         self.workers.check_available()
 
-    async def answer_batch(self, body: bytes, caller: str) -> list[bytes]:
+    async def answer_batch(self, body: bytes, place: Place) -> list[bytes]:
         requests = await self._clerk.split_batch(body)
-        self.admission.charge(caller, max(len(requests) - 1, 0))
+        self.admission.charge(place.caller, max(len(requests) - 1, 0))
         responses = [b""] * len(requests)
         remaining = enumerate(requests)
 
         async def work_through() -> None:
             for index, request in remaining:
                 try:
-                    responses[index] = as_response(await self.cache.answer(request, caller)).body
+                    response = as_response(await self.cache.answer(request, place.caller)).body
+                    place.grow(len(response))  # a few lines of IR can ask for megabytes
                 except Refusal as refusal:
                     self.workers.check_available()  # with no workers at all, the client should send it all again
-                    responses[index] = as_response(refusal).body
+                    response = as_response(refusal).body
+                responses[index] = response
 
         # Enough to keep every worker busy, and few enough that the caller's next request need not wait for them all.
         lanes = [asyncio.create_task(work_through()) for _ in range(min(len(requests), 2 * self.workers.size or 1))]

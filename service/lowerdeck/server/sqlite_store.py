@@ -76,7 +76,7 @@ class SqliteStore:
         try:
             await self._read("SELECT 1")
         except Unavailable as error:
-            advice = "move it away, or set LOWERDECK_DATA_DIR"
+            advice = "put that right, or name another folder in LOWERDECK_DATA_DIR"
             raise StartError(f"cannot use {self._path}: {error.__cause__}; {advice}") from None
         return self
 

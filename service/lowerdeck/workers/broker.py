@@ -76,6 +76,10 @@ class Shelf:
         self.bucket = bucket
         self._piece_bytes = piece_bytes
 
+    @classmethod
+    def is_inline(cls, packed: bytes) -> bool:
+        return not packed.startswith(cls.IN_PIECES)
+
     async def get(self, key: str) -> KeyValue.Entry | None:
         try:
             return await self.bucket.get(key)
@@ -97,7 +101,7 @@ class Shelf:
 
     async def unpack(self, packed: bytes) -> bytes | None:
         """None if a piece has expired or been discarded."""
-        if packed.startswith(self.INLINE):
+        if self.is_inline(packed):
             return packed[1:]
         pieces = []
         for key in self._keys(packed):
@@ -113,7 +117,7 @@ class Shelf:
                 await self.bucket.delete(key)
 
     def _keys(self, packed: bytes) -> list[str]:
-        if not packed.startswith(self.IN_PIECES):
+        if self.is_inline(packed):
             return []
         name, count = packed[1:].decode().split()
         return [f"piece.{name}.{index}" for index in range(int(count))]
@@ -137,17 +141,18 @@ class Broker:
 
     async def __aenter__(self) -> Self:
         assert self._settings.nats_url is not None
+        urls = self._settings.nats_url.get_secret_value().replace(",", " ").split()
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 await self.client.connect(
-                    self._settings.nats_url.get_secret_value().split(","),
+                    urls,
                     error_cb=self._note_error,
                     reconnected_cb=self._reconnected,
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=1,
                     ping_interval=math.ceil(self.lease_s),
                 )
-        except (*FAILURES, ValueError) as error:
+        except FAILURES as error:
             cause = self._last_error if isinstance(error, TimeoutError) else error
             raise StartError(f"cannot connect to NATS: {cause}; check LOWERDECK_NATS_URL") from None
         self.connected_at = asyncio.get_running_loop().time()

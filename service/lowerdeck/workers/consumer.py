@@ -15,6 +15,7 @@ from lowerdeck.workers.intake import Unavailable
 from lowerdeck.workers.logs import request_id, start_logging
 from lowerdeck.workers.pool import Pool
 from lowerdeck.workers.protocol import DEFAULT_ENGINE, Reply, failed_job
+from lowerdeck.workers.resources import hide_memory
 from lowerdeck.workers.worker import StartError
 from lowerdeck_api import Status
 
@@ -158,13 +159,14 @@ def work(settings: Settings, device: str, engine: str = DEFAULT_ENGINE) -> None:
         raise StartError(
             "a worker takes its jobs from NATS: set LOWERDECK_NATS_URL. `lowerdeck serve` alone needs none"
         )
+    hide_memory()
     start_logging(settings.log_format)
     uvloop.run(_work(settings, device, engine))
 
 
 async def _work(settings: Settings, device: str, engine: str) -> None:
     async with Broker(settings) as broker, Pool.for_settings(settings, engine) as pool:
-        pool.warn_about_sandbox()
+        pool.log_warnings()
         if device != "cpu" and device not in pool.devices:
             raise StartError(f"no {device} device can be used here; it needs a GPU, its driver, and lowerdeck[cuda]")
         consumer = Consumer(broker, pool, device)

@@ -90,7 +90,10 @@ class Pool:
         if self._cannot_start and not any(worker.usable for worker in self._serving):
             raise Unavailable("no worker can be started; the server's log says why")
 
-    def warn_about_sandbox(self) -> None:
+    def log_warnings(self) -> None:
+        """Call it before any job: until then, what a worker prints holds no user's text."""
+        for line in dict.fromkeys(line for worker in self._workers for line in worker.output.splitlines()):
+            log.warning("%s", line)
         sandbox = self.profile.catalog.sandbox
         if sandbox.state == "unsafe":
             log.warning("no sandbox: whoever can send a job can run native code as this user")

@@ -1,5 +1,6 @@
 """The memory and the lifetime of a process that compiles."""
 
+import ctypes
 import fcntl
 import gc
 import os
@@ -9,6 +10,7 @@ import sys
 
 # NumPy's BLAS would reserve address space for a thread on every core, and nothing here multiplies matrices with it.
 SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1"}
+PR_SET_DUMPABLE = 4
 
 
 def limit_memory(size: int) -> None:
@@ -17,6 +19,12 @@ def limit_memory(size: int) -> None:
         _, hard = resource.getrlimit(resource.RLIMIT_AS)
         resource.setrlimit(resource.RLIMIT_AS, (size if hard == resource.RLIM_INFINITY else min(size, hard), hard))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def hide_memory() -> None:
+    """Keep other processes of this user, such as an engine that has been taken over, out of our secrets."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 def resident_bytes() -> int:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO
 
+from lowerdeck.workers.logs import request_id
 from lowerdeck.workers.protocol import (
     REPLY_HEADER,
     REQUEST_HEADER,
@@ -55,6 +56,7 @@ class Worker:
         self._deadline = 0.0
         self._timed_out = False
         self._ended_by_itself = False
+        self._request_id: str | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._reply: asyncio.Future[Reply] = self._loop.create_future()
         self.usable = True
@@ -75,6 +77,11 @@ class Worker:
         return not self._reply.done()
 
     @property
+    def output(self) -> str:
+        """What it printed during its last request, or while it started."""
+        return self._output.decode(errors="replace").strip()
+
+    @property
     def killed_from_outside(self) -> bool:
         return self._process.returncode == -signal.SIGKILL and self._ended_by_itself
 
@@ -83,9 +90,8 @@ class Worker:
         self._kill_at(self._loop.time() + timeout_s)
         greeting = await self._reply
         if self.gone.done():
-            output = self._output.decode(errors="replace").strip()
             cause = f"took over {timeout_s:g} s to start" if self._timed_out else f"{self._ending()} while starting"
-            raise StartError(f"a worker {cause}\n{output}".strip())
+            raise StartError(f"a worker {cause}\n{self.output}".strip())
         if self._config.engine is not None:
             self.profile = Profile.model_validate_json(greeting.body)
 
@@ -93,6 +99,7 @@ class Worker:
         """Answer a request whatever becomes of the process, and call `then` once that is free or gone."""
         assert self._writer is not None
         self._output = b""
+        self._request_id = request_id.get()
         self._reply = self._loop.create_future()
         self._kill_at(self._loop.time() + self._config.limits.compile_s + self._grace_s)
         self._writer.writelines([REQUEST_HEADER.pack(sum(map(len, pieces))), *pieces])
@@ -102,8 +109,8 @@ class Worker:
             self._abandon(then)
             raise
         then(self)
-        if not self.gone.done() and self._output and reply.outcome == Status.INTERNAL_ERROR:
-            log.error("worker %d met a bug\n%s", self._process.pid, _without_input(self._output))
+        if self._output and self._config.engine and not self.gone.done() and reply.outcome == Status.INTERNAL_ERROR:
+            log.error("worker %d met a bug\n%s", self._process.pid, _without_input(self.output))
         return reply
 
     def _abandon(self, then: Callable[["Worker"], None]) -> None:
@@ -155,8 +162,9 @@ class Worker:
         self._descriptors.close()
         self._cancel_timer()
         if self._ended_by_itself or self._timed_out:
+            request_id.set(self._request_id if self.busy else None)
             cause = "passed its deadline" if self._timed_out else self._ending()
-            log.warning("worker %d %s\n%s", self._process.pid, cause, _without_input(self._output))
+            log.warning("worker %d %s\n%s", self._process.pid, cause, _without_input(self.output))
         if self.busy:
             self._reply.set_result(self._post_mortem())
 
@@ -203,9 +211,9 @@ class Worker:
         return failed_job(Status.INTERNAL_ERROR, "worker_crashed", f"the worker {self._ending()}", hint)
 
 
-def _without_input(output: bytes) -> str:
+def _without_input(output: str) -> str:
     """Where a failure happened, and its type. Its message may quote the user's IR, which no log may hold."""
-    return "\n".join(TRACEBACK_PARTS.findall(output.decode(errors="replace")))
+    return "\n".join(TRACEBACK_PARTS.findall(output))
 
 
 def _spawn(config: WorkerConfig, channel: int, lifeline: int) -> subprocess.Popen[bytes]:
