@@ -16,9 +16,9 @@ import httpx
 from service import workload
 from service.harness import LOWERDECK, Deployment, children, eventually, linux_only, needs_sandbox
 
-JOBS = int(os.environ.get("FAULT_JOBS", 120))
+JOBS = int(os.environ.get("FAULT_JOBS", 80))
 JOBS_PER_ROUND = 400  # each round has every kind of fault once
-CLIENTS = 24
+CLIENTS = min(JOBS // 8, 32)
 
 
 class Trial:

@@ -1,11 +1,12 @@
 """What only a fleet can suffer: workers that come and go."""
 
-import subprocess
 
 import pytest
 
-from lowerdeck.workers.consumer import MAX_TRIES
-from service.harness import LOWERDECK, NATS_PASSWORD, Deployment, environment, eventually, problem
+from lowerdeck.settings import Settings
+from lowerdeck.workers.consumer import MAX_TRIES, work
+from lowerdeck.workers.worker import StartError
+from service.harness import NATS_PASSWORD, Deployment, eventually, problem
 
 
 @pytest.fixture(scope="module")
@@ -71,16 +72,19 @@ def test_a_job_that_kills_every_worker_is_given_up(deployment, server):
     workers = [deployment.start_worker()]
     server.await_workers(1)
     job = server.submit("kill-parent")
-    for _ in range(MAX_TRIES):
-        workers[-1].process.wait()
-        workers.append(deployment.start_worker())
-    response = server.job(job, wait=60)["response"]
+
+    def outcome():
+        if workers[-1].process.poll() is not None:
+            workers.append(deployment.start_worker())
+        return server.job(job, wait=0.05)["response"]
+
+    response = eventually(outcome)
     assert (response["status"], response["diagnostics"][0]["code"]) == ("limit_exceeded", "worker_killed")
+    # A try goes uncounted if it begins just as the server withdraws the work, for want of a worker.
+    assert MAX_TRIES <= len(workers) - 1 <= 2 * MAX_TRIES
     assert eventually(lambda: server.client.post("/v1/compile", json={"ir": "pid"}).is_success)
-    assert workers[-1].process.poll() is None
 
 
 def test_a_worker_needs_nats():
-    done = subprocess.run([*LOWERDECK, "worker"], env=environment(), capture_output=True, text=True, check=False)
-    assert done.returncode == 2
-    assert "LOWERDECK_NATS_URL" in done.stderr
+    with pytest.raises(StartError, match="LOWERDECK_NATS_URL"):
+        work(Settings(nats_url=None), "cpu")

@@ -54,7 +54,7 @@ func.func @main() {
 @pytest.fixture(autouse=True)
 def the_next_request_works(server):
     yield
-    assert "ret i32" in server.compile(ANSWER)["llvm_ir"]
+    assert "ret i32" in server.compile(ANSWER, cache=False)["llvm_ir"]
 
 
 def error_of(response, status):
@@ -119,6 +119,8 @@ def test_endless_recursion(server):
 
 @pytest.mark.parametrize("text", [ANSWER, ANSWER.replace("return %0", "return %1")], ids=["valid", "invalid"])
 def test_a_byte_order_mark_and_crlf_change_nothing(server, text):
-    clean, saved = (server.compile(ir) | {"timings_ms": {}} for ir in (text, "\ufeff" + text.replace("\n", "\r\n")))
+    clean, saved = (
+        server.compile(ir, cache=False) | {"timings_ms": {}} for ir in (text, "\ufeff" + text.replace("\n", "\r\n"))
+    )
     assert clean["llvm_ir"] or clean["diagnostics"][0]["line"] == 4
     assert saved == clean

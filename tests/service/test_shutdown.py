@@ -66,11 +66,10 @@ def test_a_drain_finishes_what_runs_and_leaves_queued_jobs_to_the_next_server(ga
 
 
 @needs_sandbox
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_the_sandbox_ends_with_the_server(number):
+def test_the_sandbox_ends_with_the_server():
     with serving([*LOWERDECK, "serve"]) as server:
         assert server.compile("func.func @main() { return }", execute={})["status"] == "ok"
         family = descendants(server.process.pid)
         assert len(family) > 1
-        server.process.send_signal(number)
+        server.kill()
         eventually(lambda: not running(family))

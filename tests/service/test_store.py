@@ -1,12 +1,15 @@
 """What outlives a server."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from lowerdeck.server.sqlite_store import MIGRATIONS, NewerFormat, migrate
-from service.harness import LOWERDECK, MODES, Deployment, eventually, problem
+from lowerdeck.server.sqlite_store import MIGRATIONS, NewerFormat, SqliteStore, migrate
+from lowerdeck.settings import Settings
+from lowerdeck.workers.worker import StartError
+from service.harness import MODES, Deployment, eventually, problem
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -69,8 +72,6 @@ def test_a_migration_keeps_the_data_and_is_all_or_nothing():
 
 def test_a_file_that_cannot_be_read_stops_the_start_and_is_left_alone(tmp_path):
     (tmp_path / "lowerdeck.sqlite3").write_text("not a database" * 100)
-    with Deployment("local", data_dir=tmp_path) as deployment:
-        server = deployment.spawn([*LOWERDECK, "serve"])
-        assert server.process.wait() == 2
-        assert "LOWERDECK_DATA_DIR" in server.log()
+    with pytest.raises(StartError, match=r"not a database.*LOWERDECK_DATA_DIR"):
+        asyncio.run(SqliteStore(Settings(data_dir=tmp_path)).__aenter__())
     assert (tmp_path / "lowerdeck.sqlite3").read_text() == "not a database" * 100

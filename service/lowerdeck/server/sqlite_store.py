@@ -24,7 +24,7 @@ from lowerdeck.workers.worker import StartError
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-SWEEP_EVERY_S = 2
+SWEEP_EVERY_S = 1
 BUSY_TIMEOUT_S = 10
 # Step N takes a file from format N to N + 1, and `PRAGMA user_version` holds the format. Only ever append.
 MIGRATIONS = [

@@ -123,6 +123,8 @@ class Consumer:
             await self._answer(message, failed_job(Status.LIMIT_EXCEEDED, "worker_killed", cause, hint))
             return
         await self._report_running(message)
+        # The count of tries must be out before the job can kill us. Only a suspect is worth a round trip.
+        await (self._client.flush() if _tries(message) > 1 else asyncio.sleep(0))
         body = await self._broker.transit.unpack(message.data)
         if body is None:  # its sender has given it up
             return

@@ -28,8 +28,8 @@ from lowerdeck_api import Problem, Status
 
 log = logging.getLogger(__name__)
 
-# What Python needs to find its modules and libraries, and which GPUs to use. No other variable reaches a worker.
-INHERITED_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+# What Python needs to find its modules and libraries, and the GPU driver's settings. No other reaches a worker.
+INHERITED_VARIABLES = re.compile(r"PATH|PYTHONPATH|PYTHONHOME|LD_LIBRARY_PATH|CUDA_\w+")
 START_TIMEOUT_S = 120
 PATIENCE_S = 0.5
 KEPT_OUTPUT_BYTES = 16384
@@ -217,7 +217,7 @@ def _without_input(output: str) -> str:
 
 
 def _spawn(config: WorkerConfig, channel: int, lifeline: int) -> subprocess.Popen[bytes]:
-    inherited = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
+    inherited = {name: value for name, value in os.environ.items() if INHERITED_VARIABLES.fullmatch(name)}
     arguments = [config.model_dump_json(), str(channel), str(lifeline)]
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "lowerdeck.workers.process", *arguments],
