@@ -102,7 +102,7 @@ class Settings(BaseSettings, Limits):
     @classmethod
     def _check_urls(cls, urls: SecretStr | None) -> SecretStr | None:
         if urls and not all(map(NATS_URL.fullmatch, urls.get_secret_value().replace(",", " ").split() or [""])):
-            raise ValueError("write nats://USER:PASSWORD@HOST:PORT, or tls://..., with a password of letters and digits")
+            raise ValueError("write nats://USER:PASSWORD@HOST:PORT (or tls://), with a password of letters and digits")
         return urls
 
     @model_validator(mode="after")
