@@ -8,7 +8,8 @@ import pytest
 from gpu.lowering import NVVM, kernel
 from support import fails, lower, respond, run, transform
 
-_ONE = "blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1) threads(%tx, %ty, %tz) in (%x = %c1, %y = %c1, %z = %c1)"
+_ONE = "blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)"
+_ONE += " threads(%tx, %ty, %tz) in (%x = %c1, %y = %c1, %z = %c1)"
 
 
 def calls(ir, pipeline="auto"):
@@ -29,7 +30,8 @@ def test_memset_and_memcpy_follow_any_layout(type, value):
       %back = memref.subview %host[1, 1] [2, %n] [2, 1] : memref<4x9x{type}> to {view}
       gpu.memcpy %back, %part : {view}, {view}
       %first = memref.subview %host[0, 0] [4, 1] [1, 1] : memref<4x9x{type}> to {column}
-      %run = memref.reinterpret_cast %device to offset: [0], sizes: [4], strides: [1] : memref<4x9x{type}> to memref<4x{type}>
+      %run = memref.reinterpret_cast %device to offset: [0], sizes: [4], strides: [1]
+        : memref<4x9x{type}> to memref<4x{type}>
       gpu.memcpy %first, %run : {column}, memref<4x{type}>
       gpu.dealloc %device : memref<4x9x{type}>
       return
@@ -220,7 +222,7 @@ def _bump(row, column):
 _ROWS = "scf.parallel (%i) = (%c0) to (%n) step (%c1)"
 _NESTS = {
     "steps": f"scf.parallel (%i, %j) = (%c1, %c0) to (%n, %c4) step (%c2, %c3) {{ {_bump('%i', '%j')} }}",
-    "more threads than a block has": f"{_ROWS} {{ scf.parallel (%j) = (%c0) to (%k) step (%c1) {{ {_bump('%i', '%j')} }} }}",
+    "too many threads": f"{_ROWS} {{ scf.parallel (%j) = (%c0) to (%k) step (%c1) {{ {_bump('%i', '%j')} }} }}",
     "as many, known": f"{_ROWS} {{ scf.parallel (%j) = (%c0) to (%c1500) step (%c1) {{ {_bump('%i', '%j')} }} }}",
     "empty": f"scf.parallel (%i) = (%n) to (%c1) step (%c1) {{ {_bump('%i', '%i')} }}",
     "triangle": f"{_ROWS} {{ scf.parallel (%j) = (%i) to (%k) step (%c1) {{ {_bump('%i', '%j')} }} }}",

@@ -83,9 +83,19 @@ def _unsigned(pick):
 
 
 _KINDS = {
-    **{"add": operator.add, "mul": lambda a, b: _wrap(a * b), "and": operator.and_, "or": operator.or_},
-    **{"xor": operator.xor, "minsi": min, "maxsi": max, "minui": _unsigned(min), "maxui": _unsigned(max)},
-    **{"minnumf": min, "maxnumf": max, "minimumf": min, "maximumf": max},
+    "add": operator.add,
+    "mul": lambda a, b: _wrap(a * b),
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "minsi": min,
+    "maxsi": max,
+    "minui": _unsigned(min),
+    "maxui": _unsigned(max),
+    "minnumf": min,
+    "maxnumf": max,
+    "minimumf": min,
+    "maximumf": max,
 }
 
 

@@ -3,6 +3,10 @@
 import pytest
 
 from gpu.lowering import NVVM, device_code, keep, kernel, rows_of
+from lowerdeck.passes.planner import plan
+from lowerdeck.syntax.cursor import ParseOptions
+from lowerdeck.syntax.lexer import Source
+from lowerdeck.syntax.parser import parse_module
 from support import fails, lower, transform, upstream
 
 _LOOP = "%sum = scf.for %i = %c0 to %c3 step %c1 iter_args(%s = %t) -> index {\n%next = arith.addi %s, %i : index\n"
@@ -45,6 +49,11 @@ def test_each_module_is_compiled_for_its_own_target_or_else_for_the_requests():
     assert [(code.module, code.format) for code in codes] == [("a", "ptx"), ("b", "ptx"), ("c", "gcn"), ("d", "ptx")]
     for code, chip in zip(codes, ("sm_90", "sm_75", "gfx90a", "sm_90"), strict=True):
         assert chip in code.text
+
+
+def test_auto_lowers_for_amd_when_the_request_names_such_a_chip():
+    module = parse_module(Source(_module()), ParseOptions())
+    assert "gpu.module(convert-gpu-to-rocdl," in plan(module, gpu_arch="gfx942").text
 
 
 def test_targets_are_attached_by_name_and_each_gives_an_object():

@@ -6,9 +6,12 @@ import dataclasses
 from collections.abc import Iterable
 from functools import cache
 
+from lowerdeck.dialects import gpu
 from lowerdeck.dialects.builtin import ModuleOp
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.catalog import PASSES
+from lowerdeck.passes.devices import kind_of_chip
+from lowerdeck.passes.gpu.rocdl import ConvertGPUToROCDL
 from lowerdeck.passes.pipeline import MAX_PIPELINE_LENGTH, Pipeline, Step, parse_pipeline
 from lowerdeck.syntax.registry import OPS
 
@@ -58,10 +61,13 @@ def with_index_width(steps: Iterable[Step], width: int) -> list[Step]:
     ]
 
 
-def plan(module: Operation, pointer_width: int = 64) -> Pipeline:
+def plan(module: Operation, pointer_width: int = 64, gpu_arch: str = "") -> Pipeline:
     present = set(map(type, module.walk()))
     chosen: list[Step] = []
     for step in (step for stage in STAGES for step in steps_of(stage)):
+        if step.action.name == "convert-gpu-to-nvvm" and gpu.ModuleOp in present and kind_of_chip(gpu_arch) == "rocdl":
+            # A module that is tied to neither kind of GPU goes to the first conversion.
+            chosen.append(Step(ConvertGPUToROCDL(), path_to(module, step.path)))
         action = step.action.planned_for(module, present)
         if action is not None:
             chosen.append(Step(action, path_to(module, step.path)))

@@ -22,7 +22,7 @@ from lowerdeck.passes.devices import DeviceModule, DeviceTarget, kind_of_chip, k
 from lowerdeck.passes.to_llvm.reconcile import reconcile
 
 _KERNEL_MARKS = {"nvvm": nvvm.KERNEL, "rocdl": rocdl.KERNEL}
-_DEFAULT_CHIPS = {"nvvm": "sm_80", "rocdl": "gfx90a"}
+_DEFAULT_AMD_CHIP = "gfx90a"  # target.gpu_arch names an NVIDIA chip unless it is set
 _PTX_NAME = re.compile(r"[A-Za-z][\w$]*|[_$][\w$]+", re.ASCII)
 _MAX_OPT_LEVEL = 3
 
@@ -129,7 +129,7 @@ def _targets(module: gpu.ModuleOp, context: Context) -> list[DeviceTarget]:
         raise module.error("is for both nvvm and rocdl", code="unknown_target", hint=hint)
     kind: Literal["nvvm", "rocdl"] = requested if not kinds else "nvvm" if kinds == ["nvvm"] else "rocdl"
     chipset = module.attrs.get(rocdl.CHIPSET)
-    default = context.gpu_arch if kind == requested else _DEFAULT_CHIPS[kind]
+    default = _DEFAULT_AMD_CHIP if (kind, requested) == ("rocdl", "nvvm") else context.gpu_arch
     default = (isinstance(chipset, StringAttr) and chipset.value) or default
     attached = module.targets or [gpu.TargetAttr(kind)]
     return [DeviceTarget(kind, t.string("chip") or default, t.string("features"), t.opt_level) for t in attached]
