@@ -23,6 +23,14 @@ def test_auto_sent_back_gives_the_same_code():
     assert lower(_PROGRAM, first.pipeline).llvm_ir == first.llvm_ir
 
 
+def test_upstreams_pipeline_runs_when_spelled_out():
+    pipeline = """convert-nvgpu-to-nvvm,gpu-kernel-outlining,convert-vector-to-scf,lower-affine,convert-scf-to-cf,
+        convert-nvvm-to-llvm,convert-func-to-llvm,expand-strided-metadata,nvvm-attach-target,convert-arith-to-llvm,
+        convert-index-to-llvm,canonicalize,cse,gpu.module(convert-gpu-to-nvvm,canonicalize,cse),gpu-to-llvm,
+        gpu-module-to-binary,convert-math-to-llvm,canonicalize,cse,reconcile-unrealized-casts"""
+    assert rows_of(_PROGRAM, 1, 2, pipeline) == [[3, 4]]
+
+
 def test_a_program_with_no_gpu_op_gets_no_gpu_pass():
     assert "gpu" not in lower("func.func @f() { return }").pipeline
 

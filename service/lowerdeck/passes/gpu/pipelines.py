@@ -37,3 +37,14 @@ class LowerToNVVM(Pass, name="gpu-lower-to-nvvm-pipeline"):
             f'gpu-module-to-binary{{format="{self.cubin_format}"}}',
         )
         return ",".join(passes)
+
+
+# Upstream's spelled-out GPU pipelines name these two.
+
+
+class ConvertNVVMToLLVM(Pass, name="convert-nvvm-to-llvm"):
+    """Changes nothing: upstream lowers the nvvm ops that have no intrinsic, and those here all have one."""
+
+
+class ConvertNVGPUToNVVM(Pass, name="convert-nvgpu-to-nvvm"):
+    """Changes nothing: an nvgpu op is refused when the input is read."""
