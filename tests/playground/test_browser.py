@@ -250,13 +250,14 @@ def test_upgrading_and_grids_are_offered_when_a_reply_calls_for_them(deck, site)
     sent = []
     reply = site.compile("")
     warning = {"severity": "warning", "code": "legacy_syntax", "message": "old", "line": 1, "column": 1, "notes": []}
+    buffer = {"name": "data", "type": "!spirv.ptr<!spirv.struct<(!spirv.array<2 x vector<2xf32>> [0])>, Uniform>"}
 
     def answer(route):
         sent.append(request := route.request.post_data_json)
         fields = {
             "diagnostics": [warning] * (request["ir"] == "old"),
             "upgraded": "new" if request["emit"] == ["upgraded"] else None,
-            "signatures": [{"name": "kernel", "parameters": [], "results": [], "workgroup_size": [8, 1, 1]}],
+            "signatures": [{"name": "kernel", "parameters": [buffer], "results": [], "workgroup_size": [8, 1, 1]}],
         }
         route.fulfill(json=reply | fields)
 
@@ -275,7 +276,13 @@ def test_upgrading_and_grids_are_offered_when_a_reply_calls_for_them(deck, site)
     deck.page.get_by_label("Checks").check()
     deck.page.get_by_label("Device").select_option("cuda")
     deck.run()
-    assert sent[-1]["execute"] == {"entry": "kernel", "device": "cuda", "checks": True, "workgroups": [4, 2, 1]}
+    assert sent[-1]["execute"] == {
+        "entry": "kernel",
+        "args": [[[0, 1], [2, 3]]],
+        "device": "cuda",
+        "checks": True,
+        "workgroups": [4, 2, 1],
+    }
 
 
 def test_a_busy_server_is_explained_and_asked_again(deck):

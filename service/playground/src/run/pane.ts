@@ -7,7 +7,6 @@ import { STATUS_NAMES } from "../problems";
 import type { CompileResponse, ExecuteOptions, Execution, Signature, Value } from "../wire";
 import { parameterName } from "./form";
 import { showValue } from "./tables";
-import { readType } from "./values";
 
 export class RunPane implements Pane {
   readonly name = "run";
@@ -59,7 +58,7 @@ export class RunPane implements Pane {
     const returned = results.map((value, index) => figure(`#${index}`, types[index] ?? "", value));
     const memrefs = args.flatMap((value, index) => {
       const { name = null, type = "" } = parameters[index] ?? {};
-      const isMutable = type.startsWith("memref") || (readType(type).shape?.length === 0 && Array.isArray(value));
+      const isMutable = type.startsWith("memref") || (Array.isArray(value) && !type.startsWith("vector"));
       return isMutable ? figure(parameterName(name, index), type, value, options.args?.[index]) : [];
     });
     const isSilent = status === "ok" && !stdout && !stderr && !returned.length && !memrefs.length;

@@ -16,7 +16,15 @@ const SUGGESTED_SIZE = 4;
 const MOST_SPELLED_OUT = 32;
 const MOST_FILLED = 2 ** 20;
 
+/** A shader's buffer takes any shape that fills it. This is the one of its first member. */
+function readBuffer(type: string): ValueType {
+  const [, containers = "", element = "i8"] = /^(.*?)(?<![a-wyz])((?:[su]?i|b?f)\d+)\b/s.exec(type) ?? [];
+  const sizes = [...containers.matchAll(/rtarray<|<(\d+) ?x/g)].map(([, size]) => (size ? Number(size) : null));
+  return { shape: sizes.length ? sizes : [1], element };
+}
+
 export function readType(type: string): ValueType {
+  if (type.startsWith("!spirv.")) return readBuffer(type);
   const [, sizes, rest] = SHAPED.exec(type) ?? [];
   if (sizes === undefined || rest === undefined) return { shape: [], element: /^[\w.!]*/.exec(type)![0] };
   const inner = readType(rest);
