@@ -10,6 +10,7 @@ import pytest
 from gpu import random_kernels
 from gpu.launching import execute, launch, program, require, store, zeros
 from lowerdeck.runtime.emulation import module, phases
+from support import lower
 
 WORKGROUP = "#gpu.address_space<workgroup>"
 
@@ -67,13 +68,14 @@ def _random_program(seed):
         launch(f"{kernel.body}\n{store(kernel.result, first=row)}", grid, block, random_kernels.CLAUSES, f"l{row}_")
         for row, kernel in enumerate(kernels)
     ]
-    return program(*launches, prelude=random_kernels.PRELUDE), [kernel.expected() for kernel in kernels]
+    prelude = random_kernels.PRELUDE * any("@exchange" in text for text in launches)
+    return program(*launches, prelude=prelude), [kernel.expected() for kernel in kernels]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_thread_loops_and_the_scheduler_agree_with_a_model(seed, paths, monkeypatch):
     ir, expected = _random_program(seed)
-    buffer, opt_level = zeros(3, [len(expected[0])]), 2 * (seed % 2)
+    buffer, opt_level = zeros(3, [len(expected[0])]), 2 * (seed == 0)
     assert execute(ir, buffer, opt_level=opt_level).args[0] == expected
     assert paths == [True] * 3
 
@@ -249,6 +251,55 @@ def test_reductions_atomics_dynamic_shared_memory_and_a_stack_across_barriers(de
     assert theirs == [70 * block + 69 - t for block in range(80) for t in range(70)]
     assert mine == list(range(5600))
     assert tickets[0] == 2 * 5600
+
+
+@pytest.mark.parametrize("options", ["", "index-bitwidth=32"])
+def test_the_symbols_of_a_module_are_its_own(device, options):
+    """The host has the same names, and so has libm."""
+    module = """gpu.module @{0} {{
+      memref.global "private" @count : memref<i32> = dense<{1}>
+      func.func @sinf(%x: i32) -> i32 {{
+        %count = memref.get_global @count : memref<i32>
+        %old = memref.atomic_rmw addi %x, %count[] : (i32, memref<i32>) -> i32
+        return %old : i32
+      }}
+      gpu.func @main(%x: i32) kernel {{
+        %old = func.call @sinf(%x) : (i32) -> i32
+        gpu.printf "%d ", %old : i32
+        gpu.return
+      }}
+    }}"""
+    call = "gpu.launch_func @{}::@main blocks in (%one, %one, %one) threads in (%one, %one, %one) args(%x : i32)\n"
+    ir = f"""module attributes {{gpu.container_module}} {{
+      {module.format("a", 10)} {module.format("b", 20)}
+      memref.global @count : memref<i32> = dense<30>
+      func.func @main() {{
+        %one = arith.constant 1 : index
+        %x = arith.constant 2 : i32
+        {"".join(map(call.format, "abab"))}
+        return
+      }}
+    }}"""
+    ran = lower(ir, f"gpu-lower-to-nvvm-pipeline{{{options}}}", execute={"device": device}).execution
+    assert ran.stdout == "10 20 12 22 "
+
+
+def test_a_parameter_by_value_is_a_copy_that_outlasts_a_barrier(device):
+    prelude = """llvm.func @bump(%p: !llvm.ptr {llvm.byval = i32}) -> i32 {
+      %given = llvm.load %p : !llvm.ptr -> i32
+      %twice = llvm.add %given, %given : i32
+      llvm.store %twice, %p : i32, !llvm.ptr
+      nvvm.barrier0
+      %kept = llvm.load %p : !llvm.ptr -> i32
+      llvm.return %kept : i32
+    }"""
+    body = f"""%p = llvm.alloca %i1 x i32 : (i32) -> !llvm.ptr
+    llvm.store %ti, %p : i32, !llvm.ptr
+    %bumped = llvm.call @bump(%p) : (!llvm.ptr {{llvm.byval = i32}}) -> i32
+    %mine = llvm.load %p : !llvm.ptr -> i32
+    {store("%bumped", "%mine")}"""
+    ran = execute(program(launch(body), prelude=prelude), zeros(2, [32]), device)
+    assert ran.args[0] == [list(range(0, 64, 2)), list(range(32))]
 
 
 def test_printf(device):

@@ -226,3 +226,15 @@ def test_wide_arithmetic_and_math_calls(run, cpu):
         *(-(-a // b), b % 1000000007, float(a), int(float(a)), 3.375),
         pytest.approx(math.sin(1.5) + math.cos(1.5)),
     ]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="long double is f80 only on x86")
+def test_long_double_functions_can_be_called(run):
+    llvm_ir = """declare x86_fp80 @cbrtl(x86_fp80)
+    define double @main(double %x) {
+      %wide = fpext double %x to x86_fp80
+      %root = call x86_fp80 @cbrtl(x86_fp80 %wide) nobuiltin
+      %result = fptrunc x86_fp80 %root to double
+      ret double %result
+    }"""
+    assert run(llvm_ir, [F64], [F64], [27], externals={"cbrtl": None}).execution.results == [3]

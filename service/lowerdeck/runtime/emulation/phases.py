@@ -31,6 +31,7 @@ START, DONE = 0, -2
 # A kernel with guards has two more ways in. PROBE gives 1 if they hold for the thread, and UNGUARDED assumes that.
 PROBE, UNGUARDED = -4, -6
 _MAX_RECOMPUTED_OPS = 40
+_MAX_PHASES = 48  # LLVM's time grows faster than the number of loop nests in a function.
 _MAX_GUARDED_VALUES = 1000  # A kernel with guards is compiled twice.
 
 
@@ -49,7 +50,7 @@ def make_step(function: llvm.FuncOp, threads: int, e: Emitter) -> Step:
     erase_unreachable(function.body)
     suspensions = [op for op in function.walk() if isinstance(op, Suspend)]
     uniform: set[Value] = set()
-    in_lockstep = not any(isinstance(op, SuspendInWarp) for op in suspensions)
+    in_lockstep = len(suspensions) <= _MAX_PHASES and not any(isinstance(op, SuspendInWarp) for op in suspensions)
     if suspensions:
         move_stack(function, threads, e)
     if suspensions and in_lockstep:
