@@ -2,10 +2,12 @@
 
 from lowerdeck.cli.commands import app
 from lowerdeck.cli.lit.command import test
+from lowerdeck.cli.upgrade import upgrade
 
 __all__ = ["app", "main"]
 
 app.command()(test)
+app.command()(upgrade)
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, did_you_mean, nearest
 from lowerdeck.passes.base import Pass
 from lowerdeck.passes.catalog import PASSES
+from lowerdeck.passes.legacy.names import OldPass
 
 _OPTION = re.compile(r"""\s*([^\s=]+)(?:=("[^"]*"|'[^']*'|\{[^{}]*\}|\S*))?""")
 _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
@@ -30,7 +31,8 @@ def parse_options(text: str) -> dict[str, str]:
 def make_pass(name: str, options: Mapping[str, object], warnings: list[Diagnostic]) -> Pass:
     definition = PASSES.get(name)
     if definition is None:
-        hint = f"did you mean '{nearest(name, PASSES, cutoff=0)}'? GET /v1/passes lists them all"
+        current = [key for key, other in PASSES.items() if not issubclass(other, OldPass)]
+        hint = f"did you mean '{nearest(name, current, cutoff=0)}'? GET /v1/passes lists them all"
         raise CompileError("unknown_pass", f"there is no pass '{name[:100]}'", hint=hint)
     fields, values = option_fields(definition), {}
     for key, value in options.items():
@@ -65,6 +67,10 @@ def _convert(subject: str, field: dataclasses.Field[Any], value: object) -> obje
         hint = "separate options with spaces, not commas" if re.search(",.*=", text) else did_you_mean(text, choices)
         raise CompileError("invalid_option", f"{subject} must be {wanted}, not '{text[:100]}'", hint=hint)
     return converted
+
+
+def is_true(value: object) -> bool:
+    return _BOOLEANS.get(_text(value).lower(), False)
 
 
 def _text(value: object) -> str:

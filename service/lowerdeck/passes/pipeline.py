@@ -10,8 +10,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
+from lowerdeck.legacy.findings import old_spelling
 from lowerdeck.passes.base import Pass
-from lowerdeck.passes.options import make_pass, parse_options, spell_pass
+from lowerdeck.passes.legacy.names import OldPass
+from lowerdeck.passes.legacy.spellings import ANCHORS, handed_on, old_option
+from lowerdeck.passes.options import is_true, make_pass, parse_options, spell_pass
 from lowerdeck.syntax.printer import PrintOptions
 from lowerdeck.syntax.registry import OPS
 
@@ -64,18 +67,15 @@ def _spell(steps: Sequence[Step], depth: int) -> str:
 Item = str | tuple[str, Mapping[str, object]]
 
 
-def parse_pipeline(items: Sequence[Item], max_passes: int) -> Pipeline:
-    """Each item is pipeline text, mlir-opt flags, or a pass's name with its options."""
+def parse_pipeline(items: Sequence[Item], max_passes: int, *, legacy: bool = False) -> Pipeline:
+    """Each item is pipeline text, mlir-opt flags, or a pass's name with its options. `legacy`: old names count."""
     if sum(len(item) + 1 if isinstance(item, str) else len(repr(item)) for item in items) > MAX_PIPELINE_LENGTH:
         raise LimitExceeded(f"the pipeline passes the limit of {MAX_PIPELINE_LENGTH:,} characters")
-    reader = _Reader(max_passes)
-    for item in items:
-        if not isinstance(item, str):
-            reader.add(*item, path=())
-        elif (text := item.removeprefix("\ufeff").strip()).startswith("-"):
-            reader.flags(text)
-        else:
-            reader.textual(text)
+    reader = _Reader(max_passes, legacy=legacy, is_old=False)
+    reader.read(items)
+    if reader.old_spellings:  # then the names that are still in use mean what they did at that time
+        reader = _Reader(max_passes, legacy=legacy, is_old=True)
+        reader.read(items)
     return reader.pipeline
 
 
@@ -84,16 +84,59 @@ def _invalid(message: str, hint: str | None = None) -> CompileError:
 
 
 class _Reader:
-    def __init__(self, max_passes: int) -> None:
+    def __init__(self, max_passes: int, *, legacy: bool, is_old: bool) -> None:
         self.pipeline = Pipeline()
+        self.old_spellings: set[str] = set()
         self._max_passes = max_passes
+        self._legacy = legacy
+        self._is_old = is_old
+        self._is_expanding = False
+
+    def read(self, items: Sequence[Item]) -> None:
+        for item in items:
+            if not isinstance(item, str):
+                self.add(*item, path=())
+            elif (text := item.removeprefix("\ufeff").strip()).startswith("-"):
+                self.flags(text)
+            else:
+                self.textual(text)
+
+    def _old(self, old: str, today: str) -> None:
+        if not self._legacy:
+            raise CompileError("legacy_syntax", old_spelling(old, today).message, hint="legacy_syntax is turned off")
+        if old not in self.old_spellings and not self._is_expanding:
+            self.old_spellings.add(old)
+            self.pipeline.warnings.append(old_spelling(old, today))
+
+    def _expand(self, text: str, path: tuple[str, ...]) -> None:
+        outer, self._is_expanding = self._is_expanding, True
+        self.textual(text, path)
+        self._is_expanding = outer
+
+    def _current_options(self, name: str, options: Mapping[str, object], path: tuple[str, ...]) -> dict[str, object]:
+        """An old option may add a pass ahead of its own."""
+        current = {}
+        for key, value in options.items():
+            if (old := old_option(name, key)) is None:
+                current[key] = value
+                continue
+            self._old(f"the option {key}", f"{old.ahead},{name}" if old.ahead else "nothing")
+            if old.key or (old.ahead and is_true(value)):
+                self.add(old.ahead, {old.key: value} if old.key else {}, path)
+        return current
 
     def add(self, name: str, options: Mapping[str, object], path: tuple[str, ...]) -> None:
         if name == "auto":
             raise _invalid("'auto' is a whole pipeline, and cannot be mixed with passes", "send it alone")
-        action = make_pass(name, options, self.pipeline.warnings)
+        action = make_pass(name, self._current_options(name, options, path), self.pipeline.warnings)
+        if isinstance(action, OldPass):
+            first = len(self.pipeline.steps)
+            self._expand(action.expansion(), path)
+            self._expand(action.then_on_module, path[:-1] if path[-1:] == ("gpu.module",) else path)
+            self._old(name, ",".join(spell_pass(step.action) for step in self.pipeline.steps[first:]))
+            return
         if (expansion := action.expansion()) is not None:
-            self.textual(expansion, path)
+            self._expand(expansion, path)
             return
         host = OPS.get(path[-1]) if path else OPS[MODULE]
         is_picky = action.needs_symbol_table or action.anchor is not None
@@ -102,6 +145,8 @@ class _Reader:
         self.pipeline.steps.append(Step(action, path))
         if len(self.pipeline.steps) > self._max_passes:
             raise LimitExceeded(f"the pipeline passes the limit of {self._max_passes} passes (LOWERDECK_PASSES)")
+        if self._is_old and not self._is_expanding:
+            self._expand(handed_on(action), path)
 
     def flags(self, text: str) -> None:
         try:
@@ -131,8 +176,11 @@ class _Reader:
             if match := _ELEMENT.match(text, position):
                 position = match.end()
                 if match["opens"]:
-                    is_root = match.start() == 0 and not base and match["name"] in (MODULE, ANY)
-                    open_anchors.append(() if is_root else (_anchor(match["name"]),))
+                    anchor = ANCHORS.get(match["name"], match["name"])
+                    if anchor != match["name"]:
+                        self._old(f"{match['name']}(...)", f"{anchor}(...)")
+                    is_root = match.start() == 0 and not base and anchor in (MODULE, ANY)
+                    open_anchors.append(() if is_root else (_anchor(anchor),))
                     if len(open_anchors) > MAX_PIPELINE_DEPTH:
                         raise LimitExceeded(f"the pipeline nests deeper than the limit of {MAX_PIPELINE_DEPTH}")
                     continue

@@ -57,7 +57,7 @@ class Parser(AttributeParser):
         self._values: dict[str, _Definition] = {}
         self._forward: dict[str, dict[int, _Definition]] = {}
         self._scopes = [_Scope()]
-        self._default_dialect = "builtin"
+        self.default_dialect = "builtin"
         self._deferred_locations: list[tuple[Location, int]] = []
 
     def module(self) -> Operation:
@@ -122,6 +122,12 @@ class Parser(AttributeParser):
             notes = [Note("it got that type here", self.loc(definition.at))]
             raise CompileError("type_mismatch", message, self.loc(ref), notes=notes)
         return value
+
+    def known_type(self, ref: OperandRef) -> Type | None:
+        """The type of a value, if its definition has been read."""
+        name, _, digits = self.tokens[ref].partition("#")
+        definition, number = self._values.get(name), int(digits[:10] or 0)
+        return definition.values[number].type if definition and number < len(definition.values) else None
 
     def resolve_all(self, refs: Sequence[OperandRef], types: Sequence[Type] | Type, loc: Location) -> list[Value]:
         """`types` has one type for each, or is the type of all. `loc` is the op's."""
@@ -211,26 +217,27 @@ class Parser(AttributeParser):
             else:
                 groups = self.separated(self._result_group)
                 self.expect("=", "after the result names")
-        loc = Location(self.source, self.pos)
-        name = tokens[self.pos]
-        if name[:1] == '"':
-            op = self.generic_operation()
-        else:
-            definition = OPS.get(name) or OPS.get(f"{self._default_dialect}.{name}")
-            if definition is None:
-                if not is_keyword(name):
-                    raise self.expected("an op", follows=False)
-                raise self.unknown("op", name, OPS, self.pos)
-            self.pos += 1
-            outer, self._default_dialect = self._default_dialect, definition.default_dialect
-            op = definition.parse(self, loc)
-            self._default_dialect = outer
+        op = self.generic_operation() if tokens[self.pos][:1] == '"' else self.custom_operation()
         if tokens[self.pos] == "loc":
             self.trailing_location(op.loc)
         if op.is_isolated and self._forward:
             self._reject_forward_uses(start)
         if groups:
             self._name_results(op, groups)
+        return op
+
+    def custom_operation(self) -> Operation:
+        loc = Location(self.source, self.pos)
+        name = self.tokens[self.pos]
+        definition = OPS.get(name) or OPS.get(f"{self.default_dialect}.{name}")
+        if definition is None:
+            if not is_keyword(name):
+                raise self.expected("an op", follows=False)
+            raise self.unknown("op", name, OPS, self.pos)
+        self.pos += 1
+        outer, self.default_dialect = self.default_dialect, definition.default_dialect
+        op = definition.parse(self, loc)
+        self.default_dialect = outer
         return op
 
     def _result_group(self) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -17,10 +18,13 @@ from lowerdeck.syntax.op import SEGMENTS_KEY, Op, UnregisteredOp
 class PrintOptions:
     generic: bool = False
     debug_info: bool = False
+    written_names: bool = False  # only for a module that no pass has touched: a pass may copy a name, or move it
 
 
 def print_module(module: Operation, options: PrintOptions | None = None) -> str:
     printer = Printer(options or PrintOptions())
+    if printer.options.written_names:
+        printer.keep_names(module)
     body = printer.operation(module)
     return "".join(f"{alias} = {attr}\n" for attr, alias in printer.aliases.items()) + body + "\n"
 
@@ -32,10 +36,17 @@ class Printer:
         self.indent = ""
         self._alias_counts = {"#map": 0, "#set": 0}
         self._names: dict[Value, str] = {}
+        self._taken: set[str] = set()
         self._labels: dict[Block, str] = {}
         self._next_value = 0
         self._next_argument = 0
         self._default_dialect = "builtin"
+
+    def keep_names(self, module: Operation) -> None:
+        for op in module.walk():
+            arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
+            self._names.update((value, value.name) for value in (*op.results, *arguments) if value.name)
+        self._taken = {name.partition("#")[0] for name in self._names.values()}
 
     def name(self, value: Value) -> str:
         if value not in self._names:
@@ -44,10 +55,13 @@ class Printer:
 
     def _assign_name(self, value: Value) -> None:
         if value.op is None and value.block is not None and value.block.prev is None:
-            self._names[value] = f"%arg{self._next_argument}"
+            while (name := f"%arg{self._next_argument}") in self._taken:
+                self._next_argument += 1
+            self._names[value] = name
             self._next_argument += 1
             return
-        name = f"%{self._next_value}"
+        while (name := f"%{self._next_value}") in self._taken:
+            self._next_value += 1
         self._next_value += 1
         if value.op is None or len(value.op.results) == 1:
             self._names[value] = name
@@ -108,10 +122,7 @@ class Printer:
 
     def operation(self, op: Operation) -> str:
         assert isinstance(op, Op)
-        results = ""
-        if op.results:
-            first = self.name(op.results[0])
-            results = f"{first} = " if len(op.results) == 1 else f"{first.partition('#')[0]}:{len(op.results)} = "
+        results = f"{self._result_names(op.results)} = " if op.results else ""
         counters = self._next_value, self._next_argument
         if self.options.generic or not op.has_custom_form:
             text = self.generic(op)
@@ -121,11 +132,18 @@ class Printer:
             outer, self._default_dialect = self._default_dialect, op.default_dialect
             text = name + op.print(self)
             self._default_dialect = outer
-        if op.is_isolated and not op.operands:
+        if op.is_isolated and not op.operands and not self._taken:
             self._next_value, self._next_argument = counters
         if self.options.debug_info and op.loc.annotation is not None:
             text += f" {op.loc.annotation}"
         return results + text
+
+    def _result_names(self, results: Sequence[Value]) -> str:
+        """`%a`, `%a:2` or `%a, %b`"""
+        if len(results) == 1:
+            return self.name(results[0])
+        groups = Counter(self.name(result).partition("#")[0] for result in results)
+        return ", ".join(name if size == 1 else f"{name}:{size}" for name, size in groups.items())
 
     def generic(self, op: Operation) -> str:
         text = f"{quote(op.full_name)}({self.names(op.operands)})"

@@ -141,7 +141,7 @@ class TypeParser(Cursor, ABC):
         if dimensions.scalable and token != "vector":
             raise self.error("only a vector has scalable dimensions", start)
         if token == "memref":
-            return self._memref(dimensions.shape, element, extras, start)
+            return self.memref_type(dimensions.shape, element, extras, start)
         if len(extras) > (token == "tensor" and dimensions.shape is not None):
             raise self.error(f"this {token} type takes nothing more after its element type", start)
         if token == "tensor":
@@ -180,7 +180,7 @@ class TypeParser(Cursor, ABC):
             raise self.error(f"a vector holds integers, indices, floats or pointers, not {element}", start)
         return VectorType(tuple(size or 0 for size in dimensions.shape), element, dimensions.scalable)
 
-    def _memref(self, shape: Shape | None, element: Type, extras: list[Attribute], start: int) -> Type:
+    def memref_type(self, shape: Shape | None, element: Type, extras: list[Attribute], start: int) -> Type:
         if not isinstance(
             element, ScalarType | VectorType | ComplexType | MemRefType | UnrankedMemRefType | OpaqueType
         ):

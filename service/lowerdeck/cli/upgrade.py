@@ -1,0 +1,34 @@
+"""`lowerdeck upgrade`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lowerdeck.cli import report
+from lowerdeck.cli.commands import File, Url
+from lowerdeck.cli.inputs import display_name, load_settings, read_source
+from lowerdeck.cli.submit import build_request, submit
+
+
+def upgrade(
+    file: File,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    allow_unregistered_dialects: Annotated[
+        bool, typer.Option("--allow-unregistered-dialects", help="Accept unknown ops in generic form.")
+    ] = False,
+    url: Url = None,
+) -> None:
+    """Print FILE as MLIR 22, with its value names and without its comments."""
+    settings = load_settings()
+    request = build_request(
+        ir=read_source(file, settings.body_bytes),
+        filename=display_name(file),
+        pipeline="",
+        emit=["upgraded"],
+        allow_unregistered_dialects=allow_unregistered_dialects,
+    )
+    response = submit(request, url, settings)
+    if response.upgraded is not None:
+        report.write_output(response.upgraded, output)
+    report.conclude(response)
