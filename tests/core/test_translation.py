@@ -3,7 +3,7 @@
 import pytest
 
 from lowerdeck_api import Limits
-from support import assert_round_trips, fails, lower, needs, respond, run, upstream, upstream_run
+from support import assert_round_trips, fails, lower, needs, respond, run, transform, upstream, upstream_run
 
 TOUR = r"""
 llvm.func @printf(!llvm.ptr, ...) -> i32
@@ -88,6 +88,49 @@ def test_upstream_agrees_with_the_tour():
 def test_upstreams_import_of_our_output_runs_the_same():
     imported = upstream("mlir-translate-22", "--import-llvm", text=lower(TOUR).llvm_ir)
     assert run(imported).stdout == PRINTED
+
+
+def test_what_a_c_compiler_adds_is_read():
+    llvm_ir = """
+    $twice = comdat any
+    @pair = global [2 x i32] [i32 20, i32 21]
+    @second = internal alias i32, getelementptr (i8, ptr @pair, i64 4)
+    @double = alias i32 (i32), ptr @twice
+    define linkonce_odr i32 @twice(i32 %x) comdat !dbg !5 {
+      #dbg_value(i32 %x, !8, !DIExpression(), !9)
+      call void @llvm.experimental.noalias.scope.decl(metadata !10)
+      %y = add i32 %x, %x
+      ret i32 %y
+    }
+    define i32 @main() {
+      %copy = alloca i32
+      call void @llvm.memcpy.inline(ptr %copy, ptr @second, i64 4, i1 0)
+      %x = load i32, ptr %copy
+      %lanes = insertelement <4 x i32> splat (i32 1), i32 %x, i32 1
+      %most = call i32 @llvm.vp.reduce.smax(i32 0, <4 x i32> %lanes, <4 x i1> splat (i1 1), i32 3)
+      %y = call i32 @twice(i32 %most)
+      ret i32 %y
+    }
+    !llvm.module.flags = !{!1}
+    !llvm.linker.options = !{!2}
+    !llvm.dbg.cu = !{!3}
+    !1 = !{i32 2, !"Debug Info Version", i32 3}
+    !2 = !{!"-lm"}
+    !3 = distinct !DICompileUnit(language: DW_LANG_C, file: !4, emissionKind: FullDebug)
+    !4 = !DIFile(filename: "a.c", directory: "")
+    !5 = distinct !DISubprogram(name: "twice", file: !4, type: !6, spFlags: DISPFlagDefinition, unit: !3)
+    !6 = !DISubroutineType(types: !{})
+    !8 = !DILocalVariable(name: "x", scope: !5)
+    !9 = !DILocation(line: 1, scope: !5)
+    !10 = !{!11}
+    !11 = distinct !{!11, !12}
+    !12 = distinct !{!12}
+    """
+    imported = upstream("mlir-translate-22", "--import-llvm", text=llvm_ir)
+    upstream("mlir-opt-22", text=transform(imported, ""))
+    translated = lower(imported).llvm_ir
+    assert all(part in translated for part in ("$twice = comdat any", "@double = alias", '!{!"-lm"}'))
+    assert run(imported).results == [42]
 
 
 def test_intrinsics_are_declared_under_their_full_names():

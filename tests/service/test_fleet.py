@@ -1,6 +1,5 @@
 """What only a fleet can suffer: workers that come and go."""
 
-
 import pytest
 
 from lowerdeck.settings import Settings

@@ -9,7 +9,8 @@ from lowerdeck.codegen.spelling import member_types
 from lowerdeck.codegen.writer import Writer
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.operation import Operation, Region, Value
+from lowerdeck.ir.types import VectorType
 
 _CASTS = (llvm.TruncOp, llvm.PtrToIntOp, llvm.IntToPtrOp, llvm.BitcastOp, llvm.AddrSpaceCastOp)
 _BINARY = (llvm.AddOp, llvm.SubOp, llvm.XOrOp)
@@ -19,8 +20,8 @@ _FILLERS = ("zeroinitializer", "undef", "poison")
 Tree = str | list["Tree"]
 
 
-def spell_initializer(op: llvm.GlobalOp, w: Writer) -> str:
-    return _Evaluator(w).evaluate(op)
+def spell_initializer(region: Region, w: Writer) -> str:
+    return _Evaluator(w).evaluate(region)
 
 
 class _Evaluator:
@@ -28,15 +29,15 @@ class _Evaluator:
         self.w = writer
         self.trees: dict[Value, Tree] = {}
 
-    def evaluate(self, owner: llvm.GlobalOp) -> str:
-        *ops, end = owner.initializer.entry.ops
+    def evaluate(self, region: Region) -> str:
+        *ops, end = region.entry.ops
         for op in ops:
             self.w.loc = op.loc
             tree = self._tree(op)
             self.trees[op.results[0]] = tree
             if isinstance(tree, str):
                 self.w.names[op.results[0]] = tree
-        return self._spell(self.trees[end.operands[0]], owner.global_type)
+        return self._spell(self.trees[end.operands[0]], end.operands[0].type)
 
     def _tree(self, op: Operation) -> Tree:
         w = self.w
@@ -74,7 +75,7 @@ class _Evaluator:
             if not 0 <= step < len(node):
                 raise op.error(f"finds no lane {step} in {type}")
             parent, index = node, step
-            type = type.fields[step] if isinstance(type, llvm.StructType) else getattr(type, "element")  # noqa: B009
+            type = type.element if isinstance(type, llvm.ArrayType | VectorType) else member_types(type)[step]
         parent[index] = self._own(member)
         return holder[0]
 

@@ -9,7 +9,7 @@ from lowerdeck.codegen.attributes import function_attributes, parameter_attribut
 from lowerdeck.codegen.spelling import address_space, mangle, spell_integer, spell_symbol
 from lowerdeck.codegen.writer import Instruction, Writer
 from lowerdeck.dialects import llvm
-from lowerdeck.dialects.llvm import arithmetic, intrinsics
+from lowerdeck.dialects.llvm import arithmetic, intrinsics, linking
 from lowerdeck.dialects.llvm.attributes import CONVENTIONS, GEP_FLAGS, OVERFLOW
 from lowerdeck.ir.attributes import DenseArrayAttr, IntegerAttr, quote
 from lowerdeck.ir.operation import Attrs, Operation, Value
@@ -21,7 +21,7 @@ InstructionT = TypeVar("InstructionT", bound=Instruction)
 INSTRUCTIONS: dict[type[Operation], Instruction] = {}
 
 _UNIT_FLAGS = {"isExact": " exact", "isDisjoint": " disjoint", "nonNeg": " nneg"}
-_RENAMED_INTRINSICS = {"llvm.vastart": "llvm.va_start", "llvm.vaend": "llvm.va_end"}
+_RENAMED_INTRINSICS = {"llvm.vastart": "llvm.va_start", "llvm.vaend": "llvm.va_end", "llvm.vacopy": "llvm.va_copy"}
 
 
 def writes(*families: type[Operation]) -> Callable[[InstructionT], InstructionT]:
@@ -82,6 +82,11 @@ def _placeholder(op: Operation, w: Writer) -> None:
 @writes(llvm.AddressOfOp)
 def _address_of(op: llvm.AddressOfOp, w: Writer) -> None:
     w.inline(op.results[0], w.symbol(op.global_name))
+
+
+@writes(linking.Hint)
+def _hint(op: linking.Hint, w: Writer) -> None:
+    """Metadata is not translated."""
 
 
 # Arithmetic.

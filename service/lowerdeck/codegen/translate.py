@@ -15,15 +15,17 @@ from lowerdeck.codegen.targets import TargetLayout
 from lowerdeck.codegen.writer import STRUCTOR, Writer
 from lowerdeck.dialects import gpu, llvm, nvvm, rocdl
 from lowerdeck.dialects.builtin import ModuleOp
+from lowerdeck.dialects.llvm import linking
 from lowerdeck.dialects.llvm.attributes import CONVENTIONS
 from lowerdeck.dialects.llvm.symbols import GlobalValue, Structors
-from lowerdeck.ir.attributes import StringAttr, SymbolRefAttr, quote
+from lowerdeck.ir.attributes import ArrayAttr, StringAttr, SymbolRefAttr, quote, spell_name
 from lowerdeck.ir.cfg import reverse_postorder
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.operation import Block, Operation
 
 __all__ = ["Untranslatable", "is_translatable", "modules_in", "translate"]
 
+_FIRST_METADATA = 1 << 30  # far beyond the numbers that a line table takes
 _KERNEL_CONVENTIONS = {nvvm.KERNEL: "ptx_kernelcc", rocdl.KERNEL: "amdgpu_kernelcc"}
 
 
@@ -55,6 +57,8 @@ def translate(module: Operation, layout: TargetLayout | None, max_constant_eleme
     listing.extend(w.listing)
     for declaration in w.declarations.values():
         listing.add(declaration)
+    for number, options in enumerate(w.linker_options, _FIRST_METADATA):
+        listing.add(f"!llvm.linker.options = !{{!{number}}} !{number} = {options}")
     return listing
 
 
@@ -98,6 +102,10 @@ def _header(module: Operation, layout: TargetLayout | None) -> Iterator[str]:
     ):
         if text:
             yield f"target {key} = {quote(text)}"
+    assembly = module.attrs.get("llvm.module_asm")
+    for line in assembly.items if isinstance(assembly, ArrayAttr) else ():
+        if isinstance(line, StringAttr):
+            yield f"module asm {quote(line.value)}"
 
 
 def _structors(op: Structors, w: Writer) -> None:
@@ -111,11 +119,32 @@ def _linkage(op: GlobalValue) -> str:
     return "".join(f"{word} " for word in words if word not in ("", "external", "default"))
 
 
+def _comdat(op: GlobalValue, w: Writer, separator: str) -> str:
+    if op.comdat is None or op.is_declaration:
+        return ""
+    selector = w.symbols.require(op, op.comdat, linking.ComdatSelectorOp)
+    name = "$" + spell_name(selector.sym_name)
+    w.declarations[name] = f"{name} = comdat {selector.comdat}"
+    return f"{separator}comdat({name})"
+
+
+def _alias(op: llvm.AliasOp, w: Writer) -> None:
+    target = spell_initializer(op.initializer, w)
+    if target.startswith("@"):  # LLVM wants no type ahead of an expression
+        target = f"{w.types[llvm.PointerType(op.address_space)]} {target}"
+    kind = f"{_linkage(op)}{'thread_local ' * op.thread_local}alias {w.types[op.alias_type]}"
+    w.listing.add(f"{spell_symbol(w.scope[op.sym_name])} = {kind}, {target}", op.loc)
+
+
+def _linker_options(op: linking.LinkerOptionsOp, w: Writer) -> None:
+    w.linker_options.append(f"!{{{', '.join(f'!{quote(option)}' for option in op.options)}}}")
+
+
 def _global(op: llvm.GlobalOp, w: Writer) -> None:
     if op.value is not None:
         value = " " + w.constants.spell(op.value, op.global_type)
     elif not op.initializer.is_empty:
-        value = " " + spell_initializer(op, w)
+        value = " " + spell_initializer(op.initializer, w)
     else:
         value = "" if op.is_declaration else " zeroinitializer" if op.linkage == "common" else " undef"
     words = (
@@ -128,6 +157,7 @@ def _global(op: llvm.GlobalOp, w: Writer) -> None:
         "constant" if op.constant else "global",
     )
     placement = f", section {quote(op.section)}" if op.section else ""
+    placement += _comdat(op, w, ", ")
     placement += f", align {op.alignment}" if op.alignment else ""
     definition = f"{' '.join(filter(None, words))} {w.types[op.global_type]}{value}{placement}"
     w.listing.add(f"{spell_symbol(w.scope[op.sym_name])} = {definition}", op.loc)
@@ -148,6 +178,7 @@ def _function(op: llvm.FuncOp, w: Writer) -> None:
     head = f"{_linkage(op)}{convention}{result} {spell_symbol(w.scope[op.sym_name])}({listed})"
     head += f" {op.unnamed_addr}".replace(" none", "") + function_attributes(op)
     head += f" section {quote(op.section)}" if op.section else ""
+    head += _comdat(op, w, " ")
     head += f" align {op.alignment}" if op.alignment else ""
     if op.is_declaration:
         w.listing.add(f"declare {head}", op.loc)
@@ -198,5 +229,7 @@ DEFINITIONS: dict[type[Operation], Callable[[Any, Writer], None]] = {
     llvm.GlobalCtorsOp: _structors,
     llvm.GlobalDtorsOp: _structors,
     gpu.BinaryOp: define_binary,
-    ModuleOp: lambda op, w: None,
+    llvm.AliasOp: _alias,
+    linking.LinkerOptionsOp: _linker_options,
+    **dict.fromkeys((ModuleOp, linking.ModuleFlagsOp, linking.ComdatOp, linking.ComdatSelectorOp), lambda op, w: None),
 }

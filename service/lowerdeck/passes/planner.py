@@ -9,7 +9,6 @@ from functools import cache
 from lowerdeck.dialects import gpu
 from lowerdeck.dialects.builtin import ModuleOp
 from lowerdeck.ir.operation import Operation
-from lowerdeck.passes.catalog import PASSES
 from lowerdeck.passes.devices import kind_of_chip
 from lowerdeck.passes.gpu.rocdl import ConvertGPUToROCDL
 from lowerdeck.passes.pipeline import MAX_PIPELINE_LENGTH, Pipeline, Step, parse_pipeline
@@ -19,10 +18,6 @@ from lowerdeck.syntax.registry import OPS
 STAGES = (
     "convert-linalg-to-loops",
     "expand-realloc",
-    "lower-affine",
-    "lower-vector-mask",
-    "lower-vector-multi-reduction",
-    "convert-vector-to-scf",
     "lower-affine",
     "convert-parallel-loops-to-gpu",
     "gpu-launch-sink-index-computations",
@@ -39,8 +34,6 @@ STAGES = (
 
 @cache
 def steps_of(text: str) -> tuple[Step, ...]:
-    pending = ("convert-linalg-to-loops", "lower-vector-mask", "lower-vector-multi-reduction", "convert-vector-to-scf")
-    text = ",".join(part for part in text.split(",") if part not in pending or part in PASSES)
     return tuple(parse_pipeline([text], MAX_PIPELINE_LENGTH).steps)
 
 

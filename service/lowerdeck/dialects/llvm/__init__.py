@@ -59,6 +59,7 @@ from lowerdeck.dialects.llvm.control import (
     VaArgOp,
 )
 from lowerdeck.dialects.llvm.intrinsic_table import INTRINSICS
+from lowerdeck.dialects.llvm.linking import AliasOp
 from lowerdeck.dialects.llvm.memory import AllocaOp, AtomicRMWOp, CmpXchgOp, FenceOp, GEPOp, LoadOp, StoreOp
 from lowerdeck.dialects.llvm.symbols import AddressOfOp, FuncOp, GlobalCtorsOp, GlobalDtorsOp, GlobalOp
 from lowerdeck.dialects.llvm.types import PTR, VOID, ArrayType, FuncType, PointerType, StructType
@@ -74,6 +75,7 @@ __all__ = [
     "AddOp",
     "AddrSpaceCastOp",
     "AddressOfOp",
+    "AliasOp",
     "AllocaOp",
     "AndOp",
     "ArrayType",
@@ -146,8 +148,8 @@ UNSUPPORTED.update(
     {
         **dict.fromkeys(("llvm.invoke", "llvm.landingpad", "llvm.resume"), "nothing here throws: use llvm.call"),
         **dict.fromkeys(("llvm.indirectbr", "llvm.blockaddress", "llvm.blocktag"), "use llvm.switch"),
-        **dict.fromkeys(("llvm.mlir.alias", "llvm.mlir.ifunc", "llvm.dso_local_equivalent"), "name the symbol itself"),
-        **dict.fromkeys(("llvm.comdat", "llvm.linker_options", "llvm.module_flags", "llvm.intr.dbg"), "remove it"),
+        **dict.fromkeys(("llvm.mlir.ifunc", "llvm.dso_local_equivalent"), "name the symbol itself"),
+        **dict.fromkeys(("llvm.intr.invariant", "llvm.intr.annotation", "llvm.intr.var", "llvm.intr.ptr"), "remove it"),
         **dict.fromkeys(("llvm.intr.coro", "llvm.intr.matrix.column"), "use llvm.call_intrinsic"),
     }
 )

@@ -35,6 +35,7 @@ from lowerdeck.syntax.kinds import (
     ArrayOf,
     Cases,
     Enum,
+    Instance,
     Integer,
     TypeOf,
 )
@@ -67,6 +68,15 @@ def print_keywords(op: Operation, keywords: Keywords, unwritten: Collection[str]
     return text
 
 
+def _parse_comdat(parser: Parser) -> dict[str, Attribute]:
+    if not parser.accept("comdat"):
+        return {}
+    parser.expect("(")
+    selector = parser.symbol_ref()
+    parser.expect(")")
+    return {"comdat": selector}
+
+
 class GlobalValue(Op):
     """What has an address, and a name that the linker sees."""
 
@@ -77,7 +87,15 @@ class GlobalValue(Op):
     dso_local = Attr(FLAG, default=False)
     alignment = OptionalAttr(ALIGNMENT)
     section = OptionalAttr(STRING)
+    comdat = OptionalAttr(Instance(SymbolRefAttr, "a symbol"))
     is_symbol = is_isolated = True
+
+    def print_comdat(self) -> str:
+        return "" if self.comdat is None else f" comdat({self.comdat})"
+
+    def verify_symbol_uses(self, symbols: SymbolTables) -> None:
+        if self.comdat is not None and symbols.require(self, self.comdat, Op).name != "llvm.comdat_selector":
+            raise self.error(f"needs an llvm.comdat_selector, which {self.comdat} is not")
 
     @property
     def is_declaration(self) -> bool:
@@ -115,13 +133,13 @@ class FuncOp(FunctionLike, GlobalValue, name="llvm.func"):
         if len(written.results) > 1 or VOID in written.results:
             raise parser.error("an llvm.func returns one value or has no arrow", loc.token, hint="return a struct")
         type = FuncType(written.results[0] if written.results else VOID, tuple(written.inputs), written.variadic)
-        attrs = parse_attributes(parser, name, type, {**shown, **written.attrs})
+        attrs = parse_attributes(parser, name, type, {**shown, **written.attrs, **_parse_comdat(parser)})
         return cls(loc, attrs=attrs, regions=[parse_body(parser, written.arguments)])
 
     def print(self, printer: Printer) -> str:
         keywords = print_keywords(self, _FUNCTION_KEYWORDS, (*_UNWRITTEN, "external"))
-        signature = self.print_signature(printer, variadic=self.function_type.variadic)
-        shown = (*_FUNCTION_KEYWORDS, "sym_name", "function_type", "arg_attrs", "res_attrs")
+        signature = self.print_signature(printer, variadic=self.function_type.variadic) + self.print_comdat()
+        shown = (*_FUNCTION_KEYWORDS, "comdat", "sym_name", "function_type", "arg_attrs", "res_attrs")
         return f"{keywords} {signature}{printer.attr_dict(self, shown, keyword=True)}{self.print_body(printer)}"
 
     def verify(self) -> None:
@@ -145,7 +163,7 @@ _FUNCTION_KEYWORDS: Keywords = {
     "unnamed_addr": UNNAMED_ADDRESS,
     "CConv": CALLING_CONVENTION,
 }
-_GLOBAL_KEYWORDS: Keywords = {
+GLOBAL_KEYWORDS: Keywords = {
     "linkage": LINKAGE,
     "visibility_": VISIBILITY,
     "unnamed_addr": UNNAMED_ADDRESS,
@@ -176,13 +194,13 @@ class GlobalOp(GlobalValue, name="llvm.mlir.global"):
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
-        attrs = {"linkage": LINKAGE.wrap("external"), **parse_keywords(parser, _GLOBAL_KEYWORDS)}
+        attrs = {"linkage": LINKAGE.wrap("external"), **parse_keywords(parser, GLOBAL_KEYWORDS)}
         attrs["sym_name"] = StringAttr(parser.symbol_name())
         parser.expect("(")
         if parser.token != ")":
             attrs["value"] = parser.attribute()
         parser.expect(")")
-        attrs.update(parser.attr_dict())
+        attrs |= _parse_comdat(parser) | parser.attr_dict()
         value = attrs.get("value")
         if isinstance(value, StringAttr) and parser.token != ":":
             attrs["global_type"] = TypeAttr(ArrayType(len(string_bytes(value.value)), I8))
@@ -191,8 +209,10 @@ class GlobalOp(GlobalValue, name="llvm.mlir.global"):
         return cls(loc, attrs=attrs, regions=[parser.region() if parser.token == "{" else Region()])
 
     def print(self, printer: Printer) -> str:
-        attrs = printer.attr_dict(self, (*_GLOBAL_KEYWORDS, "sym_name", "value", "global_type"))
-        text = f"{print_keywords(self, _GLOBAL_KEYWORDS)} {SymbolRefAttr(self.sym_name)}({self.value or ''}){attrs}"
+        attrs = self.print_comdat() + printer.attr_dict(
+            self, (*GLOBAL_KEYWORDS, "sym_name", "value", "global_type", "comdat")
+        )
+        text = f"{print_keywords(self, GLOBAL_KEYWORDS)} {SymbolRefAttr(self.sym_name)}({self.value or ''}){attrs}"
         if isinstance(self.value, StringAttr):
             return text
         return (

@@ -10,7 +10,7 @@ from lowerdeck.ir.rewriter import Patterns
 from lowerdeck.passes.base import Context, option
 from lowerdeck.passes.to_llvm import arith, cf, func, index, libm, math, memref, ub, vector
 from lowerdeck.passes.to_llvm.conversion import ConversionPass
-from lowerdeck.passes.to_llvm.converter import Converter
+from lowerdeck.passes.to_llvm.converter import Converter, LoweringOptions
 
 TABLES = [
     arith.PATTERNS,
@@ -32,6 +32,9 @@ class ConvertToLLVM(ConversionPass, name="convert-to-llvm"):
     filter_dialects: tuple[str, ...] = option(default=(), help="convert only the ops of these dialects")
 
     ignored_options = ("allow-pattern-rollback", "dynamic")
+
+    def options(self, index_width: int) -> LoweringOptions:
+        return LoweringOptions(index_width, omit_unused_aggregates=True)
 
     def _selected(self) -> Patterns[Converter]:
         if not self.filter_dialects:

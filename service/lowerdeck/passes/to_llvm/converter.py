@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,7 +17,18 @@ from lowerdeck.ir.attributes import IntegerAttr, StringAttr, SymbolRefAttr, Type
 from lowerdeck.ir.diagnostics import CompileError, Note
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, BlockArgument, Operation, Region, Value, types_of
+from lowerdeck.ir.operation import (
+    NO_ATTRS,
+    Attrs,
+    Block,
+    BlockArgument,
+    Effect,
+    Operation,
+    Region,
+    Value,
+    replace_all_uses,
+    types_of,
+)
 from lowerdeck.ir.rewriter import Replacement, Rewriter
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import I1, I8, I64, INDEX, with_scalar
@@ -35,6 +46,15 @@ class LoweringOptions:
     use_aligned_alloc: bool = False
     use_generic_functions: bool = False
     private_space: int = 0  # the address space of the stack
+    omit_unused_aggregates: bool = False  # a pass alone keeps them, as upstream does
+
+
+class _Pack(Operation):
+    """Stands for an aggregate until the walk is over. Most descriptors are only taken apart again, and never built."""
+
+    __slots__ = ()
+    name = "pack"
+    effects = Effect.NONE
 
 
 class Converter(Rewriter):
@@ -53,6 +73,7 @@ class Converter(Rewriter):
         self._replacements: dict[Value, Value] = {}
         self._casts: dict[Value, Value] = {}
         self._members: dict[Value, dict[Position, Value]] = {}
+        self._packs: list[Operation] | None = None  # None while aggregates are built at once
         self._converted_blocks: set[Block] = set()
         self._splices: list[tuple[Operation, Region]] = []
         self._strings: dict[tuple[SymbolTable, str], str] = {}
@@ -60,12 +81,16 @@ class Converter(Rewriter):
     def apply(
         self, patterns: Mapping[type[Operation], Callable[[Any, Self], Replacement]], *, backwards: bool = False
     ) -> None:
+        packs: list[Operation] = []
+        self._packs = packs if self.options.omit_unused_aggregates else None
         try:
             super().apply(patterns, backwards=backwards)
         except UnconvertibleType as problem:
             raise CompileError("unsupported_type", str(problem), self.loc, hint=problem.hint) from None
         self._splice_control_flow()
         self._redirect_remaining_uses()
+        self._packs = None
+        self._build_packs(packs)
 
     def enters(self, op: Operation) -> bool:
         """Device code needs its own calls, address spaces and index width, so it waits for its own conversion."""
@@ -111,13 +136,16 @@ class Converter(Rewriter):
 
     def _redirect_remaining_uses(self) -> None:
         replacements = self._replacements
-        for old, new in replacements.items():
-            if old.uses:
-                while new in replacements:
-                    new = replacements[new]
-                if new.type is not old.type:
-                    new = _cast_after_definition(new, old.type, (old.op or next(iter(old.uses))).loc)
-                old.replace_uses(new)
+        used = [old for old in replacements if old.uses]
+        finals = []
+        for old in used:
+            new = replacements[old]
+            while new in replacements:
+                new = replacements[new]
+            if new.type is not old.type:
+                new = _cast_after_definition(new, old.type, (old.op or next(iter(old.uses))).loc)
+            finals.append(new)
+        replace_all_uses(used, finals)
 
     # Constants and aggregates.
 
@@ -152,12 +180,31 @@ class Converter(Rewriter):
 
     def pack(self, type: Type, members: Mapping[Position, Value | int]) -> Value:
         """An aggregate, filled in the order given. A number stands for an index constant."""
-        aggregate, known = self.poison(type), {}
-        for position, member in members.items():
-            known[position] = self.index(member)
-            aggregate = self.with_member(aggregate, known[position], *position)
+        known = {position: self.index(member) for position, member in members.items()}
+        if self._packs is None:
+            aggregate = self._fill(type, known.items())
+        else:
+            self._packs.append(self.insert(_Pack(self.loc, tuple(known.values()), (type,))))
+            aggregate = self._packs[-1].results[0]
         self._members[aggregate] = known
         return aggregate
+
+    def _fill(self, type: Type, members: Iterable[tuple[Position, Value]]) -> Value:
+        aggregate = self.poison(type)
+        for position, member in members:
+            aggregate = self.with_member(aggregate, member, *position)
+        return aggregate
+
+    def _build_packs(self, packs: Sequence[Operation]) -> None:
+        used, built = [], []
+        for pack in reversed(packs):
+            (result,) = pack.results
+            if pack.parent is not None and result.uses:
+                self.block, self.before, self.loc = pack.parent, pack, pack.loc
+                used.append(result)
+                built.append(self._fill(result.type, zip(self._members[result], pack.operands, strict=True)))
+            pack.erase()
+        replace_all_uses(used, built)
 
     def compare(self, predicate: str, lhs: Value, rhs: Value) -> Value:
         """Of integers or pointers."""
