@@ -117,7 +117,7 @@ class Job:
                 module = self.parse(written)
                 entry = _find_entry(module, request.execute.entry) if request.execute else None
             with self.timed("passes"):
-                pipeline = written or plan(module, layout.pointer_width)
+                pipeline = written or plan(module, layout.pointer_width, request.target.gpu_arch)
                 self.run_passes(module, pipeline, is_auto=written is None)
                 if "device_code" in request.emit:
                     self.response.device_code = self.device_code(module, pipeline)

@@ -174,6 +174,29 @@ def test_only_lanes_that_may_have_parted_ask_who_is_active(condition, asks):
     assert ("activemask" in device_code(kernel(_GUARDED.replace("CONDITION", condition)))) == asks
 
 
+def test_a_subgroup_reduction_covers_the_lanes_that_reach_it():
+    body = """%bit = arith.trunci %n : i32 to i1
+    %sum = scf.if %bit -> i32 {
+      %odd = gpu.subgroup_reduce add %n : (i32) -> i32
+      scf.yield %odd : i32
+    } else {
+      scf.yield %i0 : i32
+    }
+    %few = arith.cmpi ult, %t, %c5 : index
+    scf.if %few {
+      %inner = scf.if %bit -> i32 {
+        %least = gpu.subgroup_reduce minsi %n : (i32) -> i32
+        scf.yield %least : i32
+      } else {
+        scf.yield %n : i32
+      }
+      %all = gpu.subgroup_reduce add %inner : (i32) -> i32
+      KEEP
+    }
+    gpu.barrier""".replace("KEEP", keep("%sum : i32", "%all : i32"))
+    assert rows_of(kernel(body, (8, 1, 1)), 2, 8) == [[0, 16, 0, 16, 0, 0, 0, 0], [8] * 5 + [0] * 3]
+
+
 _PRINTS = r"""%byte = arith.constant -3 : i8
 %yes = arith.constant true
 %half = arith.constant 1.5 : f16

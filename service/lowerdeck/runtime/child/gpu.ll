@@ -93,7 +93,12 @@ search:
   br label %try
 try:
   %untried = phi i32 [%waiting, %search], [%rest, %incomplete]
-  %lane = call i32 @llvm.cttz.i32(i32 %untried, i1 true)
+  ; The earliest point goes first, so that lanes which have parted catch up with the others.
+  %candidates = bitcast i32 %untried to <32 x i1>
+  %their_points = select <32 x i1> %candidates, <32 x i32> %points, <32 x i32> splat (i32 -1)
+  %earliest = call i32 @llvm.vector.reduce.umin.v32i32(<32 x i32> %their_points)
+  %at_earliest = call i32 @equal_lanes(<32 x i32> %their_points, i32 %earliest)
+  %lane = call i32 @llvm.cttz.i32(i32 %at_earliest, i1 true)
   %point_at = getelementptr i32, ptr %points_at, i32 %lane
   %point = load i32, ptr %point_at
   %mask_at = getelementptr i32, ptr @masks, i32 %lane
@@ -114,7 +119,10 @@ incomplete:
 complete:
   %words = load <32 x i32>, ptr @offered
   store <32 x i32> %words, ptr @exchanged
-  %members = and i32 %group, %mask
+  ; An empty mask waits for nobody, and takes in whoever is there.
+  %is_open = icmp eq i32 %mask, 0
+  %named = and i32 %group, %mask
+  %members = select i1 %is_open, i32 %group, i32 %named
   store i32 %members, ptr @present
   ret i32 %group
 diverged:

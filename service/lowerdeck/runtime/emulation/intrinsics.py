@@ -49,6 +49,8 @@ def _expansion_of(op: Operation) -> Expansion | None:
         raise _unsupported(op, "is PTX, which")
     if isinstance(op, llvm.CallIntrinsicOp) and op.intrinsic.startswith("llvm.nvvm."):
         name = op.intrinsic.removeprefix("llvm.")
+        if name == "nvvm.activemask" and op.result_types == (I32,):
+            return _active_lanes
         if not name.startswith(_REGISTER) or name not in _EXPANSIONS:
             raise _unsupported(op, f"calls {op.intrinsic}, which")
         return _EXPANSIONS[name]
@@ -115,6 +117,11 @@ def _meet(mask: Value, word: Value, e: Emitter) -> None:
 def _warp_barrier(op: Operation, e: Emitter) -> list[Value]:
     _meet(op.operands[0], e.i32(0), e)
     return []
+
+
+def _active_lanes(op: Operation, e: Emitter) -> Sequence[Value]:
+    _meet(e.i32(0), e.i32(0), e)
+    return e.support("voters", [], I32)
 
 
 def _shuffle(op: nvvm.ShflOp, e: Emitter) -> list[Value]:
