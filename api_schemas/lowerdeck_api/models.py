@@ -54,6 +54,8 @@ class ExecuteOptions(_Request):
     entry: Name = "main"
     args: Annotated[list[Value], Field(fail_fast=True)] = []
     """One value for each parameter of the entry function."""
+    workgroups: Annotated[list[Annotated[int, Field(gt=0, lt=2**31)]], Field(min_length=1, max_length=3)] | None = None
+    """The grid in x, y and z, when `entry` is the entry point of a `spirv.module`. Sizes left out are 1."""
     device: Device = "cpu"
     checks: bool = False
     """Instrument the program to find memory errors."""

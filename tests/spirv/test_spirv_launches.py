@@ -1,7 +1,8 @@
 """How a launch binds its arguments to a shader, from host code and in a direct run."""
 
 import pytest
-from support import fails, lower, respond, run
+
+from support import fails, lower, run
 
 BUFFER = "!spirv.ptr<!spirv.struct<(!spirv.rtarray<i32, stride=4> [0])>, StorageBuffer>"
 ID = "!spirv.ptr<vector<3xi32>, Input>"
@@ -107,6 +108,14 @@ def test_arguments_that_do_not_fit(changes, words):
     assert error.line == 4 and words in error.message
 
 
+def test_vectors_of_three_must_lie_as_the_host_has_them():
+    shader = """spirv.module @__spv__kernels Logical GLSL450 {
+      spirv.GlobalVariable @v bind(0, 0) : !spirv.ptr<!spirv.struct<(!spirv.rtarray<vector<3xf32>, stride=12> [0])>, Uniform>
+      spirv.func @twice() "None" { spirv.Return }
+    }"""  # noqa: E501
+    assert "12 bytes apart" in fails(program(("memref<2xvector<3xf32>>", "i8", "i8"), "%a", shader=shader)).message
+
+
 def test_a_dynamic_memref_that_is_too_small_stops_the_run():
     ir = program(types=("memref<4xi32>", "memref<4xi32>", "memref<?xi32>"))
     error = fails(ir, execute={"args": [[0] * 4, [0] * 4, []]})
@@ -163,8 +172,6 @@ def test_direct_runs_that_are_refused(old, new, execute, code, words):
     assert error.code == code and words in error.message
 
 
-def test_a_pipeline_that_leaves_the_launch_is_mended_by_its_hint():
-    execute = {"entry": "twice", "args": ARGS}
-    error = respond(SHADER, pipeline="convert-spirv-to-llvm", execute=execute).diagnostics[0]
-    assert error.code == "not_lowered"
-    assert lower(SHADER, error.suggested_pipeline, execute=execute).execution.args[1] == [25, 25]
+def test_a_pipeline_that_leaves_the_launch_says_what_to_add():
+    error = fails(SHADER, "convert-spirv-to-llvm", execute={"entry": "twice", "args": ARGS})
+    assert error.code == "not_lowered" and "add lower-host-to-llvm before" in error.hint

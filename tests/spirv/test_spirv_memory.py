@@ -1,6 +1,7 @@
 """Layouts, variables, atomics and control flow, outside a kernel."""
 
 import pytest
+
 from support import fails, lower, run, transform
 
 PIPELINE = "convert-scf-to-cf,convert-spirv-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
@@ -92,6 +93,25 @@ def test_atomics():
     body += f"return {', '.join(f'%old{i}' for i in range(len(updates)))} : {types}"
     old, words = through_a_view("!spirv.rtarray<i32, stride=4>", body, results=types)
     assert (old, words[: len(updates)]) == (list(range(len(updates))), list(updates.values()))
+
+
+def test_large_arrays_move_as_blocks_and_keep_the_value_that_was_loaded():
+    ir = f"""
+    !table = !spirv.array<20000 x i32>
+    spirv.func @main(%i: i32) -> i32 "None" {{
+      %numbers = spirv.Constant dense<{list(range(20000))}> : tensor<20000xi32> : !table
+      %zeros = spirv.Constant dense<0> : tensor<20000xi32> : !table
+      %a = spirv.Variable init(%numbers) : !spirv.ptr<!table, Function>
+      %loaded = spirv.Load "Function" %a : !table
+      spirv.Store "Function" %a, %zeros : !table
+      %b = spirv.Variable init(%loaded) : !spirv.ptr<!table, Function>
+      spirv.CopyMemory "Function" %a, "Function" %b : !table
+      %p = spirv.AccessChain %a[%i] : !spirv.ptr<!table, Function>, i32 -> !spirv.ptr<i32, Function>
+      %x = spirv.Load "Function" %p : i32
+      spirv.ReturnValue %x : i32
+    }}"""
+    assert run(ir, 19999, pipeline=PIPELINE).results == [19999]
+    assert "store [" not in lower(ir, PIPELINE).llvm_ir
 
 
 def test_a_lane_of_a_boolean_vector_has_its_own_place():

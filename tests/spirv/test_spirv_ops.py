@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+
 from support import fails, run
 
 PIPELINE = "convert-scf-to-cf,convert-spirv-to-llvm,convert-to-llvm,reconcile-unrealized-casts"

@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+
 from support import assert_round_trips, fails, lower, needs, upstream
 
 pytestmark = needs("glslangValidator", "mlir-translate-22")
@@ -80,7 +81,7 @@ def test_every_built_in_on_a_grid_of_three_dimensions(glsl):
 def test_tiles_in_workgroup_memory_with_private_state_across_barriers(glsl, opt_level):
     ir = glsl("""
     layout(local_size_x = 4, local_size_y = 4) in;
-    layout(constant_id = 0) const int N = 8;
+    layout(constant_id = 0) const uint N = 8;
     layout(binding = 0) buffer A { float a[]; };
     layout(binding = 1) buffer B { float b[]; };
     layout(binding = 2) buffer C { float c[]; };
@@ -116,11 +117,10 @@ def test_structs_and_matrices_in_std430_and_std140(glsl):
     layout(std430, binding = 0) buffer Particles { Particle particles[]; };
     layout(std140, binding = 1) uniform World { float weights[2]; layout(row_major) mat3 turn; mat2 twist; };
     void main() {
-      Particle p = particles[gl_GlobalInvocationID.x];
+      #define p particles[gl_GlobalInvocationID.x]
       p.position = turn * p.position * weights[p.age & 1] + turn[1];
       p.spin = p.spin * twist;
       p.age += 1;
-      particles[gl_GlobalInvocationID.x] = p;
     }""")
     particles = np.zeros(4, [("position", "3f4"), ("age", "i4"), ("spin", "2f4"), ("padding", "2i4")])
     particles["position"], particles["spin"], particles["age"], particles["padding"] = (

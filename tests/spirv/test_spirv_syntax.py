@@ -1,11 +1,11 @@
 """The dialect's spellings, against upstream's, and its verifiers."""
 
 import pytest
-from support import assert_round_trips, fails, transform, upstream
 
 from lowerdeck.dialects.spirv import arithmetic, casts, extended, memory
 from lowerdeck.passes.catalog import PASSES
 from lowerdeck.syntax.registry import OPS
+from support import assert_round_trips, fails, transform, upstream
 
 STRUCTURE = """
 module attributes {spirv.target_env = #spirv.target_env<#spirv.vce<v1.3, [Shader, Int8], [SPV_KHR_8bit_storage]>,

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from lowerdeck.dialects import arith, cf, llvm
+from lowerdeck.dialects import arith, cf, llvm, spirv
 from lowerdeck.dialects.memref.queries import DimOp, ExtractAlignedPointerAsIndexOp
 from lowerdeck.dialects.spirv.types import ANY_FLOAT, VALUE, member_count
 from lowerdeck.ir.diagnostics import Note, count
@@ -105,6 +105,7 @@ def _memory_of(cv: SpirvConverter, parameter: Parameter, memref: Value) -> Value
         raise _mismatch(cv, parameter, memref, "but a shader cannot know a dynamic layout", hint)
     if cv.op.dialect == "gpu":
         _require_width(cv, parameter, memref)
+        _require_stride(cv, parameter, memref, element)
     _require_room(cv, parameter, memref, element)
     address = cv.value(ExtractAlignedPointerAsIndexOp, (memref,), INDEX)
     return cv.value(llvm.IntToPtrOp, (cv.value(arith.IndexCastUIOp, (address,), I64),), llvm.PTR)
@@ -118,6 +119,18 @@ def _require_width(cv: SpirvConverter, parameter: Parameter, memref: Value) -> N
     if not others and (is_narrowed or is_widened):
         hint = f"give the spirv.target_env the capabilities for {given}, or use a memref of {held}"
         raise _mismatch(cv, parameter, memref, f"whose elements are {held}", hint)
+
+
+def _require_stride(cv: SpirvConverter, parameter: Parameter, memref: Value, element: int) -> None:
+    """The host gives a vector of three lanes the room of four, and a shader may not."""
+    layout = parameter.layout
+    while isinstance(layout.type, spirv.StructType) and len(layout.members) == 1:
+        layout = layout.members[0]
+    is_array = isinstance(layout.type, spirv.ArrayType | spirv.RuntimeArrayType)
+    types = (memref.type_as(MemRefType).element, layout.members[0].type) if is_array else ()
+    if types and all(isinstance(type, VectorType) for type in types) and layout.stride != element:
+        why = f"whose elements are {layout.stride} bytes apart and not {element}"
+        raise _mismatch(cv, parameter, memref, why, "use a memref of scalars")
 
 
 def _require_room(cv: SpirvConverter, parameter: Parameter, memref: Value, element: int) -> None:

@@ -27,12 +27,22 @@ from lowerdeck.passes.spirv.layout import Layout
 
 PATTERNS = Table()
 
+_MAX_MEMBERS = 1 << 16  # of a constant that is built one member at a time
+
 
 @cache
 def _scalar_count(type: Type) -> int:
     if isinstance(type, spirv.StructType):
         return sum(map(_scalar_count, type.members))
     return (member_count(type) or 0) * _scalar_count(member_type(type, 0)) if isinstance(type, CompositeType) else 1
+
+
+@cache
+def _member_total(type: Type) -> int:
+    """At every depth."""
+    if isinstance(type, spirv.StructType):
+        return sum(1 + _member_total(member) for member in type.members)
+    return type.size * (1 + _member_total(type.element)) if isinstance(type, spirv.ArrayType) else 0
 
 
 def _limit(cv: SpirvConverter, size: int) -> None:
@@ -91,10 +101,12 @@ def constant_bytes(cv: SpirvConverter, scalars: Sequence[int], layout: Layout) -
     memory, raws = bytearray(layout.size), _all_of(cv, scalars, layout.type)
 
     def write(start: int, part: Layout) -> None:
+        if not part.size:
+            return
         if part.members and not part.holds_bits:
             for offset, member in part.parts():
                 write(start + offset, member)
-        elif part.size:
+        else:
             lanes = list(islice(raws, _scalar_count(part.type)))
             is_bits = part.holds_bits or part.type is IntegerType(1)
             raw = sum((lane & 1) << bit for bit, lane in enumerate(lanes)) if is_bits else lanes[0]
@@ -108,6 +120,9 @@ def _constant(cv: SpirvConverter, scalars: Sequence[int], type: Type) -> Value:
     value = dense_constant(cv, scalars, type)
     if value is not None:
         return cv.value(llvm.ConstantOp, (), cv.types.convert(type), {"value": value})
+    if (members_made := _member_total(type)) > _MAX_MEMBERS:
+        message = f"a constant with structs has {members_made:,} members, past the limit of {_MAX_MEMBERS:,}"
+        raise LimitExceeded(message, cv.loc, hint="use an array for each field")
     raws = _all_of(cv, scalars, type)
     types = [member_type(type, index) for index in range(member_count(type) or 0)]
     members = [_constant(cv, list(islice(raws, _scalar_count(member))), member) for member in types]

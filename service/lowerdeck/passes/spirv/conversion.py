@@ -9,8 +9,10 @@ from lowerdeck.dialects import spirv
 from lowerdeck.dialects.builtin import CastOp, ModuleOp
 from lowerdeck.dialects.spirv.attributes import CLIENT_APIS
 from lowerdeck.dialects.spirv.constants import SpecConstantOperationOp, YieldOp
+from lowerdeck.dialects.spirv.structure import DispatchOp
 from lowerdeck.dialects.spirv.types import SpirvType
 from lowerdeck.ir.attributes import TypeAttr
+from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.rewriter import Replacement
@@ -45,6 +47,10 @@ class ConvertSpirvToLLVM(Pass, name="convert-spirv-to-llvm"):
         if not any(op.dialect == "spirv" for op in ops):
             return
         for op in ops:
+            if isinstance(op, DispatchOp):
+                message = f"the launch of {op.kernel} is not lowered, and {self.name} would remove its entry point"
+                hint = f"add lower-host-to-llvm before {self.name}; or use the pipeline 'auto'"
+                raise CompileError("not_lowered", message, op.loc, hint=hint)
             if isinstance(op, spirv.ModuleOp) and op.parent is not None:
                 module = ModuleOp.build(op.loc, sym_name=op.sym_name, body=op.body.take())
                 op.parent.insert(module, op)

@@ -7,9 +7,11 @@ from functools import reduce
 from typing import NamedTuple, TypeVar
 
 from lowerdeck.dialects import llvm, spirv
-from lowerdeck.ir.interning import Type
+from lowerdeck.ir.attributes import SymbolRefAttr
+from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.rewriter import Patterns
+from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import I8, I32, VectorType, bit_width, scalar_of, with_scalar
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.expand.formulas import Term
@@ -70,10 +72,15 @@ class SpirvConverter(Converter):
         self.emitter = LLVMEmitter(self)
         self.op = root  # the one being lowered
         self.places: dict[Value, Place] = {}  # of the pointers whose type does not tell how to read them
+        self.copies: dict[Value, Value] = {}  # where a large value that is only ever stored is kept
+        self.constant_names: dict[tuple[SymbolTable, Attribute, Type], str] = {}
         self.symbol_of: dict[tuple[Operation, str], Operation] = {}  # for each op and name that it uses, as written
 
     def result_type(self) -> Type:
         return self.types.convert(self.op.results[0].type)
+
+    def address_of(self, name: str, type: Type = llvm.PTR) -> Value:
+        return self.value(llvm.AddressOfOp, (), type, {"global_name": SymbolRefAttr(name)})
 
     def arith(self, definition: type[Operation], first: Value, *others: Term) -> Value:
         """An llvm op on values of one type. A number stands for a constant."""

@@ -26,12 +26,12 @@ _DTYPES: dict[str, Type] = {type.text: type for type in (*_INTEGERS, F16, BF16, 
 _RAW = 'send its bytes, as {"shape": [N], "dtype": "i8", "base64": "..."}'
 
 
-def add_launcher(root: Operation, options: ExecuteOptions, workgroups: Sequence[int] | None) -> None:
+def add_launcher(root: Operation, options: ExecuteOptions) -> None:
     """Nothing is added if `options.entry` is not an entry point, or is a function of the host too."""
     table, name = SymbolTable(root), options.entry
     modules = [module for module in shader_modules(root) if name in entry_points(module)]
     if not modules or table.get(name) is not None:
-        if workgroups is not None:
+        if options.workgroups is not None:
             message = f"execute.workgroups is given, but '{name}' is not the entry point of a spirv.module"
             raise CompileError("bad_entry", message, hint="leave it out; a launch in the program has its own grid")
         return
@@ -49,7 +49,7 @@ def add_launcher(root: Operation, options: ExecuteOptions, workgroups: Sequence[
         raise CompileError("bad_argument", f"{wanted(shader)}, but execute.args has {len(options.args)}", function.loc)
     body = Block(_type_for(function, *pair) for pair in zip(shader.parameters, options.args, strict=True))
     builder = Builder(function.loc, body)
-    grid = [arith.constant(builder, size, INDEX) for size in (*(workgroups or ()), 1, 1, 1)[:3]]
+    grid = [arith.constant(builder, size, INDEX) for size in (*(options.workgroups or ()), 1, 1, 1)[:3]]
     type = FunctionType(body.arg_types, ())
     table.add(func.FuncOp.build(function.loc, sym_name=name, function_type=type, body=Region(body)))
     module_name = module.sym_name or table.unused_name("shader")

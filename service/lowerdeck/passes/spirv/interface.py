@@ -8,7 +8,7 @@ from __future__ import annotations
 from lowerdeck.dialects import llvm, spirv
 from lowerdeck.dialects.llvm.attributes import CALLING_CONVENTION
 from lowerdeck.dialects.spirv.attributes import SCOPE
-from lowerdeck.ir.attributes import DenseElementsAttr, SymbolRefAttr
+from lowerdeck.ir.attributes import DenseElementsAttr
 from lowerdeck.ir.operation import Block, Value
 from lowerdeck.ir.rewriter import Replacement
 from lowerdeck.ir.types import F64, I32, FloatType, IntegerType, TensorType
@@ -40,10 +40,6 @@ _SEMANTICS_BITS = {
 _UNSUPPORTED_MODES = ("DenormFlushToZero", "RoundingModeRTZ", "Initializer", "Finalizer", "LocalSizeId")
 
 
-def address_of(cv: SpirvConverter, name: str, type: llvm.PointerType = llvm.PTR) -> Value:
-    return cv.value(llvm.AddressOfOp, (), type, {"global_name": SymbolRefAttr(name)})
-
-
 def define_variable(cv: SpirvConverter, op: spirv.GlobalVariableOp, linkage: str, space: int) -> llvm.GlobalOp:
     """With no value yet, unless it has an initializer."""
     layout = layout_of(op.type.pointee)
@@ -61,7 +57,7 @@ def define_variable(cv: SpirvConverter, op: spirv.GlobalVariableOp, linkage: str
         if source.type is not op.type.pointee:
             raise unsupported(op, "starts from the contents of another variable", "use a spirv.SpecConstant")
         with cv.at(lowered.initializer.insert(Block())):
-            cv.insert(llvm.ReturnOp(cv.loc, [address_of(cv, source.sym_name, pointer_type(cv, source))]))
+            cv.insert(llvm.ReturnOp(cv.loc, [cv.address_of(source.sym_name, pointer_type(cv, source))]))
     return lowered
 
 
@@ -91,9 +87,7 @@ def _variable(op: spirv.GlobalVariableOp, cv: SpirvConverter) -> Replacement:
 
 @PATTERNS.on(spirv.AddressOfOp)
 def _address(op: spirv.AddressOfOp, cv: SpirvConverter) -> Replacement:
-    type = cv.result_type()
-    assert isinstance(type, llvm.PointerType)
-    return address_of(cv, op.variable, type)
+    return cv.address_of(op.variable, cv.result_type())
 
 
 @PATTERNS.on(spirv.EntryPointOp)

@@ -141,7 +141,7 @@ def _own_copy(cv: KernelConverter, variable: spirv.GlobalVariableOp) -> Value:
     layout = layout_of(variable.type.pointee)
     address = memory.allocate(cv, layout).address
     if variable.initializer is not None:
-        cv.copy_bytes(address, interface.address_of(cv, variable.sym_name), cv.index(layout.size))
+        cv.copy_bytes(address, cv.address_of(variable.sym_name), cv.index(layout.size))
     return address
 
 
@@ -232,7 +232,7 @@ def _address(op: spirv.AddressOfOp, cv: KernelConverter) -> Replacement:
         memory.store(cv, value, place)
         return place.address
     type = _SHARED if variable.type.storage_class == "Workgroup" else llvm.PTR
-    return cast_pointer(cv, interface.address_of(cv, op.variable, type), llvm.PTR)
+    return cast_pointer(cv, cv.address_of(op.variable, type), llvm.PTR)
 
 
 @PATTERNS.on(spirv.ControlBarrierOp)

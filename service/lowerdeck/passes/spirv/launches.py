@@ -30,12 +30,6 @@ def converted_form(module: gpu.ModuleOp, symbols: SymbolTables) -> spirv.ModuleO
     return next((op for op in candidates if isinstance(op, spirv.ModuleOp)), None)
 
 
-def is_meant_for_spirv(module: gpu.ModuleOp) -> bool:
-    """Whether its attributes, or those around it, describe a SPIR-V target or interface."""
-    has_environment = any(spirv.TARGET_ENV_KEY in op.attrs for op in (module, *module.ancestors()))
-    return has_environment or any(spirv.ENTRY_POINT_ABI_KEY in op.attrs for op in module.body.entry.ops)
-
-
 class ConvertSpirvLaunches(Pass, name="convert-spirv-launches"):
     """Turns each spirv.module that is launched into a lowered gpu.module, and binds each launch's arguments."""
 

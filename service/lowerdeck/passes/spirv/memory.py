@@ -24,6 +24,7 @@ from lowerdeck.passes.to_llvm.elementwise import MAX_UNROLLED
 
 PATTERNS = Table()
 
+_BLOCK_BYTES = 256
 _FLAGS = {"Volatile": "volatile_", "Nontemporal": "nontemporal"}
 _ORDERINGS = {
     "Acquire": "acquire",
@@ -152,22 +153,66 @@ def allocate(cv: SpirvConverter, layout: Layout) -> Place:
     return Place(cv.stack_slot(cv.types.storage(layout), alignment=layout.alignment), layout)
 
 
+def _is_block(layout: Layout, access: frozenset[str]) -> bool:
+    """Whether to move it as bytes. LLVM takes a load or a store apart into scalars, which is slow for many."""
+    is_whole = layout.is_plain and not layout.is_unsized and layout.size == layout.extent
+    return is_whole and layout.size >= _BLOCK_BYTES and "Volatile" not in access
+
+
+def _copy_block(cv: SpirvConverter, target: Value, source: Value, layout: Layout) -> None:
+    cv.copy_bytes(target, source, cv.index(layout.size), "memmove")
+
+
+def _in_memory(cv: SpirvConverter, written: Value) -> Value | None:
+    """The address of a copy of a value that was loaded as a block, or is a constant."""
+    if written in cv.copies:
+        return cv.copies[written]
+    constant = cv.get(written).op
+    if not isinstance(constant, llvm.ConstantOp):
+        return None
+    key = cv.table, constant.value, constant.result.type
+    if key not in cv.constant_names:
+        cv.constant_names[key] = name = cv.table.unused_name("__spv_constant")
+        fields = {"global_type": constant.result.type, "value": constant.value, "linkage": "private", "constant": True}
+        cv.table.add(llvm.GlobalOp.build(constant.loc, sym_name=name, **fields))
+    return cv.address_of(cv.constant_names[key])
+
+
+def _store_written(cv: SpirvConverter, written: Value, place: Place, access: frozenset[str] = frozenset()) -> None:
+    if (
+        place.layout is layout_of(written.type)
+        and _is_block(place.layout, access)
+        and (source := _in_memory(cv, written))
+    ):
+        _copy_block(cv, place.address, source, place.layout)
+    elif written in cv.copies:
+        store(cv, _load(cv, Place(cv.copies[written], layout_of(written.type)), frozenset()), place, access)
+    else:
+        store(cv, cv.get(written), place, access)
+
+
 @PATTERNS.on(spirv.VariableOp)
 def _variable(op: spirv.VariableOp, cv: SpirvConverter) -> Replacement:
     place = allocate(cv, pointee_layout(op.result))
     if op.initializer is not None:
-        store(cv, cv.get(op.initializer), place)
+        _store_written(cv, op.initializer, place)
     return place.address
 
 
 @PATTERNS.on(spirv.LoadOp)
 def _lower_load(op: spirv.LoadOp, cv: SpirvConverter) -> Replacement:
-    return _load(cv, _place(cv, op.pointer), op.memory_access)
+    place, layout = _place(cv, op.pointer), pointee_layout(op.pointer)
+    is_only_stored = all(isinstance(user, spirv.StoreOp | spirv.VariableOp) for user in op.result.uses)
+    if not (is_only_stored and place.layout is layout and _is_block(layout, op.memory_access)):
+        return _load(cv, place, op.memory_access)
+    cv.copies[op.result] = copy = allocate(cv, layout).address
+    _copy_block(cv, copy, place.address, layout)
+    return cv.poison(cv.result_type())
 
 
 @PATTERNS.on(spirv.StoreOp)
 def _lower_store(op: spirv.StoreOp, cv: SpirvConverter) -> Replacement:
-    store(cv, cv.get(op.value), _place(cv, op.pointer), op.memory_access)
+    _store_written(cv, op.value, _place(cv, op.pointer), op.memory_access)
     return ()
 
 
@@ -175,9 +220,8 @@ def _lower_store(op: spirv.StoreOp, cv: SpirvConverter) -> Replacement:
 def _copy(op: CopyMemoryOp, cv: SpirvConverter) -> Replacement:
     source, target = _place(cv, op.source), _place(cv, op.target)
     source_access = op.source_memory_access if "source_memory_access" in op.attrs else op.memory_access
-    is_block = source.layout is target.layout and source.layout.is_plain and source.layout.size == source.layout.extent
-    if is_block and not (source.lane or target.lane or source.layout.is_unsized or op.memory_access or source_access):
-        cv.copy_bytes(target.address, source.address, cv.size_of(cv.types.storage(source.layout)), "memmove")
+    if source.layout is target.layout and _is_block(source.layout, op.memory_access | source_access):
+        _copy_block(cv, target.address, source.address, source.layout)
     else:
         store(cv, _load(cv, source, source_access), target, op.memory_access)
     return ()
