@@ -31,6 +31,7 @@ class CompileFields(TypedDict, total=False):
 class ExecuteFields(TypedDict, total=False):
     entry: str
     args: Sequence[Any]
+    workgroups: Sequence[int] | None
     device: Device
     checks: bool
     timeout_s: float | None

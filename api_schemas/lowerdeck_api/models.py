@@ -153,6 +153,8 @@ class Signature(_Response):
     line: int
     parameters: list[Parameter] = []
     results: list[str] = []
+    workgroup_size: list[int] | None = None
+    """Of a shader's entry point, which runs on `execute.workgroups`. Its buffers and push constants are parameters."""
 
 
 class Execution(_Response):

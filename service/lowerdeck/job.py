@@ -24,6 +24,7 @@ from lowerdeck.passes.leftovers import leftovers, not_lowered
 from lowerdeck.passes.manager import run_step
 from lowerdeck.passes.pipeline import UNREGISTERED, Pipeline, parse_pipeline
 from lowerdeck.passes.planner import plan
+from lowerdeck.passes.spirv.direct import add_launcher, runnable_shaders, shader_modules
 from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
@@ -115,7 +116,7 @@ class Job:
             written = self.read_pipeline()
             with self.timed("parse"):
                 module = self.parse(written)
-                entry = _find_entry(module, request.execute.entry) if request.execute else None
+                entry = _find_entry(module, request.execute) if request.execute else None
             with self.timed("passes"):
                 pipeline = written or plan(module, layout.pointer_width, request.target.gpu_arch)
                 self.run_passes(module, pipeline, is_auto=written is None)
@@ -183,7 +184,8 @@ class Job:
         self.stage = "verify"
         verify(module)
         if "signatures" in self.request.emit:
-            self.response.signatures = [describe_function(function) for function in _functions(module)]
+            shaders = runnable_shaders(module)
+            self.response.signatures = [describe_function(each, shaders.get(each)) for each in _functions(module)]
         return module
 
     def run_passes(self, module: Operation, pipeline: Pipeline, *, is_auto: bool) -> None:
@@ -267,13 +269,14 @@ class Job:
 
 
 def _functions(module: Operation) -> list[FunctionLike]:
-    ops = [op for scope in modules_in(module) for op in scope.regions[0].entry.ops]
+    ops = [op for scope in (*modules_in(module), *shader_modules(module)) for op in scope.regions[0].entry.ops]
     return [op for op in ops if isinstance(op, FunctionLike) and not op.is_declaration]
 
 
-def _find_entry(module: Operation, name: str) -> Entry:
-    """Before any pass, while its types are as the user wrote them."""
-    defined = _functions(module)
+def _find_entry(module: Operation, options: ExecuteOptions) -> Entry:
+    """Before any pass, while its types are as the user wrote them. A shader is entered through a host function."""
+    add_launcher(module, options)
+    name, defined = options.entry, _functions(module)
     for function in defined:
         if function.sym_name == name:
             return Entry(name, function.loc, function.type.inputs, function.type.results)

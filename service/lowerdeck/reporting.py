@@ -8,6 +8,7 @@ import lowerdeck_api as api
 from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.ir.diagnostics import Diagnostic
 from lowerdeck.ir.location import Location
+from lowerdeck.passes.spirv.shaders import Shader
 from lowerdeck.syntax.lexer import Source
 
 _MAX_MESSAGE = 2000
@@ -35,12 +36,14 @@ def report(diagnostic: Diagnostic, stage: str, source: Source, filename: str) ->
     )
 
 
-def describe_function(function: FunctionLike) -> api.Signature:
+def describe_function(function: FunctionLike, shader: Shader | None = None) -> api.Signature:
+    parameters = function.body.entry.args if shader is None else shader.parameters
     return api.Signature(
         name=function.sym_name,
         line=function.loc.position.line,
-        parameters=[api.Parameter(name=value.name, type=value.type.text) for value in function.body.entry.args],
+        parameters=[api.Parameter(name=value.name, type=value.type.text) for value in parameters],
         results=[type.text for type in function.type.results],
+        workgroup_size=list(shader.local_size) if shader and shader.local_size else None,
     )
 
 

@@ -146,6 +146,13 @@ def test_a_kernel_takes_its_own_parameters():
 ARGS = [[1, 1], [0, 0], 5]
 
 
+def test_the_signature_of_an_entry_point_lists_what_a_run_takes():
+    helper, entry = lower(SHADER, "", emit=["signatures"]).signatures
+    assert (helper.workgroup_size, entry.workgroup_size) == (None, [2, 1, 1])
+    assert [parameter.name for parameter in entry.parameters] == ["from", "to", "step"]
+    assert entry.parameters[0].type == BUFFER
+
+
 def test_a_direct_run_has_one_workgroup_unless_told():
     assert run(SHADER, *ARGS, entry="twice").args == [[1, 1], [25, 25], 5]
 

@@ -22,7 +22,8 @@ from lowerdeck.passes.planner import ops_named, path_to, steps_of, with_index_wi
 
 # The passes that a hint may name, in an order that always works.
 REMEDIES = (
-    "convert-linalg-to-loops,expand-realloc,lower-affine,gpu-kernel-outlining,convert-scf-to-cf,"
+    "convert-linalg-to-loops,expand-realloc,lower-affine,gpu-kernel-outlining,"
+    "convert-spirv-launches,convert-scf-to-cf,convert-spirv-to-llvm,"
     "gpu.module(convert-gpu-to-nvvm),gpu.module(convert-gpu-to-rocdl),gpu-to-llvm,"
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,"
     "finalize-memref-to-llvm,convert-func-to-llvm,convert-arith-to-llvm,convert-index-to-llvm,convert-cf-to-llvm,"

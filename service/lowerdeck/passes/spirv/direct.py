@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -17,7 +18,7 @@ from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import BF16, F16, F32, F64, I8, INDEX, FunctionType, IntegerType, MemRefType, ScalarType
 from lowerdeck.passes.spirv.arguments import wanted
 from lowerdeck.passes.spirv.layout import layout_of
-from lowerdeck.passes.spirv.shaders import Parameter, describe, entry_points, scalars_in
+from lowerdeck.passes.spirv.shaders import Parameter, Shader, Shaders, scalars_in
 from lowerdeck_api import ExecuteOptions
 from lowerdeck_api.values import EncodedArray, Value
 
@@ -29,22 +30,20 @@ _RAW = 'send its bytes, as {"shape": [N], "dtype": "i8", "base64": "..."}'
 def add_launcher(root: Operation, options: ExecuteOptions) -> None:
     """Nothing is added if `options.entry` is not an entry point, or is a function of the host too."""
     table, name = SymbolTable(root), options.entry
-    modules = [module for module in shader_modules(root) if name in entry_points(module)]
+    modules = [each for each in map(Shaders, shader_modules(root)) if name in each.entry_points]
     if not modules or table.get(name) is not None:
         if options.workgroups is not None:
             message = f"execute.workgroups is given, but '{name}' is not the entry point of a spirv.module"
             raise CompileError("bad_entry", message, hint="leave it out; a launch in the program has its own grid")
         return
-    module, *others = modules
+    module, *others = (each.module for each in modules)
     if others:
         message, notes = f"more than one spirv.module has an entry point '{name}'", [Note("and here", others[0].loc)]
         raise CompileError("bad_entry", message, module.loc, hint="rename one", notes=notes)
     if options.device != "cpu":
         raise CompileError("unsupported", "a SPIR-V shader runs only on the cpu device", module.loc)
-    symbols = SymbolTable(module)
-    function = symbols.get(name)
-    assert isinstance(function, spirv.FuncOp)
-    shader = describe(module, function, symbols)
+    shader = modules[0].describe(name)
+    function = shader.function
     if len(options.args) != len(shader.parameters):
         raise CompileError("bad_argument", f"{wanted(shader)}, but execute.args has {len(options.args)}", function.loc)
     body = Block(_type_for(function, *pair) for pair in zip(shader.parameters, options.args, strict=True))
@@ -102,3 +101,14 @@ def _common_scalar(type: Type) -> Type | None:
 
 def shader_modules(root: Operation) -> list[spirv.ModuleOp]:
     return [op for op in root.regions[0].entry.ops if isinstance(op, spirv.ModuleOp)]
+
+
+def runnable_shaders(root: Operation) -> dict[Operation, Shader]:
+    """By their functions. What is wrong with one that is left out is told when it is run."""
+    found: dict[Operation, Shader] = {}
+    for shaders in map(Shaders, shader_modules(root)):
+        for name in shaders.entry_points:
+            with contextlib.suppress(CompileError):
+                shader = shaders.describe(name)
+                found[shader.function] = shader
+    return found

@@ -16,7 +16,7 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.spirv.arguments import kernel_arguments
 from lowerdeck.passes.spirv.converter import SpirvConverter, unsupported
 from lowerdeck.passes.spirv.kernels import make_kernels
-from lowerdeck.passes.spirv.shaders import Shader, describe
+from lowerdeck.passes.spirv.shaders import Shader, Shaders
 from lowerdeck.passes.to_llvm.type_converter import UnconvertibleType
 
 _PREFIX = "__spv__"  # what convert-gpu-to-spirv puts before the name of a gpu.module
@@ -62,13 +62,8 @@ def _replace(
     old: gpu.ModuleOp | spirv.ModuleOp, source: spirv.ModuleOp, users: Sequence[Launch], cv: SpirvConverter
 ) -> None:
     """`old` is the module that the launches name."""
-    shaders: dict[str, Shader] = {}
-    for launch in users:
-        if (name := launch.kernel.nested[0]) not in shaders:
-            function = cv.symbols.of(source).get(name)
-            if not isinstance(function, spirv.FuncOp):
-                raise launch.error(f"launches {SymbolRefAttr(name)}, which its spirv.module does not define")
-            shaders[name] = describe(source, function, cv.symbols.of(source))
+    available = Shaders(source)
+    shaders = {name: available.describe(name) for name in dict.fromkeys(launch.kernel.nested[0] for launch in users)}
     if users:
         module = Builder.ahead_of(old).build(gpu.ModuleOp, sym_name=old.sym_name, body=source.body.take())
         nearest_table(module).set_attr(CONTAINER_MODULE, UNIT)

@@ -5,12 +5,9 @@ from __future__ import annotations
 from lowerdeck.passes.base import Pass
 
 _TO_SHADERS = (
-    *("convert-linalg-to-loops", "expand-realloc", "lower-affine", "gpu-launch-sink-index-computations"),
-    *("gpu-kernel-outlining", "convert-gpu-to-spirv", "spirv-lower-abi-attrs", "spirv-update-vce"),
-)
-_TO_BRANCHES = (
-    *("lower-vector-mask", "lower-vector-multi-reduction", "convert-vector-to-scf", "lower-affine"),
-    "convert-scf-to-cf",
+    *("convert-linalg-to-loops", "expand-realloc", "lower-affine", "convert-parallel-loops-to-gpu"),
+    *("gpu-launch-sink-index-computations", "gpu-kernel-outlining"),
+    *("convert-gpu-to-spirv", "spirv-lower-abi-attrs", "spirv-update-vce"),
 )
 _HOST = ("gpu-to-llvm", "reconcile-unrealized-casts", "gpu-module-to-binary")
 
@@ -26,7 +23,7 @@ class SpirvCpuPipeline(Pass, name="spirv-cpu-pipeline"):
     """Lowers a program completely: its kernels by way of SPIR-V, and its host code as `auto` would."""
 
     def expansion(self) -> str:
-        return ",".join((*_TO_SHADERS, "convert-spirv-launches", *_TO_BRANCHES, "convert-spirv-to-llvm", *_HOST))
+        return ",".join((*_TO_SHADERS, "convert-spirv-launches", "convert-scf-to-cf", "convert-spirv-to-llvm", *_HOST))
 
 
 class CpuRunnerPipeline(SpirvCpuPipeline, name="test-spirv-cpu-runner-pipeline"):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lowerdeck.dialects import spirv
-from lowerdeck.dialects.spirv.types import CompositeType
+from lowerdeck.dialects.spirv.types import VALUE, CompositeType
 from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import SymbolTable, symbol_references
 from lowerdeck.passes.spirv.converter import unsupported
 from lowerdeck.passes.spirv.layout import Layout, layout_of
@@ -24,6 +24,8 @@ class Parameter(NamedTuple):
     """A buffer, a push constant, or a parameter of the function itself, which has no `variables`."""
 
     title: str
+    name: str | None
+    type: Type
     layout: Layout
     variables: tuple[spirv.GlobalVariableOp, ...] = ()
     offset: int | None = None  # of a push constant in its block
@@ -42,12 +44,38 @@ class Shader:
         return list(dict.fromkeys(parameter.variables for parameter in self.parameters if parameter.variables))
 
 
-def entry_points(module: spirv.ModuleOp) -> list[str]:
-    """Those that spirv-lower-abi-attrs has yet to declare count too."""
-    ops = module.body.entry.ops
-    declared = [op.fn for op in ops if isinstance(op, spirv.EntryPointOp)]
-    marked = [op.sym_name for op in ops if isinstance(op, spirv.FuncOp) and spirv.ENTRY_POINT_ABI_KEY in op.attrs]
-    return list(dict.fromkeys(declared + marked))
+class Shaders:
+    """The entry points of one module. Those that spirv-lower-abi-attrs has yet to declare count too."""
+
+    def __init__(self, module: spirv.ModuleOp) -> None:
+        self.module, self.table = module, SymbolTable(module)
+        self.entry_points: dict[str, list[spirv.EntryPointOp]] = {}
+        self._local_sizes: dict[str, tuple[int, ...]] = {}
+        for op in module.body.entry.ops:
+            if isinstance(op, spirv.EntryPointOp):
+                self.entry_points.setdefault(op.fn, []).append(op)
+            elif isinstance(op, spirv.FuncOp) and spirv.ENTRY_POINT_ABI_KEY in op.attrs:
+                self.entry_points.setdefault(op.sym_name, [])
+            elif isinstance(op, spirv.ExecutionModeOp) and op.execution_mode == "LocalSize":
+                self._local_sizes[op.fn] = op.values
+
+    def describe(self, name: str) -> Shader:
+        function, declared = self.table.get(name), self.entry_points.get(name, [])
+        if not isinstance(function, spirv.FuncOp):
+            raise self.module.error(f"has no function {SymbolRefAttr(name)} to launch", code="undefined_symbol")
+        if declared and not any(op.execution_model in _COMPUTE for op in declared):
+            raise unsupported(declared[0], f"makes a {declared[0].execution_model} shader", "run a compute shader")
+        if function.is_declaration or function.type.results:
+            raise function.error("is an entry point, so it needs a body and gives no result")
+        # Entry points that share a module each have the variables that they use.
+        is_alone = len(self.entry_points) <= 1
+        owned = self.table.symbols.values() if is_alone else reachable([function, *declared], self.table)
+        variables = [op for op in owned if isinstance(op, spirv.GlobalVariableOp)]
+        parameters = [_own_parameter(function, number, value) for number, value in enumerate(function.body.entry.args)]
+        parameters += list(_lowered_arguments(name, self.table)) or _bound_buffers(variables)
+        for block in (op for op in variables if op.type.storage_class == "PushConstant"):
+            parameters += _push_constants(block)
+        return Shader(function, parameters, self._local_sizes.get(name) or _abi_size(function))
 
 
 def reachable(roots: Iterable[Operation], table: SymbolTable) -> dict[Operation, None]:
@@ -76,22 +104,6 @@ def scalars_in(type: Type) -> set[Type]:
     return found
 
 
-def describe(module: spirv.ModuleOp, function: spirv.FuncOp, table: SymbolTable) -> Shader:
-    ops, name = module.body.entry.ops, function.sym_name
-    declarations = [op for op in ops if isinstance(op, spirv.EntryPointOp) and op.fn == name]
-    if declarations and not any(op.execution_model in _COMPUTE for op in declarations):
-        raise unsupported(declarations[0], f"makes a {declarations[0].execution_model} shader", "run a compute shader")
-    if function.is_declaration or function.type.results:
-        raise function.error("is an entry point, so it needs a body and gives no result")
-    # Entry points that share a module each have the variables that they use.
-    owned = reachable([function, *declarations], table) if len(entry_points(module)) > 1 else ops
-    variables = [op for op in owned if isinstance(op, spirv.GlobalVariableOp)]
-    buffers = list(_lowered_arguments(name, table)) or _bound_buffers(variables)
-    constants = [each for op in variables if op.type.storage_class == "PushConstant" for each in _push_constants(op)]
-    own = [_own_parameter(function, number, type) for number, type in enumerate(function.type.inputs)]
-    return Shader(function, [*own, *buffers, *constants], _local_size(function, ops))
-
-
 def _layout(owner: Operation, type: Type) -> Layout:
     try:
         return layout_of(type)
@@ -107,7 +119,8 @@ def _buffer(variables: list[spirv.GlobalVariableOp]) -> Parameter:
         if is_block and isinstance(op.type.pointee, spirv.ArrayType | spirv.RuntimeArrayType):
             raise unsupported(op, "is an array of buffers", "give each buffer its own binding")
     layout = max((_layout(op, op.type.pointee) for op in variables), key=lambda layout: layout.extent)
-    return Parameter(f"the buffer at ({first.descriptor_set or 0}, {first.binding})", layout, tuple(variables))
+    title = f"the buffer at ({first.descriptor_set or 0}, {first.binding})"
+    return Parameter(title, first.sym_name, first.type, layout, tuple(variables))
 
 
 def _lowered_arguments(kernel: str, table: SymbolTable) -> Iterator[Parameter]:
@@ -131,22 +144,24 @@ def _push_constants(block: spirv.GlobalVariableOp) -> list[Parameter]:
     if layout.is_unsized:
         raise block.error("holds push constants, so it cannot have a runtime array")
     members = list(layout.parts()) if isinstance(layout.type, spirv.StructType) else [(0, layout)]
-    return [Parameter(f"push constant {i}", member, (block,), offset) for i, (offset, member) in enumerate(members)]
+    return [
+        Parameter(f"push constant {i}", f"{block.sym_name}.{i}", member.type, member, (block,), offset)
+        for i, (offset, member) in enumerate(members)
+    ]
 
 
-def _own_parameter(function: spirv.FuncOp, number: int, type: Type) -> Parameter:
-    title = f"parameter {number} of {SymbolRefAttr(function.sym_name)}"
+def _own_parameter(function: spirv.FuncOp, number: int, value: Value) -> Parameter:
+    title, type = f"parameter {number} of {SymbolRefAttr(function.sym_name)}", value.type
+    if not VALUE.accepts(type):
+        raise function.error(f"is an entry point, so it cannot take {type}, which SPIR-V does not have")
     if not isinstance(type, spirv.PointerType):
-        return Parameter(title, _layout(function, type), is_value=True)
+        return Parameter(title, value.name, type, _layout(function, type), is_value=True)
     if type.storage_class == "Workgroup":
         raise unsupported(function, "takes a pointer to Workgroup memory", "use a spirv.GlobalVariable")
-    return Parameter(title, _layout(function, type.pointee))
+    return Parameter(title, value.name, type, _layout(function, type.pointee))
 
 
-def _local_size(function: spirv.FuncOp, ops: Iterable[Operation]) -> tuple[int, ...] | None:
-    for op in ops:
-        if isinstance(op, spirv.ExecutionModeOp) and (op.fn, op.execution_mode) == (function.sym_name, "LocalSize"):
-            return op.values
+def _abi_size(function: spirv.FuncOp) -> tuple[int, ...] | None:
     abi = function.attrs.get(spirv.ENTRY_POINT_ABI_KEY)
     size = abi.workgroup_size if isinstance(abi, spirv.EntryPointAbiAttr) else None
     if size and (len(size) != 3 or not 0 < min(size) <= max(size) < 2**31):
