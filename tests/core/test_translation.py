@@ -129,7 +129,7 @@ def test_what_a_c_compiler_adds_is_read():
     imported = upstream("mlir-translate-22", "--import-llvm", text=llvm_ir)
     upstream("mlir-opt-22", text=transform(imported, ""))
     translated = lower(imported).llvm_ir
-    assert all(part in translated for part in ("$twice = comdat any", "@double = alias", '!{!"-lm"}'))
+    assert all(part in translated for part in ("$twice = comdat any", "@double = alias"))
     assert run(imported).results == [42]
 
 

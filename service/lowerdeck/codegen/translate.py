@@ -25,7 +25,7 @@ from lowerdeck.ir.operation import Block, Operation
 
 __all__ = ["Untranslatable", "is_translatable", "modules_in", "translate"]
 
-_FIRST_METADATA = 1 << 30  # far beyond the numbers that a line table takes
+_SILENT = (ModuleOp, linking.ModuleFlagsOp, linking.LinkerOptionsOp, linking.ComdatOp, linking.ComdatSelectorOp)
 _KERNEL_CONVENTIONS = {nvvm.KERNEL: "ptx_kernelcc", rocdl.KERNEL: "amdgpu_kernelcc"}
 
 
@@ -57,8 +57,6 @@ def translate(module: Operation, layout: TargetLayout | None, max_constant_eleme
     listing.extend(w.listing)
     for declaration in w.declarations.values():
         listing.add(declaration)
-    for number, options in enumerate(w.linker_options, _FIRST_METADATA):
-        listing.add(f"!llvm.linker.options = !{{!{number}}} !{number} = {options}")
     return listing
 
 
@@ -134,10 +132,6 @@ def _alias(op: llvm.AliasOp, w: Writer) -> None:
         target = f"{w.types[llvm.PointerType(op.address_space)]} {target}"
     kind = f"{_linkage(op)}{'thread_local ' * op.thread_local}alias {w.types[op.alias_type]}"
     w.listing.add(f"{spell_symbol(w.scope[op.sym_name])} = {kind}, {target}", op.loc)
-
-
-def _linker_options(op: linking.LinkerOptionsOp, w: Writer) -> None:
-    w.linker_options.append(f"!{{{', '.join(f'!{quote(option)}' for option in op.options)}}}")
 
 
 def _global(op: llvm.GlobalOp, w: Writer) -> None:
@@ -230,6 +224,5 @@ DEFINITIONS: dict[type[Operation], Callable[[Any, Writer], None]] = {
     llvm.GlobalDtorsOp: _structors,
     gpu.BinaryOp: define_binary,
     llvm.AliasOp: _alias,
-    linking.LinkerOptionsOp: _linker_options,
-    **dict.fromkeys((ModuleOp, linking.ModuleFlagsOp, linking.ComdatOp, linking.ComdatSelectorOp), lambda op, w: None),
+    **dict.fromkeys(_SILENT, lambda op, w: None),
 }

@@ -28,7 +28,6 @@ class Writer:
         """The name in the output of each symbol of the module that is being written."""
         self.declarations: dict[str, str] = {}
         self.structors: dict[str, list[str]] = {}
-        self.linker_options: list[str] = []
         self.symbols = SymbolTables()
         self._own_symbols: dict[tuple[Operation, str], str] = {}
         self._own_names: set[str] = set()

@@ -71,7 +71,7 @@ class ComdatSelectorOp(Op, name="llvm.comdat_selector"):
 
 
 class LinkerOptionsOp(Op, name="llvm.linker_options"):
-    """Options for the linker."""
+    """Options for the linker. They are read, and not translated."""
 
     options = Attr(ArrayOf(STRING))
     format = "$options attr-dict"

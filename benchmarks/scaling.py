@@ -1,0 +1,86 @@
+"""Time and peak memory for ten times the input, in each shape that an input can grow in."""
+
+import json
+import subprocess
+import sys
+
+from benchmarks.harness import print_table
+from benchmarks.lowering import functions
+
+
+def _function(body, parameters="%v0: i32"):
+    return f"func.func @f({parameters}) {{\n{body}\nreturn\n}}\n"
+
+
+def huge_block(size):
+    return _function("\n".join(f"%v{i + 1} = arith.muli %v{i}, %v{i // 2} : i32" for i in range(size)))
+
+
+def many_blocks(size):
+    block = "^b{0}(%v{0}: i32):\ncf.cond_br %c, ^b{1}(%v{0} : i32), ^b{2}(%a : i32)\n"
+    blocks = "".join(block.format(i, i + 1, i // 2) for i in range(size))
+    return _function(f"cf.br ^b0(%a : i32)\n{blocks}^b{size}(%end: i32):", "%a: i32, %c: i1")
+
+
+def deep_nests(depth):
+    loops = "".join(
+        f"scf.for %i{i} = %a to %a step %a {{\nmemref.store %a, %m[%i{i}] : memref<?xindex>\n" for i in range(depth)
+    )
+    nest = _function(loops + "}" * depth, "%a: index, %m: memref<?xindex>")
+    return "".join(nest.replace("@f", f"@f{copy}") for copy in range(30))
+
+
+def large_constant(size):
+    return f"memref.global @g : memref<{size}xf32> = dense<{[i + 0.5 for i in range(size)]}>"
+
+
+def many_uses(size):
+    return _function("memref.store %v, %m[%v] : memref<?xindex>\n" * size, "%v: index, %m: memref<?xindex>")
+
+
+SHAPES = {
+    "Many functions": (functions, 100),
+    "One huge block": (huge_block, 5_000),
+    "Many blocks": (many_blocks, 2_000),
+    "Deep nests": (deep_nests, 19),
+    "One large constant": (large_constant, 30_000),
+    "One value with many uses": (many_uses, 3_000),
+}
+
+# A process for each measurement, since a peak is never forgotten. It is set up as a worker is.
+_MEASURE = """
+import json, resource, sys, time
+from lowerdeck import job
+from lowerdeck.runtime import Sandbox
+from lowerdeck.workers import resources
+from lowerdeck_api import CompileRequest, Limits
+resources.postpone_garbage_collection()
+job.warm_up()
+request, times = CompileRequest(ir=sys.stdin.read()), []
+before = resources.resident_bytes()
+for _ in range(3):
+    resources.collect_garbage()
+    start = time.process_time()
+    assert job.run_job(request, Limits(), Sandbox(Limits())).status == "ok"
+    times.append(time.process_time() - start)
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+print(json.dumps([sorted(times)[1] * 1000, (peak - before) / 2**20]))
+"""
+
+
+def measure(ir):
+    """Milliseconds of CPU time, and the MiB by which the process grew."""
+    done = subprocess.run([sys.executable, "-c", _MEASURE], input=ir, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout)
+
+
+def main():
+    rows = []
+    for name, (make, size) in SHAPES.items():
+        (small_ms, small_mib), (large_ms, large_mib) = measure(make(size)), measure(make(10 * size))
+        rows.append((name, f"{size:,}", small_ms, large_ms, large_ms / small_ms, large_mib, large_mib / small_mib))
+    print_table(("Shape", "Size", "ms", "ms at 10x", "Time ratio", "MiB at 10x", "Memory ratio"), rows)
+
+
+if __name__ == "__main__":
+    main()
