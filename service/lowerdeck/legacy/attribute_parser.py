@@ -116,9 +116,11 @@ class LegacyAttributeParser(LegacyTypeParser):
         """`(i1) -> (i1)` could be a type too, and is one as the value of a key."""
         start = self.pos
         is_keyed = self.tokens[start - 1] == "=" and self.tokens[start - 2][:1] not in ("#", "%")
-        if is_keyed and (function := self.attempt(self.function_type)) is not None:
-            return TypeAttr(function)
         if (map := self.attempt(lambda: parse_affine_map(self))) is not None:
+            end, self.pos = self.pos, start
+            if is_keyed and (function := self.attempt(self.function_type)) is not None:
+                return TypeAttr(function)
+            self.pos = end
             self.note("(d0) -> (d0)", "affine_map<(d0) -> (d0)>", start)
             return map
         if (conditions := self.attempt(lambda: parse_integer_set(self))) is not None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
@@ -29,5 +31,6 @@ class Findings:
 
     def add(self, old: str, today: str, loc: Location) -> None:
         if old not in self._seen:
-            self._warnings.append(old_spelling(old, today, loc, None if self._seen else _HINT))
+            warning = old_spelling(old, today, loc, None if self._seen else _HINT)
+            bisect.insort(self._warnings, warning, key=lambda each: each.loc.token if each.loc else 0)
             self._seen.add(old)

@@ -32,6 +32,7 @@ class Written(NamedTuple):
 
     name: str
     is_generic: bool = False  # with its attributes in the dictionary, as before there were properties
+    has_properties: bool = False
     pointee: Type | None = None  # of the first typed pointer
 
 
@@ -46,6 +47,7 @@ class LegacyParser(LegacyAttributeParser):
         super().__init__(source, options, findings)
         self.written: dict[Operation, Written] = {}
         self.end_markers: list[Operation] = []
+        self.op_name = ""  # as written, of the op whose forms are being tried
         self._trying: tuple[Form, Location] | None = None
         self._successor_operands: list[list[Value]] | None = None
 
@@ -86,7 +88,7 @@ class LegacyParser(LegacyAttributeParser):
             return marker
         self.tokens[self.pos] = name
         self.pointees, self._successor_operands = [], None
-        written = written.removeprefix("std.")
+        written = self.op_name = written.removeprefix("std.")
         op = self._old_form(loc, FORMS.get(written) or FORMS.get(name, [])) or super().custom_operation()
         self.written[op] = Written(written)
         return op
@@ -128,7 +130,8 @@ class LegacyParser(LegacyAttributeParser):
             self.note('"op"()[^next(%a : T)]', '"op"(%a)[^next]', loc.token)
             op.segments = (len(op.operands), *map(len, passed)) if op.signature.is_segmented else ()
             op.set_operands([*op.operands, *(value for values in passed for value in values)])
-        self.written[op] = Written(written.removeprefix("std."), not has_properties, next(iter(self.pointees), None))
+        pointee = next(iter(self.pointees), None)
+        self.written[op] = Written(written.removeprefix("std."), not has_properties, has_properties, pointee)
         return op
 
     def _has_properties(self) -> bool:

@@ -9,7 +9,7 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Attrs, Block, Operation, OpT, Value
-from lowerdeck.ir.symbols import SymbolTables
+from lowerdeck.ir.symbols import symbol_name
 from lowerdeck.legacy.parser import FORMS, Form, LegacyParser, Written
 from lowerdeck.syntax.formats import Element, Format, FormatSpec, OpState
 from lowerdeck.syntax.parser import Parser
@@ -99,7 +99,7 @@ class Mender(Builder):
         super().__init__(parser.loc(0), Block())
         self.parser = parser
         self.written = Written("")
-        self.symbols = SymbolTables()
+        self._symbols: dict[Block | None, dict[str | None, Operation]] = {}
 
     def stand_at(self, op: Operation) -> None:
         self.loc = op.loc
@@ -108,6 +108,13 @@ class Mender(Builder):
 
     def note(self, old: str, today: str) -> None:
         self.parser.findings.add(old, today, self.loc)
+
+    def symbol(self, user: Operation, name: str) -> Operation | None:
+        """As a symbol table would have it, which can be made only of verified ops."""
+        block = next((op.parent for op in user.ancestors() if op.parent_op and op.parent_op.is_symbol_table), None)
+        if block not in self._symbols:
+            self._symbols[block] = {symbol_name(op): op for op in block.ops} if block else {}
+        return self._symbols[block].get(name)
 
     def replace(self, op: Operation, values: Sequence[Value]) -> None:
         for old, new in zip(op.results, values, strict=True):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from lowerdeck.dialects import arith, func, llvm
+from lowerdeck.dialects import func, llvm, vector
 from lowerdeck.dialects.builtin import ModuleOp
 from lowerdeck.ir.attributes import UNIT, StringAttr, SymbolRefAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Block, Operation
 from lowerdeck.ir.symbols import SymbolTable, nearest_table
-from lowerdeck.ir.types import I32, I64, FunctionType
+from lowerdeck.ir.types import I32, FunctionType
 from lowerdeck.legacy.findings import Findings
 
 _C_INTERFACE = "_mlir_ciface_"
@@ -28,7 +28,8 @@ _PLAIN = {
 }
 _PRINTERS = _UNRANKED | _RANKED
 FUNCTIONS = _PLAIN | _PRINTERS | {_C_INTERFACE + old: _C_INTERFACE + new for old, new in (_PRINTERS | _PLAIN).items()}
-_PRINT_I32, _PRINT_I64 = "print_i32", "printI64"
+_PRINT_I32 = "print_i32"
+_TYPE = "function_type"
 
 
 def rename_runtime_functions(module: Operation, findings: Findings) -> None:
@@ -45,7 +46,7 @@ def rename_runtime_functions(module: Operation, findings: Findings) -> None:
     for function in declared:
         old = function.sym_name
         if old == _PRINT_I32:
-            _define_print_i32(function, table, findings)
+            _define_print_i32(function, findings)
         elif (new := _todays_name(function)) is not None and _rename(function, new, table):
             findings.add(f"@{old}", f"@{new}", function.loc)
             renamed[SymbolRefAttr(old)] = SymbolRefAttr(new)
@@ -63,11 +64,6 @@ def _todays_name(function: func.FuncOp | llvm.FuncOp) -> str | None:
     return None if isinstance(function, llvm.FuncOp) and name in _RANKED else FUNCTIONS[name]
 
 
-def _is_same_declaration(other: Operation, function: func.FuncOp | llvm.FuncOp, type: FunctionType) -> bool:
-    is_function = isinstance(other, func.FuncOp | llvm.FuncOp) and other.name == function.name
-    return is_function and other.regions[0].is_empty and getattr(other, "type", None) is type
-
-
 def _rename(function: func.FuncOp | llvm.FuncOp, new: str, table: SymbolTable) -> bool:
     other = table.get(new)
     if other is None:
@@ -75,23 +71,17 @@ def _rename(function: func.FuncOp | llvm.FuncOp, new: str, table: SymbolTable) -
             function.set_attr("llvm.emit_c_interface", UNIT)
         function.set_attr("sym_name", StringAttr(new))
         table.add(function)
-    elif _is_same_declaration(other, function, function.type):
+    elif other.name == function.name and other.regions[0].is_empty and other.attrs[_TYPE] is function.attrs[_TYPE]:
         function.erase()
     else:
         return False
     return True
 
 
-def _define_print_i32(function: func.FuncOp | llvm.FuncOp, table: SymbolTable, findings: Findings) -> None:
-    """It has no successor, so it becomes a function that widens its argument."""
-    wide, other = FunctionType((I64,), ()), table.get(_PRINT_I64)
-    if not isinstance(function, func.FuncOp) or function.type is not FunctionType((I32,), ()):
-        return
-    if other is None:
-        Builder.ahead_of(function).build(func.FuncOp, sym_name=_PRINT_I64, sym_visibility="private", function_type=wide)
-    elif not _is_same_declaration(other, function, wide):
-        return
-    findings.add(f"@{_PRINT_I32}", f"@{_PRINT_I64} after arith.extsi", function.loc)
-    body = Builder(function.loc, function.body.insert(Block([I32])))
-    body.build(func.CallOp, callee=_PRINT_I64, arguments=[body.value(arith.ExtSIOp, body.block.args, I64)])
-    body.build(func.ReturnOp)
+def _define_print_i32(function: func.FuncOp | llvm.FuncOp, findings: Findings) -> None:
+    """It has no successor, so it gets a body."""
+    if isinstance(function, func.FuncOp) and function.type is FunctionType((I32,), ()):
+        findings.add(f"@{_PRINT_I32}", "vector.print", function.loc)
+        body = Builder(function.loc, function.body.insert(Block([I32])))
+        body.build(vector.PrintOp, source=body.block.args[0], punctuation="no_punctuation")
+        body.build(func.ReturnOp)

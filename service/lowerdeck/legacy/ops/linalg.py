@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lowerdeck.dialects.linalg.generic import GenericOp, IndexOp
 from lowerdeck.dialects.linalg.named import Named, Remappable
 from lowerdeck.dialects.linalg.scalars import build_body
-from lowerdeck.dialects.linalg.structured import MAPS, elements_of
+from lowerdeck.dialects.linalg.structured import MAPS, MEMOIZED_MAPS, elements_of, parse_operands
+from lowerdeck.ir.affine import AffineDim, AffineMap
 from lowerdeck.ir.attributes import DictionaryAttr, IntegerAttr
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Block, Operation, Region
+from lowerdeck.ir.operation import Attrs, Block, Operation, Region, Value
 from lowerdeck.ir.types import INDEX, MemRefType
 from lowerdeck.legacy.findings import conflict
 from lowerdeck.legacy.parser import LegacyParser
@@ -36,9 +40,33 @@ def _listed_operands(parser: LegacyParser, loc: Location) -> Operation:
     operands = parser.resolve_all(refs, types, loc)
     if definition.name == "linalg.fill" and isinstance(types[0], MemRefType):
         operands.reverse()  # the buffer came first until 2021
+    return _named(definition, loc, operands, attrs)
+
+
+@form(
+    " ".join(f"linalg.{op}_transpose_{side}" for op in ("matmul", "batch_matmul") for side in "ab"),
+    "a linalg op that transposes by name",
+    "indexing_maps = [...]",
+)
+def _transposing(parser: LegacyParser, loc: Location) -> Operation:
+    parser.commit()
+    definition, written = OPS[parser.tokens[loc.token]], parser.op_name
+    assert issubclass(definition, Named)
+    attrs = {**parser.attr_dict(), "indexing_maps": _transposing_maps(written)}
+    ins, outs = parse_operands(parser, written, loc)
+    if len(outs) != 1:
+        raise parser.error(f"'{written}' takes one operand in 'outs'", loc.token, code="invalid_op")
+    return _named(definition, loc, ins + outs, attrs)
+
+
+def _transposing_maps(name: str) -> Attribute:
+    *batch, m, n, k = dims = [AffineDim(position) for position in range(4 if "batch" in name else 3)]
+    matrices = ((k, m), (k, n), (m, n)) if name.endswith("_a") else ((m, k), (n, k), (m, n))
+    return MAPS.wrap([AffineMap(len(dims), 0, (*batch, *matrix)) for matrix in matrices])
+
+
+def _named(definition: type[Named], loc: Location, operands: Sequence[Value], attrs: Attrs) -> Operation:
     op = definition(loc, operands, (), attrs, [Region(Block(elements_of(operands)))], (), (len(operands) - 1, 1))
-    for key in attrs.keys() & {"inputPermutation", "outputPermutation"}:
-        raise conflict(op, f"has an {key}, which today's op would ignore", "use linalg.transpose")
     op.signature.verify(op)
     op.verify()
     build_body(op, op.compute)
@@ -58,6 +86,19 @@ def _counted_operands(parser: LegacyParser, loc: Location) -> Operation:
     attrs.update(parser.attr_dict())
     parser.expect(":", "and the types")
     return GenericOp(loc, parser.resolve_all(refs, parser.types(), loc), (), attrs, [body], (), counts)
+
+
+@repairs("linalg.copy", only_in_old_files=True)
+def _permuting_copy(op: Operation, mender: Mender) -> None:
+    for key in sorted(op.attrs.keys() & {"inputPermutation", "outputPermutation"}):
+        raise conflict(op, f"has an {key}, which today's op would ignore", "use linalg.transpose")
+
+
+@repairs("linalg.matmul linalg.batch_matmul")
+def _generic_transposing(op: Operation, mender: Mender) -> None:
+    if "_transpose_" in mender.written.name and "indexing_maps" not in op.attrs:
+        op.set_attr("indexing_maps", _transposing_maps(mender.written.name))
+        op.set_attr(MEMOIZED_MAPS, None)
 
 
 @repairs("linalg.generic", only_in_old_files=True)

@@ -173,10 +173,10 @@ def _unsegmented_call(op: Operation, mender: Mender) -> None:
         op.set_attr("op_bundle_sizes", I32_ARRAY.wrap(()))
 
 
-@repairs("llvm.call", only_in_old_files=True)
+@repairs("llvm.call")
 def _variadic_call(op: Operation, mender: Mender) -> None:
     name = op.attrs.get("callee")
-    callee = mender.symbols.lookup(op, name) if isinstance(name, SymbolRefAttr) else None
+    callee = mender.symbol(op, name.root) if isinstance(name, SymbolRefAttr) else None
     type = callee.attrs.get("function_type") if isinstance(callee, llvm.FuncOp) else None
     is_variadic = isinstance(type, TypeAttr) and isinstance(type.value, llvm.FuncType) and type.value.variadic
     if is_variadic and "var_callee_type" not in op.attrs:
@@ -204,6 +204,14 @@ def _reassociation(op: Operation, mender: Mender) -> None:
         mender.note("reassoc = true", "fastmathFlags = #llvm.fastmath<reassoc>")
         op.set_attr("reassoc", None)
         op.set_attr("fastmathFlags", FASTMATH.wrap(frozenset(["reassoc"] * (reassoc is TRUE))))
+
+
+@repairs("llvm.mlir.constant", only_in_old_files=True)
+def _function_address(op: Operation, mender: Mender) -> None:
+    name = op.attrs.get("value")
+    if isinstance(name, SymbolRefAttr) and len(op.results) == 1:
+        mender.note("llvm.mlir.constant(@f)", "llvm.mlir.addressof @f")
+        mender.replace(op, [mender.value(llvm.AddressOfOp, (), op.results[0].type, {"global_name": name})])
 
 
 def _no_data(parser: LegacyParser, state: OpState) -> None:

@@ -26,13 +26,15 @@ def _defined_in(op: Operation) -> list[Value]:
     return [value for block in blocks for value in (*block.args, *(v for each in block.ops for v in each.results))]
 
 
-@repairs("scf.parallel", only_in_old_files=True)
+@repairs("scf.parallel")
 def _one_terminator(op: Operation, mender: Mender) -> None:
     if len(op.regions) != 1 or op.regions[0].is_empty:
         return
     block = op.regions[0].entry
     ops = block.ops
     ends: list[Operation] = [each for each in ops if isinstance(each, scf.ReduceOp)]
+    if ends and not mender.parser.findings:
+        return
     if isinstance(block.last, scf.YieldOp) and not block.last.operands:
         mender.note("scf.yield in scf.parallel", "scf.reduce")
         ends.append(block.last)

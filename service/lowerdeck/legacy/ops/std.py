@@ -9,6 +9,7 @@ from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, INDEX, FunctionType, MemRefType, TensorType, VectorType, with_scalar
+from lowerdeck.legacy.findings import conflict
 from lowerdeck.legacy.parser import LegacyParser
 from lowerdeck.legacy.rules import Mender, finish_form, form, old_format, repairs, require
 from lowerdeck.syntax.formats import OpState
@@ -113,7 +114,12 @@ def _renumbered(attr: Attribute) -> Attribute:
 
 @repairs("memref.atomic_rmw affine.parallel", only_in_old_files=True)
 def _atomic_kind_numbers(op: Operation, mender: Mender) -> None:
-    for key in op.attrs.keys() & {"kind", "reductions"} if mender.written.is_generic else ():
-        if (today := _renumbered(op.attrs[key])) is not op.attrs[key]:
+    for key in op.attrs.keys() & {"kind", "reductions"}:
+        if (today := _renumbered(op.attrs[key])) is op.attrs[key]:
+            continue
+        if mender.written.has_properties:
+            message = f"gives '{key}' by a number whose meaning changed in MLIR 22, in a file with older spellings"
+            raise conflict(op, message, "use the custom form, which names the kind")
+        if mender.written.is_generic:
             mender.note(f"{key} = {op.attrs[key].text[:80]}", f"{key} = {today.text[:80]}")
             op.set_attr(key, today)

@@ -7,8 +7,10 @@ import math
 from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.mixed import DYNAMIC, MixedList
 from lowerdeck.dialects.vector.base import KIND, shaped
+from lowerdeck.dialects.vector.elements import MAX_ELEMENTS
 from lowerdeck.ir.affine import AffineDim, AffineMap
-from lowerdeck.ir.attributes import FALSE, TRUE, ArrayAttr, StringAttr
+from lowerdeck.ir.attributes import FALSE, TRUE, ArrayAttr, IntegerAttr, StringAttr
+from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
@@ -177,10 +179,55 @@ def _from_the_start(op: Operation, mender: Mender) -> None:
         op.set_operands([op.operands[0], *zeros, *op.operands[1:]])
 
 
-old_format(
-    "llvm.intr.matrix.transpose",
-    "vector.flat_transpose",
-    "llvm.intr.matrix.transpose",
-    "$inputs attr-dict : type($inputs) -> type($result)",
-    written_as="vector.flat_transpose",
-)
+@form("vector.flat_transpose", "vector.flat_transpose", "vector.shuffle")
+@form("vector.matrix_multiply", "vector.matrix_multiply", "vector.contract")
+def _flat_matrices(parser: LegacyParser, loc: Location) -> Operation:
+    parser.commit()
+    refs, attrs = parser.operands(), parser.attr_dict()
+    parser.expect(":", "and the types")
+    inputs = parser.result_types()
+    parser.expect("->")
+    return OPS[parser.tokens[loc.token]](loc, parser.resolve_all(refs, inputs, loc), [parser.type()], attrs)
+
+
+def _matrix_shapes(op: Operation, *keys: tuple[str, str]) -> list[VectorType]:
+    """For each operand and the result, which hold their matrices column by column, the type that shows the columns."""
+    values, types = (*op.operands, *op.results), []
+    for value, (rows, columns) in zip(values, keys, strict=False):
+        sizes = tuple(size.value for key in (columns, rows) if isinstance(size := op.attrs.get(key), IntegerAttr))
+        element = scalar_of(op.operands[0].type) if op.operands else None
+        if isinstance(element, ScalarType) and len(sizes) == 2 and min(sizes) > 0 and math.prod(sizes) <= MAX_ELEMENTS:
+            types += [VectorType(sizes, element)] * (value.type is VectorType((math.prod(sizes),), element))
+    if not len(values) == len(types) == len(keys) or len(op.results) != 1:
+        sizes_named = ", ".join(dict.fromkeys(key for pair in keys for key in pair))
+        raise CompileError("invalid_op", f"this op needs flat vectors of the sizes that {sizes_named} give", op.loc)
+    return types
+
+
+@repairs("vector.shuffle")
+def _flat_transpose(op: Operation, mender: Mender) -> None:
+    if mender.written.name == "vector.flat_transpose":
+        columns, rows = _matrix_shapes(op, ("rows", "columns"), ("columns", "rows"))[0].shape
+        op.attrs = {"mask": I64_ARRAY.wrap([column * rows + row for row in range(rows) for column in range(columns)])}
+        op.set_operands(op.operands * 2)
+
+
+@repairs("vector.contract")
+def _matrix_multiply(op: Operation, mender: Mender) -> None:
+    if mender.written.name != "vector.matrix_multiply":
+        return
+    *types, product = _matrix_shapes(
+        op, ("lhs_rows", "lhs_columns"), ("lhs_columns", "rhs_columns"), ("lhs_rows", "rhs_columns")
+    )
+    lhs, rhs = (mender.value(vector.ShapeCastOp, (flat,), type) for flat, type in zip(op.operands, types, strict=True))
+    column, row, inner = map(AffineDim, range(3))
+    contraction = mender.build(
+        vector.ContractOp,
+        lhs=rhs,
+        rhs=lhs,
+        acc=arith.constant(mender, -0.0 if isinstance(product.element, FloatType) else 0, product),
+        result=product,
+        indexing_maps=[AffineMap(3, 0, dims) for dims in ((column, inner), (inner, row), (column, row))],
+        iterator_types=("parallel", "parallel", "reduction"),
+    )
+    mender.replace(op, [mender.value(vector.ShapeCastOp, contraction.results, op.results[0].type)])
