@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PLAYGROUND := $(shell find service/playground examples -name node_modules -prune -o -type f -print)
 
-.PHONY: serve playground test lint format openapi wheel clean
+.PHONY: serve playground test lint format bench openapi wheel clean
 
 serve: $(VENV)/.installed  ## Serve on 127.0.0.1:8000; pass options as ARGS="--port 9000"
 	$(BIN)/lowerdeck serve $(ARGS)
@@ -13,6 +13,10 @@ playground: $(VENV)/.installed-dev  ## Bundle the playground again, for a server
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+bench: $(VENV)/.installed  ## Needs Debian's mlir-22-tools; ARGS="--plot FILE" also draws time against size
+	$(BIN)/pip install --disable-pip-version-check --quiet 'matplotlib>=3.8'
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -116,6 +116,18 @@ def upstream_run(ir, pipeline=EXPLICIT, opt_level=3):
     return _after_mlir_opt(ir, pipeline, [runner, *flags])
 
 
+def kernel_ms(server, ir, *pipelines, runs=5):
+    """Our median at O3, then upstream's under each pipeline. @main prints its kernel's seconds, and then a digest."""
+    rounds = []
+    for _ in range(runs):
+        ours = server.compile(ir, execute={}, target={"opt_level": 3})["execution"]["stdout"]
+        rounds.append([text.split() for text in (ours, *(upstream_run(ir, passes) for passes in pipelines))])
+    if len({digest for outputs in rounds for _, digest in outputs}) != 1:
+        sys.exit("our result and upstream's differ")
+    return [statistics.median(float(seconds) * 1000 for seconds, _ in side) for side in zip(*rounds, strict=True)]
+
+
 def print_table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(f'{cell:,.2f}' if isinstance(cell, float) else str(cell) for cell in row)} |")
+    print(flush=True)

@@ -1,11 +1,7 @@
 """linalg kernels against `mlir-runner-22 -O3`. Each program times its own kernel, and both must give the same bits."""
 
-import statistics
-import sys
+from benchmarks.harness import EXPLICIT, kernel_ms, print_table, serving
 
-from benchmarks.harness import EXPLICIT, print_table, serving, upstream_run
-
-RUNS = 5
 TRANSPOSED = (
     "linalg.matmul indexing_maps = [affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (j, k)>,"
     " affine_map<(i, j, k) -> (i, j)>]"
@@ -82,15 +78,7 @@ def main():
     rows = []
     with serving() as server:
         for title, *kernel in KERNELS:
-            ir = program(*kernel)
-            ours, theirs = [], []
-            for _ in range(RUNS):
-                reply = server.compile(ir, execute={"entry": "main"}, target={"opt_level": 3})
-                ours.append(reply["execution"]["stdout"].split())
-                theirs.append(upstream_run(ir, f"convert-linalg-to-loops,{EXPLICIT}").split())
-            if len({digest for _, digest in ours + theirs}) != 1:
-                sys.exit(f"{title}: the results differ")
-            mine, peer = (statistics.median(float(seconds) * 1000 for seconds, _ in runs) for runs in (ours, theirs))
+            mine, peer = kernel_ms(server, program(*kernel), f"convert-linalg-to-loops,{EXPLICIT}")
             rows.append((title, mine, peer, peer / mine))
     print_table(("Kernel", "Lowerdeck, ms", "mlir-runner-22 -O3, ms", "Times as fast"), rows)
 

@@ -47,14 +47,32 @@ def functions(count):
     return "".join(MATMUL.format(n=n) for n in range(count))
 
 
-def main():
+SIZES = {1: 41, 10: 21, 100: 11, 1000: 5}  # the functions, and how often they are timed
+
+
+def plot(rows, path):
+    from matplotlib.figure import Figure  # `make bench` installs it
+
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for column, label in enumerate(("auto", "explicit pipeline", "mlir-opt-22 | mlir-translate-22"), 1):
+        axes.loglog(list(SIZES), [row[column] for row in rows], marker="o", label=label)
+    axes.set(xlabel="functions of 20 lines", ylabel="milliseconds")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main(plot_path=None):
     rows = []
     with serving("--workers", "1") as server:
-        for count, repeat in ((1, 41), (10, 21), (100, 11), (1000, 5)):
+        for count, repeat in SIZES.items():
             ir = functions(count)
             ours = partial(server.compile, ir)
             times = median_ms(ours, partial(ours, pipeline=EXPLICIT), partial(upstream_lower, ir), repeat=repeat)
             rows.append((f"Lower {count:,} function{'s' * (count > 1)}", *times))
+        if plot_path:
+            plot(rows, plot_path)
         ir = functions(1) + MAIN
         ours = partial(server.compile, ir, execute={})
         theirs = partial(upstream_run, ir, opt_level=2)

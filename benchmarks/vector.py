@@ -3,12 +3,8 @@
 Each program times its own kernel. The inputs are small whole numbers, so every order of summing gives the same result.
 """
 
-import statistics
-import sys
+from benchmarks.harness import EXPLICIT, kernel_ms, print_table, serving
 
-from benchmarks.harness import EXPLICIT, print_table, serving, upstream_run
-
-RUNS = 5
 SIZE = 192
 UPSTREAM = [
     "convert-vector-to-scf=full-unroll,"
@@ -36,7 +32,7 @@ def program(element, tile, second, in_bounds):
     to_element, to_integer = ("sitofp", "fptosi") if element == "f32" else ("bitcast", "bitcast")
     return f"""
     func.func private @rtclock() -> f64
-    func.func @kernel(%a: {matrix}, %b: {matrix}, %c: {matrix}, %pad: {element}) attributes {{no_inline}} {{
+    func.func @kernel(%a: {matrix}, %b: {matrix}, %c: {matrix}, %pad: {element}) attributes {{passthrough = ["noinline"]}} {{
       affine.for %m = 0 to {SIZE} step {tile["m"]} {{
         affine.for %n = 0 to {SIZE} step {tile["n"]} {{
           %start = vector.transfer_read %c[%m, %n], %pad {bounds} : {matrix}, {c}
@@ -92,13 +88,7 @@ def main():
     rows = []
     with serving() as server:
         for title, *kernel in KERNELS:
-            ir, runs = program(*kernel), []
-            for _ in range(RUNS):
-                ours = server.compile(ir, execute={"entry": "main"}, target={"opt_level": 3})["execution"]["stdout"]
-                runs.append([text.split() for text in (ours, *(upstream_run(ir, passes) for passes in UPSTREAM))])
-            if len({digest for run in runs for _, digest in run}) != 1:
-                sys.exit(f"{title}: the results differ")
-            mine, *peers = (statistics.median(float(s) * 1000 for s, _ in side) for side in zip(*runs, strict=True))
+            mine, *peers = kernel_ms(server, program(*kernel), *UPSTREAM)
             rows.append((title, mine, *(peer / mine for peer in peers)))
     print_table((f"Matmul {SIZE}", "Lowerdeck, ms", "Times as fast as dot (default)", "as outerproduct"), rows)
 
