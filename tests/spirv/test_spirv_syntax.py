@@ -145,6 +145,7 @@ PAIR = "!spirv.struct<(i32, f32)>"
         (f"%r = spirv.AccessChain %p[%i] : !spirv.ptr<{PAIR}, Private>, i32 -> !spirv.ptr<i32, Private>", "a constant"),
         (f'%r = spirv.Load "Private" %p ["Aligned"] : {PAIR}', "alignment"),
         ("%r = spirv.Variable : !spirv.ptr<i32, Private>", "Function storage class"),
+        ('spirv.ExecutionMode @f "ContractionOff"', "directly inside spirv.module"),
         ("spirv.MemoryBarrier <Device>, <Acquire|Release>", "at most one"),
         ("%r = spirv.mlir.addressof @f : !spirv.ptr<i32, Private>", "needs a spirv.GlobalVariable"),
         ("spirv.FunctionCall @f() : () -> ()", "its type is"),

@@ -33,6 +33,7 @@ from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
 
 _SYMBOLS = ArrayOf(FLAT_SYMBOL)
+_MODULES = ("spirv.module", "builtin.module")
 
 
 class ModuleOp(Op, name="spirv.module"):
@@ -127,6 +128,7 @@ class EntryPointOp(Op, name="spirv.EntryPoint"):
     execution_model = Attr(EXECUTION_MODEL)
     fn = Attr(FLAT_SYMBOL)
     interface = Attr(_SYMBOLS)
+    parents = _MODULES
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
@@ -150,6 +152,7 @@ class ExecutionModeOp(Op, name="spirv.ExecutionMode"):
     fn = Attr(FLAT_SYMBOL)
     execution_mode = Attr(EXECUTION_MODE)
     values = Attr(INDICES)
+    parents = _MODULES
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
