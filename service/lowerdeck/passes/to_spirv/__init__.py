@@ -1,0 +1,1 @@
+"""From kernels in the gpu dialect to SPIR-V modules."""
