@@ -22,6 +22,8 @@ STAGES = (
     "convert-parallel-loops-to-gpu",
     "gpu-launch-sink-index-computations",
     "gpu-kernel-outlining",
+    "convert-gpu-to-spirv",
+    "spirv-lower-abi-attrs",
     "convert-spirv-launches",
     "convert-scf-to-cf",
     "convert-spirv-to-llvm",
