@@ -19,6 +19,7 @@ from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.verifier import verify
+from lowerdeck.legacy import Reading, print_upgraded
 from lowerdeck.passes.base import Context, Convention
 from lowerdeck.passes.leftovers import leftovers, not_lowered
 from lowerdeck.passes.manager import run_step
@@ -31,14 +32,13 @@ from lowerdeck.runtime.assembler import DeviceAssembler
 from lowerdeck.runtime.kernels import prepare_kernels
 from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
-from lowerdeck.syntax.parser import parse_module
 from lowerdeck.syntax.printer import print_module
 from lowerdeck_api import CompileRequest, CompileResponse, DeviceCode, ExecuteOptions, Limits, Status, TraceStep
 
 _LOG = logging.getLogger(__name__)
 _FRAMES_PER_LEVEL = 40
 _MAX_WARNINGS = 100
-_BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code"))
+_BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code", "upgraded"))
 _STATUS_OF_CODE = {
     "limit_exceeded": Status.LIMIT_EXCEEDED,
     "timeout": Status.TIMEOUT,
@@ -173,16 +173,23 @@ class Job:
         items = [given] if isinstance(given, str) else [i if isinstance(i, str) else (i.name, i.options) for i in given]
         if len(items) == 1 and isinstance(items[0], str) and items[0].strip() == "auto":
             return None
-        pipeline = parse_pipeline(items, self.limits.passes)
+        pipeline = parse_pipeline(items, self.limits.passes, legacy=self.request.legacy_syntax)
         self.flush(pipeline.warnings)
         return pipeline
 
     def parse(self, pipeline: Pipeline | None) -> Operation:
         self.source = Source(self.request.ir)
         unregistered = self.request.allow_unregistered_dialects or bool(pipeline and UNREGISTERED in pipeline.flags)
-        module = parse_module(self.source, ParseOptions(unregistered, self.limits.nesting))
-        self.stage = "verify"
-        verify(module)
+        reading = Reading(self.source, ParseOptions(unregistered, self.limits.nesting), self.context.warnings)
+        upgrades = "upgraded" in self.request.emit
+        try:
+            needs_runtime = upgrades or self.request.execute is not None
+            module = (
+                reading.leniently(needs_runtime=needs_runtime) if self.request.legacy_syntax else reading.strictly()
+            )
+        finally:
+            self.stage = reading.stage
+        self.response.upgraded = print_upgraded(module) if upgrades else None
         if "signatures" in self.request.emit:
             shaders = runnable_shaders(module)
             self.response.signatures = [describe_function(each, shaders.get(each)) for each in _functions(module)]
