@@ -140,7 +140,7 @@ class VceAttr(Attribute):
 class ResourceLimitsAttr(Attribute):
     max_compute_shared_memory_size: int = 16384
     max_compute_workgroup_invocations: int = 128
-    max_compute_workgroup_size: tuple[int, ...] = (128, 128, 64)
+    max_compute_workgroup_size: tuple[int, ...] | None = None
     subgroup_size: int = 32
     min_subgroup_size: int | None = None
     max_subgroup_size: int | None = None
