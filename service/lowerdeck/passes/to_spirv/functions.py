@@ -11,9 +11,9 @@ from lowerdeck.dialects.arith import AddFOp, AndIOp, DivFOp, MulFOp, OrIOp, SubF
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.rewriter import Replacement
-from lowerdeck.ir.types import F16, F32, F64, I1, FloatType, bit_width, scalar_of
+from lowerdeck.ir.types import F16, F32, F64, I1, I32, FloatType, bit_width, scalar_of
 from lowerdeck.passes.to_spirv.arithmetic import as_one, by_formula, magnitude
-from lowerdeck.passes.to_spirv.constructs import iterate
+from lowerdeck.passes.to_spirv.constructs import count_up, iterate
 from lowerdeck.passes.to_spirv.writer import RULES, Writer, pattern, rule
 
 Formula = Callable[..., Value]
@@ -23,7 +23,6 @@ _TRANSCENDENTAL = (
     *(math.SinOp, math.CosOp, math.TanOp, math.AsinOp, math.AcosOp, math.AtanOp, math.ExpOp, math.LogOp),
     *(math.SinhOp, math.CoshOp, math.TanhOp, math.AsinhOp, math.AcoshOp, math.AtanhOp),
 )
-_AS_KERNEL = "use a spirv.target_env with the Kernel capability"
 
 
 def _instruction(name: str, w: Writer, *operands: Value, in_kernel: str | None = None) -> Value:
@@ -45,7 +44,9 @@ def approximate(definition: type[Operation]) -> Callable[[Formula], Formula]:
     def register(formula: Formula) -> Formula:
         def compute(w: Writer, type: Type, *operands: Value) -> Value:
             if scalar_of(type) is F64 and not w.target.is_kernel:
-                raise w.refuse("has no f64 form in a shader", f"compute in f32, or {_AS_KERNEL}")
+                raise w.refuse(
+                    "has no f64 form in a shader", "compute in f32, or use a target with the Kernel capability"
+                )
             if scalar_of(type) is not F16:
                 return formula(w, *operands)
             widened = [w.cast(arith.ExtFOp, each, F32) if each.type is type else each for each in operands]
@@ -171,7 +172,7 @@ def _exponential_less_one(w: Writer, x: Value) -> Value:
     plain = w.apply(SubFOp, power, 1.0)
     corrected = w.apply(MulFOp, plain, w.apply(DivFOp, x, w.apply(math.LogOp, power)))
     near_zero = w.select(w.compare("oeq", power, 1.0), x, corrected)
-    return w.select(w.compare("olt", w.apply(math.AbsFOp, x), 1.0), near_zero, plain)
+    return w.select(_is_small(w, x), near_zero, plain)
 
 
 @approximate(math.Log1pOp)
@@ -203,11 +204,50 @@ def _angle(w: Writer, y: Value, x: Value) -> Value:
     return _copy_sign(w, w.select(_has_sign(w, x), w.apply(SubFOp, w.constant(real.pi, x.type), acute), acute), y)
 
 
+def _error_series(w: Writer, x: Value) -> Value:
+    """erf by its Maclaurin series, for a magnitude below 1."""
+    square, total = w.apply(MulFOp, x, x), w.constant(0.0, x.type)
+    for n in reversed(range(20 if scalar_of(x.type) is F64 else 11)):
+        coefficient = (-1) ** n * 2 / real.sqrt(real.pi) / (real.factorial(n) * (2 * n + 1))
+        total = w.apply(AddFOp, w.apply(MulFOp, total, square), coefficient)
+    return w.apply(MulFOp, total, x)
+
+
+def _error_tail(w: Writer, x: Value) -> Value:
+    """erfc of the magnitude by Laplace's continued fraction, for 1 and above. Past 30 it is zero in every type."""
+    size, terms = w.apply(math.AbsFOp, x), 220 if scalar_of(x.type) is F64 else 50
+    size = w.select(w.compare("ult", size, 30.0), size, 30.0)
+
+    def step(state: Sequence[Value]) -> Sequence[Value]:
+        _, numerator, fraction = state
+        return w.apply(SubFOp, numerator, 0.5), w.apply(AddFOp, size, w.apply(DivFOp, numerator, fraction))
+
+    bounds = [w.constant(bound, I32) for bound in (0, terms, 1)]
+    fraction = count_up(w, bounds, (w.constant(terms / 2, x.type), size), step)[1]
+    # The square of `coarse` is exact, so exp does not magnify its rounding.
+    coarse = w.apply(DivFOp, w.apply(math.FloorOp, w.apply(MulFOp, size, 64.0)), -64.0)
+    rest = w.apply(MulFOp, w.apply(AddFOp, coarse, size), w.apply(SubFOp, coarse, size))
+    scaled = w.apply(DivFOp, w.apply(math.ExpOp, rest), w.apply(MulFOp, fraction, real.sqrt(real.pi)))
+    return w.apply(MulFOp, scaled, w.apply(math.ExpOp, w.apply(MulFOp, coarse, w.apply(arith.NegFOp, coarse))))
+
+
+def _is_small(w: Writer, x: Value) -> Value:
+    return w.compare("olt", w.apply(math.AbsFOp, x), 1.0)
+
+
 @approximate(math.ErfOp)
 def _error_function(w: Writer, x: Value) -> Value:
-    if not w.target.is_kernel:
-        raise w.refuse("has no counterpart in a shader", _AS_KERNEL)
-    return _instruction("Erf", w, x)
+    if w.target.is_kernel:
+        return _instruction("Erf", w, x)
+    large = _copy_sign(w, w.apply(SubFOp, w.constant(1.0, x.type), _error_tail(w, x)), x)
+    return w.select(_is_small(w, x), _error_series(w, x), large)
+
+
+@approximate(math.ErfcOp)
+def _error_complement(w: Writer, x: Value) -> Value:
+    tail = _error_tail(w, x)
+    large = w.select(w.compare("olt", x, 0.0), w.apply(SubFOp, w.constant(2.0, x.type), tail), tail)
+    return w.select(_is_small(w, x), w.apply(SubFOp, w.constant(1.0, x.type), _error_series(w, x)), large)
 
 
 @exact(math.CtPopOp)

@@ -6,12 +6,27 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects import arith, gpu, spirv
 from lowerdeck.dialects.function_like import FunctionLike
-from lowerdeck.ir.attributes import DictionaryAttr
+from lowerdeck.dialects.spirv.constants import SpecConstantCompositeOp, SpecConstantOp
+from lowerdeck.ir.attributes import DictionaryAttr, IntegerAttr, string_bytes
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value
 from lowerdeck.ir.rewriter import Replacement
-from lowerdeck.ir.types import F16, F32, I1, I32, INDEX, FunctionType, MemRefType, VectorType, bit_width, scalar_of
+from lowerdeck.ir.types import (
+    F16,
+    F32,
+    I1,
+    I8,
+    I32,
+    I64,
+    INDEX,
+    FloatType,
+    FunctionType,
+    IntegerType,
+    MemRefType,
+    VectorType,
+    bit_width,
+)
 from lowerdeck.passes.to_llvm.type_converter import UnconvertibleType
 from lowerdeck.passes.to_spirv import memory
 from lowerdeck.passes.to_spirv.buffers import Storage
@@ -111,11 +126,9 @@ def _scalar(w: Writer, type: Type) -> Value:
     if isinstance(type, VectorType):
         if w.is_split(type) or carrier is not type or bit_width(type) < (8 if w.target.is_kernel else I32.width):
             raise w.refuse(f"cannot take a {type} in SPIR-V", "pass its lanes, or a memref")
-    elif isinstance(type, spirv.types.SpirvType):
-        pass
     elif type is F16 and not w.target.is_kernel:
         return w.cast(arith.TruncFOp, w.wrap(w.entry.add_argument(F32), F32), F16)
-    elif scalar_of(type) is not F16 and bit_width(type) < I32.width:
+    elif isinstance(type, IntegerType) and type.width < I32.width:
         return w.fit(w.entry.add_argument(carrier if w.target.is_kernel and type is not I1 else I32), type)
     return w.wrap(w.entry.add_argument(carrier), type)
 
@@ -138,6 +151,42 @@ def _axis_query(op: gpu.AxisQuery, w: Writer) -> Replacement:
 @pattern(*SUBGROUP_BUILT_INS)
 def _subgroup_query(op: Operation, w: Writer) -> Replacement:
     return w.fit(_built_in(w, SUBGROUP_BUILT_INS[type(op)], I32), INDEX, is_signed=False)
+
+
+@pattern(gpu.PrintfOp)
+def _print(op: gpu.PrintfOp, w: Writer) -> Replacement:
+    if not w.target.is_kernel:
+        raise w.refuse("has no counterpart in a shader", "use a target with the Kernel capability")
+    w.require("Int8")
+    arguments = [_promoted(w, argument) for argument in op.arguments]
+    start = w.make("Bitcast", w.address_of(_text(w, op.text)), type=spirv.PointerType(I8, "UniformConstant"))
+    w.make("CL.printf", start, *arguments, type=I32)
+    return ()
+
+
+def _promoted(w: Writer, value: Value) -> Value:
+    """An index is printed with %ld, as on every other path, so it needs 64 bits."""
+    if isinstance(value.type, FloatType):
+        return w.raw(value)
+    wide = w.target.carrier(I64) if bit_width(value.type) > I32.width else I32
+    is_signed = value.type is not I1 and getattr(value.type, "signedness", None) != "unsigned"
+    return w.resize(w.signed(value) if is_signed else w.unsigned(value), wide, is_signed=is_signed)
+
+
+def _text(w: Writer, text: str) -> spirv.GlobalVariableOp:
+    """MLIR initializes a global variable only from specialization constants."""
+    data = string_bytes(text) + b"\0"
+    array, unit = spirv.ArrayType(len(data), I8), w.unit
+
+    def byte(value: int) -> str:
+        return unit.symbol(
+            ("byte", value), w.op, SpecConstantOp, "__byte__", default_value=IntegerAttr(value, I8)
+        ).sym_name
+
+    fields = {"constituents": [byte(value) for value in data], "composite_type": array}
+    initializer = unit.symbol(("bytes", text), w.op, SpecConstantCompositeOp, "__bytes__", **fields).sym_name
+    pointer = spirv.PointerType(array, "UniformConstant")
+    return unit.variable(("text", text), w.op, "__text__", type=pointer, initializer=initializer)
 
 
 @pattern(gpu.BarrierOp)

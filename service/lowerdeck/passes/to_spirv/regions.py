@@ -25,7 +25,9 @@ from lowerdeck.passes.transforms.call_graph import bottom_up
 _BY_SUBGROUP = "share values through workgroup memory and gpu.barrier"
 _ADVICE = {
     "cf.assert": "a shader cannot stop a run: write a flag to a buffer instead",
-    "math.erfc": "use 1 - math.erf, if its precision will do",
+    "vector.mask": "run lower-vector-mask first, or select the lanes before a reduction",
+    "vector.multi_reduction": "run lower-vector-multi-reduction first",
+    "vector.print": "it runs only on the host: write the values to a buffer",
     "memref.view": "a SPIR-V buffer has one element type: use memref.subview or memref.reinterpret_cast",
     "gpu.dynamic_shared_memory": "use a workgroup attribution of a fixed size",
     "affine": "run lower-affine first",

@@ -18,7 +18,7 @@ from lowerdeck.ir.attributes import DenseElementsAttr, FloatAttr, ScalarAttr, Sy
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, Value
+from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, OpT, Value
 from lowerdeck.ir.rewriter import Replacement
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import I1, I32, INDEX, FloatType, VectorType, bit_width, scalar_of, with_scalar
@@ -87,15 +87,23 @@ class Unit:
     updated_in_words: set[Type]  # scalars whose buffers hold integer words, for the sake of compare-and-swap
     called: set[FunctionLike] = field(default_factory=set)
     pending: list[FunctionLike] = field(default_factory=list)
-    variables: dict[object, spirv.GlobalVariableOp] = field(default_factory=dict)
+    symbols: dict[object, Operation] = field(default_factory=dict)
     size: int = 0
 
-    def variable(self, key: object, op: Operation, stem: str, **fields: object) -> spirv.GlobalVariableOp:
-        """The global variable for `key`, which the first to ask defines."""
-        if key not in self.variables:
+    def symbol(self, key: object, user: Operation, kind: type[OpT], stem: str, **fields: object) -> OpT:
+        """The one for `key`, which the first to ask defines. Symbols come in that order, ahead of the functions."""
+        if key not in self.symbols:
             name = self.source.unused_name(self.table.unused_name(stem))
-            self.variables[key] = self.table.add(spirv.GlobalVariableOp.build(op.loc, sym_name=name, **fields))
-        return self.variables[key]
+            block, last = self.table.block, next(reversed(self.symbols.values()), None)
+            self.symbols[key] = kind.build(user.loc, sym_name=name, **fields)
+            block.insert(self.symbols[key], block.first if last is None else last.next)
+            self.table.add(self.symbols[key])
+        symbol = self.symbols[key]
+        assert isinstance(symbol, kind)
+        return symbol
+
+    def variable(self, key: object, user: Operation, stem: str, **fields: object) -> spirv.GlobalVariableOp:
+        return self.symbol(key, user, spirv.GlobalVariableOp, stem, **fields)
 
 
 class Writer(Emitter):
