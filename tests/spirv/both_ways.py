@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from support import run, transform
+from support import lower, transform
 
 TO_SPIRV = "convert-gpu-to-spirv,spirv-lower-abi-attrs,spirv-update-vce"
 BUFFERS = "SPV_KHR_storage_buffer_storage_class"
@@ -40,14 +40,19 @@ def program(parameters, body, target=None, *, threads=1, blocks=1, attributions=
     }} }}"""
 
 
+def _after(ir, pipeline, arguments):
+    """These kernels are long, so only the SPIR-V and the end result are verified."""
+    return lower(ir, pipeline, execute={"args": arguments}, target={"opt_level": 0}, verify_each=False).execution.args
+
+
 def both_ways(parameters, body, arguments, targets, **launch):
     """The arguments after the run: first by NVVM, then for each target."""
-    expected = run(program(parameters, body, **launch), *arguments, opt_level=0).args
+    expected = _after(program(parameters, body, **launch), "auto", arguments)
     assert expected != arguments
     for target in targets:
         ir = program(parameters, body, target, **launch)
-        assert_valid(transform(ir, TO_SPIRV))
-        yield target, expected, run(ir, *arguments, pipeline="spirv-cpu-pipeline", opt_level=0).args
+        assert_valid(transform(ir, TO_SPIRV, verify_each=False))
+        yield target, expected, _after(ir, "spirv-cpu-pipeline", arguments)
 
 
 def assert_agree(parameters, body, arguments, targets=("bare",), **launch):

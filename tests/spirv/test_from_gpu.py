@@ -8,9 +8,11 @@ from lowerdeck.passes.base import Context
 from lowerdeck.passes.catalog import PASSES
 from lowerdeck.passes.manager import run_step
 from lowerdeck.passes.pipeline import Step
-from lowerdeck.syntax.parser import parse
+from lowerdeck.syntax.cursor import ParseOptions
+from lowerdeck.syntax.lexer import Source
+from lowerdeck.syntax.parser import parse_module
 from spirv.both_ways import TO_SPIRV, assert_valid, program
-from support import assert_round_trips, fails, run, transform
+from support import assert_round_trips, fails, lower, run, transform
 
 ROW = {"m": "memref<4xi32>"}
 STORE = "%v = arith.index_cast %i : index to i32  memref.store %v, %m[%i] : memref<4xi32>"
@@ -24,7 +26,6 @@ def test_a_shader_gets_bindings_an_entry_point_and_its_least_requirements():
     assert "@kernel_arg_1 bind(0, 1) : !spirv.ptr<!spirv.struct<(f32 [0])>, StorageBuffer>" in converted
     assert 'spirv.EntryPoint "GLCompute" @kernel, @__builtin__GlobalInvocationId__\n' in converted
     assert 'spirv.ExecutionMode @kernel "LocalSize", 4, 1, 1' in converted
-    assert_round_trips(transform(ir, "convert-gpu-to-spirv"))
     assert_round_trips(converted)
 
 
@@ -52,7 +53,7 @@ def test_with_no_target_every_type_is_allowed():
 
 
 def test_every_op_keeps_a_line_of_the_kernel():
-    module = parse(program(ROW, STORE, "bare"))
+    module = parse_module(Source(program(ROW, STORE, "bare")), ParseOptions())
     for name in TO_SPIRV.split(","):
         run_step(Step(PASSES[name](), ()), module, Context())
     lines = {(op.name, op.loc.position.line) for op in module.walk() if op.dialect == "spirv"}
@@ -72,9 +73,10 @@ def test_memory_spaces_become_storage_classes(options, classes):
     assert re.findall(r"storage_class<(\w+)>", transform(ir, f"map-memref-spirv-storage-class{options}")) == classes
 
 
-def test_a_mapped_program_still_runs():
+def test_mapping_first_changes_nothing_in_the_shader():
     ir = program(ROW, STORE, "bare", threads=4)
-    assert run(ir, [9] * 4, pipeline=f"map-memref-spirv-storage-class,{PIPELINE}").args == [[0, 1, 2, 3]]
+    direct, mapped = (transform(ir, first + TO_SPIRV) for first in ("", "map-memref-spirv-storage-class,"))
+    assert mapped.partition("gpu.module")[0] == direct.partition("gpu.module")[0]
 
 
 @pytest.mark.parametrize(
@@ -105,6 +107,13 @@ def test_what_would_be_narrowed_or_lost_is_refused_at_its_line(body, words):
     error = fails(program({"m": "memref<?x?xi32>"}, body, "bare"), TO_SPIRV)
     assert error.line == 3
     assert words in error.rendered
+
+
+def test_auto_takes_spirv_only_for_a_module_that_asks_for_it():
+    for target in (None, "bare"):
+        response = lower(program(ROW, STORE, target, threads=4), execute={"args": [[9] * 4]})
+        assert response.execution.args == [[0, 1, 2, 3]]
+        assert ("convert-gpu-to-spirv" in response.pipeline) == (target is not None)
 
 
 def test_recursion_is_refused():

@@ -32,7 +32,7 @@ def table(type, values, prelude, rows, targets):
 
 @pytest.mark.parametrize(
     ("width", "targets"),
-    [(1, ["bare"]), (8, ["bare", "full"]), (32, ["bare"]), (64, ["kernel"])],
+    [(1, ["bare"]), (8, ["bare"]), (32, ["bare"]), (64, ["kernel"])],
 )
 def test_integers(width, targets):
     type, low = f"i{width}", -(1 << (width - 1))

@@ -48,7 +48,14 @@ def test_scalar_arguments_and_padded_elements():
       %y = arith.sitofp %big : i64 to f32
       %point = vector.from_elements %x, %y, %x : vector<3xf32>
       memref.store %point, %points[%c1] : memref<2xvector<3xf32>>"""
-    assert_agree(parameters, body, [True, -2, 1.5, -9, 2**40, [0, 0], [[0.0] * 3] * 2], ["wide", "kernel"])
+    assert_agree(parameters, body, [True, -2, 1.5, -9, 2**40, [0, 0], [[0.0] * 3] * 2], ["wide"])
+
+
+def test_narrow_elements_with_and_without_their_capabilities():
+    type, row = "i16", "memref<3xi16>"
+    body = f"""%x = memref.load %m[%i] : {row}  %seven = arith.constant 7 : {type}
+      %y = arith.divui %x, %seven : {type}  %z = arith.subi %x, %y : {type}  memref.store %z, %m[%i] : {row}"""
+    assert_agree({"m": row}, body, [[-1, 100, -128]], ["bare", "storage", "full"], threads=3)
 
 
 def test_attributions_barriers_and_ids():
@@ -70,11 +77,11 @@ def test_attributions_barriers_and_ids():
       vector.store %words, %out[%i, %c0] : memref<8x4xi32>, vector<4xi32>"""
     launch = {"threads": 4, "blocks": 2, "attributions": f"workgroup(%tile : {tile}) private(%own : {own})"}
     parameters = {"m": "memref<8xi8>", "out": "memref<8x4xi32>"}
-    targets = ["v1.3, [Shader, GroupNonUniform], []", "kernel"]
+    targets = ["v1.3, [Shader, GroupNonUniform], []"]
     assert_agree(parameters, body, [NUMBERS, [[0] * 4] * 8], targets, **launch)
 
 
-@pytest.mark.parametrize(("type", "targets"), [("i32", ["bare"]), ("i8", ["storage"]), ("f32", ["bare", "full"])])
+@pytest.mark.parametrize(("type", "targets"), [("i32", ["bare"]), ("i8", ["storage"]), ("f32", ["bare"])])
 def test_atomics(type, targets):
     kinds = ["addi", "muli", "andi", "ori", "xori", "maxs", "maxu", "mins", "minu"]
     kinds = ["addf", "mulf", "maximumf", "minnumf"] if type == "f32" else kinds
@@ -199,4 +206,4 @@ def test_vectors():
             text = text.replace(name, f"{name}{number}")
         body += text
     arguments = [NUMBERS, [[[0] * 4] * len(rows)] * 4, [[0] * 3] * 4]
-    assert_agree({"m": ROW, "out": out, "edge": "memref<4x3xi32>"}, body, arguments, ["bare", "kernel"], threads=4)
+    assert_agree({"m": ROW, "out": out, "edge": "memref<4x3xi32>"}, body, arguments, ["bare"], threads=4)

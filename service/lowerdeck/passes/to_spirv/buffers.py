@@ -154,7 +154,7 @@ class Place:
         w, scalar = self._w, self._buffer.scalar
         if self._shift is not None:
             cell = w.make("ShiftRightLogical", cell, self._shift)
-        elif cell.type is scalar or (self.storage_class in OWN_STORAGE and cell.type is w.target.carrier(scalar)):
+        elif cell.type is w.target.carrier(scalar) and (cell.type is scalar or self.storage_class in OWN_STORAGE):
             return w.wrap(cell, scalar)
         if isinstance(scalar, FloatType):
             return w.cast(arith.BitcastOp, w.fit(cell, IntegerType(scalar.width)), scalar)

@@ -44,9 +44,8 @@ class ConvertGpuToSpirv(Pass, name="convert-gpu-to-spirv"):
                 self._convert(module, symbols, launched)
 
     def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
-        keys = (spirv.TARGET_ENV_KEY, spirv.ENTRY_POINT_ABI_KEY)
-        is_due = gpu.ModuleOp in present and any(key in op.attrs for op in module.walk() for key in keys)
-        return self if is_due else None
+        devices = (op for op in module.walk() if isinstance(op, gpu.ModuleOp | gpu.LaunchOp))
+        return self if gpu.ModuleOp in present and any(map(_is_meant_for_spirv, devices)) else None
 
     def _convert(
         self, module: gpu.ModuleOp, symbols: SymbolTables, launched: dict[Operation | None, set[Sizes]]
@@ -81,9 +80,11 @@ class ConvertGpuToSpirv(Pass, name="convert-gpu-to-spirv"):
             write_function(unit, unit.pending.pop())
 
 
-def _is_meant_for_spirv(module: gpu.ModuleOp) -> bool:
-    has_interface = any(spirv.ENTRY_POINT_ABI_KEY in op.attrs for op in module.body.entry.ops)
-    return has_interface or stated_environment(module) is not None
+def _is_meant_for_spirv(device: gpu.ModuleOp | gpu.LaunchOp) -> bool:
+    if isinstance(device, gpu.ModuleOp) and device.targets:
+        return False
+    has_interface = any(spirv.ENTRY_POINT_ABI_KEY in op.attrs for op in device.body.entry.ops)
+    return has_interface or stated_environment(device) is not None
 
 
 def _reject_recursion(module: gpu.ModuleOp, symbols: SymbolTables) -> None:

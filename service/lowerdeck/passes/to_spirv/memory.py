@@ -191,7 +191,7 @@ def _instruction(op: Operation, target: Target) -> str | None:
     type = op.result.type
     if op.kind == "addf" and type in _FLOAT_ADDITION and target.has(_FLOAT_ADDITION[type]):
         return "EXT.AtomicFAdd"
-    is_word = type is INDEX or (isinstance(type, IntegerType) and type.width in (32, 64))
+    is_word = isinstance(type, IntegerType) and type.width in (32, 64)
     return f"Atomic{_INTEGER_ATOMICS[op.kind]}" if is_word and op.kind in _INTEGER_ATOMICS else None
 
 

@@ -27,7 +27,7 @@ from lowerdeck.passes.to_spirv.target import Target, how_to_add
 from lowerdeck.syntax.registry import OPS
 
 MAX_LANES = 1 << 12
-_MAX_OPS = 1 << 19
+_MAX_OPS = 1 << 18
 
 _RELATIONS = {"eq": "Equal", "ne": "NotEqual", "lt": "LessThan", "le": "LessThanEqual"}
 _RELATIONS |= {"gt": "GreaterThan", "ge": "GreaterThanEqual"}
