@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects.affine.inputs import parse_inputs, print_applied, verify_input_count
 from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, verify_mixed
+from lowerdeck.dialects.semantics.integers import portable_int
 from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineMap, AffineSymbol, combine
 from lowerdeck.ir.attributes import IntegerAttr, wrap_integer
 from lowerdeck.ir.diagnostics import count
@@ -24,7 +25,7 @@ DIVISIONS = ("mod", "floordiv", "ceildiv")
 
 def known(item: Mixed) -> Mixed:
     """The number, if the value is a constant."""
-    number = item if isinstance(item, int) else item.constant_int
+    number = item if isinstance(item, int) else portable_int(item)
     return item if number is None else number
 
 
@@ -36,7 +37,7 @@ def simplify(expr: AffineExpr, dims: int, inputs: Sequence[Value]) -> Mixed | No
             return combine(inner.operator, substitute(inner.lhs), substitute(inner.rhs))
         if isinstance(inner, AffineDim | AffineSymbol):
             position = inner.position + dims * isinstance(inner, AffineSymbol)
-            number = inputs[position].constant_int
+            number = portable_int(inputs[position])
             return AffineDim(position) if number is None else AffineConstant(number)
         return inner
 
@@ -171,7 +172,7 @@ class DelinearizeIndexOp(AffineOp, name="affine.delinearize_index"):
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
         if len(self.results) == 1:
             return self.linear_index
-        rest = self.linear_index.constant_int
+        rest = portable_int(self.linear_index)
         if rest is None or not self.results:
             return None
         coordinates = []

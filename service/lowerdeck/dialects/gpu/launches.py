@@ -19,7 +19,7 @@ from lowerdeck.dialects.gpu.modules import (
     parse_attributions,
 )
 from lowerdeck.dialects.llvm.types import VALUE
-from lowerdeck.ir.attributes import IntegerAttr, SymbolRefAttr
+from lowerdeck.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, SymbolRefAttr, TypeAttr
 from lowerdeck.ir.constraints import Constraint, same_as
 from lowerdeck.ir.diagnostics import Note, count, did_you_mean
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, OptionalOperand, OptionalResult
@@ -220,19 +220,21 @@ class LaunchFuncOp(Launch, name="gpu.launch_func"):
         """None for a binary that does not list its kernels."""
         binary, name = symbols.lookup(self, self.kernel.root), self.kernel.nested[0]
         if isinstance(binary, BinaryOp):
-            types = {kernel.name: kernel.type for kernel in binary.selected.kernels}
-            if types and name not in types:
+            listed = {kernel.name: kernel for kernel in binary.selected.kernels}
+            if listed and name not in listed:
                 message = f"refers to {self.kernel}, which is no kernel of that binary"
-                raise self.error(message, code="undefined_symbol", hint=did_you_mean(name, types))
-            type = types.get(name)
-            return Kernel(binary, type.inputs) if isinstance(type, llvm.FuncType) else None
+                raise self.error(message, code="undefined_symbol", hint=did_you_mean(name, listed))
+            found = listed.get(name)
+            if found is None or not isinstance(found.type, llvm.FuncType):
+                return None
+            return Kernel(binary, _as_passed(found.type.inputs, found.extras.mapping))
         symbols.require(self, self.kernel.root, ModuleOp)
         function = symbols.require(self, self.kernel, FunctionLike, "a gpu.func")
         if KERNEL not in function.attrs:
             hint = "write 'kernel' after its signature" if isinstance(function, FuncOp) else f"mark it {KERNEL}"
             notes = [Note("it is defined here", function.loc)]
             raise self.error(f"launches {SymbolRefAttr(name)}, which is not a kernel", hint=hint, notes=notes)
-        return Kernel(function, function.type.inputs)
+        return Kernel(function, _as_passed(function.type.inputs, function.attrs))
 
     def check_arguments(self, given: Sequence[Type], kernel: Kernel, hint: str | None = None) -> None:
         """Pointers match whatever their address spaces, since the host numbers none of them."""
@@ -244,6 +246,16 @@ class LaunchFuncOp(Launch, name="gpu.launch_func"):
             message = f"passes {count(len(given), 'value')} ({spell_types(given)[:300]}), but {self.kernel} takes"
             message += f" {len(kernel.parameters)} ({spell_types(kernel.parameters)[:300]})"
             raise self.error(message, hint=hint, notes=[Note("the kernel is here", kernel.op.loc)])
+
+
+def _as_passed(parameters: Sequence[Type], attrs: Attrs) -> list[Type]:
+    """For a pointer that is marked llvm.byval, a launch passes the value that it points to."""
+    passed, marks = list(parameters), attrs.get("arg_attrs")
+    for position, mark in enumerate(marks.items[: len(passed)] if isinstance(marks, ArrayAttr) else ()):
+        pointee = mark.mapping.get("llvm.byval") if isinstance(mark, DictionaryAttr) else None
+        if isinstance(pointee, TypeAttr) and isinstance(passed[position], llvm.PointerType):
+            passed[position] = pointee.value
+    return passed
 
 
 class Kernel(NamedTuple):

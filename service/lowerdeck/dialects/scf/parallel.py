@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects import loops
 from lowerdeck.dialects.mixed import Mixed, mixed, parse_mixed, print_mixed, verify_mixed
+from lowerdeck.dialects.semantics.integers import portable_int
 from lowerdeck.ir.constraints import Constraint
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Attr, Bodies, Body, Operand, Operands, OptionalAttr, Results
@@ -32,7 +33,7 @@ class LoopNest(loops.LoopLike):
         raise NotImplementedError
 
     def constant_trip_count(self) -> int | None:
-        known = [[item if isinstance(item, int) else item.constant_int for item in group] for group in self.bounds]
+        known = [[item if isinstance(item, int) else portable_int(item) for item in group] for group in self.bounds]
         return loops.total_trip_count(map(loops.trip_count, *known))
 
 

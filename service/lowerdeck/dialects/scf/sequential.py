@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Self
 
 from lowerdeck.dialects import loops
-from lowerdeck.ir.attributes import UNIT, IntegerAttr
+from lowerdeck.dialects.semantics.integers import portable_int, unsigned
+from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.constraints import INTEGER_OR_INDEX, same_as
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, Results
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Effect, Folded, Operation, Region, Value, types_of
-from lowerdeck.ir.types import I1, INDEX, FunctionType, spell_types
+from lowerdeck.ir.types import I1, INDEX, FunctionType, bit_width, spell_types
 from lowerdeck.syntax.kinds import FLAG
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.parser import Argument, Parser
@@ -65,11 +66,8 @@ class ForOp(loops.LoopLike, name="scf.for"):
 
     def constant_bounds(self) -> list[int | None]:
         """The lower bound, the upper bound and the step, as the loop's comparison reads them."""
-        is_unsigned = self.unsigned_cmp
-        return [
-            (constant.unsigned if is_unsigned else constant.value) if isinstance(constant, IntegerAttr) else None
-            for constant in (value.constant for value in self.operands[:3])
-        ]
+        numbers, width = [portable_int(value) for value in self.operands[:3]], bit_width(self.step.type)
+        return [number and unsigned(number, width) for number in numbers] if self.unsigned_cmp else numbers
 
     def constant_trip_count(self) -> int | None:
         return 0 if self.lower_bound is self.upper_bound else loops.trip_count(*self.constant_bounds())

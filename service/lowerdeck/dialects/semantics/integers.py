@@ -31,6 +31,12 @@ def signed(value: int, width: int) -> int:
     return unsigned(value + half, width) - half
 
 
+def portable_int(value: Value) -> int | None:
+    """The value of a constant, unless it is an index that 32 bits would make another number."""
+    number = value.constant_int
+    return None if number is None or (value.type is INDEX and number != signed(number, NARROW_INDEX_WIDTH)) else number
+
+
 def fold_integers(
     constants: Constants, source: Type, result: Type, compute: Callable[..., int | None]
 ) -> Attribute | None:

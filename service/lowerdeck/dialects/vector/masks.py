@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from lowerdeck.dialects.semantics.constants import Constants, filled
+from lowerdeck.dialects.semantics.integers import portable_int
 from lowerdeck.dialects.vector.base import ANY_MASK, MASK, Maskable, Pure, VectorOp, shape_of, verify_type
 from lowerdeck.dialects.vector.transfers import TransferReadOp
-from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalOperand, Result, Results
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Effect, Folded, Operation, Value
@@ -61,7 +61,7 @@ class CreateMaskOp(Pure, name="vector.create_mask"):
         _mask_sizes(self, len(self.bounds))
 
     def fold(self, constants: Constants) -> Folded:
-        return _fold_mask(self, [bound.value if isinstance(bound, IntegerAttr) else None for bound in constants])
+        return _fold_mask(self, [portable_int(bound) for bound in self.bounds])
 
 
 class YieldOp(Op, name="vector.yield"):

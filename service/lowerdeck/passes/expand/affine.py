@@ -19,6 +19,7 @@ from lowerdeck.ir.rewriter import Patterns
 from lowerdeck.ir.types import I1, IntegerType, bit_width
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
+from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
 
 INDEX_PATTERNS = Patterns[IndexRewriter]()
 PATTERNS = Patterns[IndexRewriter]()
@@ -221,6 +222,7 @@ class LowerAffine(Pass, name="lower-affine"):
 
     def run(self, root: Operation, context: Context) -> None:
         IndexRewriter(root, context.symbols).apply(PATTERNS)
+        hide_forbidden_operands(root)
 
     def lowers(self) -> Collection[type[Operation]]:
         return (*PATTERNS, affine.YieldOp)
@@ -233,6 +235,7 @@ class ExpandIndexOps(Pass, name="affine-expand-index-ops"):
 
     def run(self, root: Operation, context: Context) -> None:
         IndexRewriter(root, context.symbols).apply(INDEX_PATTERNS)
+        hide_forbidden_operands(root)
 
     def lowers(self) -> Collection[type[Operation]]:
         return INDEX_PATTERNS.keys()

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from lowerdeck.dialects import llvm, memref, scf
+from lowerdeck.dialects import gpu, llvm, memref, scf
 from lowerdeck.dialects.loops import LoopLike
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.types import ScalarType, VectorType, scalar_of
 
 # A slot in the function's frame is taken even when its loop never runs, so a large buffer gets none.
+# In a kernel it does: not every GPU can move its stack pointer.
 MAX_HOISTED_ELEMENTS = 1024
 
 
@@ -30,7 +31,7 @@ def plan_stack(root: Operation) -> set[Operation]:
             continue
         frame = _frame(loop)
         for op in allocations:
-            if frame is not None and _is_small(op) and _runs_once_a_trip(op, loop):
+            if frame is not None and _fits_a_slot(op) and _runs_once_a_trip(op, loop):
                 op.detach()
                 frame.insert(op, frame.first)
             else:
@@ -43,11 +44,13 @@ def _may_carry_addresses(loop: Operation) -> bool:
     return not all(isinstance(scalar_of(type), ScalarType) for type in loop.result_types)
 
 
-def _is_small(op: memref.AllocaOp) -> bool:
+def _fits_a_slot(op: memref.AllocaOp) -> bool:
     type = op.type
     lanes = type.element.size if isinstance(type.element, VectorType) else 1
     elements = lanes * math.prod(size or 0 for size in type.shape)
-    return not op.operands and type.layout is None and elements <= MAX_HOISTED_ELEMENTS
+    if op.operands or type.layout is not None:
+        return False
+    return elements <= MAX_HOISTED_ELEMENTS or any(isinstance(up, gpu.LaunchOp | gpu.ModuleOp) for up in op.ancestors())
 
 
 def _runs_once_a_trip(op: Operation, loop: Operation) -> bool:

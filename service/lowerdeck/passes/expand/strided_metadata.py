@@ -6,11 +6,13 @@ from lowerdeck.dialects import affine, arith, memref
 from lowerdeck.dialects.memref.geometry import Arithmetic, Geometry
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed
 from lowerdeck.ir.affine import AffineConstant, AffineExpr, AffineMap, AffineSymbol
+from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.builder import Builder
-from lowerdeck.ir.operation import Value
+from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.rewriter import Patterns, Replacement, Rewriter
 from lowerdeck.ir.types import INDEX, MemRefType
-from lowerdeck.passes.base import PatternPass
+from lowerdeck.passes.base import Context, PatternPass
+from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
 
 _MAX_DEPTH = 16  # of one affine.apply, so that a high rank cannot nest expressions without bound
 
@@ -89,6 +91,14 @@ def _expand_view(op: memref.StridedView, rewriter: Rewriter) -> Replacement:
     return memref.ReinterpretCastOp.create(rewriter, base, offsets, sizes, strides, op.type)
 
 
+def _resolve_size(op: memref.DimOp, rewriter: Rewriter) -> Replacement:
+    """The size of a subview may be an affine symbol; that of a reinterpret_cast may not."""
+    size = op.fold([None, op.index.constant])
+    if isinstance(size, IntegerAttr):
+        return arith.constant(rewriter, size.value, INDEX)
+    return size if isinstance(size, Value) else None
+
+
 class ExpandStridedMetadata(PatternPass, name="expand-strided-metadata"):
     """Rewrites subview, expand_shape and collapse_shape as index arithmetic and a reinterpret_cast."""
 
@@ -97,3 +107,8 @@ class ExpandStridedMetadata(PatternPass, name="expand-strided-metadata"):
         *("memref.extract_strided_metadata", "memref.reinterpret_cast", "affine.apply"),
         *("arith.constant", "arith.cmpi", "arith.select"),
     )
+
+    def run(self, root: Operation, context: Context) -> None:
+        Rewriter(root, context.symbols).apply({memref.DimOp: _resolve_size})
+        super().run(root, context)
+        hide_forbidden_operands(root)  # an offset may be the variable of an affine loop

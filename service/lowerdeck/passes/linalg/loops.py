@@ -21,7 +21,7 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.linalg import interchange
 from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
-from lowerdeck.passes.transforms.affine_rules import hide_dimensions_used_as_symbols
+from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
 
 MAX_DEPTH = 200  # of the loops that are made, with the regions around them
 
@@ -229,6 +229,7 @@ class _ToLoops(Pass):
 
     def run(self, root: Operation, context: Context) -> None:
         IndexRewriter(root, context.symbols).apply(dict.fromkeys(STRUCTURED_OPS, self._lower))
+        hide_forbidden_operands(root)  # a linalg.index may stand for a symbol; a loop's variable may not
 
     def lowers(self) -> Collection[type[Operation]]:
         return [*STRUCTURED_OPS, linalg.IndexOp, linalg.YieldOp]
@@ -259,10 +260,6 @@ class ConvertLinalgToAffineLoops(_ToLoops, name="convert-linalg-to-affine-loops"
 
     nest = _AffineNest
     introduces = (*_SEQUENTIAL_OPS, "affine.for", "affine.yield", "affine.load", "affine.store")
-
-    def run(self, root: Operation, context: Context) -> None:
-        super().run(root, context)
-        hide_dimensions_used_as_symbols(root)  # a linalg.index may stand for a symbol; a loop's variable may not
 
 
 class ConvertLinalgToParallelLoops(_ToLoops, name="convert-linalg-to-parallel-loops"):

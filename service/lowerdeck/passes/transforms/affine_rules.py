@@ -1,10 +1,10 @@
-"""Keeps the rules on affine dimensions and symbols true while values are replaced and moved."""
+"""Keeps the rules on affine dimensions and symbols, and on steps, true while values are replaced and moved."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from lowerdeck.dialects import affine, arith
+from lowerdeck.dialects import affine, arith, scf
 from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError
@@ -34,17 +34,27 @@ def may_pass_for_symbol(op: Operation) -> bool:
     return all(type is INDEX for type in op.operand_types) and op.is_speculatable()
 
 
-def hide_dimensions_used_as_symbols(root: Operation) -> None:
-    """affine.apply takes any value as a symbol except a dimension, which a simplified value may have become."""
+def hide_forbidden_operands(root: Operation) -> None:
+    """Adds zero to each operand that has been simplified into one that its op may not have.
+
+    affine.apply takes any value as a symbol except a dimension. scf.parallel takes any step except a constant below 1,
+    and a program that has one where it never runs is still valid.
+    """
     roles = Roles()
 
-    def hidden(value: Value, user: Operation) -> Value:
-        if roles.of(value, user) is not Role.DIMENSION:
-            return value
-        builder = Builder.ahead_of(user)
-        return builder.like(arith.AddIOp, value, arith.constant(builder, 0, INDEX))
+    def hide(op: Operation, start: int, stop: int, is_forbidden: Callable[[Value, Operation], bool]) -> None:
+        builder, operands = Builder.ahead_of(op), list(op.operands)
+        for position in range(start, stop):
+            if is_forbidden(operands[position], op):
+                operands[position] = builder.like(arith.AddIOp, operands[position], arith.constant(builder, 0, INDEX))
+        op.set_operands(operands)
 
     for op in root.walk():
         if isinstance(op, affine.ApplyOp) and op.map.symbols:
-            dims = op.map.dims
-            op.set_operands([*op.operands[:dims], *(hidden(value, op) for value in op.operands[dims:])])
+            hide(op, op.map.dims, len(op.operands), lambda value, user: roles.of(value, user) is Role.DIMENSION)
+        elif isinstance(op, scf.ParallelOp):
+            hide(op, 2 * len(op.step), 3 * len(op.step), lambda step, _: is_invalid_step(step))
+
+
+def is_invalid_step(step: Value) -> bool:
+    return step.constant_int is not None and step.constant_int <= 0

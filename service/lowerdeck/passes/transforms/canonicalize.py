@@ -13,7 +13,7 @@ from lowerdeck.ir.cfg import erase_unreachable
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.passes.base import Context, Pass, option
-from lowerdeck.passes.transforms.affine_rules import binds_values, hide_dimensions_used_as_symbols, may_pass_for_symbol
+from lowerdeck.passes.transforms.affine_rules import binds_values, hide_forbidden_operands, may_pass_for_symbol
 from lowerdeck.passes.transforms.channels import replace_invariant_channels
 from lowerdeck.passes.transforms.constants import ConstantPool, materialize
 from lowerdeck.passes.transforms.control_flow import simplify_blocks
@@ -41,7 +41,7 @@ class Canonicalize(Pass, name="canonicalize"):
                 if not (sweep.changed | remove_dead_code(scope)) or 0 <= self.max_iterations <= rounds:
                     break
             scopes += [inner for inner in sweep.isolated if inner.parent is not None]
-        hide_dimensions_used_as_symbols(root)
+        hide_forbidden_operands(root)
 
 
 class _Sweep:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lowerdeck.ir.cfg import dominance_scopes
 from lowerdeck.ir.operation import Block, Effect, Operation
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.transforms.affine_rules import hide_dimensions_used_as_symbols
+from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
 from lowerdeck.passes.transforms.effects import may_be_isolated, may_be_noticed
 
 Known = dict[object, Operation]
@@ -16,7 +16,7 @@ class EliminateCommonSubexpressions(Pass, name="cse"):
 
     def run(self, root: Operation, context: Context) -> None:
         _simplify_regions(root, {})
-        hide_dimensions_used_as_symbols(root)
+        hide_forbidden_operands(root)
 
 
 def _simplify_regions(parent: Operation, known: Known) -> bool:
@@ -38,7 +38,8 @@ def _simplify_block(block: Block, known: Known, added: list[object]) -> bool:
     noticed = False
     reads: Known = {}  # those since the last op that may have written
     for op in block.ops:
-        inside = bool(op.regions) and _simplify_regions(op, {} if may_be_isolated(op) else known)
+        # A kernel keeps its own ops: there, the address of a global is the device's and not the host's.
+        inside = bool(op.regions) and _simplify_regions(op, {} if op.keeps_constants or may_be_isolated(op) else known)
         if inside or may_be_noticed(op):
             noticed = True
             reads.clear()

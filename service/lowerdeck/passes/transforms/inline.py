@@ -16,7 +16,7 @@ from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation, Region
 from lowerdeck.passes.base import Context, Pass, option
-from lowerdeck.passes.transforms.affine_rules import binds_values, hide_dimensions_used_as_symbols, roles_hold
+from lowerdeck.passes.transforms.affine_rules import binds_values, hide_forbidden_operands, roles_hold
 from lowerdeck.passes.transforms.call_graph import bottom_up, call_graph
 from lowerdeck.passes.transforms.canonicalize import Canonicalize
 from lowerdeck.passes.transforms.cse import EliminateCommonSubexpressions
@@ -165,7 +165,7 @@ class _Inliner:
                     changed = True
             if not changed:
                 return
-            hide_dimensions_used_as_symbols(caller)
+            hide_forbidden_operands(caller)
             self._clean(caller)
 
     def _calls(self, sites: Iterable[_Site], caller: FunctionLike) -> list[tuple[_Site, _Callee]]:

@@ -6,7 +6,7 @@ from lowerdeck.dialects.loops import LoopLike
 from lowerdeck.ir.cfg import erase_unreachable
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.transforms.affine_rules import hide_dimensions_used_as_symbols
+from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
 
 _EVERY_DEPTH = -1
 
@@ -16,7 +16,7 @@ class HoistLoopInvariants(Pass, name="loop-invariant-code-motion"):
 
     def run(self, root: Operation, context: Context) -> None:
         _Hoister().visit_regions(root, floor=0)
-        hide_dimensions_used_as_symbols(root)
+        hide_forbidden_operands(root)
 
 
 class _Hoister:

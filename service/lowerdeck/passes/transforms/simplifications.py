@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from lowerdeck.dialects import affine, arith, cf, func, llvm, scf
 from lowerdeck.dialects.affine.control import constant_bound
 from lowerdeck.dialects.branches import Branch, CondBranch, Edge, Switch
+from lowerdeck.dialects.semantics.integers import portable_int
 from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineExpr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation, Region, Value
 from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import INDEX
+from lowerdeck.passes.transforms.affine_rules import is_invalid_step
 from lowerdeck.passes.transforms.stack import owns_stack_allocation
 
 PATTERNS = Patterns[Builder]()
@@ -74,7 +76,7 @@ def _if(op: scf.IfOp, builder: Builder) -> Replacement:
 
 @PATTERNS.on(affine.IfOp)
 def _affine_if(op: affine.IfOp, builder: Builder) -> Replacement:
-    numbers = [operand.constant_int for operand in op.operands]
+    numbers = [portable_int(operand) for operand in op.operands]
     inputs: list[AffineExpr] = [AffineDim(i) if n is None else AffineConstant(n) for i, n in enumerate(numbers)]
     dims, is_decided = op.condition.dims, True
     for constraint in op.condition.constraints:
@@ -88,7 +90,7 @@ def _affine_if(op: affine.IfOp, builder: Builder) -> Replacement:
 
 @PATTERNS.on(scf.IndexSwitchOp)
 def _index_switch(op: scf.IndexSwitchOp, builder: Builder) -> Replacement:
-    number = op.arg.constant_int
+    number = portable_int(op.arg)
     if number is None and op.cases:
         return None
     regions: dict[int | None, Region] = dict(zip(op.cases, op.case_regions, strict=True))
@@ -126,7 +128,7 @@ def _first_index(loop: scf.ForOp | affine.ForOp, builder: Builder) -> Value:
 @PATTERNS.on(scf.ParallelOp)
 def _parallel(op: scf.ParallelOp, builder: Builder) -> Replacement:
     # A step that has turned out not to be positive would no longer verify, and a valid program never gets here.
-    is_undefined = any(step.constant_int is not None and step.constant_int <= 0 for step in op.step)
+    is_undefined = any(map(is_invalid_step, op.step))
     return op.init_vals if is_undefined or op.constant_trip_count() == 0 else None
 
 

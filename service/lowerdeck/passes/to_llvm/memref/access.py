@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from lowerdeck.dialects import llvm, memref
 from lowerdeck.dialects.branches import Edge
 from lowerdeck.ir.attributes import UNIT
-from lowerdeck.ir.interning import Attribute, Type
-from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, Value
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Attrs, Block, Operation, Value
 from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import IntegerType, bit_width
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor
 from lowerdeck.passes.to_llvm.lifetimes import survey
 from lowerdeck.passes.to_llvm.memref.loops import with_branches
+from lowerdeck.passes.to_llvm.memref.sizes import element_access
 
 PATTERNS = Patterns[Converter]()
 
@@ -42,21 +43,24 @@ def _address(cv: Converter, buffer: Value, indices: Sequence[Value]) -> Value:
     return MemRefDescriptor.of(cv, buffer).address(cv.get_all(indices), in_bounds=True)
 
 
-def _access_attrs(op: memref.LoadOp | memref.StoreOp) -> Attrs:
+def _access_attrs(op: memref.LoadOp | memref.StoreOp, cv: Converter, element: Type) -> Attrs:
+    attrs = element_access(cv, element)
     if not op.attrs:
-        return NO_ATTRS
-    attrs: dict[str, Attribute] = {"nontemporal": UNIT} if op.nontemporal else {}
+        return attrs
+    attrs = {**attrs, "nontemporal": UNIT} if op.nontemporal else attrs
     return attrs if op.alignment is None else {**attrs, "alignment": op.attrs["alignment"]}
 
 
 @PATTERNS.on(memref.LoadOp)
 def _load(op: memref.LoadOp, cv: Converter) -> Replacement:
-    return cv.load(_address(cv, op.memref, op.indices), cv.types.convert(op.result.type), _access_attrs(op))
+    element = cv.types.convert(op.result.type)
+    return cv.load(_address(cv, op.memref, op.indices), element, _access_attrs(op, cv, element))
 
 
 @PATTERNS.on(memref.StoreOp)
 def _store(op: memref.StoreOp, cv: Converter) -> Replacement:
-    cv.store(cv.get(op.value), _address(cv, op.memref, op.indices), _access_attrs(op))
+    value = cv.get(op.value)
+    cv.store(value, _address(cv, op.memref, op.indices), _access_attrs(op, cv, value.type))
     return ()
 
 

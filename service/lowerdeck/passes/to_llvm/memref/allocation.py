@@ -82,7 +82,7 @@ def _alloca_scope(op: memref.AllocaScopeOp, cv: Converter) -> Replacement:
     survey(cv, op)
     blocks = op.body.blocks
     ends = [block.terminator for block in blocks if not block.successors]
-    stack = cv.intrinsic("stacksave", (), llvm.PTR)
+    stack = cv.intrinsic("stacksave", (), llvm.PointerType(cv.options.private_space))
     results = ends[0].operands if len(ends) == 1 else ()
     if len(blocks) == 1 and not cv.allows_blocks:
         ends[0].erase()

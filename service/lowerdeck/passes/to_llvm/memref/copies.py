@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from lowerdeck.dialects import llvm, memref
 from lowerdeck.dialects.memref.geometry import STATIC, static_geometry
+from lowerdeck.ir.interning import Type
 from lowerdeck.ir.layouts import StridedLayout
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.rewriter import Patterns, Replacement
@@ -13,7 +14,7 @@ from lowerdeck.ir.types import MemRefType, UnrankedMemRefType
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import Extent, IndexArithmetic, MemRefDescriptor, UnrankedDescriptor, multiply
 from lowerdeck.passes.to_llvm.memref.loops import Loop, with_branches
-from lowerdeck.passes.to_llvm.memref.sizes import bytes_of
+from lowerdeck.passes.to_llvm.memref.sizes import bytes_of, element_access
 
 PATTERNS = Patterns[Converter]()
 
@@ -28,13 +29,18 @@ def _copy(op: memref.CopyOp, cv: Converter) -> Replacement:
 
     def copy(length: Extent, writing: Value, reading: Value) -> None:
         if length == 1:
-            cv.store(cv.load(reading, source.element), writing)
+            _copy_element(cv, source.element, writing, reading)
         else:
             # Two views of one buffer may overlap. LLVM makes this a memcpy where it can see that they do not.
             cv.copy_bytes(writing, reading, bytes_of(cv, source.element, length), "memmove")
 
     for_each_run(cv, (target, source), copy)
     return ()
+
+
+def _copy_element(cv: Converter, element: Type, writing: Value, reading: Value) -> None:
+    attrs = element_access(cv, element)
+    cv.store(cv.load(reading, element, attrs), writing, attrs)
 
 
 def _ranked(cv: Converter, value: Value, rank: int) -> MemRefDescriptor:
@@ -105,8 +111,8 @@ def _copy_unranked(cv: Converter, source: UnrankedDescriptor, target: UnrankedDe
     _, reading, writing = splitting.end(cv.like(llvm.UDivOp, rest, size), *moved)
 
     columns = Loop(cv, length)
-    value = cv.load(cv.gep(reading, element, multiply(cv, columns.index, steps[0])), element)
-    cv.store(value, cv.gep(writing, element, multiply(cv, columns.index, steps[1])))
+    reading = cv.gep(reading, element, multiply(cv, columns.index, steps[0]))
+    _copy_element(cv, element, cv.gep(writing, element, multiply(cv, columns.index, steps[1])), reading)
     columns.end()
     rows.end()
     return ()

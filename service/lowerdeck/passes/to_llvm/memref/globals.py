@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from lowerdeck.dialects import llvm, memref
+from lowerdeck.dialects import gpu, llvm, memref
 from lowerdeck.dialects.llvm.attributes import ZERO
 from lowerdeck.dialects.memref.geometry import is_contiguous
+from lowerdeck.dialects.semantics.integers import unsigned
 from lowerdeck.ir.attributes import ArrayAttr, DenseElementsAttr, SymbolRefAttr, wrap_integer
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.symbols import visibility
-from lowerdeck.ir.types import I64, IntegerType, MemRefType, VectorType, bit_width
+from lowerdeck.ir.types import BF16, F16, I64, IntegerType, MemRefType, TensorType, VectorType, bit_width
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor
-from lowerdeck.passes.to_llvm.memref.sizes import buffer_alignment, measure
+from lowerdeck.passes.to_llvm.memref.sizes import buffer_alignment, max_bytes, measure
 from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
 
 PATTERNS = Patterns[Converter]()
@@ -21,6 +22,7 @@ PATTERNS = Patterns[Converter]()
 _NOT_ALLOCATED = 0xDEADBEEF  # as a global's allocated pointer, so that freeing it faults
 _LARGE_SPLAT = 4096  # elements
 _SPLAT_ALIGNMENT = 16
+_WIDEST_WORD = 128  # bits; beyond it, targets pad differently
 
 
 @PATTERNS.on(memref.GlobalOp)
@@ -35,6 +37,8 @@ def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
     alignment = op.alignment
     if isinstance(written, DenseElementsAttr) and _is_large_splat(written, element):
         (stored, value), alignment = _as_vectors(written, element), alignment or _SPLAT_ALIGNMENT
+    elif isinstance(written, DenseElementsAttr) and written.size and _is_awkward_in_ptx(op, element):
+        stored, value = _as_words(op, written, element)
     elif isinstance(written, DenseElementsAttr) and written.size:
         value = written if type.rank else written.at(0)
     space = cv.types.pointer(type).space
@@ -66,6 +70,22 @@ def _as_vectors(splat: DenseElementsAttr, element: Type) -> tuple[Type, Attribut
     lengths = [1 << bit for bit in reversed(range(splat.size.bit_length())) if splat.size >> bit & 1]
     parts = tuple(VectorType((length,), element) for length in lengths)
     return llvm.StructType(parts, packed=True), ArrayAttr(tuple(DenseElementsAttr(part, (raw,)) for part in parts))
+
+
+def _is_awkward_in_ptx(op: memref.GlobalOp, element: Type) -> bool:
+    """LLVM writes an array of i24, say, without its padding, and has no spelling for a lone i24 or f16."""
+    is_odd = isinstance(element, IntegerType) and element.width != 8 * max_bytes(element)
+    return (is_odd or (element in (F16, BF16) and not op.type.rank)) and op.enclosing(gpu.ModuleOp) is not None
+
+
+def _as_words(op: Operation, value: DenseElementsAttr, element: Type) -> tuple[Type, Attribute]:
+    """The same bits, as a flat array of integers that have no padding."""
+    word, width = IntegerType(8 * max_bytes(element)), bit_width(element)
+    if word.width > _WIDEST_WORD:
+        hint = f"use elements of at most {_WIDEST_WORD} bits"
+        raise op.error(f"cannot give {element} a first value on a GPU", code="unsupported_type", hint=hint)
+    raws = tuple(wrap_integer(unsigned(raw, width), word) for raw in value.values)
+    return llvm.ArrayType(value.size, word), DenseElementsAttr(TensorType((value.size,), word), raws)
 
 
 def _require_dense(op: Operation, type: MemRefType) -> None:

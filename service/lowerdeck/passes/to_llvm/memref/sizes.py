@@ -6,16 +6,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lowerdeck.dialects import llvm
+from lowerdeck.dialects import gpu, llvm
 from lowerdeck.dialects.llvm.memory import MAX_ALIGNMENT
 from lowerdeck.dialects.memref.geometry import Geometry, static_geometry
 from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineMap, AffineSymbol
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import I1, FloatType, IntegerType, MemRefType, VectorType
+from lowerdeck.ir.operation import NO_ATTRS, Attrs, Operation, Value
+from lowerdeck.ir.types import I1, I64, FloatType, IntegerType, MemRefType, VectorType
 from lowerdeck.passes.to_llvm.converter import Converter
 from lowerdeck.passes.to_llvm.descriptors import Extent, IndexArithmetic, resize, size_type
+from lowerdeck.syntax.kinds import I64_ATTR
 
 _POINTER_BYTES = 8
 _MAX_SCALAR_ALIGNMENT = 16
@@ -48,6 +49,27 @@ def buffer_alignment(op: Operation, asked: int | None, element: Type) -> int:
     if alignment > MAX_ALIGNMENT:
         raise op.error(f"needs an alignment of {alignment} bytes; the most is {MAX_ALIGNMENT}", code="unsupported")
     return alignment
+
+
+def is_device_code(cv: Converter) -> bool:
+    """Whether the insertion point is in a function of a gpu.module."""
+    owner = cv.block.parent_op
+    return owner is not None and owner.enclosing(gpu.ModuleOp) is not None
+
+
+def element_access(cv: Converter, element: Type) -> Attrs:
+    """The attributes of a load or a store of one element of a memref.
+
+    A vector.type_cast or a memref.view puts vectors wherever their scalars lie, so the host counts on no more than
+    that. A GPU is quick only with whole, aligned vectors, and reports an access that is not.
+    """
+    row = element
+    while isinstance(row, llvm.ArrayType):
+        row = row.element
+    if not isinstance(row, VectorType) or is_device_code(cv):
+        return NO_ATTRS
+    row_alignment = natural_alignment(row)  # lower still for lanes of less than a byte
+    return {"alignment": I64_ATTR.wrap(min(natural_alignment(row.element), row_alignment, _POINTER_BYTES))}
 
 
 def bytes_of(cv: Converter, element: Type, count: Extent) -> Value:
@@ -86,9 +108,17 @@ def measure(
             if isinstance(size, Value):
                 factor = resize(cv, size, size_type(cv))
                 elements = factor if elements == 1 else _saturating_product(cv, elements, factor)
-        return Footprint(cv, Geometry(0, sizes, arithmetic.row_major(sizes)), element, elements)
+        return Footprint(cv, Geometry(0, sizes, arithmetic.row_major(sizes)), element, _indexable(cv, elements))
     geometry = _layout(cv, type, sizes, cv.get_all(symbols))
-    return Footprint(cv, geometry, element, _span(cv, type, geometry))
+    return Footprint(cv, geometry, element, _indexable(cv, _span(cv, type, geometry)))
+
+
+def _indexable(cv: Converter, elements: Extent) -> Extent:
+    """An allocator can give more elements than a narrow index reaches. That counts as an overflow too."""
+    if isinstance(elements, int) or cv.index_type.width >= I64.width:
+        return elements
+    is_beyond = cv.compare("uge", elements, _size(cv, 1 << (cv.index_type.width - 1)))
+    return cv.like(llvm.SelectOp, is_beyond, _size(cv, -1), elements)
 
 
 def _require_fit(cv: Converter, type: MemRefType, elements: int) -> None:

@@ -13,6 +13,7 @@ from lowerdeck.ir.types import ScalarType, VectorType
 from lowerdeck.passes.to_llvm.converter import Converter, Position
 from lowerdeck.passes.to_llvm.descriptors import Extent, MemRefDescriptor, add, multiply
 from lowerdeck.passes.to_llvm.elementwise import LLVMEmitter
+from lowerdeck.passes.to_llvm.memref.sizes import is_device_code
 from lowerdeck.passes.to_llvm.vector.lanes import from_scalars, get_lane, length, numbers, splat
 from lowerdeck.syntax.kinds import I32_ARRAY, I64_ATTR, TYPE
 
@@ -70,7 +71,8 @@ class Block:
     def read(self, at: Position, mask: Value | None = None, others: Value | None = None) -> Value:
         """A row. The lanes that `mask` leaves out are not touched, and come from `others`."""
         cv = self.cv
-        if mask is not None and not self.is_dense:
+        # A GPU loads such lanes one by one either way, and LLVM aborts on some aligned llvm.masked.load for NVIDIA's.
+        if mask is not None and (not self.is_dense or is_device_code(cv)):
             return self.gather(at, self._steps(), mask, others)
         if mask is not None:
             return self._masked_read("masked.load", self.address(at), self._alignment(at), mask, others)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from lowerdeck.dialects import llvm, vector
+from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.operation import Value
@@ -32,10 +33,10 @@ def _broadcast(op: vector.BroadcastOp, cv: Converter) -> Replacement:
 
 def _position(op: vector.ExtractOp | vector.InsertOp, cv: Converter, whole: Value) -> list[Mixed] | None:
     """Converted, with constants as numbers. None if it is known to be poison."""
-    known = [item if isinstance(item, int) or item.constant_int is None else item.constant_int for item in op.position]
-    if any(isinstance(item, int) and not 0 <= item < size for item, size in zip(known, shape_of(whole), strict=False)):
+    items = [known(item) for item in op.position]
+    if any(isinstance(item, int) and not 0 <= item < size for item, size in zip(items, shape_of(whole), strict=False)):
         return None
-    return [item if isinstance(item, int) else cv.get(item) for item in known]
+    return [item if isinstance(item, int) else cv.get(item) for item in items]
 
 
 def _candidates(cv: Converter, position: Sequence[Mixed], whole: Value) -> Iterator[tuple[Position, Value | None]]:

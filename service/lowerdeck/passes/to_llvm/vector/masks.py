@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from lowerdeck.dialects import llvm, vector
+from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.rewriter import Patterns, Replacement
@@ -34,7 +35,7 @@ def _constant_mask(op: vector.ConstantMaskOp, cv: Converter) -> Replacement:
 
 @PATTERNS.on(vector.CreateMaskOp)
 def _create_mask(op: vector.CreateMaskOp, cv: Converter) -> Replacement:
-    bounds = [resize(cv, cv.get(b), I64) if b.constant_int is None else b.constant_int for b in op.bounds]
+    bounds = [bound if isinstance(bound, int) else resize(cv, cv.get(bound), I64) for bound in map(known, op.bounds)]
     return _mask(cv, op.result, bounds)
 
 

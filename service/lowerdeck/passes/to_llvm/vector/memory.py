@@ -73,7 +73,7 @@ def _masked_load(op: vector.MaskedLoadOp | vector.ExpandLoadOp, cv: Converter) -
         lanes, rest = mask.row(at), others.row(at)
         if isinstance(op, vector.MaskedLoadOp):
             return block.read(at, lanes, rest)
-        if block.is_dense:
+        if _compresses_in_place(block):
             return cv.intrinsic("masked.expandload", (block.address(at), lanes, rest), rest.type)
         return block.gather(at, _set_before(cv, lanes), lanes, rest)
 
@@ -88,11 +88,16 @@ def _masked_store(op: vector.MaskedStoreOp | vector.CompressStoreOp, cv: Convert
         lanes, row = mask.row(at), value.row(at)
         if isinstance(op, vector.MaskedStoreOp):
             block.write(at, row, lanes)
-        elif block.is_dense:
+        elif _compresses_in_place(block):
             cv.build(llvm.INTRINSICS["masked.compressstore"], value=row, address=block.address(at), mask=lanes)
         else:
             block.scatter(at, _set_before(cv, lanes), lanes, row)
     return ()
+
+
+def _compresses_in_place(block: Block) -> bool:
+    """LLVM's expandload and compressstore take a pointer in address space 0 only."""
+    return block.is_dense and block.start.type is llvm.PTR
 
 
 def _set_before(cv: Converter, mask: Value) -> Value:

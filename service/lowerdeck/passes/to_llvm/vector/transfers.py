@@ -12,6 +12,7 @@ from lowerdeck.ir.types import I1, VectorType
 from lowerdeck.passes.to_llvm.converter import Converter, Position
 from lowerdeck.passes.to_llvm.descriptors import Extent, MemRefDescriptor, add
 from lowerdeck.passes.to_llvm.memref.loops import with_branches
+from lowerdeck.passes.to_llvm.memref.sizes import element_access
 from lowerdeck.passes.to_llvm.vector.blocks import Block
 from lowerdeck.passes.to_llvm.vector.branches import when
 from lowerdeck.passes.to_llvm.vector.lanes import numbers, splat
@@ -122,10 +123,10 @@ def _transfer_vectors(op: Transfer, cv: Converter) -> Replacement:
         for dim, step in zip(dims, at, strict=True):
             if dim is not None:
                 indices[dim] = add(cv, indices[dim], step)
-        address = bounds.memref.address(indices)
+        address, attrs = bounds.memref.address(indices), element_access(cv, bounds.memref.element)
         if isinstance(op, vector.TransferReadOp):
-            return [cv.load(address, bounds.memref.element)]
-        cv.store(cv.extract(cv.get(op.value), *at) if at else cv.get(op.value), address)
+            return [cv.load(address, bounds.memref.element, attrs)]
+        cv.store(cv.extract(cv.get(op.value), *at) if at else cv.get(op.value), address, attrs)
         return []
 
     padding = [cv.get(op.padding)] if isinstance(op, vector.TransferReadOp) else []
