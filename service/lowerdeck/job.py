@@ -21,6 +21,7 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.verifier import verify
 from lowerdeck.legacy import Reading, print_upgraded
 from lowerdeck.passes.base import Context, Convention
+from lowerdeck.passes.checked import with_checks
 from lowerdeck.passes.leftovers import leftovers, not_lowered
 from lowerdeck.passes.manager import run_step
 from lowerdeck.passes.pipeline import UNREGISTERED, Pipeline, parse_pipeline
@@ -30,6 +31,7 @@ from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
 from lowerdeck.runtime.kernels import prepare_kernels
+from lowerdeck.runtime.sandbox import checks_need_cpu
 from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
 from lowerdeck.syntax.printer import print_module
@@ -119,6 +121,8 @@ class Job:
                 entry = _find_entry(module, request.execute) if request.execute else None
             with self.timed("passes"):
                 pipeline = written or plan(module, layout.pointer_width, request.target.gpu_arch)
+                if request.execute is not None and request.execute.checks:
+                    pipeline = with_checks(pipeline)
                 self.run_passes(module, pipeline, is_auto=written is None)
                 if "device_code" in request.emit:
                     self.response.device_code = self.device_code(module, pipeline)
@@ -163,8 +167,8 @@ class Job:
         request, most = self.request, self.limits.ir_bytes
         if len(request.ir) > most or len(request.ir.encode(errors="replace")) > most:
             raise LimitExceeded(f"the IR passes the limit of {most:,} bytes (LOWERDECK_IR_BYTES)")
-        if request.execute is not None and request.execute.checks:
-            raise CompileError("unsupported", "this release has no run-time checks", hint="leave out execute.checks")
+        if request.execute is not None and request.execute.checks and request.execute.device == "cuda":
+            raise checks_need_cpu()
 
     def read_pipeline(self) -> Pipeline | None:
         """None for `auto`."""

@@ -50,7 +50,7 @@ class _Report(BaseModel):
     notes: Annotated[list[tuple[str, _Position, _Position]], Field(max_length=8)]
 
 
-def _reported(text: str, loc: Location | None) -> Diagnostic | None:
+def reported(text: str, loc: Location | None) -> Diagnostic | None:
     try:
         report = _Report.model_validate_json(text)
     except ValidationError:
@@ -84,7 +84,7 @@ def run_error(
     """For a child that ended while the program was running."""
     status, hint = Status.RUNTIME_ERROR, None
     match fault.cause:
-        case Stop.REPORTED if diagnostic := _reported(fault.text, loc):
+        case Stop.REPORTED if diagnostic := reported(fault.text, loc):
             return Status.LIMIT_EXCEEDED if diagnostic.code == "limit_exceeded" else status, diagnostic
         case signal.SIGALRM:
             status, code, message = Status.TIMEOUT, "timeout", f"the program was still running after {timeout_s:g} s"

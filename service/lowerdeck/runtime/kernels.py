@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
+from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
 from lowerdeck.passes.devices import DeviceModule
 from lowerdeck.runtime import launches, symbols
 from lowerdeck.runtime.emulation import block_shapes, emulate
@@ -40,7 +41,8 @@ def prepare_kernels(
 def _check_externals(module: Operation, device: str) -> None:
     functions = [op for op in module.regions[0].entry.ops if isinstance(op, llvm.FuncOp)]
     missing = {op.sym_name for op in functions if op.is_declaration} - symbols.IN_KERNELS
-    missing = {name for name in missing if not name.startswith(("llvm.", "lowerdeck." if device == "cpu" else "__nv_"))}
+    provided = ("lowerdeck.", CHECKER_PREFIX) if device == "cpu" else ("__nv_",)
+    missing = {name for name in missing if not name.startswith(("llvm.", *provided))}
     for op in module.walk() if missing else ():
         name = op.callee if isinstance(op, llvm.CallOp) else op.global_name if isinstance(op, llvm.AddressOfOp) else ""
         if name in missing:

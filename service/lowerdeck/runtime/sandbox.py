@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from lowerdeck.codegen.targets import Machine, host_triple, machine_for
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
+from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
 from lowerdeck.runtime import faults, lines, protocol, symbols
 from lowerdeck.runtime.call import Call
 from lowerdeck.runtime.faults import Fault
@@ -68,6 +69,7 @@ class _Finished(BaseModel):
     exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None
     kernel_ms: Annotated[float, Field(ge=0, lt=1e9)] | None = None
     argument_freed: bool
+    warnings: Annotated[list[str], Field(max_length=100)] = []
     shapes: list[Annotated[list[NonNegativeInt], Field(max_length=protocol.MAX_RANK)]]
 
 
@@ -152,6 +154,9 @@ class Sandbox:
         request = {"job": "execute", "machine": machine, "timeout_s": max(timeout_s, 1e-6), **call.fields()}
         modules, uses_gpu = program.gpu_modules, not symbols.GPU_RUNTIME.isdisjoint(program.externals)
         request["gpu_modules"] = [(module.fingerprint, module.kernels) for module in modules] if uses_gpu else None
+        request["checked"] = any(name.startswith(CHECKER_PREFIX) for name in program.externals)
+        if request["checked"] and options.device == "cuda":
+            raise checks_need_cpu()
         texts = [program.llvm_ir, *(module.llvm_ir for module in modules if uses_gpu)]
         with self._cuda_child() if options.device == "cuda" else self._child(must_be_confined=True) as child:
             start = time.monotonic()
@@ -267,13 +272,18 @@ class Sandbox:
         )
 
 
+def checks_need_cpu() -> CompileError:
+    hint = "check it on the cpu device, which runs the same kernels, and then run it on cuda without checks"
+    return CompileError("unsupported", "the run-time checks work only on the cpu device", hint=hint)
+
+
 def _no_gpu(problem: str) -> CompileError:
     return CompileError("no_device", f"the cuda device is not available: {problem}", hint="use the 'cpu' device")
 
 
 def _check_externals(program: Program) -> None:
     for name, loc in program.externals.items():
-        if name not in symbols.BUILT_IN and not name.startswith("llvm."):
+        if name not in symbols.BUILT_IN and not name.startswith(("llvm.", CHECKER_PREFIX)):
             hint = did_you_mean(name, sorted(symbols.BUILT_IN))
             raise CompileError(
                 "unresolved_symbol",
@@ -317,7 +327,8 @@ def _conclude(call: Call, finished: _Finished, blobs: list[bytearray], output: E
         message = f"the program called exit({finished.exit_code}) before the entry function returned"
         return Outcome(Status.RUNTIME_ERROR, output, [Diagnostic("exited", message, loc)])
     output.args, output.results = call.read(blobs, finished.shapes)
-    warnings = []
+    found = (faults.reported(text, loc) for text in finished.warnings)
+    warnings = [replace(warning, severity="warning") for warning in found if warning]
     if finished.argument_freed:
         message = "the program freed an argument's buffer, so the contents shown for it may be out of date"
         warnings.append(

@@ -26,7 +26,9 @@ NATIVE = _names("""
     printBF16 printClose printComma printF16 printF32 printF64 printFlops printI64 printNewline printOpen printString
     printU64
 """)
-NATIVE_CONVERSIONS = _names("__extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2")
+NATIVE_IMPLICIT = _names("""
+    __divided_by_zero __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2
+""")
 
 # Defined in child/utilities.py.
 CALLBACKS = _names("exit nanoTime rtclock rtdrand rtrand rtsrand")

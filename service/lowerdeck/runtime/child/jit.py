@@ -15,8 +15,10 @@ from lowerdeck.codegen import native
 from lowerdeck.codegen.targets import Machine, host_machine
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.runtime.child import thunk
+from lowerdeck.runtime.child.confinement import libc
+from lowerdeck.runtime.child.divisions import guard_divisions
 from lowerdeck.runtime.child.elf import ObjectFile
-from lowerdeck.runtime.child.support import Support
+from lowerdeck.runtime.child.support import Support, find_symbols
 
 # A definition's first line, up to where its attributes go.
 _DEFINITION = re.compile(
@@ -28,7 +30,8 @@ _DEFINITION = re.compile(
 # nobuiltin: a function of the user's is not the libc function of the same name.
 # probe-stack: a large frame meets the end of the stack, and does not leap over it into other memory.
 # disable-tail-calls: a fault finds its caller on the stack, and endless recursion overflows at every level.
-_ATTRIBUTES = ' nobuiltin "probe-stack"="inline-asm" "disable-tail-calls"="true"'
+# null_pointer_is_valid: an access through a null pointer is made and faults, where LLVM would delete it.
+_ATTRIBUTES = ' nobuiltin null_pointer_is_valid "probe-stack"="inline-asm" "disable-tail-calls"="true"'
 # A program has one thread, and the linker has no thread-local storage.
 _THREAD_LOCAL = re.compile(r'^(@(?:"[^"]*+"|[-\w$.]++) = [a-z_ ]*?)thread_local(?:\(\w+\))? ', re.MULTILINE)
 
@@ -106,8 +109,9 @@ class Jit:
         signature: thunk.Signature,
         gpu_modules: Sequence[str] = (),
         launchers: Sequence[str] = (),
+        inlined: str = "",
     ) -> Executable:
-        """`gpu_modules` are the cpu device's, which define `launchers`."""
+        """`gpu_modules` are the cpu device's, which define `launchers`. `inlined` defines what any of it may call."""
         module = _parse_submitted(llvm_ir, machine)
         entry = thunk.claim_entry(module, signature.name)
         self._prepare_symbols(module, {thunk.ENTRY})
@@ -115,6 +119,8 @@ class Jit:
         module.link_in(native.parse_for(machine, thunk.write(entry, signature)))
         if gpu_modules:
             module.link_in(self._link_kernels(gpu_modules, set(launchers), machine))
+        if inlined:
+            module.link_in(native.parse_for(machine, inlined))
         native.optimize(module, machine, jit=True)
         image = ObjectFile(native.emit_object(module, machine))
 
@@ -136,6 +142,18 @@ class Jit:
             line_table=image.line_table(anchor.section),
             addresses={name: addresses[name] for name in launchers},
         )
+
+    def load_library(self, llvm_ir: str, prefix: str) -> dict[str, int]:
+        """More of the support library, for this job alone. Gives the address of each symbol with the prefix."""
+        machine = host_machine(1)
+        module = native.parse_for(machine, llvm_ir)
+        native.optimize(module, machine, jit=True)
+        image = ObjectFile(native.emit_object(module, machine))
+        imports = find_symbols(image.undefined(), libc)
+        imports.update({name: address for name in image.undefined() if (address := self.support.address(name))})
+        exports = [each.name for each in image.symbols if each.name.startswith(prefix) and each.name not in imports]
+        loaded = self._link(image.image, imports, exports)
+        return {name: loaded[name] for name in exports}
 
     def _link_kernels(self, texts: Sequence[str], launchers: set[str], machine: Machine) -> llvm.ModuleRef:
         """One module that shares no name with the host's, but for the built-in ones."""
@@ -178,7 +196,8 @@ class Jit:
 
 
 def _parse_submitted(llvm_ir: str, machine: Machine) -> llvm.ModuleRef:
-    return native.parse_for(machine, _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", _THREAD_LOCAL.sub(r"\1", llvm_ir)))
+    marked = _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", _THREAD_LOCAL.sub(r"\1", llvm_ir))
+    return native.parse_for(machine, guard_divisions(marked))
 
 
 def _hide(module: llvm.ModuleRef, exported: set[str]) -> None:

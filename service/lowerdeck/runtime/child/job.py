@@ -21,6 +21,7 @@ from lowerdeck.codegen import gpus, native
 from lowerdeck.codegen.targets import Machine
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.runtime import protocol
+from lowerdeck.runtime.checker.library import Checker
 from lowerdeck.runtime.child.cpu_device import CpuDevice
 from lowerdeck.runtime.child.gpu import Device, GpuRuntime
 from lowerdeck.runtime.child.jit import Executable, Jit
@@ -86,19 +87,21 @@ class _Run:
         for pointer in request["pointers"]:
             self._arena.store(Pointer(*pointer))
         self._reply_bytes_left: int = request["reply_bytes"]
+        self._checker = Checker(jit, self._arena) if request["checked"] else None
 
     def _compile(self, llvm_ir: str, machine: Machine, gpu: Device | None) -> tuple[Executable, Device | None]:
         request, utilities = self._request, self._jit.support.utilities
         parameters, results = ([Slot(*slot) for slot in request[key]] for key in ("parameters", "results"))
         signature = Signature(request["entry"], parameters, results)
+        inlined = self._checker.inlined if self._checker else ""
         if request["gpu_modules"] is None:
-            return self._jit.compile(llvm_ir, machine, signature), None
+            return self._jit.compile(llvm_ir, machine, signature, inlined=inlined), None
         if gpu is not None:
             GpuRuntime(gpu, utilities)
             return self._jit.compile(llvm_ir, machine, signature), gpu
         device = CpuDevice([(code, [Kernel(*row) for row in rows]) for code, rows in request["gpu_modules"]], utilities)
         GpuRuntime(device, utilities)
-        executable = self._jit.compile(llvm_ir, machine, signature, self._gpu_modules, device.symbols)
+        executable = self._jit.compile(llvm_ir, machine, signature, self._gpu_modules, device.symbols, inlined)
         device.addresses = executable.addresses
         return executable, device
 
@@ -128,6 +131,7 @@ class _Run:
                 "exit_code": exit_code,
                 "kernel_ms": kernel_ms,
                 "argument_freed": support.argument_freed,
+                "warnings": self._checker.conclude(has_returned=exit_code is None) if self._checker else [],
                 "shapes": [shape for shape, _ in copies],
             }
             protocol.send(self._channel, fields, [*self._arena.segments, *(data for _, data in copies)])
@@ -149,6 +153,8 @@ class _Run:
                 source = Descriptor.ranked(address, memref.rank, index_width)
         except BadDescriptor as error:
             raise CompileError("bad_result", f"a returned memref is not valid: {error}") from None
+        if self._checker:
+            self._checker.require_live(source.aligned)
         shape, rank = list(source.sizes), len(source.sizes)
         size = math.prod(shape) * memref.element_bytes
         self._reply_bytes_left -= size

@@ -108,6 +108,12 @@ define void @lowerdeck.abort() uwtable {
   unreachable
 }
 
+; It ends the run as the processor's own trap, SIGFPE, does.
+define void @lowerdeck.__divided_by_zero() uwtable {
+  call void @lowerdeck.stop(i64 8, i64 0, ptr @empty, i64 0)
+  unreachable
+}
+
 ; ---- Memory. Lowered code never checks for a null pointer, so a failed allocation ends the run here.
 
 define internal ptr @checked(ptr %memory, i64 %bytes) uwtable {

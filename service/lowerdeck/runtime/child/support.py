@@ -44,7 +44,7 @@ class Support:
     def __init__(self, link: Callable[[bytes, dict[str, int], Iterable[str]], llvm.ResourceTracker]) -> None:
         image = _compile_native_part()
         exports = [symbol.name for symbol in image.symbols if symbol.name.startswith(_PREFIX)]
-        loaded = link(image.image, _find(image.undefined(), libc, _libgcc), exports)
+        loaded = link(image.image, find_symbols(image.undefined(), libc, _libgcc), exports)
         self._native: dict[str, int] = {name.removeprefix(_PREFIX): loaded[name] for name in exports}
         self._stop = ctypes.CFUNCTYPE(None, _i64, _i64, ctypes.c_char_p, _i64)(self._native["stop"])
         self._handler_stack = ctypes.create_string_buffer(_HANDLER_STACK_BYTES)
@@ -52,8 +52,8 @@ class Support:
         self.utilities = Utilities(self.stop)
 
         self._addresses = {
-            **_find(symbols.LIBM | symbols.LIBC | symbols.IMPLICIT, _libm, libc),
-            **{name: self._native[name] for name in symbols.NATIVE | symbols.NATIVE_CONVERSIONS},
+            **find_symbols(symbols.LIBM | symbols.LIBC | symbols.IMPLICIT, _libm, libc),
+            **{name: self._native[name] for name in symbols.NATIVE | symbols.NATIVE_IMPLICIT},
             **self.utilities.addresses,
         }
         self._addresses.update({alias: self._addresses[name] for alias, name in symbols.ALIASES.items()})
@@ -61,7 +61,7 @@ class Support:
 
     def address(self, name: str) -> int | None:
         if name not in self._addresses and _ARITHMETIC_HELPER.fullmatch(name):
-            self._addresses.update(_find([name], _libgcc))
+            self._addresses.update(find_symbols([name], _libgcc))
         # A device defines its functions after the fork.
         return self._addresses.get(symbols.LIBDEVICE.get(name, name)) or self.utilities.addresses.get(name)
 
@@ -96,7 +96,7 @@ def _compile_native_part() -> ObjectFile:
     return ObjectFile(native.emit_object(module, machine))
 
 
-def _find(names: Iterable[str], *libraries: ctypes.CDLL) -> dict[str, int]:
+def find_symbols(names: Iterable[str], *libraries: ctypes.CDLL) -> dict[str, int]:
     """The address of each name that one of the libraries has."""
     found = {}
     for name in names:

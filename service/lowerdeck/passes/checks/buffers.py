@@ -1,0 +1,91 @@
+"""Gives each access the checker's record of its buffer, and tells the checker of stack and global buffers."""
+
+from __future__ import annotations
+
+from lowerdeck.dialects import llvm
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
+from lowerdeck.passes.checks.interface import Kind
+from lowerdeck.passes.checks.pointers import Origin, Origins, stays_local
+from lowerdeck.passes.checks.probe import Number, Probe
+from lowerdeck.passes.to_llvm.memref.sizes import max_bytes
+from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
+
+_RECORD_WORDS = 12  # as in runtime/checker/inline.ll
+_MAX_LOCAL_BYTES = 1024
+_SIZE_OF_LAUNCH = -1
+
+
+def bytes_touched(type: Type, p: Probe) -> Number:
+    """By a load or a store."""
+    scalar = scalar_of(type)
+    if not isinstance(scalar, IntegerType | FloatType):
+        return p.size_of(type)
+    return -(-scalar.width * (type.size if isinstance(type, VectorType) else 1) // 8)
+
+
+class Buffers:
+    """A record is looked up once, where its pointer is defined, and so stays out of the loops that use it."""
+
+    def __init__(self, p: Probe) -> None:
+        self._p = p
+        self.origins = Origins()
+        self._records: dict[Origin, Value] = {}
+        self._frame: list[tuple[Value, Value]] = []
+
+    def is_own(self, address: Value) -> bool:
+        """Whether it is on this function's stack."""
+        return isinstance(self.origins[address].value.op, llvm.AllocaOp)
+
+    def record(self, address: Value) -> Value:
+        p, origin = self._p, self.origins[address]
+        if isinstance(origin.value.type, VectorType):
+            return p.value(llvm.ZeroOp, (), llvm.PTR)
+        if origin not in self._records:
+            loc = p.loc
+            with p.at(p.block, p.before):
+                p.behind_definition(origin.value)
+                pointer = p.extract(origin.value, *origin.position) if origin.position else origin.value
+                self._records[origin] = p.ask("find", p.number(pointer))
+            p.loc = loc
+        return self._records[origin]
+
+    def track_stack(self, op: llvm.AllocaOp) -> None:
+        p, count, in_entry = self._p, op.size.constant_int, op.parent is self._p.function.body.entry
+        most = max_bytes(op.element_type) * (count or 0)
+        is_local = in_entry and 0 < most <= _MAX_LOCAL_BYTES and stays_local(op)
+        p.behind(op)
+        address, size = p.number(op.result), p.size_of(op.element_type, op.size)
+        kind = Kind.PRIVATE if p.on_device else Kind.STACK
+        if is_local:  # Nothing will look it up, so its record can be on the stack too.
+            record = p.alloca(I64, _RECORD_WORDS)
+            p.tell("local", record, p.alloca(I8, most), address, size, kind, p.place)
+        else:
+            record = p.ask("stack", address, size, kind, p.place)
+            self._frame += [(record, address)] * in_entry
+        self._records[Origin(op.result)] = record
+
+    def retire_frame(self, op: llvm.ReturnOp) -> None:
+        self._p.ahead(op)
+        for record, address in self._frame:
+            self._p.tell("retire", record, address, self._p.place)
+
+    def track_global(self, op: llvm.AddressOfOp) -> None:
+        p = self._p
+        variable = p.symbols.lookup(op, op.global_name)
+        if isinstance(variable, llvm.GlobalOp) and not (p.on_device and variable.addr_space == SHARED_SPACE):
+            p.behind(op)
+            p.loc = variable.loc
+            kind = Kind.DEVICE_GLOBAL if p.on_device else Kind.GLOBAL
+            record = p.ask("global", p.number(op.result), p.size_of(variable.global_type), kind, p.place)
+            self._records[Origin(op.result)] = record
+
+    def track_workgroup(self, variable: llvm.GlobalOp) -> None:
+        """At the start of a kernel: each block finds it unset."""
+        p = self._p
+        p.loc = variable.loc
+        address = p.build(llvm.AddressOfOp, global_name=variable.sym_name, result=llvm.PointerType(SHARED_SPACE)).result
+        is_dynamic = variable.is_declaration or not max_bytes(variable.global_type)
+        size = _SIZE_OF_LAUNCH if is_dynamic else p.size_of(variable.global_type)
+        p.tell("workgroup", p.number(address), size, p.place, p.who)

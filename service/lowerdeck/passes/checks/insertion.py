@@ -1,0 +1,194 @@
+"""insert-checks: a check op ahead of each op that counts on something about a memref's shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowerdeck.dialects import affine, check, func, gpu, linalg, memref, vector
+from lowerdeck.dialects.vector.base import shape_of
+from lowerdeck.ir.affine import AffineDim, AffineMap
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.rewriter import Patterns, Rewriter
+from lowerdeck.ir.types import AnyMemRefType, MemRefType, VectorType
+from lowerdeck.passes.base import Context, Pass, option
+from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
+
+PATTERNS = Patterns[Rewriter]()
+
+
+class InsertChecks(Pass, name="insert-checks"):
+    """States, ahead of each access, cast and copy, what it needs of its memrefs. lower-checks must follow."""
+
+    kernels: bool = option(default=True, help="also in kernels; SPIR-V has no way to hold a check")
+
+    introduces = ("check", "affine.apply")
+
+    def run(self, root: Operation, context: Context) -> None:
+        rewriter = Rewriter if self.kernels else _HostRewriter
+        rewriter(root, context.symbols).apply(PATTERNS)
+
+
+class _HostRewriter(Rewriter):
+    def enters(self, op: Operation) -> bool:
+        return not isinstance(op, gpu.ModuleOp | gpu.LaunchOp)
+
+
+def _is_sized(buffer: Value) -> bool:
+    """Asking for the size of dynamic shared memory would change how it is lowered. The checker knows it anyway."""
+    return isinstance(buffer.type, MemRefType) and not isinstance(buffer.op, gpu.DynamicSharedMemoryOp)
+
+
+def _bounds(builder: Rewriter, buffer: Value, indices: Sequence[Value], **lanes: object) -> None:
+    if not _is_sized(buffer):
+        return
+    pairs = zip(indices, buffer.type_as(MemRefType).shape, strict=True)
+    if lanes or not all(
+        index.constant_int is not None and 0 <= index.constant_int < (size or 0) for index, size in pairs
+    ):
+        builder.build(check.BoundsOp, memref=buffer, indices=indices, **lanes)
+
+
+def _trailing(buffer: Value, value: Value) -> dict[str, object]:
+    """A vector's lanes run along the last dimensions, unless it is the memref's element."""
+    type = buffer.type_as(MemRefType)
+    if isinstance(type.element, VectorType):
+        return {}
+    shape = shape_of(value)
+    return {"shape": shape, "dims": [max(dim, -1) for dim in range(type.rank - len(shape), type.rank)]}
+
+
+def _outer_masks(op: Operation, builder: Rewriter) -> list[Value]:
+    """A vector.mask holds one op, so the check goes ahead of it."""
+    outer = op.parent_op
+    if not isinstance(outer, vector.MaskOp):
+        return []
+    assert outer.parent is not None
+    builder.move_to(outer.parent, outer)
+    return [outer.mask]
+
+
+@PATTERNS.on(memref.LoadOp, memref.StoreOp, memref.AtomicRMWOp, memref.GenericAtomicRMWOp)
+def _element(op: memref.LoadOp, builder: Rewriter) -> None:
+    _bounds(builder, op.memref, op.indices)
+
+
+@PATTERNS.on(affine.LoadOp, affine.StoreOp, affine.VectorLoadOp, affine.VectorStoreOp)
+def _affine(op: affine.LoadOp, builder: Rewriter) -> None:
+    indices = [
+        op.indices[subscript.position]
+        if isinstance(subscript, AffineDim)
+        else builder.build(
+            affine.ApplyOp, map=AffineMap(op.map.dims, op.map.symbols, (subscript,)), inputs=op.indices
+        ).result
+        for subscript in op.map.results
+    ]
+    moved = (op.results or op.operands)[0]
+    _bounds(builder, op.memref, indices, **(_trailing(op.memref, moved) if isinstance(moved.type, VectorType) else {}))
+
+
+@PATTERNS.on(vector.LoadOp, vector.StoreOp)
+def _vector(op: vector.LoadOp, builder: Rewriter) -> None:
+    _bounds(builder, op.base, op.indices, **_trailing(op.base, (op.results or op.operands)[0]))
+
+
+@PATTERNS.on(vector.MaskedLoadOp, vector.MaskedStoreOp, vector.ExpandLoadOp, vector.CompressStoreOp)
+def _masked(op: vector.MaskedLoadOp, builder: Rewriter) -> None:
+    if shape_of(op.mask) and (lanes := _trailing(op.base, op.mask)):
+        packed = isinstance(op, vector.ExpandLoadOp | vector.CompressStoreOp)
+        _bounds(builder, op.base, op.indices, masks=[op.mask], packed=packed, **lanes)
+
+
+@PATTERNS.on(vector.GatherOp, vector.ScatterOp)
+def _indexed(op: vector.GatherOp, builder: Rewriter) -> None:
+    """With several dimensions, offsets commonly run on into other rows, and only the buffer bounds them."""
+    shape, masks = shape_of(op.mask), [op.mask, *_outer_masks(op, builder)]
+    if shape and len(op.indices) == 1:
+        dims = [-1] * (len(shape) - 1) + [0]
+        _bounds(builder, op.base, op.indices, masks=masks, offsets=op.offsets, shape=shape, dims=dims)
+    elif shape:
+        _bounds(builder, op.base, op.indices, masks=masks, shape=shape, dims=[-1] * len(shape))
+
+
+@PATTERNS.on(vector.TransferReadOp, vector.TransferWriteOp)
+def _transfer(op: vector.TransferReadOp, builder: Rewriter) -> None:
+    masks = [*filter(None, [op.mask]), *_outer_masks(op, builder)]
+    moving = [(op.memref_dims[axis], op.vector_type.shape[axis], op.in_bounds[axis]) for axis in op.mask_dims]
+    _bounds(
+        builder,
+        op.base,
+        op.indices,
+        masks=masks,
+        shape=[size for _, size, _ in moving] or [1],
+        dims=[dim for dim, _, _ in moving] or [-1],
+        clipped=[dim for dim, _, is_promised in moving if not is_promised],
+    )
+
+
+@PATTERNS.on(memref.SubViewOp)
+def _subview(op: memref.SubViewOp, builder: Rewriter) -> None:
+    window = [*op.mixed_offsets, *op.mixed_sizes, *op.mixed_strides]
+    dynamic = {place: item for place, item in enumerate(window) if isinstance(item, Value)}
+    if _is_sized(op.source) and (dynamic or not op.source_type.has_static_shape):
+        numbers = [item if isinstance(item, int) else 0 for item in window]
+        builder.build(check.SliceOp, memref=op.source, dynamic=[*dynamic.values()], window=numbers, filled=[*dynamic])
+
+
+@PATTERNS.on(memref.ExpandShapeOp)
+def _expand(op: memref.ExpandShapeOp, builder: Rewriter) -> None:
+    for dim, group in enumerate(op.reassociation):
+        sizes = [op.mixed_sizes[each] for each in group]
+        if dynamic := [size for size in sizes if isinstance(size, Value)]:
+            fixed = [dim, *(size for size in sizes if isinstance(size, int))]
+            builder.build(check.SplitOp, memref=op.source, dynamic=dynamic, fixed=fixed)
+
+
+@PATTERNS.on(memref.CastOp)
+def _cast(op: memref.CastOp, builder: Rewriter) -> None:
+    source, target = op.source.type, op.dest.type
+    if not isinstance(target, MemRefType):
+        return
+    is_implied = isinstance(source, MemRefType) and source.layout is None and source.has_static_shape
+    if not is_implied:
+        builder.build(check.CastOp, memref=op.source, target=target)
+
+
+def _same_size(builder: Rewriter, first: linalg.Axis, second: linalg.Axis) -> None:
+    if None in (first.size, second.size):
+        builder.build(check.SameSizeOp, **_axes([first, second]))
+
+
+def _axes(axes: Sequence[linalg.Axis]) -> dict[str, object]:
+    return {
+        "memrefs": [axis.memref for axis in axes],
+        "dims": [axis.dimension for axis in axes],
+        "numbers": [axis.operand for axis in axes],
+    }
+
+
+@PATTERNS.on(memref.CopyOp, gpu.MemcpyOp)
+def _copy(op: memref.CopyOp | gpu.MemcpyOp, builder: Rewriter) -> None:
+    first, second = (op.source, op.target) if isinstance(op, memref.CopyOp) else (op.target, op.source)
+    if isinstance(first.type, MemRefType) and isinstance(second.type, MemRefType):
+        for dim in range(first.type.rank):
+            _same_size(builder, linalg.Axis(0, dim, first), linalg.Axis(1, dim, second))
+
+
+@PATTERNS.on(*STRUCTURED_OPS)
+def _structured(op: linalg.Structured, builder: Rewriter) -> None:
+    rules = linalg.shape_rules(op)
+    for first, second in rules.equal:
+        _same_size(builder, first, second)
+    for axis, subscript in rules.covering:
+        axes = [axis, *rules.loops]
+        if any(each.size is None for each in axes):
+            builder.build(check.CoversOp, subscript=AffineMap(len(rules.loops), 0, (subscript,)), **_axes(axes))
+
+
+@PATTERNS.on(func.CallOp)
+def _call(op: func.CallOp, builder: Rewriter) -> None:
+    """What a built-in reads is out of the checker's sight."""
+    callee = builder.symbols.lookup(op, op.callee)
+    if isinstance(callee, func.FuncOp) and callee.is_declaration:
+        for argument in op.arguments:
+            if isinstance(argument.type, AnyMemRefType):
+                builder.build(check.LiveOp, memref=argument)

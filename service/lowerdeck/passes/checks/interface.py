@@ -1,0 +1,64 @@
+"""What instrumented code and the checker agree on. The numbers are also written in runtime/checker/*.ll."""
+
+from __future__ import annotations
+
+from enum import IntEnum, IntFlag, auto
+
+PREFIX = "__check_"
+THREAD_BITS = 10
+
+# Who makes an access: one of these, or a thread's number in its block with the block's number above it.
+HOST = -1
+DRIVER = -2  # gpu.memcpy and gpu.memset, which reach both sides
+
+
+class Kind(IntEnum):
+    """Of a buffer."""
+
+    UNKNOWN = 0
+    HEAP = 1
+    DEVICE = 2
+    MANAGED = 3
+    KERNEL_HEAP = 4
+    PRIVATE = 5
+    STACK = 6
+    GLOBAL = 7
+    DEVICE_GLOBAL = 8
+    WORKGROUP = 9
+    ARGUMENT = 10
+
+
+class Access(IntFlag):
+    READ = 0
+    WRITE = 1
+    ATOMIC = 2
+    SAME = 4  # it writes what is there already
+    NEEDS_VALUE = 8  # the bytes must have been set
+    MAY_RACE = 16
+
+
+class Failure(IntEnum):
+    """Each has its message in runtime/checker/reports.py."""
+
+    INDEX = auto()
+    SLICE = auto()
+    CAST_RANK = auto()
+    CAST_SIZE = auto()
+    CAST_STRIDE = auto()
+    CAST_OFFSET = auto()
+    SIZES = auto()
+    SUBSCRIPT = auto()
+    SPLIT = auto()
+    DIVISION = auto()
+    WIDE_DIVISION = auto()
+
+
+FAILURE_VALUES = 6
+
+
+def pack_place(line: int, column: int) -> int:
+    return line << 32 | column
+
+
+def unpack_place(place: int) -> tuple[int, int]:
+    return max(place >> 32, 1), max(place & 0xFFFFFFFF, 1)

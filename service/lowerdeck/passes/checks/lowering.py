@@ -1,0 +1,108 @@
+"""lower-checks and lower-kernel-checks, which run on what the rest of the pipeline has lowered."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+
+from lowerdeck.dialects import check, gpu, llvm, nvvm
+from lowerdeck.dialects.builtin import CastOp
+from lowerdeck.ir.attributes import UNIT
+from lowerdeck.ir.cfg import erase_unreachable
+from lowerdeck.ir.operation import Operation
+from lowerdeck.passes.base import Context, Pass
+from lowerdeck.passes.checks import conditions
+from lowerdeck.passes.checks.buffers import Buffers
+from lowerdeck.passes.checks.memory import Watcher
+from lowerdeck.passes.checks.pointers import Origins, undisturbed_loads
+from lowerdeck.passes.checks.probe import Probe
+from lowerdeck.passes.devices import kinds_of
+from lowerdeck.passes.to_llvm.reconcile import reconcile
+from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
+
+_DONE = "check.lowered"
+
+
+class LowerChecks(Pass, name="lower-checks"):
+    """Has lowered host code call the run-time checker: for each check op, and for all that it does to memory."""
+
+    needs_symbol_table = True
+
+    def run(self, root: Operation, context: Context) -> None:
+        on_device = isinstance(root, gpu.ModuleOp)
+        functions = [] if _DONE in root.attrs or (on_device and "rocdl" in kinds_of(root)) else [*_functions(root)]
+        _reconcile(root)
+        helpers = [function for function in functions if not _is_kernel(function)]
+        shared_by_all = _workgroup_variables(helpers, context) if on_device else []
+        for function in functions:
+            _instrument(function, shared_by_all, context, on_device=on_device)
+        for op in root.walk():
+            if isinstance(op, check.Check):  # Where one is left, so is an op that stops the translation.
+                op.erase()
+        _reconcile(root)
+        if functions:
+            root.set_attr(_DONE, UNIT)
+
+    def lowers(self) -> Collection[type[Operation]]:
+        return [op for op in conditions.PATTERNS if issubclass(op, check.Check)]
+
+
+class LowerKernelChecks(LowerChecks, name="lower-kernel-checks"):
+    """Does for each lowered gpu.module what lower-checks does for the host."""
+
+    anchor = "gpu.module"
+
+
+def _reconcile(root: Operation) -> None:
+    reconcile([op for op in root.walk() if type(op) is CastOp])
+
+
+def _functions(scope: Operation) -> Iterator[llvm.FuncOp]:
+    for op in scope.regions[0].entry.ops:
+        if isinstance(op, llvm.FuncOp) and not op.is_declaration:
+            yield op
+        elif op.name == "builtin.module":
+            yield from _functions(op)
+
+
+def _is_kernel(function: llvm.FuncOp) -> bool:
+    return gpu.KERNEL in function.attrs or nvvm.KERNEL in function.attrs or function.convention == "ptx_kernelcc"
+
+
+def _workgroup_variables(functions: Sequence[llvm.FuncOp], context: Context) -> list[llvm.GlobalOp]:
+    uses = (op for function in functions for op in function.walk() if isinstance(op, llvm.AddressOfOp))
+    named = dict.fromkeys(context.symbols.lookup(op, op.global_name) for op in uses)
+    return [op for op in named if isinstance(op, llvm.GlobalOp) and op.addr_space == SHARED_SPACE]
+
+
+def _instrument(function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context: Context, *, on_device: bool) -> None:
+    erase_unreachable(function.body)
+    ops, is_kernel = function.walk()[1:], on_device and _is_kernel(function)
+    undisturbed = undisturbed_loads(function, Origins()) if is_kernel else set()
+    p = Probe(function, context, on_device=on_device)
+    buffers = Buffers(p)
+    if is_kernel:
+        p.tell("enter", p.who)
+        for variable in dict.fromkeys([*_workgroup_variables([function], context), *shared]):
+            buffers.track_workgroup(variable)
+        p.end_prologue()
+    for op in ops:
+        if (pattern := conditions.PATTERNS.get(type(op))) is not None:
+            p.ahead(op)
+            with contextlib.suppress(conditions.NotLowered):
+                pattern(op, p)
+        if isinstance(op, check.Check):
+            op.erase()
+    _reconcile(function)  # The casts that fed those ops would make each buffer seem to escape.
+
+    watcher = Watcher(p, buffers, undisturbed)
+    for op in ops:
+        if isinstance(op, llvm.AllocaOp):
+            buffers.track_stack(op)
+        elif isinstance(op, llvm.AddressOfOp):
+            buffers.track_global(op)
+    # Calls come first: those of allocators are replaced, and an access must find the pointer that stays.
+    for op in sorted(ops, key=lambda op: not (isinstance(op, llvm.CallOp) and op.results)):
+        watcher.watch(op)
+        if isinstance(op, llvm.ReturnOp):
+            buffers.retire_frame(op)

@@ -1,0 +1,307 @@
+"""Tells the checker of all that a lowered function does to memory, and of what orders its threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence, Set
+from functools import partial
+
+from lowerdeck.dialects import gpu, llvm, nvvm
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
+from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
+from lowerdeck.passes.checks.interface import DRIVER, PREFIX, Access, Kind
+from lowerdeck.passes.checks.probe import Number, Probe
+from lowerdeck.passes.to_llvm.vector.lanes import length, numbers, splat
+
+_ALLOCATOR_STEMS = {
+    "_mlir_memref_to_llvm_alloc": "malloc",
+    "_mlir_memref_to_llvm_aligned_alloc": "aligned_alloc",
+    "_mlir_memref_to_llvm_free": "free",
+    "mlirAlloc": "malloc",
+    "mlirAlignedAlloc": "aligned_alloc",
+    "mlirFree": "free",
+    "mlirAlignedFree": "free",
+}
+_ONLY_READ = ("print", "_mlir_ciface_", "vprintf", "puts", "verifyMemRef", "memcmp", "mgpu", "__assertfail", PREFIX)
+_DEVICE_ALIGNMENT = 256
+_MAX_COMPARED_BITS = 512
+_MERGES = (llvm.InsertElementOp, llvm.ShuffleVectorOp, llvm.FreezeOp)
+
+
+class Watcher:
+    def __init__(self, p: Probe, buffers: Buffers, undisturbed: Set[Operation]) -> None:
+        self._p, self._buffers, self._undisturbed = p, buffers, undisturbed
+
+    def watch(self, op: Operation) -> None:
+        if (rule := _RULES.get(op.name)) is not None:
+            self._p.ahead(op)
+            rule(self, op)
+
+    # Loads and stores.
+
+    def _access(self, address: Value, size: Number, how: Access, same: Value | None = None) -> None:
+        p = self._p
+        flags = how if same is None else p.choose(same, how | Access.SAME, how)
+        p.tell("access", self._buffers.record(address), p.number(address), size, flags, p.place, p.who)
+
+    def _sharing(self, address: Value) -> Access:
+        return Access.MAY_RACE if self._p.on_device and not self._buffers.is_own(address) else Access.READ
+
+    def load(self, op: llvm.LoadOp) -> None:
+        if _copied_by(op) is not None:
+            return
+        how, size = Access.NEEDS_VALUE, bytes_touched(op.result.type, self._p)
+        is_merged = (
+            self._buffers.is_own(op.address) and _is_only(op, _MERGES) and isinstance(op.result.type, VectorType)
+        )
+        if is_merged or isinstance(op.result.type, llvm.StructType):  # Some members may be unset, or be padding.
+            how = Access.READ
+        if _is_part_of_word(op):
+            how, size = Access.READ, 1
+        elif op.ordering == "not_atomic" and op not in self._undisturbed:
+            how |= self._sharing(op.address)
+        self._access(op.address, size, how)
+
+    def store(self, op: llvm.StoreOp) -> None:
+        p, source, size = self._p, op.value.op, bytes_touched(op.value.type, self._p)
+        if isinstance(source, llvm.LoadOp) and _copied_by(source) is op:
+            self._copy(op.address, source.address, size, p.who)
+            return
+        how = Access.WRITE | self._sharing(op.address) | (Access.ATOMIC if op.ordering != "not_atomic" else Access.READ)
+        self._access(op.address, size, how, self._changes_nothing(op) if how & Access.MAY_RACE else None)
+
+    def _changes_nothing(self, op: llvm.StoreOp) -> Value | None:
+        p, type = self._p, op.value.type
+        scalar = scalar_of(type)
+        if not isinstance(scalar, IntegerType | FloatType):
+            return None
+        bits = IntegerType(scalar.width * (type.size if isinstance(type, VectorType) else 1))
+        if bits.width > _MAX_COMPARED_BITS:
+            return None
+        # The address is not known to be good yet, so the checker gives one that is.
+        safe = p.ask("readable", self._buffers.record(op.address), p.number(op.address), bytes_touched(type, p))
+        old = p.build(llvm.LoadOp, address=safe, result=bits, alignment=1).result
+        return p.like(llvm.FreezeOp, p.compare("eq", old, p.value(llvm.BitcastOp, (op.value,), bits)))
+
+    def atomic(self, op: llvm.AtomicRMWOp | llvm.CmpXchgOp) -> None:
+        p, how = self._p, Access.WRITE | Access.ATOMIC | self._sharing(op.address)
+        if _is_part_of_word(op):
+            p.tell("escape", self._buffers.record(op.address))
+            self._access(op.address, 1, Access.READ)
+            return
+        is_exchange = isinstance(op, llvm.AtomicRMWOp) and op.operation == "xchg"
+        self._access(op.address, bytes_touched(op.value.type, p), how if is_exchange else how | Access.NEEDS_VALUE)
+        if p.on_device and _synchronises(op):
+            p.tell("acquire")
+
+    def _copy(self, target: Value, source: Value, size: Number, who: Number) -> None:
+        p, ends = self._p, list[Number]()
+        for address in (target, source):
+            ends += [self._buffers.record(address), p.number(address)]
+        p.tell("copy", *ends, size, p.place, who)
+
+    def copy(self, op: Operation, who: int | None = None) -> None:
+        self._copy(*op.operands[:3], who or self._p.who)
+
+    def fill(self, op: Operation, width: int = 1, who: int | None = None) -> None:
+        p, (address, _, count, *_) = self._p, op.operands
+        how = Access.WRITE | self._sharing(address)
+        p.tell(
+            "span", self._buffers.record(address), p.number(address), p.mul(count, width), how, p.place, who or p.who
+        )
+
+    # Vectors.
+
+    def lanes(self, op: Operation, *, is_packed: bool = False) -> None:
+        """A masked load or store, a gather or a scatter."""
+        p, type = self._p, (op.results or op.operands)[0].type
+        address, mask = op.operands[0 if op.results else 1 :][:2]
+        how = (Access.NEEDS_VALUE if op.results else Access.WRITE) | self._sharing(address)
+        record, size, width = self._buffers.record(address), bytes_touched(scalar_of(type), p), length(mask)
+        if is_packed:
+            total = p.mul(p.reduced("add", p.number(mask)), size)
+            p.tell("span", record, p.number(address), total, how, p.place, p.who)
+            return
+        places = p.number(address)
+        if not isinstance(places.type, VectorType):
+            steps = p.like(llvm.MulOp, numbers(p, range(width), I64), splat(p, p.number(size), width))
+            places = p.like(llvm.AddOp, splat(p, places, width), steps)
+        slot = p.stack_slot(I64, width)
+        chosen = p.like(llvm.SelectOp, mask, places, p.constant(0, places.type))
+        p.build(llvm.StoreOp, value=chosen, address=slot, alignment=8)
+        p.tell("lanes", record, slot, width, size, how, p.place, p.who)
+
+    # Calls.
+
+    def call(self, op: llvm.CallOp) -> None:
+        name = op.callee or ""
+        callee = self._p.symbols.lookup(op, name) if name else None
+        if not isinstance(callee, llvm.FuncOp) or not callee.is_declaration:
+            return
+        kinds = "".join(map(_letter, op.operand_types)) + ":" + "".join(map(_letter, op.result_types))
+        signature, rule = _BUILT_INS.get(_ALLOCATOR_STEMS.get(name, name), ("", None))
+        if rule is not None and kinds.startswith(signature):
+            rule(self, op)
+        elif not name.startswith(_ONLY_READ):
+            self.escape(op)
+
+    def escape(self, op: Operation) -> None:
+        """What it writes is out of sight, so all of each buffer that it is given counts as set."""
+        for operand in op.operands:
+            if isinstance(operand.type, llvm.PointerType):
+                self._p.tell("escape", self._buffers.record(operand))
+
+    def _allocate(self, op: Operation, size: Number, alignment: Number = 1, kind: Number | None = None) -> Value:
+        p = self._p
+        kind = kind or (Kind.KERNEL_HEAP if p.on_device else Kind.HEAP)
+        return self._give(op, p.ask("allocate", size, alignment, kind, p.place))
+
+    def _give(self, op: Operation, pointer: Value) -> Value:
+        type = op.results[0].type
+        op.replace([pointer if pointer.type is type else self._p.value(llvm.AddrSpaceCastOp, (pointer,), type)])
+        assert pointer.op is not None
+        self._p.behind(pointer.op)
+        return pointer
+
+    def _unsigned(self, size: Value) -> Value:
+        return self._p.value(llvm.ZExtOp, (size,), I64) if size.type_as(IntegerType).width < I64.width else size
+
+    def malloc(self, op: Operation) -> None:
+        self._allocate(op, self._unsigned(op.operands[0]))
+
+    def aligned_alloc(self, op: Operation) -> None:
+        self._allocate(op, self._unsigned(op.operands[1]), op.operands[0])
+
+    def calloc(self, op: Operation) -> None:
+        self._give(op, self._p.ask("calloc", *map(self._unsigned, op.operands), self._p.place))
+
+    def realloc(self, op: Operation) -> None:
+        p, (old, size) = self._p, op.operands
+        self._give(op, p.ask("realloc", p.number(old), self._unsigned(size), p.place, p.who))
+
+    def device_allocate(self, op: Operation) -> None:
+        p, (size, _, is_shared) = self._p, op.operands
+        kind = p.choose(p.test("ne", is_shared, 0), Kind.MANAGED, Kind.DEVICE)
+        self._allocate(op, self._unsigned(size), _DEVICE_ALIGNMENT, kind)
+
+    def free(self, op: Operation, kind: Kind = Kind.HEAP) -> None:
+        p = self._p
+        p.tell("free", p.number(op.operands[0]), kind, p.place, p.who)
+        if not op.results:
+            op.erase()
+
+    def _aligned_in(self, descriptor: Value) -> Value:
+        return self._p.load(self._p.gep(descriptor, llvm.PTR, 1), llvm.PTR)
+
+    def register(self, op: Operation, *, is_memref: bool, is_on: bool) -> None:
+        p = self._p
+        address = self._aligned_in(op.operands[1]) if is_memref else op.operands[0]
+        p.tell("register", p.ask("find", p.number(address)), is_on)
+
+    def memref_copy(self, op: Operation) -> None:
+        p = self._p
+        p.tell("escape", p.ask("find", p.number(self._aligned_in(p.load(p.gep(op.operands[2], I8, 8), llvm.PTR)))))
+
+    # Kernels.
+
+    def launch(self, op: gpu.LaunchFuncOp) -> None:
+        # The launch of a shader makes its pointers itself: it binds the host's buffers, as Vulkan's runner does.
+        made = (self._buffers.origins[each].value.op for each in op.arguments if each.type is llvm.PTR)
+        binds = any(isinstance(each, llvm.IntToPtrOp | llvm.AllocaOp) and each.loc is op.loc for each in made)
+        if all(isinstance(size.type, IntegerType) for size in op.sizes):
+            self._p.tell("launch", *op.sizes[:2], *op.sizes[3:5], op.shared_bytes or 0, binds)
+
+    def wait(self, op: Operation, name: str) -> None:
+        self._p.behind(op)
+        self._p.tell(name, self._p.who)
+
+
+def _letter(type: Type) -> str:
+    return "p" if isinstance(type, llvm.PointerType) else "i" if isinstance(type, IntegerType) else "?"
+
+
+def _is_only(op: Operation, kinds: tuple[type[Operation], ...]) -> bool:
+    """Whether ops of these kinds are all that use its result."""
+    users = op.results[0].uses
+    return bool(users) and all(isinstance(user, kinds) for user in users)
+
+
+def _copied_by(load: llvm.LoadOp) -> llvm.StoreOp | None:
+    """A load and a store that were lowered from one op, such as memref.copy or linalg.copy, only move bytes."""
+    (user, *others) = load.result.uses or (None,)
+    is_copy = isinstance(user, llvm.StoreOp) and not others and user.value is load.result and user.loc is load.loc
+    return user if isinstance(user, llvm.StoreOp) and is_copy and user.parent is load.parent else None
+
+
+def _is_part_of_word(op: Operation) -> bool:
+    """SPIR-V keeps narrow elements in 32-bit words. It reads one by shifting, and writes it by `and` and then `or`."""
+    if isinstance(op, llvm.LoadOp):
+        users = op.result.uses
+        return _is_only(op, (llvm.AShrOp, llvm.LShrOp)) and all(user.loc is op.loc for user in users)
+    if not isinstance(op, llvm.AtomicRMWOp) or op.operation not in ("_and", "_or"):
+        return False
+    return any(
+        isinstance(other, llvm.AtomicRMWOp) and other is not op and other.loc is op.loc for other in op.address.uses
+    )
+
+
+def _synchronises(op: Operation) -> bool:
+    """Whether the program tests the old value for one in particular, as a lock or a last-block counter does."""
+    users = [*op.results[0].uses]
+    users += [user for part in users if isinstance(part, llvm.ExtractValueOp) for user in part.results[0].uses]
+    return any(
+        user.loc is not op.loc
+        and (isinstance(user, llvm.CondBrOp) or (isinstance(user, llvm.ICmpOp) and user.predicate in ("eq", "ne")))
+        for user in users
+    )
+
+
+Rule = Callable[..., None]
+
+
+def _named(names: Sequence[str], rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys((f"llvm.intr.{name}" for name in names), rule)
+
+
+_RULES: dict[str, Rule] = {
+    llvm.LoadOp.name: Watcher.load,
+    llvm.StoreOp.name: Watcher.store,
+    llvm.AtomicRMWOp.name: Watcher.atomic,
+    llvm.CmpXchgOp.name: Watcher.atomic,
+    llvm.CallOp.name: Watcher.call,
+    llvm.CallIntrinsicOp.name: Watcher.escape,
+    llvm.InlineAsmOp.name: Watcher.escape,
+    gpu.LaunchFuncOp.name: Watcher.launch,
+    nvvm.Barrier0Op.name: partial(Watcher.wait, name="barrier"),
+    nvvm.BarrierOp.name: partial(Watcher.wait, name="barrier"),
+    nvvm.SyncWarpOp.name: partial(Watcher.wait, name="warp_barrier"),
+    **_named(("memcpy", "memmove"), Watcher.copy),
+    **_named(("masked.load", "masked.store", "masked.gather", "masked.scatter"), Watcher.lanes),
+    **_named(("masked.expandload", "masked.compressstore"), partial(Watcher.lanes, is_packed=True)),
+    **_named(("memset",), Watcher.fill),
+    **_named(("memcpy.inline", "memset.inline", "vastart", "vacopy", "matrix.column.major.store"), Watcher.escape),
+    **_named(("vp.store", "vp.scatter", "experimental.vp.strided.store"), Watcher.escape),
+}
+
+# Each with the kinds of its parameters and its result: a declaration that differs is left alone.
+_BUILT_INS: dict[str, tuple[str, Rule]] = {
+    "malloc": ("i:p", Watcher.malloc),
+    "aligned_alloc": ("ii:p", Watcher.aligned_alloc),
+    "calloc": ("ii:p", Watcher.calloc),
+    "realloc": ("pi:p", Watcher.realloc),
+    "free": ("p:", Watcher.free),
+    "memcpy": ("ppi:", Watcher.copy),
+    "memmove": ("ppi:", Watcher.copy),
+    "memset": ("pii:", Watcher.fill),
+    "memrefCopy": ("ipp:", Watcher.memref_copy),
+    "mgpuMemAlloc": ("ipi:p", Watcher.device_allocate),
+    "mgpuMemFree": ("pp:", partial(Watcher.free, kind=Kind.DEVICE)),
+    "mgpuMemcpy": ("ppip:", partial(Watcher.copy, who=DRIVER)),
+    "mgpuMemset16": ("piip:", partial(Watcher.fill, width=2, who=DRIVER)),
+    "mgpuMemset32": ("piip:", partial(Watcher.fill, width=4, who=DRIVER)),
+    "mgpuMemHostRegister": ("pi:", partial(Watcher.register, is_memref=False, is_on=True)),
+    "mgpuMemHostUnregister": ("p:", partial(Watcher.register, is_memref=False, is_on=False)),
+    "mgpuMemHostRegisterMemRef": ("ipi:", partial(Watcher.register, is_memref=True, is_on=True)),
+    "mgpuMemHostUnregisterMemRef": ("ipi:", partial(Watcher.register, is_memref=True, is_on=False)),
+}

@@ -1,0 +1,96 @@
+"""Where each pointer of a lowered function comes from, and which of its reads no other thread can disturb."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lowerdeck.dialects import llvm, nvvm
+from lowerdeck.ir.operation import Block, Operation, Value
+from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
+
+_OFFSETS = (llvm.GEPOp, llvm.AddrSpaceCastOp)
+
+
+class Origin(NamedTuple):
+    """A pointer, or the member of an aggregate that is one. An access must stay in the buffer that it points to."""
+
+    value: Value
+    position: tuple[int, ...] = ()
+
+
+class Origins(dict[Value, Origin]):
+    def __missing__(self, pointer: Value) -> Origin:
+        value, position, passed = pointer, tuple[int, ...](), [pointer]
+        while position or value not in self:
+            op = value.op
+            if isinstance(op, _OFFSETS):
+                value = op.operands[0]
+            elif isinstance(op, llvm.ExtractValueOp):
+                value, position = op.operands[0], (*op.position, *position)
+            elif isinstance(op, llvm.InsertValueOp):
+                depth = len(op.position)
+                is_member = position[:depth] == tuple(op.position)
+                value, position = (op.operands[1], position[depth:]) if is_member else (op.operands[0], position)
+            else:
+                break
+            passed += [] if position else [value]
+        origin = Origin(value, position) if position else self.get(value, Origin(value))
+        self.update(dict.fromkeys(passed, origin))
+        return origin
+
+
+def stays_local(alloca: llvm.AllocaOp) -> bool:
+    """Whether all that is done with it is to load and store, by way of pointers whose origin it plainly is."""
+    pending, seen = [alloca.result], set()
+    while pending:
+        value = pending.pop()
+        for user in value.uses.keys() - seen:
+            if isinstance(user, (*_OFFSETS, llvm.InsertValueOp, llvm.ExtractValueOp)):
+                seen.add(user)
+                type = user.results[0].type
+                pending += user.results if isinstance(type, llvm.PointerType | llvm.StructType | llvm.ArrayType) else ()
+            elif not isinstance(user, llvm.LoadOp | llvm.StoreOp) or (
+                isinstance(user, llvm.StoreOp) and user.value is value
+            ):
+                return False
+    return True
+
+
+def is_workgroup(origin: Origin) -> bool:
+    return isinstance(origin.value.op, llvm.AddressOfOp) and origin.value.type is llvm.PointerType(SHARED_SPACE)
+
+
+def undisturbed_loads(kernel: llvm.FuncOp, origins: Origins) -> set[Operation]:
+    """The loads of workgroup memory that a barrier parts from every write that may be to it. They cannot race."""
+    leaders: dict[Block | Operation, Block | Operation] = {}  # each stretch starts at a block or at a barrier
+
+    def leader(stretch: Block | Operation) -> Block | Operation:
+        while (above := leaders.get(stretch, stretch)) is not stretch:
+            leaders[stretch] = stretch = leaders.get(above, above)
+        return stretch
+
+    loads: dict[Operation, Block | Operation] = {}
+    written: list[Block | Operation] = []
+    for block in kernel.body.blocks:
+        stretch: Block | Operation = block
+        for op in block.ops:
+            if isinstance(op, nvvm.Barrier0Op):
+                stretch = op
+            elif isinstance(op, llvm.LoadOp):
+                loads.update({op: stretch} if is_workgroup(origins[op.address]) else {})
+            elif _may_write_workgroup(op, kernel, origins):
+                written.append(stretch)
+        for successor in block.successors:
+            leaders[leader(successor)] = leader(stretch)
+    disturbed = set(map(leader, written))
+    return {op for op, stretch in loads.items() if leader(stretch) not in disturbed}
+
+
+def _may_write_workgroup(op: Operation, kernel: llvm.FuncOp, origins: Origins) -> bool:
+    if isinstance(op, llvm.StoreOp | llvm.AtomicRMWOp | llvm.CmpXchgOp):
+        value = origins[op.address].value
+        is_parameter = value.op is None and value.block is kernel.body.entry
+        return not is_parameter and not isinstance(value.op, llvm.AllocaOp)
+    if isinstance(op, llvm.CallOp):
+        return not (op.callee or "").startswith("__nv_")
+    return op.name.startswith(("llvm.intr.mem", "llvm.intr.masked", "llvm.intr.matrix", "llvm.intr.vp"))
