@@ -1,4 +1,4 @@
-"""Compiled affine loops against `mlir-runner-22 -O3`. Each program times its own kernel; both must give the same bits."""
+"""Affine loops against `mlir-runner-22 -O3`. Each program times its own kernel, and both must give the same bits."""
 
 from benchmarks.harness import EXPLICIT, kernel_ms, print_table, serving
 

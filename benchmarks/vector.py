@@ -32,7 +32,8 @@ def program(element, tile, second, in_bounds):
     to_element, to_integer = ("sitofp", "fptosi") if element == "f32" else ("bitcast", "bitcast")
     return f"""
     func.func private @rtclock() -> f64
-    func.func @kernel(%a: {matrix}, %b: {matrix}, %c: {matrix}, %pad: {element}) attributes {{passthrough = ["noinline"]}} {{
+    func.func @kernel(%a: {matrix}, %b: {matrix}, %c: {matrix}, %pad: {element})
+        attributes {{passthrough = ["noinline"]}} {{
       affine.for %m = 0 to {SIZE} step {tile["m"]} {{
         affine.for %n = 0 to {SIZE} step {tile["n"]} {{
           %start = vector.transfer_read %c[%m, %n], %pad {bounds} : {matrix}, {c}
