@@ -4,19 +4,23 @@ COPY pyproject.toml hatch_build.py README.md ./
 COPY api_schemas api_schemas
 COPY examples examples
 COPY service service
-RUN python -m venv /opt/lowerdeck && /opt/lowerdeck/bin/pip install --no-cache-dir .
+ARG EXTRAS=""
+RUN python -m venv /opt/lowerdeck && /opt/lowerdeck/bin/pip install --no-cache-dir ".$EXTRAS"
 
 FROM python:3.12-slim-bookworm
 # libseccomp2 builds the sandbox's filter. tini reaps what a killed worker leaves behind.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libseccomp2 tini \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin lowerdeck
+    && useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin lowerdeck \
+    && install --directory --owner lowerdeck /data
 COPY --from=build /opt/lowerdeck /opt/lowerdeck
 
-# The container listens on all of its addresses, but answers only to localhost until other names are allowed.
+# The container listens on all of its addresses, so it needs LOWERDECK_API_KEYS or LOWERDECK_PUBLIC.
+# It answers only to localhost until other names are allowed.
 ENV PATH=/opt/lowerdeck/bin:$PATH \
     LOWERDECK_HOST=0.0.0.0 \
+    LOWERDECK_DATA_DIR=/data \
     LOWERDECK_PORT=8000 \
     LOWERDECK_ALLOWED_HOSTS=localhost
 USER 10001

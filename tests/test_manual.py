@@ -40,7 +40,8 @@ def test_every_pass_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
     for stem, choices, rest in re.findall(r"`([\w-]*)\{([\w,-]+)\}([\w-]*)`", manual):
         manual += " ".join(stem + choice + rest for choice in choices.split(","))
-    assert [name for name in PASSES if name not in manual] == []
+    current = [name for name, definition in PASSES.items() if ".legacy" not in definition.__module__]
+    assert [name for name in current if name not in manual] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -25,6 +25,7 @@ class CompileFields(TypedDict, total=False):
     emit: Sequence[Emit]
     target: Target | Mapping[str, Any]
     allow_unregistered_dialects: bool
+    legacy_syntax: bool
     cache: bool
 
 

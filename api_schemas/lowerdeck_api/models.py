@@ -75,7 +75,7 @@ class CompileRequest(_Request):
     pipeline: str | Annotated[list[str | PassSpec], Field(fail_fast=True)] = "auto"
     """`auto`, a textual pipeline, `mlir-opt` flags, or a list of passes. Empty runs none."""
     emit: Annotated[list[Emit], Field(fail_fast=True)] = ["llvm_ir"]
-    target: Target = Target()
+    target: Target = Field(default_factory=Target)
     allow_unregistered_dialects: bool = False
     legacy_syntax: bool = True
     """Whether old spellings of ops, types and passes are read, with a warning. False is strict MLIR 22."""

@@ -124,6 +124,7 @@ def run(
     ] = None,
     device: Annotated[Device, typer.Option(help="Where to run.")] = "cpu",
     checks: Annotated[bool, typer.Option("--checks", help="Instrument the program to find memory errors.")] = False,
+    workgroups: Annotated[str | None, typer.Option(metavar="X,Y,Z", help="The grid of a shader's entry point.")] = None,
     timeout: Annotated[float | None, typer.Option(help="Seconds that the program may run.  [default: 10]")] = None,
     pipeline: Pipeline = "auto",
     opt_level: OptLevel = 2,
@@ -134,13 +135,14 @@ def run(
     """Lower FILE, call one of its functions, and print its output and results."""
     settings = load_settings(unsafe_no_sandbox=unsafe_no_sandbox or None)
     args = [parse_argument(text) for text in arg or []]
+    grid = {} if workgroups is None else {"workgroups": workgroups.split(",")}
     request = build_request(
         ir=read_source(file, settings.body_bytes),
         filename=display_name(file),
         pipeline=pipeline,
         emit=[],
         target={"opt_level": opt_level},
-        execute={"entry": entry, "args": args, "device": device, "checks": checks, "timeout_s": timeout},
+        execute={"entry": entry, "args": args, "device": device, "checks": checks, "timeout_s": timeout, **grid},
     )
     response = submit(request, url, settings)
     if as_json:

@@ -110,6 +110,7 @@ class Operation:
     is_affine_scope: ClassVar[bool] = False
     is_allocation_scope: ClassVar[bool] = False
     has_graph_regions: ClassVar[bool] = False
+    keeps_blocks: ClassVar[bool] = False  # the order of its blocks has a meaning, so transforms leave them be
     keeps_constants: ClassVar[bool] = False  # canonicalize leaves the constants of its regions inside them
 
     def __init__(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import math
 import reprlib
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
+import pybase64
 
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.interning import Type
@@ -69,7 +69,7 @@ class Element:
         if dtype is None:
             nested: Value = self.scalar.values(rows).reshape(shape + self.shape).tolist()
             return nested
-        text = base64.b64encode(np.ascontiguousarray(rows).reshape(-1).data).decode("ascii")
+        text = pybase64.b64encode_as_string(np.ascontiguousarray(rows).reshape(-1).data)
         return EncodedArray(shape=[*shape, *self.shape], dtype=dtype, base64=text)
 
     def _check_shape(self, shape: Shape, outer: Pattern | None) -> None:
@@ -85,7 +85,7 @@ class Element:
         if not self.scalar.is_called(array.dtype):
             raise BadValue(f"expected dtype '{self.scalar.name}', got {reprlib.repr(array.dtype)}")
         try:
-            data = base64.b64decode(array.base64, validate=True)
+            data = pybase64.b64decode(array.base64, validate=True)
         except ValueError as error:
             raise BadValue(f"its base64 is not valid: {error}") from None
         wanted = math.prod(array.shape) * self.scalar.size

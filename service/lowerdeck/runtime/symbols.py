@@ -23,8 +23,8 @@ LIBC = _names("memcmp memcpy memmove memset printf putchar")
 # Defined in child/support.ll, under the prefix "lowerdeck.".
 NATIVE = _names("""
     abort aligned_alloc calloc free malloc puts realloc memrefCopy
-    printBF16 printClose printComma printF16 printF32 printF64 printFlops printI64 printNewline printOpen printString
-    printU64
+    printBF16 printClose printComma printF16 printF32 printF64 printFlops printI32 printI64 printNewline printOpen
+    printString printU64
 """)
 NATIVE_IMPLICIT = _names("""
     __divided_by_zero __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2

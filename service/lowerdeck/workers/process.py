@@ -27,6 +27,8 @@ from lowerdeck_api import Status
 if TYPE_CHECKING:
     from lowerdeck.workers.engine import Engine
 
+_WORTH_COPYING = 1 << 16  # bytes; to save a system call
+
 
 class RequestLoop:
     def __init__(self, config: WorkerConfig, channel: socket.socket) -> None:
@@ -55,7 +57,9 @@ class RequestLoop:
         raise NotImplementedError
 
     def _send(self, message: Message, body: bytes) -> None:
-        self._channel.sendall(REPLY_HEADER.pack(message, self._condition(), len(body)) + body)
+        header = REPLY_HEADER.pack(message, self._condition(), len(body))
+        for part in (header + body,) if len(body) < _WORTH_COPYING else (header, body):
+            self._channel.sendall(part)
 
     def _condition(self) -> Condition:
         growth = resources.resident_bytes() - self._warm_size

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, to_json
 
 from lowerdeck_api import CompileResponse, Diagnostic, DialectInfo, Limits, PassInfo, SandboxInfo, Status
 
@@ -85,7 +85,7 @@ def failed_job(status: Status, code: str, message: str, hint: str | None = None,
 
 def encode_response(response: CompileResponse) -> bytes:
     try:
-        return response.model_dump_json().encode()
+        return to_json(response)
     except PydanticSerializationError:
         # A message may quote an MLIR string whose bytes are not UTF-8.
         return json.dumps(response.model_dump(), ensure_ascii=False, separators=(",", ":")).encode(errors="replace")

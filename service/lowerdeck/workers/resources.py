@@ -10,6 +10,8 @@ import sys
 
 # NumPy's BLAS would reserve address space for a thread on every core, and nothing here multiplies matrices with it.
 SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1"}
+# A large buffer is then set up in a few page faults, not thousands. Another C library ignores this.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 PR_SET_DUMPABLE = 4
 
 

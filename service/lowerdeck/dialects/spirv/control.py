@@ -208,11 +208,12 @@ class MergeOp(Op, name="spirv.mlir.merge"):
 class Construct(Op):
     """A region that control enters at its first block and leaves through a merge.
 
-    The order of the blocks is not checked: it does not change what they mean, and transforms merge and erase them.
+    The order of the blocks is not checked: it does not change what they do.
     """
 
     outputs = Results()
     body = Body()
+    keeps_blocks = True
     control_key: ClassVar[str]
     control_kind: ClassVar[Mask]
 

@@ -18,6 +18,7 @@ from lowerdeck.dialects.llvm.types import (
     StructType,
     VoidType,
 )
+from lowerdeck.dialects.spirv.attributes import STORAGE_CLASS
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.types import (
@@ -53,6 +54,7 @@ class TypeConverter:
             gpu.GLOBAL: GLOBAL_SPACE,
             gpu.WORKGROUP: SHARED_SPACE,
             gpu.PRIVATE: private_space,
+            **{STORAGE_CLASS.wrap(name): 0 for name in ("StorageBuffer", "CrossWorkgroup")},
         }
         self._converted: dict[Type, Type] = {}
 

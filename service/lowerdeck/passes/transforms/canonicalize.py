@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects.branches import BranchLike
 from lowerdeck.ir.builder import Builder
-from lowerdeck.ir.cfg import erase_unreachable
+from lowerdeck.ir.cfg import erase_unreachable, reverse_postorder
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.passes.base import Context, Pass, option
@@ -68,6 +68,9 @@ class _Sweep:
             constants = pool or ConstantPool(region.entry)
             if region.first is region.last:
                 self._block(region.entry, constants)
+            elif parent.keeps_blocks:
+                for block in reverse_postorder(region):
+                    self._block(block, constants)
             else:
                 self._blocks(region, constants)
                 self.changed |= simplify_blocks(region)

@@ -266,6 +266,12 @@ define void @lowerdeck.memrefCopy(i64 %element, ptr %source_at, ptr %target_at) 
 @newline = private constant [2 x i8] c"\0A\00"
 @gflops = private constant [11 x i8] c"%f GFLOPS\0A\00"
 
+define void @lowerdeck.printI32(i32 %value) uwtable {
+  %wide = sext i32 %value to i64
+  call void @lowerdeck.printI64(i64 %wide)
+  ret void
+}
+
 define void @lowerdeck.printI64(i64 %value) uwtable {
   call i32 (ptr, ...) @printf(ptr @signed, i64 %value)
   ret void
