@@ -38,6 +38,7 @@ from lowerdeck.syntax.printer import print_module
 from lowerdeck_api import CompileRequest, CompileResponse, DeviceCode, ExecuteOptions, Limits, Status, TraceStep
 
 _LOG = logging.getLogger(__name__)
+_MACHINE_CODE = frozenset({"optimized_llvm_ir", "assembly", "device_code"})
 _FRAMES_PER_LEVEL = 40
 _MAX_WARNINGS = 100
 _BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code", "upgraded"))
@@ -115,6 +116,8 @@ class Job:
         with _alarm(self.limits.compile_s):
             self.check_request()
             layout = layout_for(request.target)
+            if request.execute or request.target.triple or not _MACHINE_CODE.isdisjoint(request.emit):
+                self.context.pointer_width = layout.pointer_width
             written = self.read_pipeline()
             with self.timed("parse"):
                 module = self.parse(written)

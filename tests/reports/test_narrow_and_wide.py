@@ -136,3 +136,4 @@ def test_a_narrow_index_allocates_no_more_than_it_can_reach():
         for sizes in ([2**16, 2**15], [2**16, 2**16], [-2, 1])
     }
     assert len(refusals) == 1, "each is an overflow"
+    assert f"{2**64 - 1:,} bytes" in refusals.pop()

@@ -35,6 +35,7 @@ class Context:
     conventions: dict[Operation, Convention] = field(default_factory=dict)
     warnings: list[Diagnostic] = field(default_factory=list)
     gpu_arch: str = "sm_80"
+    pointer_width: int | None = None  # of the host, if the request is for a known one
     assemble: Assembler | None = None
     device_modules: list[DeviceModule] = field(default_factory=list)
 

@@ -10,13 +10,15 @@ from lowerdeck.codegen.translate import Untranslatable, translate
 from lowerdeck.dialects import gpu, llvm, nvvm, rocdl
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.gpu.attributes import SelectObject
+from lowerdeck.dialects.llvm.constants import flatten
 from lowerdeck.dialects.llvm.symbols import GlobalValue
-from lowerdeck.ir.attributes import UNIT, ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
+from lowerdeck.ir.attributes import UNIT, ArrayAttr, DenseElementsAttr, DictionaryAttr, IntegerAttr, StringAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import symbol_name
+from lowerdeck.ir.types import IntegerType
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.devices import DeviceModule, DeviceTarget, kind_of_chip, kinds_of
 from lowerdeck.passes.to_llvm.reconcile import reconcile
@@ -95,6 +97,12 @@ class ModuleToBinary(Pass, name="gpu-module-to-binary"):
         return (gpu.ModuleOp,)
 
 
+def _metadata(kernel: llvm.FuncOp) -> gpu.KernelMetadata:
+    """With the attributes of its parameters, since llvm.byval changes what a launch passes."""
+    extras = {key: attr for key, attr in kernel.attrs.items() if key == "arg_attrs"}
+    return gpu.KernelMetadata(kernel.sym_name, kernel.function_type, DictionaryAttr.of(extras))
+
+
 def _compile(module: gpu.ModuleOp, context: Context) -> None:
     assert context.assemble is not None
     targets = _targets(module, context)
@@ -108,7 +116,8 @@ def _compile(module: gpu.ModuleOp, context: Context) -> None:
     listing = translate(module, None, context.max_constant_elements)
     if targets[0].kind == "nvvm":
         _check_ptx_names(module)
-    listed = tuple(gpu.KernelMetadata(kernel.sym_name, kernel.function_type) for kernel in kernels)
+        _check_ptx_values(module)
+    listed = tuple(map(_metadata, kernels))
     objects = []
     for target in targets:
         code = context.assemble(listing, target, module.loc)
@@ -139,6 +148,16 @@ def _as_attribute(target: DeviceTarget) -> gpu.TargetAttr:
     settings: dict[str, Attribute] = {"O": IntegerAttr(target.opt_level), "chip": StringAttr(target.chip)}
     settings.update({"features": StringAttr(target.features)} if target.features else {})
     return gpu.TargetAttr(target.kind, DictionaryAttr.of(settings))
+
+
+def _check_ptx_values(module: gpu.ModuleOp) -> None:
+    """LLVM writes an array of i24, say, without its padding."""
+    for op in module.body.entry.ops:
+        if isinstance(op, llvm.GlobalOp) and isinstance(op.value, DenseElementsAttr) and any(op.value.values):
+            size, element = flatten(op.global_type)
+            if size > 1 and isinstance(element, IntegerType) and ((element.width + 7) // 8).bit_count() != 1:
+                hint = "use integers of 8, 16, 32 or 64 bits, or a memref.global"
+                raise op.error(f"cannot give an array of {element} a first value in PTX", code="unsupported", hint=hint)
 
 
 def _check_ptx_names(module: gpu.ModuleOp) -> None:

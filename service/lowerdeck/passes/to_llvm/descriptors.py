@@ -51,8 +51,8 @@ def resize(cv: Converter, value: Value, type: IntegerType, *, signed: bool = Tru
 
 
 def size_type(cv: Converter) -> IntegerType:
-    """What the allocators take: the index type, unless no machine has such a size_t."""
-    return cv.index_type if cv.index_type.width == 32 else I64
+    """What the allocators take: an index of 32 bits, as upstream has it, unless the target is known to be wider."""
+    return cv.index_type if cv.index_type.width == 32 and cv.context.pointer_width != 64 else I64
 
 
 def cast_pointer(cv: Converter, pointer: Value, type: Type) -> Value:
