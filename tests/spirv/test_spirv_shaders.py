@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import assert_round_trips, fails, lower, needs, upstream
+from support import assert_round_trips, fails, lower, needs, transform, upstream
 
 pytestmark = needs("glslangValidator", "mlir-translate-22")
 RANDOM = np.random.default_rng(4)
@@ -195,3 +195,11 @@ def test_faults_in_a_shader_name_their_line(glsl):
     ):
         error = fails(ir, execute={"args": [data]})
         assert error.code == code and op in ir.splitlines()[error.line - 1]
+
+
+def test_upstream_reads_structured_control_flow_after_canonicalize(glsl):
+    ir = glsl("""layout(binding = 0) buffer Data { int data[]; };
+    void main() { for (int i = 0; i < 3; i++) { if (data[i] > 1) data[i] = -data[i]; } }""")
+    simplified = transform(ir, "canonicalize,cse")
+    upstream("mlir-opt-22", text=simplified)
+    assert dispatch(simplified, [1], np.int32([1, 2, 3, 4]))[0].tolist() == [1, -2, -3, 4]
