@@ -245,44 +245,36 @@ def test_links_made_elsewhere_open_or_say_why_not(blank, site):
     expect(deck.output).to_contain_text("llvm.func @f(i32)")
 
 
-def test_upgrading_and_grids_are_offered_when_a_reply_calls_for_them(deck, site):
-    """The replies are made up, so that this tests the page alone."""
-    sent = []
-    reply = site.compile("")
-    warning = {"severity": "warning", "code": "legacy_syntax", "message": "old", "line": 1, "column": 1, "notes": []}
-    buffer = {"name": "data", "type": "!spirv.ptr<!spirv.struct<(!spirv.array<2 x vector<2xf32>> [0])>, Uniform>"}
-
-    def answer(route):
-        sent.append(request := route.request.post_data_json)
-        fields = {
-            "diagnostics": [warning] * (request["ir"] == "old"),
-            "upgraded": "new" if request["emit"] == ["upgraded"] else None,
-            "signatures": [{"name": "kernel", "parameters": [buffer], "results": [], "workgroup_size": [8, 1, 1]}],
-        }
-        route.fulfill(json=reply | fields)
-
+def test_old_mlir_is_upgraded_and_undo_brings_it_back(deck):
     upgrade = deck.page.get_by_role("button", name="Upgrade")
     expect(upgrade).to_be_hidden()
-    deck.page.route("**/v1/compile", answer)
-    deck.write("old")
+    deck.write("func @old() { return }")
     upgrade.click()
-    expect(deck.source).to_have_text("new")
+    expect(deck.source).to_contain_text("func.func @old")
     expect(upgrade).to_be_hidden()
     deck.page.keyboard.press("ControlOrMeta+z")
-    expect(deck.source).to_have_text("old")
+    expect(deck.source).to_have_text("func @old() { return }")
 
+
+@runs_programs
+def test_checks_find_the_race_in_the_gallery(deck):
+    deck.pick_example("race")
     deck.tab("Run")
-    deck.field("Grid").fill("4, 2")
     deck.page.get_by_label("Checks").check()
-    deck.page.get_by_label("Device").select_option("cuda")
+    deck.page.keyboard.press("ControlOrMeta+Enter")
+    expect(deck.problems).to_contain_text("data_race")
+
+
+@runs_programs
+def test_a_shader_runs_on_a_grid(deck):
+    deck.pick_example("compute shader sums")
+    deck.tab("Run")
+    deck.page.get_by_label("Entry").select_option("sum")
+    deck.field("Grid").fill("2")
+    deck.field("values").fill("[1, 2, 3, 4, 5, 6, 7, 8]")
+    deck.field("sums").fill("[0, 0]")
     deck.run()
-    assert sent[-1]["execute"] == {
-        "entry": "kernel",
-        "args": [[[0, 1], [2, 3]]],
-        "device": "cuda",
-        "checks": True,
-        "workgroups": [4, 2, 1],
-    }
+    assert deck.table("%sums") == [["10", "26"]]
 
 
 def test_a_busy_server_is_explained_and_asked_again(deck):
