@@ -118,6 +118,18 @@ class SplitOp(Check, name="check.split"):
         self.require(bool(self.fixed) and 0 <= self.fixed[0] < _rank(self.memref), "a dimension that the memref has")
 
 
+class SweepOp(Check, name="check.sweep"):
+    """The op at this place goes through every element of these memrefs, so they are checked at once."""
+
+    read = Operands(RANKED_MEMREF)
+    written = Operands(RANKED_MEMREF)
+    unread = Operands(RANKED_MEMREF)  # but if one is empty, so are the op's loops
+    format = (
+        "(? read ( $read : type($read) ) ?) (? written ( $written : type($written) ) ?)"
+        " (? unread ( $unread : type($unread) ) ?) attr-dict"
+    )
+
+
 class LiveOp(Check, name="check.live"):
     """A memref's buffer has not been freed."""
 

@@ -7,7 +7,7 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.checks.interface import Kind
-from lowerdeck.passes.checks.pointers import Origin, Origins, stays_local
+from lowerdeck.passes.checks.pointers import Origin, Origins, is_workgroup, stays_local
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.to_llvm.memref.sizes import max_bytes
 from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
@@ -23,6 +23,10 @@ def bytes_touched(type: Type, p: Probe) -> Number:
     if not isinstance(scalar, IntegerType | FloatType):
         return p.size_of(type)
     return -(-scalar.width * (type.size if isinstance(type, VectorType) else 1) // 8)
+
+
+def _is_dynamic(variable: llvm.GlobalOp) -> bool:
+    return variable.is_declaration or not max_bytes(variable.global_type)
 
 
 class Buffers:
@@ -50,6 +54,16 @@ class Buffers:
                 self._records[origin] = p.ask("find", p.number(pointer))
             p.loc = loc
         return self._records[origin]
+
+    def workgroup_span(self, address: Value) -> tuple[Value, Value] | None:
+        """The start and the size of its buffer, if that is workgroup memory of a size that LLVM can see."""
+        p, origin = self._p, self.origins[address]
+        if not (p.on_device and is_workgroup(origin) and isinstance(op := origin.value.op, llvm.AddressOfOp)):
+            return None
+        variable = p.symbols.lookup(op, op.global_name)
+        if not isinstance(variable, llvm.GlobalOp) or _is_dynamic(variable):
+            return None
+        return p.number(origin.value), p.size_of(variable.global_type)
 
     def track_stack(self, op: llvm.AllocaOp) -> None:
         p, count, in_entry = self._p, op.size.constant_int, op.parent is self._p.function.body.entry
@@ -86,6 +100,5 @@ class Buffers:
         p = self._p
         p.loc = variable.loc
         address = p.build(llvm.AddressOfOp, global_name=variable.sym_name, result=llvm.PointerType(SHARED_SPACE)).result
-        is_dynamic = variable.is_declaration or not max_bytes(variable.global_type)
-        size = _SIZE_OF_LAUNCH if is_dynamic else p.size_of(variable.global_type)
+        size = _SIZE_OF_LAUNCH if _is_dynamic(variable) else p.size_of(variable.global_type)
         p.tell("workgroup", p.number(address), size, p.place, p.who)

@@ -11,10 +11,12 @@ from lowerdeck.dialects.llvm.types import is_value_type
 from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.rewriter import Patterns
-from lowerdeck.ir.types import I64, IntegerType, MemRefType, scalar_of
-from lowerdeck.passes.checks.interface import Failure
+from lowerdeck.ir.types import I1, I64, IntegerType, MemRefType, bit_width, scalar_of
+from lowerdeck.passes.checks.buffers import bytes_touched
+from lowerdeck.passes.checks.interface import Access, Failure
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.to_llvm.descriptors import ALIGNED, OFFSET, SIZES, STRIDES
+from lowerdeck.passes.to_llvm.type_converter import TypeConverter
 from lowerdeck.passes.to_llvm.vector.lanes import numbers, splat
 from lowerdeck.passes.vector.limits import limit_shape
 
@@ -193,6 +195,30 @@ def _split(op: check.SplitOp, p: Probe) -> None:
     for factor in factors:
         total = p.mul(total, factor)
     p.fail_if([p.test("ne", size, total)], Failure.SPLIT, dim, size, total)
+
+
+@PATTERNS.on(check.SweepOp)
+def _sweep(op: check.SweepOp, p: Probe) -> None:
+    """In a kernel each access is checked for races. If the op has become one, nothing of it is left on the host."""
+    if p.on_device or op.loc not in p.accessing:
+        return
+    descriptors = {memref: _descriptor(memref) for memref in op.operands}
+    shapes = {memref: range(memref.type_as(MemRefType).rank) for memref in descriptors}
+    sizes = [p.test("sgt", _size(memref, dim, p), 0) for memref, dims in shapes.items() for dim in dims]
+    runs = p.all_of([p.constant(1, I1), *sizes])
+    for how, memrefs in ((Access.NEEDS_VALUE, op.read), (Access.WRITE, op.written)):
+        for memref in memrefs:
+            descriptor, dims = descriptors[memref], shapes[memref]
+            element = TypeConverter(bit_width(p.extract(descriptor, OFFSET).type)).convert(memref.type_as(MemRefType).element)
+            step, extents = p.size_of(element), p.stack_slot(I64, 2 * len(dims) + 1)
+            for dim in dims:
+                p.store(p.number(_size(memref, dim, p)), p.gep(extents, I64, 2 * dim))
+                p.store(p.mul(p.extract(descriptor, STRIDES, dim), step), p.gep(extents, I64, 2 * dim + 1))
+            aligned = p.number(p.extract(descriptor, ALIGNED))
+            first = p.add(aligned, p.mul(p.extract(descriptor, OFFSET), step))
+            size = p.choose(runs, bytes_touched(element, p), 0)
+            p.tell("sweep", p.ask("find", aligned), first, size, len(dims), extents, how, p.place)
+    p.swept.add(op.loc)
 
 
 @PATTERNS.on(check.LiveOp)

@@ -182,6 +182,22 @@ def _structured(op: linalg.Structured, builder: Rewriter) -> None:
         axes = [axis, *rules.loops]
         if any(each.size is None for each in axes):
             builder.build(check.CoversOp, subscript=AffineMap(len(rules.loops), 0, (subscript,)), **_axes(axes))
+    _sweep(op, builder)
+
+
+def _sweep(op: linalg.Structured, builder: Rewriter) -> None:
+    """For an op that touches whole operands, and computes with what it reads. Its loops can then be vectorised."""
+    body = op.body.entry
+    is_whole = all(
+        all(isinstance(each, AffineDim) for each in map.results) and len(set(map.results)) == len(map.results)
+        for map in op.maps()
+    )
+    buffers = [pair for pair in zip(op.operands, body.args, strict=True) if isinstance(pair[0].type, MemRefType)]
+    copies = any(body.terminator in element.uses for _, element in buffers)
+    if is_whole and not copies and all(_is_sized(buffer) for buffer, _ in buffers):
+        read = [buffer for buffer, element in buffers if element.uses]
+        unread = [buffer for buffer, element in buffers[: -len(op.outs)] if not element.uses]
+        builder.build(check.SweepOp, read=read, written=op.outs, unread=unread)
 
 
 @PATTERNS.on(func.CallOp)

@@ -34,7 +34,8 @@ class Watcher:
         self._p, self._buffers, self._undisturbed = p, buffers, undisturbed
 
     def watch(self, op: Operation) -> None:
-        if (rule := _RULES.get(op.name)) is not None:
+        is_swept = op.loc in self._p.swept and isinstance(op, llvm.LoadOp | llvm.StoreOp)
+        if (rule := _RULES.get(op.name)) is not None and not is_swept:
             self._p.ahead(op)
             rule(self, op)
 
@@ -61,7 +62,11 @@ class Watcher:
             how, size = Access.READ, 1
         elif op.ordering == "not_atomic" and op not in self._undisturbed:
             how |= self._sharing(op.address)
-        self._access(op.address, size, how)
+        if how == Access.NEEDS_VALUE and (span := self._buffers.workgroup_span(op.address)):
+            p = self._p
+            p.tell("read_workgroup", self._buffers.record(op.address), *span, p.number(op.address), size, p.place, p.who)
+        else:
+            self._access(op.address, size, how)
 
     def store(self, op: llvm.StoreOp) -> None:
         p, source, size = self._p, op.value.op, bytes_touched(op.value.type, self._p)

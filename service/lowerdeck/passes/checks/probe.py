@@ -7,6 +7,7 @@ from functools import reduce
 
 from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.ir.interning import Type
+from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, I32, I64, IntegerType, VectorType, scalar_of, with_scalar
 from lowerdeck.passes.base import Context
@@ -22,6 +23,9 @@ class Probe(Converter):
     def __init__(self, function: llvm.FuncOp, context: Context, *, on_device: bool) -> None:
         super().__init__(function, context, LoweringOptions())
         self.function, self.on_device = function, on_device
+        self.accessing = {op.loc for op in function.walk() if isinstance(op, llvm.StoreOp)}
+        self.swept: set[Location] = set()
+        """Of the ops whose loads and stores have been checked all at once."""
         self.move_to(function.body.entry, function.body.entry.first)
         self.who = self._thread() if on_device else self.number(HOST)
         assert self.before is not None and self.before.prev is not None

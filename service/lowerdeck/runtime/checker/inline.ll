@@ -211,6 +211,60 @@ done:
   ret void
 }
 
+; A read that cannot race, of a buffer that cannot be freed. It writes nothing, so a loop of them stays tight.
+define void @__check_read_workgroup(ptr %record, i64 %start, i64 %total, i64 %address, i64 %size,
+                                    i64 %place, i64 %who) alwaysinline {
+  %offset = sub i64 %address, %start
+  %shadow = call ptr @shadow_at(ptr %record, i64 %offset)
+  %fits = call i1 @fits(i64 %offset, i64 %size, i64 %total)
+  br i1 %fits, label %inside, label %outside
+outside:
+  call void @__check_unreachable(ptr %record, i64 %address, i64 %size, i64 0, i64 %place, i64 %who)
+  unreachable
+inside:
+  %is_set = call i1 @is_set(ptr %shadow, i64 %size)
+  br i1 %is_set, label %done, label %unset
+unset:
+  call void @__check_unset(ptr %record, i64 %address, i64 %place, i64 %who)
+  unreachable
+done:
+  ret void
+}
+
+; Every element of a memref, on the host. %extents has a size and a stride in bytes for each dimension.
+define void @__check_sweep(ptr %record, i64 %address, i64 %size, i64 %rank, ptr %extents, i64 %how, i64 %place) {
+entry:
+  %is_empty = icmp eq i64 %size, 0
+  br i1 %is_empty, label %done, label %some
+some:
+  %is_element = icmp eq i64 %rank, 0
+  br i1 %is_element, label %run, label %dimension
+dimension:
+  %count = call i64 @word(ptr %extents, i64 0)
+  %stride = call i64 @word(ptr %extents, i64 1)
+  %inner_extents = getelementptr i64, ptr %extents, i64 2
+  %inner_rank = sub i64 %rank, 1
+  %row_size = mul i64 %count, %size
+  %is_last = icmp eq i64 %rank, 1
+  %is_dense = icmp eq i64 %stride, %size
+  %is_row = and i1 %is_last, %is_dense
+  br i1 %is_row, label %run, label %part
+run:
+  %run_size = phi i64 [%size, %some], [%row_size, %dimension]
+  call void @__check_span(ptr %record, i64 %address, i64 %run_size, i64 %how, i64 %place, i64 -1)
+  br label %done
+part:
+  %number = phi i64 [0, %dimension], [%following, %part]
+  %at = phi i64 [%address, %dimension], [%next_at, %part]
+  call void @__check_sweep(ptr %record, i64 %at, i64 %size, i64 %inner_rank, ptr %inner_extents, i64 %how, i64 %place)
+  %next_at = add i64 %at, %stride
+  %following = add i64 %number, 1
+  %more = icmp ult i64 %following, %count
+  br i1 %more, label %part, label %done
+done:
+  ret void
+}
+
 define void @__check_span(ptr %record, i64 %address, i64 %size, i64 %how, i64 %place, i64 %who) noinline {
   %is_empty = icmp eq i64 %size, 0
   br i1 %is_empty, label %done, label %some
