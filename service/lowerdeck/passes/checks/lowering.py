@@ -14,7 +14,7 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.checks import conditions
 from lowerdeck.passes.checks.buffers import Buffers
 from lowerdeck.passes.checks.memory import Watcher
-from lowerdeck.passes.checks.pointers import Origins, undisturbed_loads
+from lowerdeck.passes.checks.pointers import Origins, repeated_accesses, undisturbed_loads
 from lowerdeck.passes.checks.probe import Probe
 from lowerdeck.passes.devices import kinds_of
 from lowerdeck.passes.to_llvm.reconcile import reconcile
@@ -79,6 +79,7 @@ def _instrument(function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context:
     erase_unreachable(function.body)
     ops, is_kernel = function.walk()[1:], on_device and _is_kernel(function)
     undisturbed = undisturbed_loads(function, Origins()) if is_kernel else set()
+    repeated = set() if on_device else repeated_accesses(function)
     p = Probe(function, context, on_device=on_device)
     buffers = Buffers(p)
     if is_kernel:
@@ -103,6 +104,7 @@ def _instrument(function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context:
             buffers.track_global(op)
     # Calls come first: those of allocators are replaced, and an access must find the pointer that stays.
     for op in sorted(ops, key=lambda op: not (isinstance(op, llvm.CallOp) and op.results)):
-        watcher.watch(op)
+        if op not in repeated:
+            watcher.watch(op)
         if isinstance(op, llvm.ReturnOp):
             buffers.retire_frame(op)

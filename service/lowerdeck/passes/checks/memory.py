@@ -11,6 +11,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
 from lowerdeck.passes.checks.interface import DRIVER, PREFIX, Access, Kind
+from lowerdeck.passes.checks.pointers import is_copied, is_part_of_word
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.to_llvm.vector.lanes import length, numbers, splat
 
@@ -50,15 +51,13 @@ class Watcher:
         return Access.MAY_RACE if self._p.on_device and not self._buffers.is_own(address) else Access.READ
 
     def load(self, op: llvm.LoadOp) -> None:
-        if _copied_by(op) is not None:
+        if is_copied(op):
             return
         how, size = Access.NEEDS_VALUE, bytes_touched(op.result.type, self._p)
-        is_merged = (
-            self._buffers.is_own(op.address) and _is_only(op, _MERGES) and isinstance(op.result.type, VectorType)
-        )
+        is_merged = self._buffers.is_own(op.address) and _is_merged(op.result)
         if is_merged or isinstance(op.result.type, llvm.StructType):  # Some members may be unset, or be padding.
             how = Access.READ
-        if _is_part_of_word(op):
+        if is_part_of_word(op):
             how, size = Access.READ, 1
         elif op.ordering == "not_atomic" and op not in self._undisturbed:
             how |= self._sharing(op.address)
@@ -70,7 +69,7 @@ class Watcher:
 
     def store(self, op: llvm.StoreOp) -> None:
         p, source, size = self._p, op.value.op, bytes_touched(op.value.type, self._p)
-        if isinstance(source, llvm.LoadOp) and _copied_by(source) is op:
+        if isinstance(source, llvm.LoadOp) and is_copied(op):
             self._copy(op.address, source.address, size, p.who)
             return
         how = Access.WRITE | self._sharing(op.address) | (Access.ATOMIC if op.ordering != "not_atomic" else Access.READ)
@@ -91,7 +90,7 @@ class Watcher:
 
     def atomic(self, op: llvm.AtomicRMWOp | llvm.CmpXchgOp) -> None:
         p, how = self._p, Access.WRITE | Access.ATOMIC | self._sharing(op.address)
-        if _is_part_of_word(op):
+        if is_part_of_word(op):
             p.tell("escape", self._buffers.record(op.address))
             self._access(op.address, 1, Access.READ)
             return
@@ -226,29 +225,9 @@ def _letter(type: Type) -> str:
     return "p" if isinstance(type, llvm.PointerType) else "i" if isinstance(type, IntegerType) else "?"
 
 
-def _is_only(op: Operation, kinds: tuple[type[Operation], ...]) -> bool:
-    """Whether ops of these kinds are all that use its result."""
-    users = op.results[0].uses
-    return bool(users) and all(isinstance(user, kinds) for user in users)
-
-
-def _copied_by(load: llvm.LoadOp) -> llvm.StoreOp | None:
-    """A load and a store that were lowered from one op, such as memref.copy or linalg.copy, only move bytes."""
-    (user, *others) = load.result.uses or (None,)
-    is_copy = isinstance(user, llvm.StoreOp) and not others and user.value is load.result and user.loc is load.loc
-    return user if isinstance(user, llvm.StoreOp) and is_copy and user.parent is load.parent else None
-
-
-def _is_part_of_word(op: Operation) -> bool:
-    """SPIR-V keeps narrow elements in 32-bit words. It reads one by shifting, and writes it by `and` and then `or`."""
-    if isinstance(op, llvm.LoadOp):
-        users = op.result.uses
-        return _is_only(op, (llvm.AShrOp, llvm.LShrOp)) and all(user.loc is op.loc for user in users)
-    if not isinstance(op, llvm.AtomicRMWOp) or op.operation not in ("_and", "_or"):
-        return False
-    return any(
-        isinstance(other, llvm.AtomicRMWOp) and other is not op and other.loc is op.loc for other in op.address.uses
-    )
+def _is_merged(value: Value) -> bool:
+    """Whether it is a vector that is read only to change some of its lanes."""
+    return isinstance(value.type, VectorType) and all(isinstance(user, _MERGES) for user in value.uses)
 
 
 def _synchronises(op: Operation) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lowerdeck.dialects import llvm, nvvm
-from lowerdeck.ir.operation import Block, Operation, Value
+from lowerdeck.ir.operation import Block, Effect, Operation, Value
+from lowerdeck.ir.types import FloatType, IntegerType
 from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
 
 _OFFSETS = (llvm.GEPOp, llvm.AddrSpaceCastOp)
@@ -54,6 +55,52 @@ def stays_local(alloca: llvm.AllocaOp) -> bool:
             ):
                 return False
     return True
+
+
+def repeated_accesses(function: llvm.FuncOp) -> set[Operation]:
+    """On the host: the loads and stores of a place that the block has just read, so that it is good and is set."""
+    numbers: dict[object, int] = {}  # Values that are computed alike get the same one.
+    repeated = set()
+    for block in function.body.blocks:
+        known = set()
+        for op in block.ops:
+            if isinstance(op, llvm.LoadOp | llvm.StoreOp):
+                type = (op.results or op.operands)[0].type
+                place = numbers.setdefault(op.address, len(numbers)), type
+                if is_copied(op):
+                    known.clear()
+                elif place in known:
+                    repeated.add(op)
+                elif isinstance(op, llvm.LoadOp) and isinstance(type, FloatType | IntegerType) and not is_part_of_word(op):
+                    known.add(place)
+            elif op.effects is not Effect.NONE:
+                if op.dialect != "check":
+                    known.clear()
+            elif len(op.results) == 1:
+                operands = [numbers.setdefault(operand, len(numbers)) for operand in op.operands]
+                recipe = op.name, op.results[0].type, *op.attrs.items(), *operands
+                numbers.setdefault(op.results[0], numbers.setdefault(recipe, len(numbers)))
+    return repeated
+
+
+def is_copied(access: llvm.LoadOp | llvm.StoreOp) -> bool:
+    """A load and a store that were lowered from one op, such as memref.copy or linalg.copy, only move bytes."""
+    value = (access.results or access.operands)[0]
+    load, (store, *others) = value.op, value.uses or (None,)
+    if others or not isinstance(load, llvm.LoadOp) or not isinstance(store, llvm.StoreOp):
+        return False
+    return store.value is value and store.loc is load.loc and store.parent is load.parent
+
+
+def is_part_of_word(op: llvm.LoadOp | llvm.AtomicRMWOp | llvm.CmpXchgOp) -> bool:
+    """SPIR-V keeps narrow elements in 32-bit words. It reads one by shifting, and writes it by `and` and then `or`."""
+    if isinstance(op, llvm.LoadOp):
+        users = op.result.uses
+        return bool(users) and all(isinstance(user, llvm.AShrOp | llvm.LShrOp) and user.loc is op.loc for user in users)
+    if not isinstance(op, llvm.AtomicRMWOp) or op.operation not in ("_and", "_or"):
+        return False
+    others = (user for user in op.address.uses if user is not op)
+    return any(isinstance(other, llvm.AtomicRMWOp) and other.loc is op.loc for other in others)
 
 
 def is_workgroup(origin: Origin) -> bool:

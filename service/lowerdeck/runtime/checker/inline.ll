@@ -180,7 +180,7 @@ define internal i1 @has(i64 %flags, i64 %flag) alwaysinline {
 }
 
 ; The size is not zero.
-define void @__check_access(ptr %record, i64 %address, i64 %size, i64 %how, i64 %place, i64 %who) {
+define void @__check_access(ptr %record, i64 %address, i64 %size, i64 %how, i64 %place, i64 %who) alwaysinline {
   %start = call i64 @word(ptr %record, i64 0)
   %offset = sub i64 %address, %start
   %is_watched = call i1 @admit(ptr %record, i64 %address, i64 %size, i64 %how, i64 %place, i64 %who)
@@ -432,7 +432,7 @@ phase:
   ret i1 %unordered
 }
 
-define internal void @race(ptr %record, i64 %offset, i64 %size, i64 %how, i64 %place, i64 %who) {
+define internal void @race(ptr %record, i64 %offset, i64 %size, i64 %how, i64 %place, i64 %who) alwaysinline {
 entry:
   %kind = call i64 @word(ptr %record, i64 5)
   %pair = or i64 %kind, 1
