@@ -209,7 +209,9 @@ def _sweep(op: check.SweepOp, p: Probe) -> None:
     for how, memrefs in ((Access.NEEDS_VALUE, op.read), (Access.WRITE, op.written)):
         for memref in memrefs:
             descriptor, dims = descriptors[memref], shapes[memref]
-            element = TypeConverter(bit_width(p.extract(descriptor, OFFSET).type)).convert(memref.type_as(MemRefType).element)
+            element = TypeConverter(bit_width(p.extract(descriptor, OFFSET).type)).convert(
+                memref.type_as(MemRefType).element
+            )
             step, extents = p.size_of(element), p.stack_slot(I64, 2 * len(dims) + 1)
             for dim in dims:
                 p.store(p.number(_size(memref, dim, p)), p.gep(extents, I64, 2 * dim))

@@ -63,7 +63,9 @@ class Watcher:
             how |= self._sharing(op.address)
         if how == Access.NEEDS_VALUE and (span := self._buffers.workgroup_span(op.address)):
             p = self._p
-            p.tell("read_workgroup", self._buffers.record(op.address), *span, p.number(op.address), size, p.place, p.who)
+            p.tell(
+                "read_workgroup", self._buffers.record(op.address), *span, p.number(op.address), size, p.place, p.who
+            )
         else:
             self._access(op.address, size, how)
 
@@ -215,6 +217,8 @@ class Watcher:
         binds = any(isinstance(each, llvm.IntToPtrOp | llvm.AllocaOp) and each.loc is op.loc for each in made)
         if all(isinstance(size.type, IntegerType) for size in op.sizes):
             self._p.tell("launch", *op.sizes[:2], *op.sizes[3:5], op.shared_bytes or 0, binds)
+            self._p.behind(op)
+            self._p.tell("settle", True)
 
     def wait(self, op: Operation, name: str) -> None:
         self._p.behind(op)

@@ -71,7 +71,11 @@ def repeated_accesses(function: llvm.FuncOp) -> set[Operation]:
                     known.clear()
                 elif place in known:
                     repeated.add(op)
-                elif isinstance(op, llvm.LoadOp) and isinstance(type, FloatType | IntegerType) and not is_part_of_word(op):
+                elif (
+                    isinstance(op, llvm.LoadOp)
+                    and isinstance(type, FloatType | IntegerType)
+                    and not is_part_of_word(op)
+                ):
                     known.add(place)
             elif op.effects is not Effect.NONE:
                 if op.dialect != "check":

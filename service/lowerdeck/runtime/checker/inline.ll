@@ -7,6 +7,7 @@
 ; A cell holds the earliest write and the earliest read that a later access could race with. Each is two words:
 ;   a stamp: epoch << 24 | warp barriers passed << 11 | atomic << 10 | thread
 ;   block << 32 | line << 9 | column
+; In the read's stamp, the atomic bit means a plain write that an atomic has followed.
 
 @__check_unknown = external global [12 x i64]
 @__check_recent = external global [256 x ptr]
@@ -24,6 +25,8 @@ declare i64 @__check_first_unset(ptr, i64) nounwind memory(argmem: read)
 declare void @__check_failed(i64, i64, i64, i64, i64, i64, i64, i64, i64) noreturn cold nounwind
 declare void @__check_unreachable(ptr, i64, i64, i64, i64, i64) cold nounwind
 declare void @__check_unset(ptr, i64, i64, i64) noreturn cold nounwind
+declare void @__check_suspect(ptr, i64, i64, i64) cold nounwind
+declare void @__check_settle(i64) nounwind
 declare void @__check_raced(ptr, i64, i64, i64, i64, ptr) noreturn cold nounwind
 declare void @__check_refine(ptr, i64) cold nounwind
 
@@ -197,7 +200,12 @@ value:
   br i1 %needs_value, label %read, label %other
 read:
   %is_set = call i1 @is_set(ptr %shadow, i64 %size)
-  br i1 %is_set, label %done, label %unset
+  br i1 %is_set, label %done, label %doubtful, !prof !0
+doubtful:
+  br i1 %may_race, label %suspect, label %unset
+suspect:
+  call void @__check_suspect(ptr %record, i64 %address, i64 %place, i64 %who)
+  br label %done
 unset:
   call void @__check_unset(ptr %record, i64 %address, i64 %place, i64 %who)
   unreachable
@@ -366,6 +374,7 @@ define void @__check_barrier(i64 %who) alwaysinline {
   %is_first = icmp eq i64 %thread, 0
   br i1 %is_first, label %first, label %done
 first:
+  call void @__check_settle(i64 0)
   call i64 @next_epoch()
   br label %done
 done:
@@ -496,7 +505,20 @@ reads:
   br i1 %overwrites, label %raced, label %quiet
 quiet:
   %keeps_earlier = select i1 %writes, i1 %meets_write, i1 %meets_read
-  br i1 %keeps_earlier, label %next, label %note
+  br i1 %keeps_earlier, label %next, label %replace
+replace:
+  ; Other atomics would not race with this one, but they do with the plain write that it follows, as with a read.
+  %is_atomic = icmp ne i64 %atomic, 0
+  %was_atomic = call i1 @has(i64 %write, i64 1024)
+  %is_later = icmp ugt i64 %write, %read
+  %hides_write = select i1 %was_atomic, i1 false, i1 %is_later
+  %must_keep = and i1 %is_atomic, %hides_write
+  br i1 %must_keep, label %keep, label %note
+keep:
+  %written = load <2 x i64>, ptr %write_at, align 8
+  %marked = or <2 x i64> %written, <i64 1024, i64 0>
+  store <2 x i64> %marked, ptr %read_at, align 8
+  br label %note
 note:
   %own_at = select i1 %writes, ptr %write_at, ptr %read_at
   %source_at = getelementptr i64, ptr %own_at, i64 1

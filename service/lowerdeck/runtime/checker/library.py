@@ -60,11 +60,14 @@ class Checker:
     def __init__(self, jit: Jit, arena: Arena) -> None:
         self._arena = arena
         self._warnings: dict[tuple[str, int], ProgramFault] = {}
+        self._held: ProgramFault | None = None
         utilities = jit.support.utilities
         callbacks: dict[str, tuple[int, Callable[..., None]]] = {
             "failed": (3 + FAILURE_VALUES, self._failed),
             "unreachable": (6, self._unreachable),
             "unset": (4, self._unset),
+            "hold_unset": (4, self._hold_unset),
+            "report_held": (0, self._report_held),
             "bad_free": (5, self._bad_free),
             "raced": (6, self._raced),
             "refine": (2, _refine),
@@ -100,6 +103,7 @@ class Checker:
     # What the native part calls.
 
     def _failed(self, failure: int, *arguments: int) -> NoReturn:
+        self._report_held()
         *values, place, who = arguments
         code, message, hint = reports.FAILURES[Failure(failure)]
         actor = f", in {self._actor(who)}" if who >= 0 else ""
@@ -109,6 +113,8 @@ class Checker:
         """The access is past the limit for its side. If that is all, it is let through from now on."""
         record, doing = _Record.from_address(at), f"{self._actor(who)} {reports.verb(how)}"
         offset = address - record.start
+        if record.freed_at or not 0 <= offset <= record.size - size:
+            self._report_held()
         if record.freed_at:
             when = "its function has returned" if record.kind in (Kind.STACK, Kind.PRIVATE) else "it was freed"
             title = record.title if record.size else "a buffer"
@@ -126,13 +132,21 @@ class Checker:
             message = f"the host {reports.verb(how)} {record.title}"
             self._warn("device_memory_on_host", message, reports.DEVICE_HINT, place, record.notes)
 
-    def _unset(self, at: int, address: int, place: int, who: int) -> NoReturn:
+    def _unset(self, at: int, address: int, place: int, who: int) -> None:
+        self._hold_unset(at, address, place, who)
+        self._report_held()
+
+    def _report_held(self) -> None:
+        """It goes before any fault but a race, since what was read may be the cause."""
+        if self._held is not None:
+            raise self._held
+
+    def _hold_unset(self, at: int, address: int, place: int, who: int) -> None:
         record = _Record.from_address(at)
         offset = address - record.start
         offset += max(ctypes.string_at(record.shadow + offset, min(record.size - offset, 2**20)).find(0), 0)
         message = f"{self._actor(who)} reads memory that was never set, at byte {offset} of {record.title}"
-        hint = "another thread may set it, with no barrier between" if record.kind == Kind.WORKGROUP else None
-        raise _fault("uninitialized_read", message, place, record.notes, hint)
+        self._held = self._held or _fault("uninitialized_read", message, place, record.notes)
 
     def _bad_free(self, at: int, address: int, way: int, place: int, who: int) -> NoReturn:
         record, actor = _Record.from_address(at), self._actor(who)
@@ -152,7 +166,8 @@ class Checker:
         line, column = divmod(short_place, 1 << _COLUMN_BITS)
         other = self._actor(block * _THREADS + stamp % _THREADS)
         is_read = (other_at - record.cells) % _CELL_BYTES == _READ_IN_CELL
-        does = reports.verb(Access.READ if is_read else Access.ATOMIC if stamp & _ATOMIC_IN_STAMP else Access.WRITE)
+        plain, marked = (Access.READ, Access.WRITE) if is_read else (Access.WRITE, Access.ATOMIC)
+        does = reports.verb(marked if stamp & _ATOMIC_IN_STAMP else plain)
         message = (
             f"{self._actor(who)} {reports.verb(how)} byte {offset} of {record.title}, which {other} {does},"
             " and nothing orders the two"

@@ -14,6 +14,8 @@ declare ptr @tsearch(ptr, ptr, ptr)
 declare ptr @tfind(ptr, ptr, ptr)
 declare ptr @tdelete(ptr, ptr, ptr)
 declare void @__check_bad_free(ptr, i64, i64, i64, i64) noreturn
+declare void @__check_hold_unset(ptr, i64, i64, i64)
+declare void @__check_report_held() noreturn
 declare void @__check_unreachable(ptr, i64, i64, i64, i64, i64)
 
 @__check_unknown = global [12 x i64] zeroinitializer
@@ -26,6 +28,8 @@ declare void @__check_unreachable(ptr, i64, i64, i64, i64, i64)
 ; The grid's size in x and y, the block's, the bytes of dynamic shared memory, and whether it binds host buffers.
 @__check_last_launch = global [6 x i64] zeroinitializer
 
+; The kind of the buffer of the first unset read that is not yet reported, or 0.
+@held_kind = internal global i64 0
 @tree = internal global ptr null
 @spares = internal global ptr null
 ; Freed memory is held back, oldest first, so that a stale pointer does not reach a new buffer.
@@ -387,6 +391,35 @@ define void @__check_launch(i64 %grid_x, i64 %grid_y, i64 %block_x, i64 %block_y
   %new = add i64 %old, 16777216
   store i64 %new, ptr @__check_phase_start
   store i64 %new, ptr @__check_launch_start
+  ret void
+}
+
+; A thread has read what is unset. If one that runs later writes it with nothing between, the fault is a race, so the
+; report waits: to the next barrier for workgroup memory, and to the end of the launch for the rest.
+define void @__check_suspect(ptr %record, i64 %address, i64 %place, i64 %who) uwtable {
+  %held = load i64, ptr @held_kind
+  %is_first = icmp eq i64 %held, 0
+  br i1 %is_first, label %first, label %done
+first:
+  %kind = call i64 @get(ptr %record, i64 5)
+  store i64 %kind, ptr @held_kind
+  call void @__check_hold_unset(ptr %record, i64 %address, i64 %place, i64 %who)
+  br label %done
+done:
+  ret void
+}
+
+define void @__check_settle(i64 %launch_has_ended) uwtable {
+  %held = load i64, ptr @held_kind
+  %is_workgroup = icmp eq i64 %held, 9
+  %is_any = icmp ne i64 %held, 0
+  %has_ended = icmp ne i64 %launch_has_ended, 0
+  %is_due = select i1 %has_ended, i1 %is_any, i1 %is_workgroup
+  br i1 %is_due, label %report, label %done
+report:
+  call void @__check_report_held()
+  unreachable
+done:
   ret void
 }
 
