@@ -1,4 +1,4 @@
-"""What execute.checks costs: the same program's run with them, against its run without. Both must give the same bits."""
+"""What execute.checks costs: a run with them, against the same run without. Both must give the same bits."""
 
 import sys
 

@@ -48,7 +48,7 @@ FAULTS = {
     ),
     "gather": (
         f"""{LANES}%k = vector.create_mask %c1 : vector<4xi1>
-        %x = vector.gather %r[%c1][%lanes], %k, %lanes
+        %x = vector.gather %r[%c1][%lanes], %k, %lanes // here
             : {ROW}, vector<4xi32>, vector<4xi1>, vector<4xi32> into vector<4xi32>""",
         "out_of_bounds",
         "index 8 is outside dimension 0 of size 3",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lowerdeck.dialects import llvm
+from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
@@ -34,6 +35,7 @@ class Buffers:
 
     def __init__(self, p: Probe) -> None:
         self._p = p
+        self._stack_kind = Kind.PRIVATE if p.on_device else Kind.STACK
         self.origins = Origins()
         self._records: dict[Origin, Value] = {}
         self._frame: list[tuple[Value, Value]] = []
@@ -71,7 +73,7 @@ class Buffers:
         is_local = in_entry and 0 < most <= _MAX_LOCAL_BYTES and stays_local(op)
         p.behind(op)
         address, size = p.number(op.result), p.size_of(op.element_type, op.size)
-        kind = Kind.PRIVATE if p.on_device else Kind.STACK
+        kind = self._stack_kind
         if is_local:  # Nothing will look it up, so its record can be on the stack too.
             record = p.alloca(I64, _RECORD_WORDS)
             p.tell("local", record, p.alloca(I8, most), address, size, kind, p.place)
@@ -79,6 +81,15 @@ class Buffers:
             record = p.ask("stack", address, size, kind, p.place)
             self._frame += [(record, address)] * in_entry
         self._records[Origin(op.result)] = record
+
+    def track_parameters(self) -> None:
+        """Those that point to a copy, which the call has put on the stack."""
+        p = self._p
+        for parameter, attrs in zip(p.function.body.entry.args, p.function.arg_attrs or (), strict=False):
+            if isinstance(copied := attrs.mapping.get("llvm.byval"), TypeAttr):
+                record = p.ask("stack", p.number(parameter), p.size_of(copied.value), self._stack_kind, p.place)
+                p.tell("escape", record)
+                self._records[Origin(parameter)] = record
 
     def retire_frame(self, op: llvm.ReturnOp) -> None:
         self._p.ahead(op)

@@ -82,11 +82,12 @@ def _instrument(function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context:
     repeated = set() if on_device else repeated_accesses(function)
     p = Probe(function, context, on_device=on_device)
     buffers = Buffers(p)
+    buffers.track_parameters()
     if is_kernel:
         p.tell("enter", p.who)
         for variable in dict.fromkeys([*_workgroup_variables([function], context), *shared]):
             buffers.track_workgroup(variable)
-        p.end_prologue()
+    p.end_prologue()
     for op in ops:
         if (pattern := conditions.PATTERNS.get(type(op))) is not None:
             p.ahead(op)

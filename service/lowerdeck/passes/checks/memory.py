@@ -108,7 +108,8 @@ class Watcher:
         p.tell("copy", *ends, size, p.place, who)
 
     def copy(self, op: Operation, who: int | None = None) -> None:
-        self._copy(*op.operands[:3], who or self._p.who)
+        target, source, size, *_ = op.operands
+        self._copy(target, source, size, who or self._p.who)
 
     def fill(self, op: Operation, width: int = 1, who: int | None = None) -> None:
         p, (address, _, count, *_) = self._p, op.operands

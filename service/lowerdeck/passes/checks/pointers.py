@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lowerdeck.dialects import llvm, nvvm
+from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Effect, Operation, Value
 from lowerdeck.ir.types import FloatType, IntegerType
 from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
@@ -42,7 +43,7 @@ class Origins(dict[Value, Origin]):
 
 def stays_local(alloca: llvm.AllocaOp) -> bool:
     """Whether all that is done with it is to load and store, by way of pointers whose origin it plainly is."""
-    pending, seen = [alloca.result], set()
+    pending, seen = [alloca.result], set[Operation]()
     while pending:
         value = pending.pop()
         for user in value.uses.keys() - seen:
@@ -60,9 +61,9 @@ def stays_local(alloca: llvm.AllocaOp) -> bool:
 def repeated_accesses(function: llvm.FuncOp) -> set[Operation]:
     """On the host: the loads and stores of a place that the block has just read, so that it is good and is set."""
     numbers: dict[object, int] = {}  # Values that are computed alike get the same one.
-    repeated = set()
+    repeated = set[Operation]()
     for block in function.body.blocks:
-        known = set()
+        known = set[tuple[int, Type]]()
         for op in block.ops:
             if isinstance(op, llvm.LoadOp | llvm.StoreOp):
                 type = (op.results or op.operands)[0].type

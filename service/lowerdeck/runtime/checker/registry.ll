@@ -236,6 +236,14 @@ define ptr @__check_stack(i64 %address, i64 %size, i64 %kind, i64 %place) uwtabl
   %is_empty = icmp eq i64 %size, 0  ; and so it may share its address
   br i1 %is_empty, label %empty, label %track
 empty:
+  %old = call ptr @__check_search(i64 %address)
+  %ended_at = call i64 @get(ptr %old, i64 7)
+  %has_ended = icmp ne i64 %ended_at, 0
+  br i1 %has_ended, label %evict, label %untracked
+evict:
+  call void @forget(ptr %old)
+  br label %untracked
+untracked:
   ret ptr @__check_unknown
 track:
   %record = call ptr @__check_track(i64 %address, i64 %size, i64 %kind, i64 %place, i64 0)
