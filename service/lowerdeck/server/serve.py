@@ -23,7 +23,7 @@ from lowerdeck.workers.clerk import Clerk
 from lowerdeck.workers.logs import start_logging
 from lowerdeck.workers.pool import Pool
 from lowerdeck.workers.protocol import DEFAULT_ENGINE
-from lowerdeck.workers.resources import hide_memory
+from lowerdeck.workers.resources import hide_memory, keep_freed_memory
 from lowerdeck.workers.worker import StartError
 
 log = logging.getLogger(__name__)
@@ -72,6 +72,7 @@ def serve(settings: Settings, engine: str = DEFAULT_ENGINE) -> None:
     _check_exposure(settings)
     if settings.has_secrets:
         hide_memory()
+    keep_freed_memory()
     start_logging(settings.log_format)
     with _listen(settings.host, settings.port) as listener:
         uvloop.run(_serve(settings, engine, listener))

@@ -103,6 +103,7 @@ def main(config_json: str, channel_fd: int, lifeline_fd: int) -> None:
     faulthandler.enable()
     config = WorkerConfig.model_validate_json(config_json)
     resources.limit_memory(config.limits.memory_bytes)
+    resources.keep_freed_memory(min(config.limits.memory_bytes // 10, config.recycle_bytes * 3 // 4))
     resources.postpone_garbage_collection()
     # A duplicate, so that the server sees the channel close only once the traceback is out and the exit status set.
     channel = socket.socket(fileno=os.dup(channel_fd))

@@ -4,14 +4,15 @@ import ctypes
 import fcntl
 import gc
 import os
+import platform
 import resource
 import signal
 import sys
 
 # NumPy's BLAS would reserve address space for a thread on every core, and nothing here multiplies matrices with it.
 SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1"}
-# A large buffer is then set up in a few page faults, not thousands. Another C library ignores this.
-HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+_M_TOP_PAD = -2
+MOST_KEPT_BYTES = 192 << 20
 PR_SET_DUMPABLE = 4
 
 
@@ -27,6 +28,12 @@ def hide_memory() -> None:
     """Keep other processes of this user, such as an engine that has been taken over, out of our secrets."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def keep_freed_memory(size: int = MOST_KEPT_BYTES) -> None:
+    """Have glibc keep this much for reuse. Fresh pages cost more than all else that a large array goes through."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_TOP_PAD, min(size, MOST_KEPT_BYTES))
 
 
 def resident_bytes() -> int:

@@ -23,7 +23,7 @@ from lowerdeck.workers.protocol import (
     WorkerConfig,
     failed_job,
 )
-from lowerdeck.workers.resources import HUGE_PAGES, SINGLE_THREADED
+from lowerdeck.workers.resources import SINGLE_THREADED
 from lowerdeck_api import Problem, Status
 
 log = logging.getLogger(__name__)
@@ -221,7 +221,7 @@ def _spawn(config: WorkerConfig, channel: int, lifeline: int) -> subprocess.Pope
     arguments = [config.model_dump_json(), str(channel), str(lifeline)]
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "lowerdeck.workers.process", *arguments],
-        env=inherited | SINGLE_THREADED | HUGE_PAGES,
+        env=inherited | SINGLE_THREADED,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
