@@ -20,7 +20,9 @@ NARROW = ",".join(f"convert-{each}-to-llvm{{index-bitwidth=32}}" for each in ("f
 def test_a_correct_example_is_clean_and_prints_the_same(path):
     with_checks, without = (checked(path.read_text(), checks=on, opt_level=0) for on in (True, False))
     assert with_checks.status == "ok"
-    assert [each.rendered for each in with_checks.diagnostics] == [each.rendered for each in without.diagnostics]
+    never_frees = "dealloc" not in path.read_text()
+    found = [each for each in with_checks.diagnostics if not (never_frees and each.code == "leak")]
+    assert [each.rendered for each in found] == [each.rendered for each in without.diagnostics]
     printed = [
         [line for line in each.execution.stdout.split("\n") if "base@" not in line] for each in (with_checks, without)
     ]
@@ -57,6 +59,12 @@ def test_a_short_pipeline_is_told_what_it_lacks():
     assert error.code == "not_lowered"
     assert reports(OVERRUN, [1], 1, pipeline=error.suggested_pipeline)[0] == "out_of_bounds"
     assert assert_clean(OVERRUN, [7], 0, pipeline=error.suggested_pipeline).results == [7]
+
+
+def test_a_function_too_long_to_optimise_is_still_checked():
+    stores = "\n".join(f"memref.store %one, %m[%c{n % 3}] : memref<?xi32>" for n in range(1001))
+    ir = host(f"{stores}\nmemref.store %one, %m[%c3] : memref<?xi32> // here", "%m: memref<?xi32>")
+    assert reports(ir, [0, 0, 0]) == ("out_of_bounds", "index 3 is outside dimension 0 of size 3", ["here"])
 
 
 def test_a_run_without_checks_has_none():

@@ -135,6 +135,12 @@ LIFETIMES = {
             ["here", "freed", "made"],
         ),
     ),
+    "into the padding of an aligned buffer": (
+        """%b = memref.alloc() {alignment = 64} : memref<16xi8> // made
+        %w = memref.view %b[%c8][] : memref<16xi8> to memref<4xi32>
+        memref.store %one, %w[%c3] : memref<4xi32>""",
+        ("out_of_bounds", "this writes 4 bytes at offset 20 of a buffer of 16 bytes", ["here", "made"]),
+    ),
     "free twice": (
         f"{NEW}{FREE}memref.dealloc %b : memref<4xi32>",
         ("double_free", "this frees a buffer of 16 bytes that is already freed", ["here", "freed", "made"]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
 
 from lowerdeck.dialects import check, gpu, llvm, nvvm
 from lowerdeck.dialects.builtin import CastOp
@@ -13,6 +14,7 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.checks import conditions
 from lowerdeck.passes.checks.buffers import Buffers
+from lowerdeck.passes.checks.interface import PREFIX
 from lowerdeck.passes.checks.memory import Watcher
 from lowerdeck.passes.checks.pointers import Origins, repeated_accesses, undisturbed_loads
 from lowerdeck.passes.checks.probe import Probe
@@ -21,6 +23,9 @@ from lowerdeck.passes.to_llvm.reconcile import reconcile
 from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
 
 _DONE = "check.lowered"
+_MAX_INLINED = 100
+_CALLS_PER_BLOCK = 32
+_MAX_OPTIMISED = 2000  # calls in a function; past it, LLVM would take far longer than the run
 
 
 class LowerChecks(Pass, name="lower-checks"):
@@ -109,3 +114,33 @@ def _instrument(function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context:
             watcher.watch(op)
         if isinstance(op, llvm.ReturnOp):
             buffers.retire_frame(op)
+    _limit_inlining(function, on_device=on_device)
+
+
+def _limit_inlining(function: llvm.FuncOp, *, on_device: bool) -> None:
+    """LLVM's time grows with the square of the tests in a function, so only those that run most often are inlined."""
+    blocks = function.body.blocks
+    numbers = {block: number for number, block in enumerate(blocks)}
+    changes = [0] * (len(blocks) + 1)  # of the depth: a branch backwards closes a loop
+    for block, number in numbers.items():
+        for start in (numbers[successor] for successor in block.successors if numbers[successor] <= number):
+            changes[start] += 1
+            changes[number + 1] -= 1
+    calls = [
+        (depth, op)
+        for block, depth in zip(blocks, accumulate(changes), strict=False)
+        for op in block.ops
+        if isinstance(op, llvm.CallOp) and (op.callee or "").startswith(PREFIX)
+    ]
+    calls.sort(key=lambda call: -call[0])
+    for rank, (depth, op) in enumerate(calls):
+        if rank >= _MAX_INLINED or not (depth or on_device):
+            op.set_attr("no_inline", UNIT)
+    if len(calls) > _MAX_OPTIMISED and not on_device and not function.always_inline:
+        function.set_attr("no_inline", UNIT)
+        function.set_attr("optimize_none", UNIT)
+        # The back end is slow on long blocks at any level. Each is split from its end, so that an op moves once.
+        for op in [op for op in function.walk() if isinstance(op, llvm.CallOp)][::-_CALLS_PER_BLOCK]:
+            block = op.parent
+            assert block is not None
+            block.insert(llvm.BrOp.to(op.loc, block.split(op)))

@@ -175,7 +175,8 @@ class Watcher:
         return self._p.value(llvm.ZExtOp, (size,), I64) if size.type_as(IntegerType).width < I64.width else size
 
     def malloc(self, op: Operation) -> None:
-        self._allocate(op, self._unsigned(op.operands[0]))
+        size, alignment = _without_padding(op) or (op.operands[0], 1)
+        self._allocate(op, self._unsigned(size), alignment)
 
     def aligned_alloc(self, op: Operation) -> None:
         self._allocate(op, self._unsigned(op.operands[1]), op.operands[0])
@@ -228,6 +229,15 @@ class Watcher:
 
 def _letter(type: Type) -> str:
     return "p" if isinstance(type, llvm.PointerType) else "i" if isinstance(type, IntegerType) else "?"
+
+
+def _without_padding(malloc: Operation) -> tuple[Value, int] | None:
+    """An aligned memref.alloc asks for its size plus its alignment, and rounds up. The spare bytes are not its own."""
+    total = malloc.operands[0].op
+    if total is None or total.name != "llvm.intr.uadd.sat" or total.loc is not malloc.loc:
+        return None
+    size, alignment = total.operands[0], total.operands[1].constant_int
+    return (size, alignment) if alignment and alignment > 0 and alignment.bit_count() == 1 else None
 
 
 def _is_merged(value: Value) -> bool:

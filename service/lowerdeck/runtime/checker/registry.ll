@@ -337,7 +337,7 @@ fine:
 
 define internal void @count_freed(ptr %record, i64 %sign) {
   %size = call i64 @get(ptr %record, i64 4)
-  %with_record = add i64 %size, 1024
+  %with_record = add i64 %size, 4096
   %change = mul i64 %with_record, %sign
   %before = load i64, ptr @freed_bytes
   %after = add i64 %before, %change
@@ -345,7 +345,7 @@ define internal void @count_freed(ptr %record, i64 %sign) {
   ret void
 }
 
-; It holds 64 MiB, besides the last buffer.
+; It holds 64 MiB besides the last buffer, and counts 4 KiB more for each so that the tree stays small.
 define internal void @quarantine(ptr %record) uwtable {
 entry:
   %last = load ptr, ptr @last_freed
