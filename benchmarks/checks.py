@@ -35,7 +35,7 @@ def cases():
     """The title, the program, its entry and its arguments."""
     matrices = _arrays(3, SIZE, SIZE)
     yield f"host matmul {SIZE}, loops", LOOPS, "matmul", matrices
-    yield "host matmul 200, loops", LOOPS, "matmul", _arrays(3, 200, 200)  # whose columns do not crowd the caches
+    yield "host matmul 200, loops", LOOPS, "matmul", _arrays(3, 200, 200)  # whose plain run waits less for the caches
     yield f"host matmul {SIZE}, linalg.matmul", LINALG, "matmul", matrices
     yield f"tiled kernel {SIZE}", (EXAMPLES / "tiled_matmul.mlir").read_text(), "matmul", matrices
     yield "saxpy kernel, 1M threads", (EXAMPLES / "saxpy.mlir").read_text(), "saxpy", [2.0, *_arrays(2, 2**20)]
