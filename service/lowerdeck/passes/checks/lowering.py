@@ -141,6 +141,6 @@ def _limit_inlining(function: llvm.FuncOp, *, on_device: bool) -> None:
         function.set_attr("optimize_none", UNIT)
         # The back end is slow on long blocks at any level. Each is split from its end, so that an op moves once.
         for op in [op for op in function.walk() if isinstance(op, llvm.CallOp)][::-_CALLS_PER_BLOCK]:
-            block = op.parent
-            assert block is not None
-            block.insert(llvm.BrOp.to(op.loc, block.split(op)))
+            long = op.parent
+            assert long is not None
+            long.insert(llvm.BrOp.to(op.loc, long.split(op)))

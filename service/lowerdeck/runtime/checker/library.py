@@ -53,7 +53,9 @@ class _Record(ctypes.Structure):
 
 
 # Read by the fork server, since a child can open no file.
-_REGISTRY, _INLINE = (files(__package__).joinpath(name).read_text("ascii") for name in ("registry.ll", "inline.ll"))
+_REGISTRY, *_INLINE = (
+    files(__package__).joinpath(f"{name}.ll").read_text("ascii") for name in ("registry", "inline", "races")
+)
 
 
 class Checker:
@@ -83,7 +85,7 @@ class Checker:
         for number, segment in enumerate(arena.segments[1:], 1):
             track(arena.address(number), len(segment), Kind.ARGUMENT, 0, 1)
         # With this linkage, only what is used stays.
-        self.inlined = re.sub(r"^define (?!internal)", "define linkonce_odr ", _INLINE, flags=re.MULTILINE)
+        self.inlined = re.sub(r"^define (?!internal)", "define linkonce_odr ", "".join(_INLINE), flags=re.MULTILINE)
 
     def _at(self, name: str) -> int:
         return self._symbols[PREFIX + name]
