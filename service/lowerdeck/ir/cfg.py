@@ -39,9 +39,10 @@ def predecessors(region: Region) -> dict[Block, list[Block]]:
 def erase_unreachable(region: Region) -> list[Block]:
     """Erase the blocks that control never reaches. Returns the rest in reverse postorder."""
     order = reverse_postorder(region)
-    if region.first is not region.last:
+    blocks = region.blocks
+    if len(order) < len(blocks):
         reachable = set(order)
-        for block in region.blocks:
+        for block in blocks:
             if block not in reachable:
                 block.erase()
     return order

@@ -133,10 +133,10 @@ class Operation:
         else:
             self.results = tuple([Value(type, self) for type in result_types])
         self.attrs = attrs
-        self.regions = tuple(regions)
+        self.regions = tuple(regions) if regions else ()
         for region in regions:
             region.parent = self
-        self.successors = tuple(successors)
+        self.successors = tuple(successors) if successors else ()
         self.segments = segments
         self.parent: Block | None = None
         self.prev: Operation | None = None
@@ -426,6 +426,8 @@ def replace_all_uses(old: Sequence[Value], new: Sequence[Value]) -> None:
     """All at once, so that an op which takes many of them is rewritten only once."""
     if len(old) == len(new) == 1:
         old[0].replace_uses(new[0])
+        return
+    if not old:
         return
     mapping = dict(zip(old, new, strict=True))
     for user in dict.fromkeys(user for value in old for user in value.uses):

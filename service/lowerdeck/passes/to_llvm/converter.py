@@ -119,7 +119,8 @@ class Converter(Rewriter):
         return [self.get(value) for value in values]
 
     def replace(self, op: Operation, values: Sequence[Value]) -> None:
-        self._replacements.update(zip(op.results, values, strict=True))
+        if op.results or values:
+            self._replacements.update(zip(op.results, values, strict=True))
         op.erase()
 
     def substitute(self, old: Value, new: Value) -> None:
@@ -136,6 +137,11 @@ class Converter(Rewriter):
 
     def _redirect_remaining_uses(self) -> None:
         replacements = self._replacements
+        for old, new in [pair for pair in replacements.items() if pair[0].uses and pair[0].type is not pair[1].type]:
+            # An earlier pass's cast to the converted type has done its job.
+            for user in [user for user in old.uses if type(user) is CastOp and len(user.operands) == 1]:
+                if user.result_types == (new.type,) and user is not new.op:
+                    self.replace(user, (new,))
         used = [old for old in replacements if old.uses]
         finals = []
         for old in used:
