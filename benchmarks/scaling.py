@@ -49,7 +49,7 @@ SHAPES = {
 
 # A process for each measurement, since a peak is never forgotten. It is set up as a worker is.
 _MEASURE = """
-import json, resource, sys, time
+import json, re, sys, time
 from lowerdeck import job
 from lowerdeck.runtime import Sandbox
 from lowerdeck.workers import resources
@@ -63,7 +63,8 @@ for _ in range(3):
     start = time.process_time()
     assert job.run_job(request, Limits(), Sandbox(Limits())).status == "ok"
     times.append(time.process_time() - start)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+# Not getrusage, whose peak starts at the parent's.
+peak = int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024
 print(json.dumps([sorted(times)[1] * 1000, (peak - before) / 2**20]))
 """
 

@@ -22,7 +22,7 @@ EXAMPLES = re.findall(r"^\| `(\w+)` \|[^|]*\| `([^`]+)` \|$", DIAGNOSTICS, re.MU
 @pytest.mark.parametrize(("code", "example"), EXAMPLES, ids=[code for code, _ in EXAMPLES])
 def test_each_example_gives_its_diagnostic(code, example):
     fields, body = (json.loads(example), "") if example.startswith("{") else ({}, example)
-    ir = f"func.func @main(%n: i32, %i: index, %m: memref<4xi32>) {{\n{body}\nreturn\n}}"
+    ir = f"!row = memref<4xi32>\nfunc.func @main(%n: i32, %i: index, %m: !row) {{\n{body}\nreturn\n}}"
     is_check = f"`{code}`" in DIAGNOSTICS.partition("## With checks")[2].partition("\n## ")[0]
     request = {"ir": ir, "execute": {"args": [0, 4, [1, 2, 3, 4]], "checks": is_check}, **fields}
     assert code in [diagnostic.code for diagnostic in respond(**request).diagnostics]

@@ -29,5 +29,8 @@ func.func @main() {
   // CHECK: [139, 154]
   %result = memref.cast %c : memref<2x2xf32> to memref<*xf32>
   call @printMemrefF32(%result) : (memref<*xf32>) -> ()
+  gpu.dealloc %a : memref<2x3xf32>
+  gpu.dealloc %b : memref<3x2xf32>
+  gpu.dealloc %c : memref<2x2xf32>
   return
 }

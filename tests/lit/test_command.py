@@ -112,6 +112,12 @@ def test_every_example_passes(there):
     assert done.stdout.startswith(f"{len(list(EXAMPLES.rglob('*.mlir')))} passed in")
 
 
+def test_with_checks_only_the_faulty_examples_fail(there):
+    done = there(EXAMPLES, "--strict", "--checks")
+    assert done.exit_code == 0, done.output
+    assert f"{len(list(EXAMPLES.glob('checks/*.mlir')))} failed as expected" in done.stdout
+
+
 def test_a_wrong_check_shows_its_line_and_the_output(there, folder):
     done = there(folder / "t/wrong_check.mlir")
     assert done.exit_code == 1

@@ -47,7 +47,8 @@ def test(
 
     start, settings = time.perf_counter(), load_settings(unsafe_no_sandbox=unsafe_no_sandbox or None)
     tests = find_tests(paths, exclude or [])
-    options = Options((*suite.FEATURES, *(feature or [])), settings.body_bytes, device, checks, ignore_wording)
+    features = (*suite.FEATURES, *(feature or []), *(["checks"] if checks else []))
+    options = Options(features, settings.body_bytes, device, checks, ignore_wording)
     connect = backend.remote(url, device) if url else backend.local(settings, min(jobs or settings.workers, len(tests)))
     describe = partial(reports.as_github if format == "github" else reports.as_text, verbose=verbose)
     try:
