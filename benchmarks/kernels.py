@@ -40,7 +40,26 @@ affine.for %i = 0 to {SIZE} {{
   }}
   affine.store %sum, %c[%i, 0] : {MATRIX}
 }}"""
-KERNELS = (("matmul", MATMUL, 40), ("5-point stencil", STENCIL, 3000), ("row sums", REDUCTION, 1500))
+# We test a divisor that may be zero, and upstream does not.
+DIVISION = f"""
+%offset = arith.constant 200 : i32
+affine.for %i = 0 to {SIZE} {{
+  affine.for %j = 0 to {SIZE} {{
+    %x = affine.load %a[%i, %j] : {MATRIX}
+    %dividend = arith.bitcast %x : f32 to i32
+    %byte = arith.fptosi %x : f32 to i32
+    %divisor = arith.addi %byte, %offset : i32
+    %quotient = arith.divsi %dividend, %divisor : i32
+    %result = arith.sitofp %quotient : i32 to f32
+    affine.store %result, %c[%i, %j] : {MATRIX}
+  }}
+}}"""
+KERNELS = (
+    ("matmul", MATMUL, 40),
+    ("5-point stencil", STENCIL, 3000),
+    ("row sums", REDUCTION, 1500),
+    ("integer division", DIVISION, 500),
+)
 
 
 def program(kernel, calls):
