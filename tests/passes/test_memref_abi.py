@@ -1,8 +1,10 @@
 """How memrefs cross calls."""
 
+import re
+
 import pytest
 
-from support import EXPLICIT, fails, lower, needs, run, upstream
+from support import EXPLICIT, fails, lower, needs, run, transform, upstream
 
 BARE = "convert-func-to-llvm{use-bare-ptr-memref-call-conv=true},convert-to-llvm,reconcile-unrealized-casts"
 
@@ -24,6 +26,14 @@ def test_a_bare_pointer_keeps_its_offset_and_strides():
     }"""
     execution = run(ir, [list(range(row, row + 4)) for row in range(0, 16, 4)], [[0, 0], [0, 0]], pipeline=BARE)
     assert (execution.results, execution.args[1]) == ([15], [[5, 7], [13, 15]])
+
+
+def test_a_static_descriptor_is_filled_forwards_with_each_constant_beside_its_use():
+    type = "memref<4x6xi8, strided<[50, 3], offset: 9>>"
+    ir = f"func.func @f(%m: {type}) {{\n%x = affine.load %m[0, 0] : {type}\nreturn\n}}"
+    lowered = transform(ir, "convert-func-to-llvm{use-bare-ptr-memref-call-conv}")
+    fills = re.findall(r"(%\w+) = llvm.mlir.constant\((\d+) .*\n.*insertvalue \1, %\w+\[(.*?)\]", lowered)
+    assert [fill[1:] for fill in fills] == [("9", "2"), ("4", "3, 0"), ("50", "4, 0"), ("6", "3, 1"), ("3", "4, 1")]
 
 
 @pytest.mark.parametrize("type", ["memref<?xf32>", "memref<*xf32>", "memref<4xf32, strided<[1], offset: ?>>"])

@@ -186,19 +186,21 @@ class Converter(Rewriter):
 
     def pack(self, type: Type, members: Mapping[Position, Value | int]) -> Value:
         """An aggregate, filled in the order given. A number stands for an index constant."""
-        known = {position: self.index(member) for position, member in members.items()}
         if self._packs is None:
-            aggregate = self._fill(type, known.items())
-        else:
-            self._packs.append(self.insert(_Pack(self.loc, tuple(known.values()), (type,))))
-            aggregate = self._packs[-1].results[0]
-        self._members[aggregate] = known
-        return aggregate
+            return self._fill(type, members.items())
+        known = {position: self.index(member) for position, member in members.items()}
+        pack = self.insert(_Pack(self.loc, tuple(known.values()), (type,)))
+        self._packs.append(pack)
+        self._members[pack.results[0]] = known
+        return pack.results[0]
 
-    def _fill(self, type: Type, members: Iterable[tuple[Position, Value]]) -> Value:
-        aggregate = self.poison(type)
+    def _fill(self, type: Type, members: Iterable[tuple[Position, Value | int]]) -> Value:
+        """Each constant comes just ahead of its insertion, which is the order that CHECK lines expect."""
+        aggregate, known = self.poison(type), {}
         for position, member in members:
-            aggregate = self.with_member(aggregate, member, *position)
+            known[position] = self.index(member)
+            aggregate = self.with_member(aggregate, known[position], *position)
+        self._members[aggregate] = known
         return aggregate
 
     def _build_packs(self, packs: Sequence[Operation]) -> None:
