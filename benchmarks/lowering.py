@@ -73,7 +73,10 @@ def main(plot_path=None):
             rows.append((f"Lower {count:,} function{'s' * (count > 1)}", *times))
         if plot_path:
             plot(rows, plot_path)
-        ir = functions(1) + MAIN
+        ir = functions(1)
+        sides = partial(server.compile, ir), partial(server.compile, ir, pipeline=EXPLICIT), partial(upstream_lower, ir)
+        rows.append(("Lower 1 function, back to back", *(median_ms(side, repeat=101, pause_s=0)[0] for side in sides)))
+        ir += MAIN
         ours = partial(server.compile, ir, execute={})
         theirs = partial(upstream_run, ir, opt_level=2)
         rows.append(("Lower and run a small program", *median_ms(ours, partial(ours, pipeline=EXPLICIT), theirs)))

@@ -77,9 +77,9 @@ class Pass:
         """The ops that it gets rid of. The planner and the hints are worked out from this."""
         return ()
 
-    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
+    def planned_for(self, module: Operation, present: set[type[Operation]]) -> Pass | None:
         """This pass, with the options that the module calls for, if it is needed. `present` is what it will meet."""
-        return self if any(definition in present for definition in self.lowers()) else None
+        return None if present.isdisjoint(self.lowers()) else self
 
 
 class PatternPass(Pass):
