@@ -25,6 +25,9 @@ Pipeline = Annotated[str, typer.Option("--pipeline", "-p", help="auto, a textual
 OptLevel = Annotated[int, typer.Option("--opt-level", "-O", min=0, max=3, help="LLVM's optimisation level.")]
 Url = Annotated[str | None, typer.Option(envvar="LOWERDECK_URL", help="Use this server instead of working here.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the whole response, as the HTTP API gives it.")]
+Unregistered = Annotated[
+    bool, typer.Option("--allow-unregistered-dialects", help="Accept unknown ops in generic form.")
+]
 Unsafe = Annotated[
     bool, typer.Option("--unsafe-no-sandbox", help="Run programs unconfined, with all the rights of this user.")
 ]
@@ -91,9 +94,7 @@ def lower(
     opt_level: OptLevel = 2,
     triple: Annotated[str | None, typer.Option(help="The LLVM target triple.  [default: the host's]")] = None,
     cpu: Annotated[str | None, typer.Option(help="The LLVM processor name.")] = None,
-    allow_unregistered_dialects: Annotated[
-        bool, typer.Option("--allow-unregistered-dialects", help="Accept unknown ops in generic form.")
-    ] = False,
+    allow_unregistered_dialects: Unregistered = False,
     as_json: Json = False,
     url: Url = None,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lowerdeck.cli import report
-from lowerdeck.cli.commands import File, Url
+from lowerdeck.cli.commands import File, Unregistered, Url
 from lowerdeck.cli.inputs import display_name, load_settings, read_source
 from lowerdeck.cli.submit import build_request, submit
 
@@ -14,9 +14,7 @@ from lowerdeck.cli.submit import build_request, submit
 def upgrade(
     file: File,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
-    allow_unregistered_dialects: Annotated[
-        bool, typer.Option("--allow-unregistered-dialects", help="Accept unknown ops in generic form.")
-    ] = False,
+    allow_unregistered_dialects: Unregistered = False,
     url: Url = None,
 ) -> None:
     """Print FILE as MLIR 22, with its value names and without its comments."""

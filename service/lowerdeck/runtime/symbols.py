@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from lowerdeck.passes.checks.interface import ALLOCATOR_ALIASES
+
 C_INTERFACE = "_mlir_ciface_"
 ELEMENT_SUFFIXES = ("I8", "I16", "I32", "I64", "Ind", "F16", "BF16", "F32", "F64", "C32", "C64")
 RANKED_PRINTERS = {f"printMemref{rank}d{suffix}": (rank, suffix) for rank in range(5) for suffix in ELEMENT_SUFFIXES}
@@ -65,13 +67,7 @@ IN_KERNELS = {*LIBDEVICE, "__assertfail", "free", "malloc", "vprintf"} | {
 }
 
 ALIASES = {
-    "_mlir_memref_to_llvm_alloc": "malloc",
-    "_mlir_memref_to_llvm_aligned_alloc": "aligned_alloc",
-    "_mlir_memref_to_llvm_free": "free",
-    "mlirAlloc": "malloc",
-    "mlirAlignedAlloc": "aligned_alloc",
-    "mlirFree": "free",
-    "mlirAlignedFree": "free",
+    **ALLOCATOR_ALIASES,
     # With no memref among its parameters, a function is its own C interface.
     **{C_INTERFACE + name: name for name in NATIVE | CALLBACKS if name.startswith(("print", "rt", "nano"))},
     C_INTERFACE + "memrefCopy": "memrefCopy",

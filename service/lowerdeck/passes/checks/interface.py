@@ -11,6 +11,17 @@ THREAD_BITS = 10
 HOST = -1
 DRIVER = -2  # gpu.memcpy and gpu.memset, which reach both sides
 
+# The runtime's other names for the C allocator.
+ALLOCATOR_ALIASES = {
+    "_mlir_memref_to_llvm_alloc": "malloc",
+    "_mlir_memref_to_llvm_aligned_alloc": "aligned_alloc",
+    "_mlir_memref_to_llvm_free": "free",
+    "mlirAlloc": "malloc",
+    "mlirAlignedAlloc": "aligned_alloc",
+    "mlirFree": "free",
+    "mlirAlignedFree": "free",
+}
+
 
 class Kind(IntEnum):
     """Of a buffer."""

@@ -10,20 +10,11 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
-from lowerdeck.passes.checks.interface import DRIVER, PREFIX, Access, Kind
+from lowerdeck.passes.checks.interface import ALLOCATOR_ALIASES, DRIVER, PREFIX, Access, Kind
 from lowerdeck.passes.checks.pointers import is_copied, is_part_of_word
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.to_llvm.vector.lanes import length, numbers, splat
 
-_ALLOCATOR_STEMS = {
-    "_mlir_memref_to_llvm_alloc": "malloc",
-    "_mlir_memref_to_llvm_aligned_alloc": "aligned_alloc",
-    "_mlir_memref_to_llvm_free": "free",
-    "mlirAlloc": "malloc",
-    "mlirAlignedAlloc": "aligned_alloc",
-    "mlirFree": "free",
-    "mlirAlignedFree": "free",
-}
 _ONLY_READ = ("print", "_mlir_ciface_", "vprintf", "puts", "verifyMemRef", "memcmp", "mgpu", "__assertfail", PREFIX)
 _DEVICE_ALIGNMENT = 256
 _MAX_COMPARED_BITS = 512
@@ -147,7 +138,7 @@ class Watcher:
         if not isinstance(callee, llvm.FuncOp) or not callee.is_declaration:
             return
         kinds = "".join(map(_letter, op.operand_types)) + ":" + "".join(map(_letter, op.result_types))
-        signature, rule = _BUILT_INS.get(_ALLOCATOR_STEMS.get(name, name), ("", None))
+        signature, rule = _BUILT_INS.get(ALLOCATOR_ALIASES.get(name, name), ("", None))
         if rule is not None and kinds.startswith(signature):
             rule(self, op)
         elif not name.startswith(_ONLY_READ):
