@@ -1,11 +1,16 @@
 """Time and peak memory for ten times the input, in each shape that an input can grow in."""
 
+import contextlib
 import json
 import subprocess
 import sys
 
+import numpy as np
+
 from benchmarks.harness import print_table
 from benchmarks.lowering import functions
+
+ROUNDS = 5
 
 
 def _function(body, parameters="%v0: i32"):
@@ -47,7 +52,7 @@ SHAPES = {
     "One value with many uses": (many_uses, 3_000),
 }
 
-# A process for each measurement, since a peak is never forgotten. It is set up as a worker is.
+# A process for each input, since a peak is never forgotten. It is set up as a worker is.
 _MEASURE = """
 import json, re, sys, time
 from lowerdeck import job
@@ -56,29 +61,44 @@ from lowerdeck.workers import resources
 from lowerdeck_api import CompileRequest, Limits
 resources.postpone_garbage_collection()
 job.warm_up()
-request, times = CompileRequest(ir=sys.stdin.read()), []
+request = CompileRequest(ir=json.loads(input()))
 before = resources.resident_bytes()
-for _ in range(3):
+for _ in sys.stdin:
     resources.collect_garbage()
     start = time.process_time()
     assert job.run_job(request, Limits(), Sandbox(Limits())).status == "ok"
-    times.append(time.process_time() - start)
-# Not getrusage, whose peak starts at the parent's.
-peak = int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024
-print(json.dumps([sorted(times)[1] * 1000, (peak - before) / 2**20]))
+    seconds = time.process_time() - start
+    # Not getrusage, whose peak starts at the parent's.
+    peak = int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024
+    print(json.dumps([seconds * 1000, (peak - before) / 2**20]), flush=True)
 """
 
 
-def measure(ir):
-    """Milliseconds of CPU time, and the MiB by which the process grew."""
-    done = subprocess.run([sys.executable, "-c", _MEASURE], input=ir, stdout=subprocess.PIPE, text=True, check=True)
-    return json.loads(done.stdout)
+@contextlib.contextmanager
+def measuring(ir):
+    """Gives a function that lowers `ir`, and returns the CPU time in ms and the MiB by which the process grew."""
+    command = [sys.executable, "-c", _MEASURE]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        print(json.dumps(ir), file=process.stdin)
+
+        def measure():
+            print(file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield measure
+
+
+def compare(make, size):
+    """Ten small jobs take turns with one large one, so that a busy spell slows both alike."""
+    with measuring(make(size)) as small, measuring(make(10 * size)) as large:
+        rounds = [(np.mean([small() for _ in range(10)], axis=0), large()) for _ in range(ROUNDS)]
+    return np.median(rounds, axis=0)
 
 
 def main():
     rows = []
     for name, (make, size) in SHAPES.items():
-        (small_ms, small_mib), (large_ms, large_mib) = measure(make(size)), measure(make(10 * size))
+        (small_ms, small_mib), (large_ms, large_mib) = compare(make, size)
         rows.append((name, f"{size:,}", small_ms, large_ms, large_ms / small_ms, large_mib, large_mib / small_mib))
     print_table(("Shape", "Size", "ms", "ms at 10x", "Time ratio", "MiB at 10x", "Memory ratio"), rows)
 
