@@ -427,7 +427,7 @@ def replace_all_uses(old: Sequence[Value], new: Sequence[Value]) -> None:
     if len(old) == len(new) == 1:
         old[0].replace_uses(new[0])
         return
-    if not old:
+    if not old and not new:
         return
     mapping = dict(zip(old, new, strict=True))
     for user in dict.fromkeys(user for value in old for user in value.uses):
