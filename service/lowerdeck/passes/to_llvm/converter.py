@@ -88,6 +88,7 @@ class Converter(Rewriter):
         except UnconvertibleType as problem:
             raise CompileError("unsupported_type", str(problem), self.loc, hint=problem.hint) from None
         self._splice_control_flow()
+        self._cancel_casts()
         self._redirect_remaining_uses()
         self._packs = None
         self._build_packs(packs)
@@ -135,13 +136,16 @@ class Converter(Rewriter):
                 if (type := self.types.convert(old.type)) is not old.type:
                     self._replacements[old] = block.args[index] = BlockArgument(type, block)
 
+    def _cancel_casts(self) -> None:
+        """An earlier pass's cast to the converted type has done its job."""
+        retyped = [(old, new) for old, new in self._replacements.items() if old.uses and old.type is not new.type]
+        for old, new in retyped:
+            for cast in [user for user in old.uses if type(user) is CastOp and len(user.operands) == 1]:
+                if cast.result_types == (new.type,) and cast is not new.op:
+                    self.replace(cast, (new,))
+
     def _redirect_remaining_uses(self) -> None:
         replacements = self._replacements
-        for old, new in [pair for pair in replacements.items() if pair[0].uses and pair[0].type is not pair[1].type]:
-            # An earlier pass's cast to the converted type has done its job.
-            for user in [user for user in old.uses if type(user) is CastOp and len(user.operands) == 1]:
-                if user.result_types == (new.type,) and user is not new.op:
-                    self.replace(user, (new,))
         used = [old for old in replacements if old.uses]
         finals = []
         for old in used:
