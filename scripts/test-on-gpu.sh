@@ -13,4 +13,4 @@ from lowerdeck_api import Limits
 with Sandbox(Limits()) as sandbox:
     sys.exit(sandbox.cuda_problem())
 PYTHON
-python -m pytest -rs tests/gpu "$@"
+python -m pytest -rs tests/passes/gpu tests/passes/conversion/gpu_to_cpu tests/runtime/test_cuda_*.py "$@"

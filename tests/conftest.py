@@ -1,5 +1,7 @@
 import pytest
 
+pytest_plugins = ["server.fixtures"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that skips for anything but a GPU")

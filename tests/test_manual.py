@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from lowerdeck.passes.catalog import PASSES
-from service.harness import LOWERDECK, serving
+from lowerdeck.passes.pipeline.catalog import PASSES
+from server.harness import LOWERDECK, serving
 from support import needs, respond
 
 ROOT = Path(__file__).parent.parent

@@ -21,12 +21,12 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.verifier import verify
 from lowerdeck.legacy import Reading, print_upgraded
 from lowerdeck.passes.base import Context, Convention
-from lowerdeck.passes.checked import with_checks
-from lowerdeck.passes.leftovers import leftovers, not_lowered
-from lowerdeck.passes.manager import run_step
-from lowerdeck.passes.pipeline import UNREGISTERED, Pipeline, parse_pipeline
-from lowerdeck.passes.planner import plan
-from lowerdeck.passes.spirv.direct import add_launcher, runnable_shaders, shader_modules
+from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable_shaders, shader_modules
+from lowerdeck.passes.pipeline.auto import plan
+from lowerdeck.passes.pipeline.checked import with_checks
+from lowerdeck.passes.pipeline.hints import leftovers, not_lowered
+from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, parse_pipeline
+from lowerdeck.passes.pipeline.running import run_step
 from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler

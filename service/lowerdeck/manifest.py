@@ -7,8 +7,8 @@ from dataclasses import Field
 from itertools import groupby
 from typing import Any
 
-from lowerdeck.passes.catalog import PASSES
-from lowerdeck.passes.options import TYPE_NAMES, option_fields
+from lowerdeck.passes.pipeline.catalog import PASSES
+from lowerdeck.passes.pipeline.options import TYPE_NAMES, option_fields
 from lowerdeck.syntax.registry import OPS
 from lowerdeck_api import DialectInfo, OpInfo, PassInfo, PassOptionInfo
 

@@ -8,7 +8,7 @@ import lowerdeck_api as api
 from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.ir.diagnostics import Diagnostic
 from lowerdeck.ir.location import Location
-from lowerdeck.passes.spirv.shaders import Shader
+from lowerdeck.passes.conversion.from_spirv.shaders import Shader
 from lowerdeck.syntax.lexer import Source
 
 _MAX_MESSAGE = 2000

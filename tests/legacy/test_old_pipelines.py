@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from legacy.old_programs import GPU_2019, STD_2019
-from lowerdeck.passes.catalog import PASSES
-from lowerdeck.passes.legacy.names import OldPass
-from lowerdeck.passes.pipeline import parse_pipeline
+from lowerdeck.passes.pipeline.catalog import PASSES
+from lowerdeck.passes.pipeline.legacy.names import OldPass
+from lowerdeck.passes.pipeline.parsing import parse_pipeline
 from support import fails, lower, run
 
 LOOP = """

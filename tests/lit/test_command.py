@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from lit.cases import FAIL, FAIL_EVERYWHERE, PASS, PASS_EVERYWHERE, UNSUPPORTED
 from lowerdeck.cli import app
-from lowerdeck.cli.lit.script import read_script
-from service.harness import LOWERDECK, environment, serving
+from lowerdeck.lit.script import read_script
+from server.harness import LOWERDECK, environment, serving
 from support import needs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

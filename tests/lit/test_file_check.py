@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from lowerdeck.cli.lit import patterns
-from lowerdeck.cli.lit.outcomes import Broken, Text, Unsupported
-from lowerdeck.cli.lit.text_tools import file_check
-from lowerdeck.cli.lit.workspace import Options, Workspace
+from lowerdeck.lit import patterns
+from lowerdeck.lit.outcomes import Broken, Text, Unsupported
+from lowerdeck.lit.text_tools import file_check
+from lowerdeck.lit.workspace import Options, Workspace
 from support import needs
 
 RANDOM_CASES = int(os.environ.get("FILECHECK_CASES", "100"))

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from playground.driver import ROOT, Playground
-from service.harness import LOWERDECK, serving
+from server.harness import LOWERDECK, serving
 
 PATIENCE_MS = 30_000
 

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lowerdeck import runtime
-from service.harness import LOWERDECK, environment, serving
+from server.harness import LOWERDECK, environment, serving
 from support import needs
 
 pytestmark = [needs("chromium"), pytest.mark.xdist_group("playground")]

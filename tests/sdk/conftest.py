@@ -1,7 +1,7 @@
 import pytest
 
 from lowerdeck_api import Client
-from service.harness import LOWERDECK, serving
+from server.harness import LOWERDECK, serving
 
 KEY = "0123456789abcdef"
 

@@ -1,7 +1,7 @@
 """The `lowerdeck` command."""
 
 from lowerdeck.cli.commands import app
-from lowerdeck.cli.lit.command import test
+from lowerdeck.cli.test import test
 from lowerdeck.cli.upgrade import upgrade
 
 __all__ = ["app", "main"]

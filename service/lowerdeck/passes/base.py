@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 from lowerdeck.ir.diagnostics import Diagnostic
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.rewriter import Patterns, Rewriter
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.passes.devices import Assembler, DeviceModule
+from lowerdeck.rewrite.walk import Patterns, Rewriter
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scal
 from lowerdeck.passes.checks.interface import Kind
 from lowerdeck.passes.checks.pointers import Origin, Origins, is_workgroup, stays_local
 from lowerdeck.passes.checks.probe import Number, Probe
-from lowerdeck.passes.to_llvm.memref.sizes import max_bytes
-from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
+from lowerdeck.passes.conversion.to_llvm.memref.sizes import max_bytes
+from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 
 _RECORD_WORDS = 12  # as in runtime/checker/inline.ll
 _MAX_LOCAL_BYTES = 1024

@@ -10,15 +10,15 @@ from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.llvm.types import is_value_type
 from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.rewriter import Patterns
 from lowerdeck.ir.types import I1, I64, IntegerType, MemRefType, bit_width, scalar_of
 from lowerdeck.passes.checks.buffers import bytes_touched
 from lowerdeck.passes.checks.interface import Access, Failure
 from lowerdeck.passes.checks.probe import Number, Probe
-from lowerdeck.passes.to_llvm.descriptors import ALIGNED, OFFSET, SIZES, STRIDES
-from lowerdeck.passes.to_llvm.type_converter import TypeConverter
-from lowerdeck.passes.to_llvm.vector.lanes import numbers, splat
+from lowerdeck.passes.conversion.to_llvm.descriptors import ALIGNED, OFFSET, SIZES, STRIDES
+from lowerdeck.passes.conversion.to_llvm.type_converter import TypeConverter
+from lowerdeck.passes.conversion.to_llvm.vector.lanes import numbers, splat
 from lowerdeck.passes.vector.limits import limit_shape
+from lowerdeck.rewrite.walk import Patterns
 
 PATTERNS = Patterns[Probe]()
 

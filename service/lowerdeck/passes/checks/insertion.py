@@ -8,10 +8,10 @@ from lowerdeck.dialects import affine, check, func, gpu, linalg, memref, vector
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.affine import AffineDim, AffineMap
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.rewriter import Patterns, Rewriter
 from lowerdeck.ir.types import AnyMemRefType, MemRefType, VectorType
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
+from lowerdeck.rewrite.walk import Patterns, Rewriter
 
 PATTERNS = Patterns[Rewriter]()
 

@@ -18,9 +18,9 @@ from lowerdeck.passes.checks.interface import PREFIX
 from lowerdeck.passes.checks.memory import Watcher
 from lowerdeck.passes.checks.pointers import Origins, repeated_accesses, undisturbed_loads
 from lowerdeck.passes.checks.probe import Probe
+from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
+from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 from lowerdeck.passes.devices import kinds_of
-from lowerdeck.passes.to_llvm.reconcile import reconcile
-from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
 
 _DONE = "check.lowered"
 _MAX_INLINED = 100

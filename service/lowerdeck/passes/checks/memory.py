@@ -13,7 +13,7 @@ from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
 from lowerdeck.passes.checks.interface import ALLOCATOR_ALIASES, DRIVER, PREFIX, Access, Kind
 from lowerdeck.passes.checks.pointers import is_copied, is_part_of_word
 from lowerdeck.passes.checks.probe import Number, Probe
-from lowerdeck.passes.to_llvm.vector.lanes import length, numbers, splat
+from lowerdeck.passes.conversion.to_llvm.vector.lanes import length, numbers, splat
 
 _ONLY_READ = ("print", "_mlir_ciface_", "vprintf", "puts", "verifyMemRef", "memcmp", "mgpu", "__assertfail", PREFIX)
 _DEVICE_ALIGNMENT = 256

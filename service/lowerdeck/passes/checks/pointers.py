@@ -8,7 +8,7 @@ from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Effect, Operation, Value
 from lowerdeck.ir.types import FloatType, IntegerType
-from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
+from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 
 _OFFSETS = (llvm.GEPOp, llvm.AddrSpaceCastOp)
 

@@ -12,7 +12,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, I32, I64, IntegerType, VectorType, scalar_of, with_scalar
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.checks.interface import FAILURE_VALUES, HOST, PREFIX, THREAD_BITS, Failure, pack_place
-from lowerdeck.passes.to_llvm.converter import Converter, LoweringOptions
+from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 
 Number = int | Value
 

@@ -20,8 +20,8 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import symbol_name
 from lowerdeck.ir.types import IntegerType
 from lowerdeck.passes.base import Context, Pass, option
+from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.passes.devices import DeviceModule, DeviceTarget, kind_of_chip, kinds_of
-from lowerdeck.passes.to_llvm.reconcile import reconcile
 
 _KERNEL_MARKS = {"nvvm": nvvm.KERNEL, "rocdl": rocdl.KERNEL}
 _DEFAULT_AMD_CHIP = "gfx90a"  # target.gpu_arch names an NVIDIA chip unless it is set

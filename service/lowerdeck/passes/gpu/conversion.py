@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 from lowerdeck.dialects import arith, gpu, math
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.rewriter import Replacement
 from lowerdeck.passes.base import Context, Pass, option
+from lowerdeck.passes.conversion.to_llvm import combined
+from lowerdeck.passes.conversion.to_llvm.conversion import ConversionPass
+from lowerdeck.passes.conversion.to_llvm.converter import LoweringOptions
+from lowerdeck.passes.conversion.to_llvm.elementwise import on_rows
+from lowerdeck.passes.conversion.to_llvm.libm import Library
+from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.passes.devices import kinds_of
 from lowerdeck.passes.gpu import kernels, printing, warps
 from lowerdeck.passes.gpu.device import DeviceConverter
-from lowerdeck.passes.to_llvm import combined
-from lowerdeck.passes.to_llvm.conversion import ConversionPass
-from lowerdeck.passes.to_llvm.converter import LoweringOptions
-from lowerdeck.passes.to_llvm.elementwise import on_rows
-from lowerdeck.passes.to_llvm.libm import Library
-from lowerdeck.passes.to_llvm.reconcile import reconcile
+from lowerdeck.rewrite.walk import Replacement
 
 DevicePatterns = Mapping[type[Operation], Callable[[Any, DeviceConverter], Replacement]]
 

@@ -12,9 +12,9 @@ from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I32, IntegerType
 from lowerdeck.passes.base import Context
+from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
+from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 from lowerdeck.passes.gpu.convergence import converged_blocks
-from lowerdeck.passes.to_llvm.converter import Converter, LoweringOptions
-from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
 
 
 class Route(NamedTuple):

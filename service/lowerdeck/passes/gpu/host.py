@@ -11,17 +11,15 @@ from lowerdeck.dialects.gpu.launches import Kernel
 from lowerdeck.ir.attributes import FALSE
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value, types_of
-from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I8, I32, I64, INDEX, AnyMemRefType, FloatType, IntegerType, MemRefType
 from lowerdeck.passes.base import Context, Pass, option
-from lowerdeck.passes.gpu.streams import StreamPlan, starts_stream
-from lowerdeck.passes.to_llvm import combined
-from lowerdeck.passes.to_llvm.calls import unpack
-from lowerdeck.passes.to_llvm.cf import abort, require
-from lowerdeck.passes.to_llvm.conversion import ConversionPass
-from lowerdeck.passes.to_llvm.converter import Converter, LoweringOptions
-from lowerdeck.passes.to_llvm.descriptors import (
+from lowerdeck.passes.conversion.to_llvm import combined
+from lowerdeck.passes.conversion.to_llvm.calls import unpack
+from lowerdeck.passes.conversion.to_llvm.cf import abort, require
+from lowerdeck.passes.conversion.to_llvm.conversion import ConversionPass
+from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
+from lowerdeck.passes.conversion.to_llvm.descriptors import (
     Extent,
     MemRefDescriptor,
     UnrankedDescriptor,
@@ -29,9 +27,11 @@ from lowerdeck.passes.to_llvm.descriptors import (
     resize,
     size_type,
 )
-from lowerdeck.passes.to_llvm.memref.copies import for_each_run
-from lowerdeck.passes.to_llvm.memref.loops import Loop, with_branches
-from lowerdeck.passes.to_llvm.memref.sizes import bytes_of, max_bytes, measure
+from lowerdeck.passes.conversion.to_llvm.memref.copies import for_each_run
+from lowerdeck.passes.conversion.to_llvm.memref.loops import Loop, with_branches
+from lowerdeck.passes.conversion.to_llvm.memref.sizes import bytes_of, max_bytes, measure
+from lowerdeck.passes.gpu.streams import StreamPlan, starts_stream
+from lowerdeck.rewrite.walk import Patterns, Replacement
 
 
 class HostConverter(Converter):

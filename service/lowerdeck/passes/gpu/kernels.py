@@ -8,16 +8,16 @@ from lowerdeck.dialects import cf, gpu, llvm, memref, vector
 from lowerdeck.ir.attributes import DictionaryAttr, IntegerAttr, TypeAttr
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import I8, MemRefType
+from lowerdeck.passes.conversion.to_llvm.calls import convert_entry_block, give_results
+from lowerdeck.passes.conversion.to_llvm.cf import require
+from lowerdeck.passes.conversion.to_llvm.descriptors import MemRefDescriptor, cast_pointer, resize
+from lowerdeck.passes.conversion.to_llvm.func import lowered_argument_attrs
+from lowerdeck.passes.conversion.to_llvm.memref import PATTERNS as MEMREF_PATTERNS
+from lowerdeck.passes.conversion.to_llvm.memref.sizes import buffer_alignment, measure
+from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 from lowerdeck.passes.gpu.device import DeviceConverter
-from lowerdeck.passes.to_llvm.calls import convert_entry_block, give_results
-from lowerdeck.passes.to_llvm.cf import require
-from lowerdeck.passes.to_llvm.descriptors import MemRefDescriptor, cast_pointer, resize
-from lowerdeck.passes.to_llvm.func import lowered_argument_attrs
-from lowerdeck.passes.to_llvm.memref import PATTERNS as MEMREF_PATTERNS
-from lowerdeck.passes.to_llvm.memref.sizes import buffer_alignment, measure
-from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
+from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[DeviceConverter]()
 

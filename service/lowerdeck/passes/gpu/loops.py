@@ -12,7 +12,7 @@ from lowerdeck.ir.attributes import ArrayAttr
 from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.base import Context, Pass, option
-from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
+from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 
 _MAPPING = "mapping"
 _SEQUENTIAL = "sequential"

@@ -11,9 +11,9 @@ from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation, Value, types_of
 from lowerdeck.ir.types import F32, F64, I32, I64
+from lowerdeck.passes.conversion.to_llvm.libm import Library
 from lowerdeck.passes.gpu.conversion import DeviceConversion, device_patterns
 from lowerdeck.passes.gpu.device import DeviceConverter, Route
-from lowerdeck.passes.to_llvm.libm import Library
 
 _REGISTERS: dict[type[Operation], str] = {
     gpu.ThreadIdOp: "tid",

@@ -16,7 +16,7 @@ from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
 from lowerdeck.ir.symbols import SymbolTable, nearest_table, symbol_name, symbol_references
 from lowerdeck.ir.types import I32, FunctionType
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.to_llvm.type_converter import SHARED_SPACE
+from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 
 _QUERIES = (gpu.BlockIdOp, gpu.ThreadIdOp, gpu.GridDimOp, gpu.BlockDimOp)  # as a launch's region takes them
 _MAX_SINK_DEPTH = 16

@@ -9,10 +9,10 @@ from lowerdeck.dialects import gpu, llvm
 from lowerdeck.dialects.llvm.types import FLOAT_NAMES
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import F64, I1, I32, I64, FloatType, IntegerType
+from lowerdeck.passes.conversion.to_llvm.descriptors import resize
 from lowerdeck.passes.gpu.device import DeviceConverter
-from lowerdeck.passes.to_llvm.descriptors import resize
+from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[DeviceConverter]()
 

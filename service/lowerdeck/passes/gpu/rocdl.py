@@ -10,10 +10,10 @@ from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F32, F64, I1, I8, I32, I64
 from lowerdeck.passes.base import Context, option
+from lowerdeck.passes.conversion.to_llvm.descriptors import resize
+from lowerdeck.passes.conversion.to_llvm.libm import Library
 from lowerdeck.passes.gpu.conversion import DeviceConversion, device_patterns
 from lowerdeck.passes.gpu.device import DeviceConverter, Route
-from lowerdeck.passes.to_llvm.descriptors import resize
-from lowerdeck.passes.to_llvm.libm import Library
 
 _REGISTERS: dict[type[Operation], str] = {
     gpu.ThreadIdOp: "workitem.id",

@@ -11,13 +11,13 @@ from lowerdeck.ir.attributes import FALSE
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import I32, FloatType, IntegerType, VectorType, bit_width, scalar_of
+from lowerdeck.passes.conversion.to_llvm.calls import convert_entry_block
+from lowerdeck.passes.conversion.to_llvm.descriptors import resize
+from lowerdeck.passes.conversion.to_llvm.elementwise import COUNTERPARTS, require_llvm_floats
+from lowerdeck.passes.conversion.to_llvm.memref.loops import Loop, with_branches
 from lowerdeck.passes.gpu.device import DeviceConverter, Route
-from lowerdeck.passes.to_llvm.calls import convert_entry_block
-from lowerdeck.passes.to_llvm.descriptors import resize
-from lowerdeck.passes.to_llvm.elementwise import COUNTERPARTS, require_llvm_floats
-from lowerdeck.passes.to_llvm.memref.loops import Loop, with_branches
+from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[DeviceConverter]()
 

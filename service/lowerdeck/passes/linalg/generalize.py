@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lowerdeck.dialects import linalg
 from lowerdeck.dialects.linalg.structured import MEMOIZED_MAPS
-from lowerdeck.ir.rewriter import Patterns, Replacement, Rewriter
 from lowerdeck.passes.base import PatternPass
+from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 from lowerdeck.syntax.registry import OPS
 
 STRUCTURED_OPS = [definition for definition in OPS.values() if issubclass(definition, linalg.Structured)]

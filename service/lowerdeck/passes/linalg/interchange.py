@@ -17,7 +17,7 @@ from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.affine import AffineDim
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import INDEX, FloatType, IntegerType, MemRefType
-from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
+from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 
 MIN_ROW = 8  # shorter rows do not fill a vector
 MAX_WHOLE_ROW = 128  # LLVM may unroll a row this short, and then vectorizes it only if it is in a local buffer

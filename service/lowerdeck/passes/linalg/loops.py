@@ -15,13 +15,13 @@ from lowerdeck.ir.affine import AffineConstant, AffineMap, AffineSymbol
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.operation import Block, Operation, Region, Value
-from lowerdeck.ir.rewriter import Replacement
 from lowerdeck.ir.types import INDEX, MemRefType
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.linalg import interchange
 from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
+from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
+from lowerdeck.rewrite.walk import Replacement
 
 MAX_DEPTH = 200  # of the loops that are made, with the regions around them
 

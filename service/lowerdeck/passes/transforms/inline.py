@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lowerdeck.analysis.call_graph import bottom_up, call_graph
 from lowerdeck.dialects import cf, func, llvm, scf
 from lowerdeck.dialects.affine.roles import Roles
 from lowerdeck.dialects.branches import Branch
@@ -16,11 +17,10 @@ from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation, Region
 from lowerdeck.passes.base import Context, Pass, option
+from lowerdeck.passes.loops.licm import HoistLoopInvariants
 from lowerdeck.passes.transforms.affine_rules import binds_values, hide_forbidden_operands, roles_hold
-from lowerdeck.passes.transforms.call_graph import bottom_up, call_graph
 from lowerdeck.passes.transforms.canonicalize import Canonicalize
 from lowerdeck.passes.transforms.cse import EliminateCommonSubexpressions
-from lowerdeck.passes.transforms.licm import HoistLoopInvariants
 from lowerdeck.passes.transforms.stack import stack_elements
 from lowerdeck.passes.transforms.symbol_dce import remove_dead_symbols
 

@@ -11,10 +11,10 @@ from lowerdeck.dialects.semantics.integers import portable_int
 from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineExpr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation, Region, Value
-from lowerdeck.ir.rewriter import Patterns, Replacement
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.transforms.affine_rules import is_invalid_step
 from lowerdeck.passes.transforms.stack import owns_stack_allocation
+from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[Builder]()
 

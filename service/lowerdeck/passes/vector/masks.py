@@ -6,9 +6,9 @@ from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.vector.transfers import Transfer
 from lowerdeck.ir.constraints import is_signless
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.rewriter import Patterns, Replacement, Rewriter
 from lowerdeck.ir.types import INDEX, FloatType, scalar_of
 from lowerdeck.passes.base import PatternPass
+from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 
 PATTERNS = Patterns[Rewriter]()
 

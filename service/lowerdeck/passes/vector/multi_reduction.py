@@ -8,11 +8,11 @@ import math
 from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.operation import Block, Operation, Region, Value
-from lowerdeck.ir.rewriter import Replacement, Rewriter
 from lowerdeck.ir.types import IntegerType, VectorType, scalar_of
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.vector.kinds import combiner
 from lowerdeck.passes.vector.limits import MAX_ROWS, limit_shape, positions
+from lowerdeck.rewrite.walk import Replacement, Rewriter
 
 
 class LowerVectorMultiReduction(Pass, name="lower-vector-multi-reduction"):

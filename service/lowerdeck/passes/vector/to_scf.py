@@ -9,11 +9,11 @@ from lowerdeck.dialects import arith, memref, scf, vector
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.rewriter import Replacement, Rewriter
 from lowerdeck.ir.types import INDEX, VectorType
 from lowerdeck.passes.base import Context, Pass, option
-from lowerdeck.passes.expand.affine_arithmetic import IndexRewriter
+from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.vector.limits import limit_shape
+from lowerdeck.rewrite.walk import Replacement, Rewriter
 
 Transfer = vector.TransferReadOp | vector.TransferWriteOp
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from lowerdeck.analysis.call_graph import bottom_up, call_graph
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.cfg import erase_unreachable
@@ -12,7 +13,6 @@ from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import symbol_references
-from lowerdeck.passes.transforms.call_graph import bottom_up, call_graph
 from lowerdeck.runtime.emulation.primitives import Emitter, Suspend
 from lowerdeck.runtime.emulation.storage import is_static
 

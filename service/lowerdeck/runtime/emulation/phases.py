@@ -20,7 +20,7 @@ from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Operation, Value, types_of
 from lowerdeck.ir.types import I32
-from lowerdeck.passes.to_llvm.converter import Position
+from lowerdeck.passes.conversion.to_llvm.converter import Position
 from lowerdeck.runtime.emulation.guards import Guard, all_hold, assume, find_guards
 from lowerdeck.runtime.emulation.primitives import IDS, LINEAR, Emitter, ReadId, Suspend, SuspendInWarp
 from lowerdeck.runtime.emulation.storage import move_stack, thread_slot

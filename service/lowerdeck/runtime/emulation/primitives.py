@@ -12,7 +12,7 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value, types_of
 from lowerdeck.ir.types import I32
 from lowerdeck.passes.base import Context
-from lowerdeck.passes.to_llvm.converter import Converter, LoweringOptions
+from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 
 PREFIX = "lowerdeck.gpu."
 NO_WRAP = {"overflowFlags": llvm.OVERFLOW.wrap(frozenset(("nsw", "nuw")))}

@@ -1,0 +1,67 @@
+"""One job for a tool: on the user's own text wherever that is known, with diagnostics placed in the user's file."""
+
+import re
+from collections.abc import Iterable
+
+from lowerdeck.lit.outcomes import Broken, Finding, Module, Unsupported
+from lowerdeck.lit.workspace import Workspace
+from lowerdeck_api import ApiError, CompileRequest, CompileResponse, Diagnostic, Status
+
+_BEYOND_US = ("unsupported", "unsupported_type", "unknown_pass", "unknown_option")
+_OUR_OWN = ("unresolved_symbol", "pass_order", "codegen_failed", "no_device", "sandbox_unavailable")
+_UNKNOWN_NAMES = ("unknown_op", "unknown_type", "unknown_attribute")
+_UNKNOWN_TO_UPSTREAM = ("ignored_option", "legacy_syntax")
+_VERDICTS = (Status.OK, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
+
+
+async def run_job(workspace: Workspace, module: Module, **fields: object) -> CompileResponse:
+    """Raises where the response says more of Lowerdeck and its limits than of the test."""
+    given = {"ir": module.ir, "filename": module.filename, "pipeline": list(module.pipelines)}
+    try:
+        response = await workspace.backend.compile(CompileRequest.model_validate(given | fields))
+    except ApiError as error:
+        if error.status == 413:
+            raise Broken(error.problem.detail) from None
+        raise
+    kept = [each for each in response.diagnostics if each.severity == "error" or each.code not in _UNKNOWN_TO_UPSTREAM]
+    response.diagnostics = [_moved(diagnostic, module) for diagnostic in kept]
+    for fault in errors_in(response):
+        found = finding(workspace, module, fault)
+        if fault.code in _BEYOND_US:
+            raise Unsupported(found.message, found.line, found.detail)
+        if response.status not in _VERDICTS or fault.code in _OUR_OWN or fault.stage == "pipeline":
+            raise Broken(found.message, found.line, found.detail)
+    return response
+
+
+def refuse_foreign_dialects(workspace: Workspace, module: Module, diagnostics: Iterable[Diagnostic]) -> None:
+    """An unknown name in a dialect that we have is a slip. In any other, it is most likely the team's own."""
+    for diagnostic in diagnostics:
+        named = diagnostic.code in _UNKNOWN_NAMES and re.search(r"'[!#]?(\w+)\.", diagnostic.message)
+        if named and named[1] not in workspace.backend.dialects:
+            found = finding(workspace, module, diagnostic)
+            raise Unsupported(f"the dialect '{named[1]}' is not supported", found.line)
+
+
+def errors_in(response: CompileResponse) -> list[Diagnostic]:
+    return [diagnostic for diagnostic in response.diagnostics if diagnostic.severity == "error"]
+
+
+def finding(workspace: Workspace, module: Module, diagnostic: Diagnostic) -> Finding:
+    line = diagnostic.line if module.filename == workspace.name else None
+    return Finding(diagnostic.message, line, diagnostic.rendered)
+
+
+def rendered(response: CompileResponse) -> str:
+    return "".join(f"{diagnostic.rendered}\n" for diagnostic in response.diagnostics)
+
+
+def _moved(diagnostic: Diagnostic, module: Module) -> Diagnostic:
+    """From the lines of a piece of a file to those of the file."""
+    offset = module.first_line - 1
+    diagnostic.line = diagnostic.line and diagnostic.line + offset
+    for note in diagnostic.notes:
+        note.line = note.line and note.line + offset
+    heading = re.compile(rf"^({re.escape(module.filename)}:)(\d{{1,9}})(?=:\d+: )", re.MULTILINE)
+    diagnostic.rendered = heading.sub(lambda match: f"{match[1]}{int(match[2]) + offset}", diagnostic.rendered)
+    return diagnostic

@@ -1,0 +1,158 @@
+"""Stand-ins for mlir-opt, mlir-translate and mlir-runner."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lowerdeck.lit import jobs
+from lowerdeck.lit.expectations import read_expectations, settle
+from lowerdeck.lit.flags import Flags
+from lowerdeck.lit.outcomes import CRASHED, Broken, Exit, Finding, Module, Text, Unsupported
+from lowerdeck.lit.workspace import Workspace
+from lowerdeck_api import CompileResponse, Emit, Status, Value
+
+SPLIT_MARKER = "// -----"
+_UNREGISTERED = "--allow-unregistered-dialect"
+_BUILT_IN_LIBRARIES = re.compile(r"runner_utils|float16_utils|(cuda|rocm|vulkan)[-_]runtime")
+_RESULT_TYPES = {"void": "", "f32": "f32", "i32": "[su]?i32", "i64": "[su]?i64|index"}
+_UP_TO_LAST_MEMREF = re.compile(r"(?s:.*)base@ = .*data = *\n(?:.*, *\n)*+.*\n")
+
+
+async def mlir_opt(workspace: Workspace, words: Sequence[str], stdin: Text) -> Exit:
+    flags = Flags("mlir-opt", words, valued=("o", "p", "pass-pipeline", "output-split-marker"))
+    return await _Conversion(workspace, flags, "mlir").run(stdin, flags.rest())
+
+
+async def mlir_translate(workspace: Workspace, words: Sequence[str], stdin: Text) -> Exit:
+    flags = Flags("mlir-translate", words, valued=("o", "output-split-marker"))
+    conversion = _Conversion(workspace, flags, "llvm_ir")
+    if not flags.switch("mlir-to-llvmir"):
+        raise Unsupported("of mlir-translate's translations, only --mlir-to-llvmir is supported")
+    passed_on = [_UNREGISTERED] * flags.switch(_UNREGISTERED[2:])
+    flags.finish()
+    return await conversion.run(stdin, passed_on)
+
+
+class _Conversion:
+    """What mlir-opt and mlir-translate share: splitting the input, verifying diagnostics and writing the output."""
+
+    def __init__(self, workspace: Workspace, flags: Flags, emit: Emit) -> None:
+        self._workspace, self._emit = workspace, emit
+        self._input, self._output = flags.input(), flags.value("o") or "-"
+        marker = flags.value("split-input-file")
+        self._marker = None if marker is None else marker or SPLIT_MARKER
+        self._output_marker = flags.value("output-split-marker") or (SPLIT_MARKER if emit == "mlir" else "")
+        self._verify = flags.value("verify-diagnostics")
+        if self._verify not in (None, "", "all", "only-expected"):
+            raise Broken(f"--verify-diagnostics is 'all' or 'only-expected', not '{self._verify}'")
+
+    async def run(self, stdin: Text, passes: list[str]) -> Exit:
+        pipeline = " ".join(f"--{shlex.quote(flag[2:])}" for flag in passes)  # the dashes tell it from a textual one
+        outputs, modules, stderr, findings = [], [], "", []
+        for given in _modules_in(self._workspace.read(self._input, stdin), self._marker, _UNREGISTERED in passes):
+            module = replace(given, pipelines=(*given.pipelines, pipeline))
+            response = await jobs.run_job(self._workspace, module, emit=[self._emit])
+            if self._verify is None:
+                jobs.refuse_foreign_dialects(self._workspace, module, response.diagnostics)
+                findings += [jobs.finding(self._workspace, module, error) for error in jobs.errors_in(response)]
+                stderr += jobs.rendered(response)
+            else:
+                mismatches = self._mismatches(given, response)
+                findings += mismatches
+                stderr += "".join(f"{mismatch.detail}\n" for mismatch in mismatches)
+            is_ok = response.status is Status.OK
+            outputs.append(getattr(response, self._emit) + "\n" * (self._emit == "mlir") if is_ok else "")
+            modules.append(module if is_ok else Module("", "<stdin>"))
+        separator = self._output_marker and f"{self._output_marker}\n"
+        can_resume = self._emit == "mlir" and self._output_marker == SPLIT_MARKER
+        output = Text(separator.join(outputs), modules=tuple(modules) if can_resume else ())
+        if self._output != "-":
+            self._workspace.write(self._output, output)
+        return Exit(int(bool(findings)), output if self._output == "-" else Text(), stderr, findings)
+
+    def _mismatches(self, module: Module, response: CompileResponse) -> list[Finding]:
+        workspace = self._workspace
+        expectations = [] if module.pipelines else read_expectations(module)  # mlir-opt's output has no comments
+        unexpected = settle(expectations, response.diagnostics, ignore_wording=workspace.options.ignore_wording)
+        jobs.refuse_foreign_dialects(workspace, module, [remark.diagnostic for remark in unexpected])
+        unexpected = [] if self._verify == "only-expected" else unexpected
+        unmet = [each for each in expectations if not each.is_met]
+        met_an_error = any(each.severity == "error" and each.is_met for each in expectations)
+        if met_an_error and not unexpected and (later := [each for each in unmet if each.severity == "error"]):
+            advice = f"Lowerdeck stops at the first error, so give this one a part of its own with '{SPLIT_MARKER}'"
+            raise Unsupported(advice, later[0].written_at)
+
+        def mismatch(message: str, line: int | None) -> Finding:
+            place = f"{module.filename}:{line}" if line else module.filename
+            return Finding(message, line if module.filename == workspace.name else None, f"{place}: error: {message}")
+
+        return [
+            *(mismatch(f"unexpected {remark.severity}: {remark.message}", remark.line) for remark in unexpected),
+            *(mismatch(f'expected {each.severity} "{each.text}" was not produced', each.written_at) for each in unmet),
+        ]
+
+
+def _modules_in(text: Text, marker: str | None, allows_unregistered: bool) -> Sequence[Module]:
+    """An earlier mlir-opt's modules are taken up again only if this tool would read its output the same way."""
+    splits_alike = marker == SPLIT_MARKER or (marker is None and len(text.modules) == 1)
+    was_laxer = any(_UNREGISTERED in flags for module in text.modules for flags in module.pipelines)
+    if text.modules and splits_alike and (allows_unregistered or not was_laxer):
+        return text.modules
+    modules, line = [], 1
+    for piece in text.content.split(marker) if marker else [text.content]:
+        modules.append(Module(piece, text.name, line))
+        line += piece.count("\n")
+    return modules
+
+
+async def mlir_runner(workspace: Workspace, words: Sequence[str], stdin: Text) -> Exit:
+    flags = Flags("mlir-runner", words, valued=("e", "entry-point-result", "shared-libs"))
+    entry, result_type = flags.value("e") or "main", flags.value("entry-point-result") or "f32"
+    opt_level = min([level for level in range(4) if flags.switch(f"O{level}")], default=0)
+    for library in ",".join(flags.values("shared-libs")).split(","):
+        if library and not _BUILT_IN_LIBRARIES.search(library):
+            raise Unsupported(f"the library {library} cannot be loaded; only MLIR's runner utilities are built in")
+    flags.finish()
+    if result_type not in _RESULT_TYPES:
+        raise Broken(f"--entry-point-result is one of {', '.join(_RESULT_TYPES)}, not '{result_type}'")
+
+    text = workspace.read(flags.input(), stdin)
+    execute = {"entry": entry, "device": workspace.options.device, "checks": workspace.options.checks}
+    fields = {"emit": ["signatures"], "target": {"opt_level": opt_level}, "execute": execute}
+    [module] = _modules_in(text, None, allows_unregistered=False)
+    response = await jobs.run_job(workspace, module, **fields)
+    if module.pipelines and any(error.code == "bad_entry" for error in jobs.errors_in(response)):
+        module = Module(text.content, text.name)  # the passes may have made the entry, or changed its types
+        response = await jobs.run_job(workspace, module, **fields)
+    jobs.refuse_foreign_dialects(workspace, module, response.diagnostics)
+
+    for signature in response.signatures or []:
+        if signature.name == entry and not re.fullmatch(_RESULT_TYPES[result_type], ", ".join(signature.results)):
+            message = (
+                f"@{entry} returns {', '.join(signature.results) or 'void'}, but --entry-point-result is {result_type}"
+            )
+            line = signature.line + module.first_line - 1 if module.filename == workspace.name else None
+            return Exit(1, stderr=f"Error: {message}\n", findings=[Finding(message, line)])
+    return _exit_of_run(workspace, module, response)
+
+
+def _exit_of_run(workspace: Workspace, module: Module, response: CompileResponse) -> Exit:
+    errors, execution = jobs.errors_in(response), response.execution
+    findings = [jobs.finding(workspace, module, error) for error in errors]
+    if execution is None:
+        return Exit(1, stderr=jobs.rendered(response), findings=findings)
+    if execution.truncated:
+        raise Broken("the program's output was cut at its limit (LOWERDECK_OUTPUT_BYTES), so it cannot be checked")
+    crashed = response.status is Status.RUNTIME_ERROR and all(error.code != "exited" for error in errors)
+    stdout = _with_result(execution.stdout, execution.results[0]) if execution.results else execution.stdout
+    return Exit(
+        CRASHED if crashed else len(errors[:1]), Text(stdout), execution.stderr + jobs.rendered(response), findings
+    )
+
+
+def _with_result(printed: str, result: Value) -> str:
+    """Into a pipe, mlir-runner's result overtakes what the program has not flushed, and only printMemref flushes."""
+    flushed = match.end() if (match := _UP_TO_LAST_MEMREF.match(printed)) else 0
+    line = f"{float(result):e}" if isinstance(result, float | str) else str(result)
+    return f"{printed[:flushed]}{line}\n{printed[flushed:]}"

@@ -1,0 +1,126 @@
+"""Runs one test: its RUN lines in turn, until one fails."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from lowerdeck.cli.inputs import display_name
+from lowerdeck.lit import mlir_tools, text_tools
+from lowerdeck.lit.backend import Backend
+from lowerdeck.lit.outcomes import CRASHED, Broken, Exit, Finding, NoVerdict, Outcome, Text, Unsupported, Verdict
+from lowerdeck.lit.script import Line, read_script
+from lowerdeck.lit.shell import Command, Pipe, parse_line
+from lowerdeck.lit.workspace import Options, Workspace
+
+Tool = Callable[[Workspace, Sequence[str], Text], Awaitable[Exit]]
+
+TOOLS: dict[str, Tool] = {
+    "mlir-opt": mlir_tools.mlir_opt,
+    "mlir-translate": mlir_tools.mlir_translate,
+    "mlir-runner": mlir_tools.mlir_runner,
+    "mlir-cpu-runner": mlir_tools.mlir_runner,
+    "FileCheck": text_tools.file_check,
+    "filecheck": text_tools.file_check,
+    "count": text_tools.count,
+    "cat": text_tools.cat,
+    "diff": text_tools.diff,
+}
+_PIPE, _LOG = "|", "&2"  # where output goes that is not sent to a file
+
+
+async def run_test(path: str, backend: Backend, options: Options) -> Outcome:
+    start, line = time.perf_counter(), Line(1, "")
+    findings: Sequence[Finding] = ()
+    try:
+        workspace = Workspace(path, backend, options)
+        script = read_script(workspace.source.content, options.features)
+        if script.skipped_by:
+            raise Unsupported(script.skipped_by.text, script.skipped_by.number)
+        if not script.commands:
+            raise Broken("there is no RUN line; add one, or leave the file out with --exclude")
+        for line in script.commands:
+            if findings := await _run_line(workspace, parse_line(line.text, workspace.substitute)):
+                break
+        verdict = Verdict.FAIL if findings else Verdict.PASS
+        if excuse := script.expected_to_fail_by:
+            verdict = Verdict.XFAIL if findings else Verdict.XPASS
+            findings = findings or [Finding(f"the test passes, in spite of {excuse.text}", excuse.number)]
+    except NoVerdict as stop:
+        verdict, findings = Verdict.UNSUPPORTED if isinstance(stop, Unsupported) else Verdict.FAIL, [stop.finding]
+    placed = [replace(finding, line=finding.line or line.number) for finding in findings]
+    return Outcome(display_name(path), verdict, placed, line.text, time.perf_counter() - start)
+
+
+async def _run_line(workspace: Workspace, pipes: Sequence[Pipe]) -> Sequence[Finding]:
+    """Why the line failed, if it did."""
+    for pipe in pipes:
+        for command in pipe.commands:
+            _tool(_without_not(command.words)[1])
+    findings: Sequence[Finding] = ()
+    for pipe in pipes:
+        if pipe.joint == ";" or (pipe.joint == "||") == bool(findings):
+            findings = await _run_pipe(workspace, pipe.commands)
+    return findings
+
+
+async def _run_pipe(workspace: Workspace, commands: Sequence[Command]) -> Sequence[Finding]:
+    """As with `set -o pipefail`, any command's failure is the pipe's. Later commands would only repeat the news."""
+    text = Text()
+    for command in commands:
+        source, stdout, stderr = _open_streams(workspace, command)
+        done = await _run_command(workspace, command.words, workspace.read(source, text))
+        text = Text()
+        for target, output in ((stderr, Text(done.stderr)), (stdout, done.stdout)):
+            if target == _PIPE:
+                text += output
+            elif target != _LOG:
+                workspace.write(target, output, append=True)
+        if done.status:
+            return done.findings or [Finding(f"{command.words[0]} failed")]
+    return ()
+
+
+def _open_streams(workspace: Workspace, command: Command) -> tuple[str, str, str]:
+    """Redirections apply from left to right."""
+    source, stdout, stderr = "-", _PIPE, _LOG
+    for operator, name in command.redirections:
+        if operator == "<":
+            source = name
+            continue
+        if not operator.endswith("&"):
+            workspace.write(name, Text(), append=operator.endswith(">>"))
+        elif name in ("1", "2"):
+            name = stdout if name == "1" else stderr
+        else:
+            raise Unsupported(f"the redirection {operator}{name} is not supported")
+        stdout = stdout if operator.startswith("2") else name
+        stderr = name if operator.startswith(("2", "&")) else stderr
+    return source, stdout, stderr
+
+
+async def _run_command(workspace: Workspace, words: Sequence[str], stdin: Text) -> Exit:
+    wanted, words = _without_not(words)
+    done = await _tool(words)(workspace, words[1:], stdin)
+    if wanted is None:
+        return done
+    if done.status and (done.status == CRASHED) == (wanted == "crash"):
+        return replace(done, status=0, findings=())
+    happened = "crashed" if done.status == CRASHED else "failed" if done.status else "succeeded"
+    return replace(done, status=1, findings=[Finding(f"{words[0]} was to {wanted}, but it {happened}"), *done.findings])
+
+
+def _without_not(words: Sequence[str]) -> tuple[str | None, Sequence[str]]:
+    """What `not` wants of the command, and the command."""
+    if list(words[:2]) == ["not", "--crash"]:
+        return "crash", words[2:]
+    return ("fail", words[1:]) if words[0] == "not" else (None, words)
+
+
+def _tool(words: Sequence[str]) -> Tool:
+    if not words:
+        raise Broken("'not' needs a command")
+    name = re.sub(r"-\d+$", "", words[0].rpartition("/")[2])  # as Debian names them: mlir-opt-22
+    if name not in TOOLS:
+        raise Unsupported(f"the command '{words[0]}' is not supported")
+    return TOOLS[name]

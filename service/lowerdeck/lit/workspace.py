@@ -1,0 +1,84 @@
+"""What the commands of one test share: its files, and the way to the compiler."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from lowerdeck.cli.inputs import NotText, display_name, load_text
+from lowerdeck.lit.backend import Backend
+from lowerdeck.lit.outcomes import Broken, Text, Unsupported
+from lowerdeck_api import Device
+
+NULL = "/dev/null"
+_SUBSTITUTION = re.compile(r"%%|%(basename_t|[sSpt])(?![A-Za-z_])|%\{?[A-Za-z_][\w:-]*\}?")
+# The path of a library needs no substituting: its functions are built in, or it is refused.
+_LIBRARY = re.compile(r"_utils|[-_]runtime|%shlibext")
+
+
+@dataclass(frozen=True)
+class Options:
+    features: Collection[str]
+    file_bytes: int
+    device: Device = "cpu"
+    checks: bool = False
+    ignore_wording: bool = False
+
+
+class Workspace:
+    """What a test writes stays in memory. It may read under its own folder and the current one."""
+
+    def __init__(self, path: str, backend: Backend, options: Options) -> None:
+        self.path, self.backend, self.options = path, backend, options
+        self.name = display_name(path)
+        self._folder = os.path.dirname(path) or "."
+        self._temporary = os.path.join(self._folder, "Output", f"{os.path.basename(path)}.tmp")
+        self._files: dict[str, Text] = {}
+        self.source = self._files[path] = self._load(path)
+
+    def substitute(self, word: str) -> str:
+        def replacement(match: re.Match[str]) -> str:
+            if match[0] == "%%":
+                return "%"
+            if match[1] is None and not _LIBRARY.search(word):
+                raise Unsupported(f"the substitution {match[0]} is not supported; lit.cfg.py is not read")
+            paths = {"s": self.path, "S": self._folder, "p": self._folder, "t": self._temporary}
+            return (paths | {"basename_t": os.path.basename(self.path)}).get(match[1], match[0])
+
+        return _SUBSTITUTION.sub(replacement, word)
+
+    def read(self, path: str, stdin: Text) -> Text:
+        if path in ("-", NULL):
+            return stdin if path == "-" else Text()
+        if path not in self._files:
+            if "\0" in path or not any(_is_inside(path, folder) for folder in (self._folder, ".")):
+                raise Unsupported(f"{path} is outside the test's folder and the current one, so it is not read")
+            self._files[path] = self._load(path)
+        return self._files[path]
+
+    def write(self, path: str, text: Text, *, append: bool = False) -> None:
+        if path == NULL:
+            return
+        if not path.startswith(self._temporary):
+            raise Unsupported(f"output can go only to a name that starts with %t, or to {NULL}, not to {path}")
+        whole = self._files.get(path, Text()) + text if append else text
+        self._files[path] = Text(self.bounded(whole).content, display_name(path), whole.modules)
+
+    def bounded(self, text: Text) -> Text:
+        if len(text.content) > self.options.file_bytes:
+            raise Broken(f"a command's output passes the limit of {self.options.file_bytes} bytes")
+        return text
+
+    def _load(self, path: str) -> Text:
+        try:
+            content = load_text(path, self.options.file_bytes)
+        except OSError as error:
+            raise Broken(f"cannot read {display_name(path)}: {error.strerror}") from None
+        except NotText as error:
+            raise Broken(str(error)) from None
+        return Text(content.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), display_name(path))
+
+
+def _is_inside(path: str, folder: str) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))

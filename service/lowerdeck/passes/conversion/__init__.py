@@ -1,0 +1,1 @@
+"""Conversions from one family of dialects to another."""

@@ -1,0 +1,160 @@
+"""What a module shares with the world outside it: variables, entry points, barriers and printing.
+
+These patterns are for a module that is linked with a runtime of the user's. Those for our device are in kernels.py.
+"""
+
+from __future__ import annotations
+
+from lowerdeck.dialects import llvm, spirv
+from lowerdeck.dialects.llvm.attributes import CALLING_CONVENTION
+from lowerdeck.dialects.spirv.attributes import SCOPE
+from lowerdeck.ir.attributes import DenseElementsAttr
+from lowerdeck.ir.operation import Block, Value
+from lowerdeck.ir.types import F64, I32, FloatType, IntegerType, TensorType
+from lowerdeck.passes.conversion.from_spirv.constants import constant_bytes, default_scalars, dense_constant
+from lowerdeck.passes.conversion.from_spirv.converter import SpirvConverter, Table, unsupported
+from lowerdeck.passes.conversion.from_spirv.layout import layout_of
+from lowerdeck.passes.conversion.to_llvm.descriptors import cast_pointer
+from lowerdeck.rewrite.walk import Replacement
+
+PATTERNS = Table()
+
+# As the SPIR-V to LLVM translators name it, with the numbers that the specification gives its operands.
+_CONTROL_BARRIER = "_Z22__spirv_ControlBarrieriii"
+_SEMANTICS_BITS = {
+    "Acquire": 1,
+    "Release": 2,
+    "AcquireRelease": 3,
+    "SequentiallyConsistent": 4,
+    "UniformMemory": 6,
+    "SubgroupMemory": 7,
+    "WorkgroupMemory": 8,
+    "CrossWorkgroupMemory": 9,
+    "AtomicCounterMemory": 10,
+    "ImageMemory": 11,
+    "OutputMemory": 12,
+    "MakeAvailable": 13,
+    "MakeVisible": 14,
+    "Volatile": 15,
+}
+_UNSUPPORTED_MODES = ("DenormFlushToZero", "RoundingModeRTZ", "Initializer", "Finalizer", "LocalSizeId")
+
+
+def define_variable(cv: SpirvConverter, op: spirv.GlobalVariableOp, linkage: str, space: int) -> llvm.GlobalOp:
+    """With no value yet, unless it has an initializer."""
+    layout = layout_of(op.type.pointee)
+    source = None if op.initializer is None else cv.symbol_of[op, op.initializer]
+    type, value = cv.types.storage(layout), None
+    if source is not None and not isinstance(source, spirv.GlobalVariableOp):
+        scalars = default_scalars(cv, source)
+        value = dense_constant(cv, scalars, layout.type) if layout.is_plain else None
+        if value is None:
+            value = constant_bytes(cv, scalars, layout)
+            type = llvm.ArrayType(layout.size, IntegerType(8))
+    fields = {"linkage": linkage, "addr_space": space, "alignment": layout.alignment, "value": value}
+    lowered = cv.table.add(cv.build(llvm.GlobalOp, sym_name=op.sym_name, global_type=type, **fields))
+    if isinstance(source, spirv.GlobalVariableOp):
+        if source.type is not op.type.pointee:
+            raise unsupported(op, "starts from the contents of another variable", "use a spirv.SpecConstant")
+        with cv.at(lowered.initializer.insert(Block())):
+            cv.insert(llvm.ReturnOp(cv.loc, [cv.address_of(source.sym_name, pointer_type(cv, source))]))
+    return lowered
+
+
+def fill_with_zeros(cv: SpirvConverter, variable: llvm.GlobalOp) -> None:
+    """Unless it has a value."""
+    if variable.value is None and variable.initializer.is_empty:
+        with cv.at(variable.initializer.insert(Block())):
+            cv.insert(llvm.ReturnOp(cv.loc, [cv.value(llvm.ZeroOp, (), variable.global_type)]))
+
+
+def pointer_type(cv: SpirvConverter, variable: spirv.GlobalVariableOp) -> llvm.PointerType:
+    return llvm.PointerType(cv.types.spaces.get(variable.type.storage_class, 0))
+
+
+@PATTERNS.on(spirv.GlobalVariableOp)
+def _variable(op: spirv.GlobalVariableOp, cv: SpirvConverter) -> Replacement:
+    is_own = op.type.storage_class == "Private" and op.linkage_attributes is None
+    is_imported = op.linkage_attributes is not None and op.linkage_attributes.linkage_type == "Import"
+    is_supplied = is_imported or op.built_in is not None or layout_of(op.type.pointee).is_unsized
+    lowered = define_variable(
+        cv, op, "private" if is_own and not is_supplied else "external", pointer_type(cv, op).space
+    )
+    if not is_supplied:
+        fill_with_zeros(cv, lowered)
+    return ()
+
+
+@PATTERNS.on(spirv.AddressOfOp)
+def _address(op: spirv.AddressOfOp, cv: SpirvConverter) -> Replacement:
+    return cv.address_of(op.variable, cv.result_type())
+
+
+@PATTERNS.on(spirv.EntryPointOp)
+def _entry_point(op: spirv.EntryPointOp, cv: SpirvConverter) -> Replacement:
+    return ()
+
+
+def check_mode(op: spirv.ExecutionModeOp) -> None:
+    if op.execution_mode in _UNSUPPORTED_MODES:
+        raise unsupported(op, f"asks for {op.execution_mode}", "remove it; for a size, use LocalSize")
+
+
+@PATTERNS.on(spirv.ExecutionModeOp)
+def _execution_mode(op: spirv.ExecutionModeOp, cv: SpirvConverter) -> Replacement:
+    """Its numbers are kept in a constant, for the runtime to read."""
+    check_mode(op)
+    size = len(op.values)
+    lowered = cv.build(
+        llvm.GlobalOp,
+        sym_name=cv.table.unused_name(f"__spv_{op.fn}_{op.execution_mode}"),
+        global_type=llvm.ArrayType(size, I32),
+        linkage="external",
+        constant=True,
+        value=DenseElementsAttr(TensorType((size,), I32), op.values) if size else None,
+    )
+    fill_with_zeros(cv, cv.table.add(lowered))
+    return ()
+
+
+@PATTERNS.on(spirv.ControlBarrierOp)
+def _barrier(op: spirv.ControlBarrierOp, cv: SpirvConverter) -> Replacement:
+    type = llvm.FuncType(llvm.VOID, (I32,) * 3)
+    if cv.table.get(_CONTROL_BARRIER) is None:
+        fields = {"convention": "spir_funccc", "convergent": True, "no_unwind": True}
+        cv.table.add(llvm.FuncOp.build(cv.loc, sym_name=_CONTROL_BARRIER, function_type=type, **fields))
+    cv.declare(_CONTROL_BARRIER, type)
+    scopes = map(SCOPE.cases.index, (op.execution_scope, op.memory_scope))
+    numbers = (*scopes, sum(1 << _SEMANTICS_BITS[flag] for flag in op.memory_semantics))
+    arguments, attrs = [cv.constant(n, I32) for n in numbers], {"CConv": CALLING_CONVENTION.wrap("spir_funccc")}
+    cv.insert(llvm.CallOp.to(cv.loc, _CONTROL_BARRIER, type, arguments, attrs))
+    return ()
+
+
+def printf_arguments(cv: SpirvConverter, op: spirv.PrintfOp) -> list[Value]:
+    """Promoted as C promotes them. The format comes first."""
+
+    def promoted(written: Value) -> Value:
+        value = cv.get(written)
+        if isinstance(written.type, IntegerType):
+            is_signed = written.type.signedness != "unsigned" and written.type.width > 1
+            return value if written.type.width >= I32.width else cv.resize(value, I32, is_signed=is_signed)
+        if isinstance(value.type, FloatType):
+            return value if value.type is F64 else cv.cast(llvm.FPExtOp, value, F64)
+        if isinstance(value.type, llvm.PointerType):
+            return cast_pointer(cv, value, llvm.PTR)
+        raise unsupported(op, f"prints a {written.type}", "print its members one by one")
+
+    return [promoted(value) for value in op.operands]
+
+
+def printf_status(cv: SpirvConverter, written: Value) -> Value:
+    """OpenCL gives 0 or -1, where C gives a count."""
+    return cv.resize(cv.arith(llvm.AShrOp, written, I32.width - 1), cv.result_type(), is_signed=True)
+
+
+@PATTERNS.on(spirv.PrintfOp)
+def _printf(op: spirv.PrintfOp, cv: SpirvConverter) -> Replacement:
+    type = llvm.FuncType(I32, (llvm.PTR,), variadic=True)
+    cv.declare("printf", type)
+    return printf_status(cv, cv.insert(llvm.CallOp.to(cv.loc, "printf", type, printf_arguments(cv, op))).results[0])

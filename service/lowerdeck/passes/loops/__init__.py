@@ -1,0 +1,1 @@
+"""Passes that lower, move or reshape loops."""

@@ -1,0 +1,1 @@
+"""Pipelines: reading, planning and running them, and the hints for one that stops short."""

@@ -1,0 +1,37 @@
+"""What else a pipeline spelled otherwise: options, anchors, and the work that a pass has since handed on."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lowerdeck.passes.base import Pass
+from lowerdeck.passes.conversion.to_llvm.func import ConvertFuncToLLVM
+
+ANCHORS = {"func": "func.func", "builtin.func": "func.func", "module": "builtin.module", "spv.module": "spirv.module"}
+
+
+class OldOption(NamedTuple):
+    """`ahead` is the pass, if any, that does its work. That takes the value as `key`, or else runs if it is true."""
+
+    ahead: str = ""
+    key: str = ""
+
+
+_OPTIONS = {
+    ("gpu-to-llvm", "gpu-binary-annotation"): OldOption("gpu-annotation-to-binary", "annotation"),
+    ("convert-func-to-llvm", "emit-c-wrappers"): OldOption("llvm-request-c-wrappers"),
+    ("convert-func-to-llvm", "data-layout"): OldOption(),
+    ("convert-vector-to-llvm", "enable-index-optimizations"): OldOption(),
+    ("convert-vector-to-scf", "lower-permutation-maps"): OldOption(),
+}
+
+
+def old_option(name: str, key: str) -> OldOption | None:
+    return OldOption() if key == "use-opaque-pointers" else _OPTIONS.get((name, key))
+
+
+def handed_on(action: Pass) -> str:
+    """The passes that now do the rest of what this one did in the days of the old names."""
+    if isinstance(action, ConvertFuncToLLVM):
+        return f"convert-to-llvm{{index-bitwidth={action.index_bitwidth} filter-dialects=arith,cf}}"
+    return ""

@@ -1,0 +1,31 @@
+"""Runs the steps of a pipeline on a module."""
+
+from __future__ import annotations
+
+from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.symbols import SymbolTables
+from lowerdeck.passes.base import Context
+from lowerdeck.passes.pipeline.parsing import ANY, Step
+
+
+def run_step(step: Step, module: Operation, context: Context) -> None:
+    context.symbols = SymbolTables()
+    action, roots = step.action, [module]
+    for name in step.path:
+        roots = [op for root in roots for op in _children(root) if op.name == name or (name == ANY and op.is_isolated)]
+    if action.anchor is not None:
+        roots = [op for root in roots for op in _anchors(root, action.anchor)]
+    for root in roots:
+        if root.is_symbol_table or not action.needs_symbol_table:
+            action.run(root, context)
+
+
+def _children(parent: Operation) -> list[Operation]:
+    return [op for region in parent.regions for block in region.blocks for op in block.ops]
+
+
+def _anchors(root: Operation, name: str) -> list[Operation]:
+    """A pass with an anchor finds those ops by itself, in nested modules too."""
+    if root.name == name:
+        return [root]
+    return [op for child in _children(root) for op in _anchors(child, name)] if root.is_symbol_table else []

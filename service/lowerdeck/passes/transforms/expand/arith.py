@@ -1,0 +1,99 @@
+"""arith-expand: rewrites the arith ops that many targets lack in terms of those that all have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from functools import partial
+
+from lowerdeck.dialects import arith
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.types import BF16, F32, TensorType, bit_width, scalar_of
+from lowerdeck.passes.base import Context, Pass, option
+from lowerdeck.passes.transforms.expand import formulas, small_floats
+from lowerdeck.passes.transforms.expand.formulas import Emitter
+from lowerdeck.passes.transforms.expand.small_floats import F4
+from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
+
+Formula = Callable[[Emitter, Value, Value], Value]
+
+ROUNDED_DIVISIONS: dict[type[Operation], Formula] = {
+    arith.CeilDivSIOp: formulas.ceiling_divide_signed,
+    arith.CeilDivUIOp: formulas.ceiling_divide_unsigned,
+    arith.FloorDivSIOp: formulas.floor_divide_signed,
+}
+_FORMULAS: dict[type[Operation], Formula] = {
+    **ROUNDED_DIVISIONS,
+    arith.MaxSIOp: partial(formulas.pick, predicate="sgt"),
+    arith.MaxUIOp: partial(formulas.pick, predicate="ugt"),
+    arith.MinSIOp: partial(formulas.pick, predicate="slt"),
+    arith.MinUIOp: partial(formulas.pick, predicate="ult"),
+    arith.MaximumFOp: partial(formulas.extreme_float, is_max=True),
+    arith.MinimumFOp: partial(formulas.extreme_float, is_max=False),
+    arith.MaxNumFOp: partial(formulas.extreme_number, is_max=True),
+    arith.MinNumFOp: partial(formulas.extreme_number, is_max=False),
+}
+
+PATTERNS = Patterns[Rewriter]()
+
+
+def _is_on_tensors(op: Operation) -> bool:
+    return isinstance(op.results[0].type, TensorType)
+
+
+@PATTERNS.on(*_FORMULAS)
+def _by_formula(op: Operation, rewriter: Rewriter) -> Replacement:
+    return None if _is_on_tensors(op) else _FORMULAS[type(op)](Emitter(rewriter), *op.operands)
+
+
+@PATTERNS.on(arith.ScalingExtFOp, arith.ScalingTruncFOp)
+def _scaling_cast(op: arith.ScalingCast, rewriter: Rewriter) -> Replacement:
+    return None if _is_on_tensors(op) else scale_and_cast(Emitter(rewriter), op, *op.operands)
+
+
+def scale_and_cast(e: Emitter, op: arith.ScalingCast, value: Value, scale: Value) -> Value:
+    """Scales in f32 or wider, where every scale is finite."""
+    target = scalar_of(op.result.type)
+    working = max(F32, scalar_of(value.type), target, key=bit_width)
+    value = small_floats.resize(e, value, working)
+    power = small_floats.resize(e, small_floats.power_of_two_in(e, scale), working)
+    if isinstance(op, arith.ScalingTruncFOp):
+        return small_floats.resize(e, e.apply(arith.DivFOp, value, power), target, op.roundingmode)
+    return small_floats.resize(e, e.apply(arith.MulFOp, value, power), target)
+
+
+class ArithExpand(Pass, name="arith-expand"):
+    """Rewrites rounded divisions, minima, maxima and scaling casts as simpler arith ops."""
+
+    include_bf16: bool = option(default=False, help="Also convert between bf16 and f32 with integer ops.")
+    include_f4e2m1: bool = option(default=False, help="Also convert to and from f4E2M1FN with integer ops.")
+
+    ignored_options = ("include-f8e8m0",)
+    introduces = tuple(
+        definition.name
+        for definition in (
+            *(arith.ConstantOp, arith.CmpIOp, arith.CmpFOp, arith.SelectOp, arith.BitcastOp, arith.ExtFOp),
+            *(arith.AddIOp, arith.SubIOp, arith.MulIOp, arith.DivSIOp, arith.DivUIOp, arith.ShLIOp, arith.ShRUIOp),
+            *(arith.AndIOp, arith.OrIOp, arith.XOrIOp, arith.ExtUIOp, arith.TruncIOp, arith.TruncFOp),
+            *(arith.NegFOp, arith.SubFOp, arith.MulFOp, arith.DivFOp),
+        )
+    )
+
+    def run(self, root: Operation, context: Context) -> None:
+        casts = Patterns[Rewriter]()
+        if self.include_bf16 or self.include_f4e2m1:
+            casts.on(arith.ExtFOp, arith.TruncFOp)(self._float_cast)
+        Rewriter(root, context.symbols).apply(PATTERNS | casts)
+
+    def lowers(self) -> Collection[type[Operation]]:
+        return PATTERNS.keys()
+
+    def _float_cast(self, op: arith.Cast, rewriter: Rewriter) -> Replacement:
+        is_directed = isinstance(op, arith.TruncFOp) and op.roundingmode not in (None, "to_nearest_even")
+        if is_directed or _is_on_tensors(op):
+            return None
+        e, source, target = Emitter(rewriter), scalar_of(op.input.type), scalar_of(op.result.type)
+        if self.include_bf16 and {source, target} == {BF16, F32}:
+            return (small_floats.bf16_to_f32 if source is BF16 else small_floats.f32_to_bf16)(e, op.input)
+        if self.include_f4e2m1 and F4 in (source, target):
+            return small_floats.from_f4(e, op.input, target) if source is F4 else small_floats.to_f4(e, op.input)
+        return None

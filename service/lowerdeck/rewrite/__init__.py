@@ -1,0 +1,1 @@
+"""The drivers that apply rewrite patterns, and type conversion."""

@@ -1,0 +1,163 @@
+"""The command line, with no server and against one."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from lowerdeck.cli import app
+from server.harness import LOWERDECK, environment, needs_sandbox
+
+SCALE = """\
+func.func @scale(%m: memref<2xf32>, %k: f32) -> i64 {
+  affine.for %i = 0 to 2 {
+    %x = affine.load %m[%i] : memref<2xf32>
+    %y = arith.mulf %x, %k : f32
+    affine.store %y, %m[%i] : memref<2xf32>
+  }
+  vector.print %k : f32
+  %big = arith.constant 9007199254740993 : i64
+  return %big : i64
+}
+"""
+BROKEN = "func.func @f() -> i32 {\n  return %missing : i32\n}\n"
+
+
+@pytest.fixture
+def source(tmp_path):
+    path = tmp_path / "scale.mlir"
+    path.write_text(SCALE)
+    return path
+
+
+def lowerdeck(*arguments, stdin=None):
+    """In a process of its own, as a command that compiles limits its own memory."""
+    command = [*LOWERDECK, *map(str, arguments)]
+    return subprocess.run(command, input=stdin, env=environment(), capture_output=True, text=True)
+
+
+def invoke(*arguments, **settings):
+    """In this process, which is quicker, for commands that do not compile here."""
+    return CliRunner().invoke(app, list(map(str, arguments)), env={"NO_PROXY": "127.0.0.1"} | settings)
+
+
+def test_lower_prints_the_same_here_and_through_a_server(server, source):
+    here, there = lowerdeck("lower", source), invoke("lower", source, "--url", server.url)
+    assert (here.returncode, here.stderr, there.exit_code) == (0, "", 0)
+    assert "@scale(" in here.stdout
+    assert here.stdout == there.stdout
+
+
+def test_a_diagnostic_shows_the_line_and_a_caret():
+    done = lowerdeck("lower", "-", stdin=BROKEN)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("<stdin>:2:")
+    assert "return %missing" in done.stderr
+    assert "^" in done.stderr
+
+
+def test_pipeline_emit_and_output(server, source, tmp_path):
+    output = tmp_path / "out.mlir"
+    done = invoke("lower", source, "-p", "--lower-affine", "--emit", "mlir", "-o", output, "--url", server.url)
+    assert (done.exit_code, done.stdout) == (0, "")
+    assert "scf.for" in output.read_text()
+    trace = invoke("lower", source, "-p", "cse,lower-affine", "--emit", "trace", LOWERDECK_URL=server.url)
+    assert trace.stdout.count("// ----- after") == 2
+
+
+def test_outputs_that_are_data_are_printed_as_json(server, source):
+    done = invoke("lower", source, "--emit", "signatures", "--url", server.url)
+    assert json.loads(done.stdout)[0]["results"] == ["i64"]
+
+
+def test_a_failure_leaves_the_output_file_alone(server, source):
+    assert invoke("lower", source, "-p", "no-such-pass", "-o", source, "--url", server.url).exit_code == 1
+    assert source.read_text() == SCALE
+
+
+@needs_sandbox
+def test_run_prints_output_results_and_changed_arguments(source, tmp_path):
+    (tmp_path / "data.json").write_text("[1.0, 2.5]\r\n", encoding="utf-8-sig")
+    done = lowerdeck("run", source, "--entry", "scale", "--arg", f"@{tmp_path}/data.json", "--arg", "-2")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout == "-2\n9007199254740993\nargs[0] = [-2.0,-5.0]\n"
+
+
+@needs_sandbox
+def test_run_prints_json(server, source):
+    done = invoke("run", source, "--entry", "scale", "--arg", "[1, -1]", "--arg", "inf", "--json", "--url", server.url)
+    assert json.loads(done.stdout)["execution"]["args"] == [["inf", "-inf"], "inf"]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"ML\xefR\x0dMLIR22", "is MLIR bytecode"),
+        ("\n// größe".encode("latin-1"), ":2: byte 0xf6 is not UTF-8"),
+        (SCALE.encode("utf-16"), ":1: byte 0xff is not UTF-8"),
+        (bytes(2001), "limit of 2000 bytes"),
+    ],
+    ids=["bytecode", "latin-1", "utf-16", "large"],
+)
+def test_an_unreadable_file_is_explained(source, content, words):
+    source.write_bytes(content)
+    done = invoke("lower", source, LOWERDECK_BODY_BYTES="2000")
+    assert done.exit_code == 1
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["lower", "--emit", "ptx"], "llvm_ir"),
+        (["lower", "--url", "not a url"], "URL is not valid"),
+        (["run", "--arg", "[1,"], "is not JSON"),
+        (["run", "--arg", "null"], "execute.args[0]"),
+        (["run", "--arg", "@absent.json"], "cannot read absent.json"),
+        (["run", "--timeout", "0"], "greater than 0"),
+    ],
+)
+def test_misuse(source, arguments, words):
+    done = invoke(*arguments, source)
+    assert done.exit_code == 2
+    assert words in done.stderr
+
+
+def test_a_missing_file_or_a_bad_setting_is_misuse(source):
+    absent, bad = invoke("lower", source.with_name("absent")), invoke("lower", source, LOWERDECK_NESTING="deep")
+    assert (absent.exit_code, bad.exit_code) == (2, 2)
+    assert "No such file" in absent.stderr
+    assert "LOWERDECK_NESTING" in bad.stderr
+
+
+def test_a_refusal_by_the_server_is_shown(server, source):
+    done = invoke("run", source, "--device", "cuda", "--url", server.url)
+    assert done.exit_code == 2
+    assert "no CUDA worker" in done.stderr
+
+
+def test_an_unreachable_server(source):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        done = invoke("lower", source, "--url", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    assert done.exit_code == 2
+    assert "cannot reach" in done.stderr
+
+
+def test_a_port_in_use():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = lowerdeck("serve", "--port", taken.getsockname()[1])
+    assert done.returncode == 2
+    assert "already in use" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "spared"),
+    [("lowerdeck.cli", {"fastapi", "httpx", "llvmlite"}), ("lowerdeck.server.serve", {"lowerdeck.job", "llvmlite"})],
+)
+def test_only_what_is_needed_is_imported(module, spared):
+    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
+    assert not spared & set(loaded.split())

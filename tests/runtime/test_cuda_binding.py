@@ -1,0 +1,187 @@
+"""The cuda device's calls and error paths: the real cuda-bindings and the real confinement, on a stand-in driver."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lowerdeck.job import run_job
+from lowerdeck.runtime import Sandbox
+from lowerdeck.workers.engine import Engine
+from lowerdeck_api import CompileRequest, Limits
+from passes.gpu.launching import line_of
+from support import needs
+
+pytestmark = needs("cc")
+
+LAUNCH = """module attributes {gpu.container_module} {
+gpu.module @kernels {
+  gpu.func @kernel(%x: i32) kernel { gpu.return }
+}
+func.func @main(%blocks: index) {
+  %one = arith.constant 1 : index
+  %four = arith.constant 4 : index
+  %x = arith.constant 42 : i32
+  gpu.launch_func @kernels::@kernel blocks in (%blocks, %one, %one) threads in (%four, %four, %one) // here
+      dynamic_shared_memory_size %x args(%x : i32)
+  return
+}}"""
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    folder, secret = tmp_path_factory.mktemp("driver"), tmp_path_factory.mktemp("server") / "settings"
+    secret.write_text("")
+    source = Path(__file__).with_name("stand_in_driver.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", folder / "libcuda.so.1", source], check=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LD_LIBRARY_PATH", str(folder), prepend=os.pathsep)
+        patch.setenv("CUDA_STAND_IN_FILE", str(secret))
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        yield
+
+
+@pytest.fixture(scope="module")
+def sandbox(driver):
+    with Sandbox(Limits()) as sandbox:
+        yield sandbox
+
+
+def on_cuda(sandbox, ir, *args, gpu_arch="sm_80", **options):
+    execute = {"device": "cuda", "args": list(args), **options}
+    return run_job(CompileRequest(ir=ir, execute=execute, target={"gpu_arch": gpu_arch}), Limits(), sandbox)
+
+
+def calls(response):
+    assert response.status == "ok", response.diagnostics
+    return response.execution.stderr.splitlines()
+
+
+def test_a_launch_is_timed_by_events(sandbox):
+    response = on_cuda(sandbox, LAUNCH, 1)
+    assert calls(response) == [
+        "cuEventCreate 21 flags 0",
+        "cuEventCreate 22 flags 0",
+        "cuModuleLoadDataEx O2",
+        "cuModuleGetFunction 2 kernel",
+        "cuStreamCreate 11",
+        "cuFuncSetAttribute 3 8 42",
+        "cuEventRecord 21 on 11",
+        "cuLaunchKernel 3 (1 1 1) (4 4 1) 42 on 11 with 42",
+        "cuEventRecord 22 on 11",
+        "cuStreamSynchronize 11",
+        "cuEventElapsedTime 21 22",
+        "cuStreamSynchronize 11",
+        "cuStreamDestroy 11",
+        "cuCtxSynchronize",
+    ]
+    assert (response.execution.device, response.execution.kernel_ms) == ("cuda", 1.25)
+
+
+def test_memory_streams_and_events(sandbox):
+    ir = """func.func @main(%from: memref<4xi32>, %to: memref<4xi32>) {
+      %seven = arith.constant 7 : i32
+      %short = arith.constant 9 : i16
+      %view = memref.subview %from[1][3][1] : memref<4xi32> to memref<3xi32, strided<[1], offset: 1>>
+      %any = memref.cast %view : memref<3xi32, strided<[1], offset: 1>> to memref<*xi32>
+      gpu.host_register %any : memref<*xi32>
+      %shared = gpu.alloc host_shared () : memref<5xi16>
+      %a = gpu.wait async
+      %buffer, %b = gpu.alloc async [%a] () : memref<4xi32>
+      %c = gpu.memset async [%b] %buffer, %seven : memref<4xi32>, i32
+      %d = gpu.memset async [%c] %shared, %short : memref<5xi16>, i16
+      %e = gpu.memcpy async [%d] %buffer, %from : memref<4xi32>, memref<4xi32>
+      %f = gpu.wait async [%e]
+      %g = gpu.memcpy async [%f] %to, %buffer : memref<4xi32>, memref<4xi32>
+      %h = gpu.dealloc async [%g] %buffer : memref<4xi32>
+      gpu.wait [%h]
+      gpu.host_unregister %any : memref<*xi32>
+      return
+    }"""
+    response = on_cuda(sandbox, ir, [5, 6, 7, 8], [0] * 4)
+    remaining = iter(calls(response))
+    for call in (
+        "cuMemHostRegister 12 from 6 flags 2",
+        "cuMemAllocManaged 10 flags 1",
+        "cuMemAlloc 16",
+        "cuMemsetD32Async 7 4 on 11",
+        "cuMemsetD16Async 9 5 on 11",
+        "cuMemcpyAsync 16 on 11",
+        "cuEventCreate 23 flags 2",
+        "cuEventRecord 23 on 11",
+        "cuStreamWaitEvent 12 23",
+        "cuEventDestroy 23",
+        "cuMemcpyAsync 16 on 12",
+        "cuCtxSynchronize",
+        "cuMemFree",
+        "cuStreamDestroy 12",
+        "cuMemHostUnregister from 6",
+    ):
+        assert call in remaining, (call, response.execution.stderr)
+    assert (response.execution.args[1], response.execution.kernel_ms) == ([5, 6, 7, 8], None)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "code", "words"),
+    [
+        (700, "segfault", "CUDA_ERROR_ILLEGAL_ADDRESS: the stand-in says so"),
+        (701, "invalid_launch", "cuLaunchKernel failed with CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"),
+        (710, "assertion_failed", "CUDA_ERROR_ASSERT"),
+        (719, "cuda_error", "CUDA_ERROR_LAUNCH_FAILED"),
+        (2**32 + 1, "invalid_launch", "4,294,967,297"),
+    ],
+)
+def test_an_error_ends_the_run_at_the_launch(sandbox, blocks, code, words):
+    response = on_cuda(sandbox, LAUNCH, blocks)
+    (error,) = response.diagnostics
+    assert (response.status, error.code, error.line) == ("runtime_error", code, line_of(LAUNCH))
+    assert words in error.message
+    assert response.execution.device == "cuda"
+
+
+def test_code_for_a_newer_chip(sandbox):
+    (error,) = on_cuda(sandbox, LAUNCH, 1, gpu_arch="sm_90").diagnostics
+    assert error.code == "cuda_error"
+    assert "the target is too high" in error.message
+    assert "sm_86" in error.hint
+
+
+def test_the_gpu_runs_out_of_memory(sandbox):
+    ir = "func.func @main(%n: index) {\n%m = gpu.alloc(%n) : memref<?xi8>\nreturn\n}"
+    response = on_cuda(sandbox, ir, 2**40)
+    assert (response.status, response.diagnostics[0].line) == ("limit_exceeded", 2)
+
+
+def test_a_kernel_that_never_ends_is_stopped_and_the_next_job_works(sandbox):
+    response = on_cuda(sandbox, LAUNCH, 2, timeout_s=0.1)
+    assert (response.status, response.diagnostics[0].line) == ("timeout", line_of(LAUNCH))
+    assert on_cuda(sandbox, LAUNCH, 1).status == "ok"
+
+
+def test_the_process_is_confined(sandbox):
+    confined = calls(on_cuda(sandbox, LAUNCH, 3))
+    assert {"cuLaunchKernel cannot open the file", "cuLaunchKernel may not start a program"} <= set(confined)
+    with Sandbox(Limits(), unsafe_no_sandbox=True) as unconfined:
+        free = calls(on_cuda(unconfined, LAUNCH, 3))
+    assert {"cuLaunchKernel opens the file", "cuLaunchKernel may start a program"} <= set(free)
+
+
+@pytest.mark.parametrize(("visible", "devices"), [("0", ["cpu", "cuda"]), ("", ["cpu"])])
+def test_the_engine_finds_a_gpu_without_loading_the_driver_itself(driver, monkeypatch, visible, devices):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    engine = Engine(Limits(), unsafe_no_sandbox=False)
+    try:
+        assert engine.devices == devices
+        if not visible:
+            (error,) = engine.run(
+                CompileRequest(ir="func.func @main() { return }", execute={"device": "cuda"})
+            ).diagnostics
+            assert (error.code, "CUDA_ERROR_NO_DEVICE" in error.message, "'cpu'" in error.hint) == (
+                "no_device",
+                True,
+                True,
+            )
+    finally:
+        engine.close()
+    assert "libcuda" not in Path("/proc/self/maps").read_text()
