@@ -8,15 +8,8 @@ from collections.abc import Callable, Sequence
 from lowerdeck.dialects.llvm.attributes import PlaceholderAttr
 from lowerdeck.dialects.llvm.constants import flatten, resized
 from lowerdeck.dialects.llvm.types import FLOAT_NAMES, VOID, ArrayType, FuncType, PointerType, StructType
-from lowerdeck.ir.attributes import (
-    ArrayAttr,
-    DenseElementsAttr,
-    ScalarAttr,
-    StringAttr,
-    SymbolRefAttr,
-    quote,
-    spell_name,
-)
+from lowerdeck.ir.attributes import ArrayAttr, ScalarAttr, StringAttr, SymbolRefAttr, quote, spell_name
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.types import BF16, F16, F32, F64, I1, FloatType, IntegerType, VectorType
 

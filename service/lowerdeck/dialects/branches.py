@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import ClassVar, NamedTuple, Self
 
-from lowerdeck.ir.attributes import DenseElementsAttr, wrap_integer
+from lowerdeck.ir.attributes import wrap_integer
 from lowerdeck.ir.constraints import ANY_INTEGER
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Successor, Successors
 from lowerdeck.ir.location import Location

@@ -174,56 +174,10 @@ class DenseArrayAttr(Attribute):
         return f"array<{self.element}: {values}>" if values else f"array<{self.element}>"
 
 
-class DenseElementsAttr(Attribute):
-    """`values` are wrapped integers or float bits, row-major. A splat holds one, however large its shape."""
+class ElementsAttr(Attribute):
+    """A constant of a vector or tensor type. The kinds are in `lowerdeck.ir.dense`."""
 
     type: VectorType | TensorType
-    values: tuple[int, ...]
-
-    @classmethod
-    def canonical(cls, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        type, raws = values
-        if 0 in type.shape:
-            return type, ()
-        return type, raws[:1] if raws.count(raws[0]) == len(raws) else raws
-
-    @staticmethod
-    def of(type: VectorType | TensorType, elements: Iterable[ScalarAttr]) -> DenseElementsAttr:
-        return DenseElementsAttr(type, tuple(element.raw for element in elements))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(size or 0 for size in self.type.shape or ())
-
-    @property
-    def element(self) -> ScalarType:
-        assert isinstance(self.type.element, ScalarType)
-        return self.type.element
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def is_splat(self) -> bool:
-        return len(self.values) == 1
-
-    def at(self, index: int) -> ScalarAttr:
-        """The element at a row-major position."""
-        return scalar_attr(self.values[0 if self.is_splat else index], self.element)
-
-    @property
-    def literal(self) -> str:
-        """The spelling without the type."""
-        spelled = {raw: spell_scalar(raw, self.element) for raw in set(self.values)}
-        items = [spelled[raw] for raw in self.values]
-        if len(items) > 1:
-            for size in reversed(self.shape):
-                items = [f"[{', '.join(items[i : i + size])}]" for i in range(0, len(items), size)]
-        return f"dense<{''.join(items)}>"
-
-    def spell(self) -> str:
-        return f"{self.literal} : {self.type}"
 
 
 class LocationAttr(Attribute):
@@ -259,16 +213,4 @@ TRUE, FALSE = IntegerAttr(1, I1), IntegerAttr(0, I1)
 
 
 def type_of(attr: Attribute) -> Type | None:
-    return attr.type if isinstance(attr, ScalarAttr | DenseElementsAttr | StringAttr | OpaqueAttr) else None
-
-
-def constant_attr(number: int | float, type: Type) -> ScalarAttr | DenseElementsAttr:
-    """`number` as a constant of a scalar type, or as a splat of a vector or tensor type."""
-    if isinstance(type, VectorType | TensorType):
-        element = constant_attr(number, type.element)
-        assert isinstance(element, ScalarAttr)
-        return DenseElementsAttr(type, (element.raw,))
-    if isinstance(type, FloatType):
-        return FloatAttr.of(number, type)
-    assert isinstance(type, IntegerType | IndexType) and isinstance(number, int)
-    return IntegerAttr(number, type)
+    return attr.type if isinstance(attr, ScalarAttr | ElementsAttr | StringAttr | OpaqueAttr) else None

@@ -12,17 +12,8 @@ from lowerdeck.dialects.spirv.attributes import (
     InterfaceVarAbiAttr,
     ResourceLimitsAttr,
 )
-from lowerdeck.ir.attributes import (
-    FALSE,
-    TRUE,
-    UNIT,
-    ArrayAttr,
-    DenseArrayAttr,
-    DenseElementsAttr,
-    DictionaryAttr,
-    IntegerAttr,
-    TypeAttr,
-)
+from lowerdeck.ir.attributes import FALSE, TRUE, UNIT, ArrayAttr, DenseArrayAttr, DictionaryAttr, IntegerAttr, TypeAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.layouts import Extent, StridedLayout

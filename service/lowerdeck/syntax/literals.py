@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lowerdeck.ir.attributes import DenseElementsAttr, wrap_integer
+from lowerdeck.ir.attributes import wrap_integer
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import LimitExceeded, count
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.types import I1, I64, FloatType, IntegerType, ScalarType, TensorType, VectorType

@@ -13,7 +13,7 @@ from lowerdeck.dialects.affine.inputs import InlineMapParser, can_print_inline, 
 from lowerdeck.dialects.affine.roles import AffineOp
 from lowerdeck.dialects.atomics import ATOMIC_KINDS, FLOAT_KINDS, INTEGER_KINDS
 from lowerdeck.ir.affine import AffineConstant, AffineMap
-from lowerdeck.ir.attributes import DenseElementsAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Body, Operands, Results
 from lowerdeck.ir.interning import Type

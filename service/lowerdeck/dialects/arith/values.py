@@ -9,9 +9,10 @@ from lowerdeck.dialects.arith.base import FASTMATH, FASTMATH_FORMAT, Elementwise
 from lowerdeck.dialects.semantics import floats, integers
 from lowerdeck.dialects.semantics.constants import Constants, filled, fold_elements, splat_of
 from lowerdeck.dialects.ub import POISON
-from lowerdeck.ir.attributes import FALSE, TRUE, DenseElementsAttr, OpaqueAttr, StringAttr, constant_attr
+from lowerdeck.ir.attributes import FALSE, TRUE, OpaqueAttr, StringAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.constraints import BOOL_LIKE, FLOAT_LIKE, INTEGER_LIKE, bool_like, is_signless, same_as
+from lowerdeck.ir.dense import DenseElementsAttr, constant_attr
 from lowerdeck.ir.fields import Attr, Operand, Result
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Effect, Folded, Value

@@ -14,7 +14,7 @@ from lowerdeck.dialects.linalg.named import Named, Remappable
 from lowerdeck.dialects.linalg.scalars import CAST, Scalars
 from lowerdeck.dialects.linalg.structured import projected_loops, projection
 from lowerdeck.ir.affine import AffineDim, AffineExpr, AffineMap
-from lowerdeck.ir.attributes import DenseElementsAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.fields import Attr, OptionalAttr
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I64

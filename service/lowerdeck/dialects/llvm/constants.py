@@ -6,7 +6,6 @@ from lowerdeck.dialects.llvm.attributes import PlaceholderAttr
 from lowerdeck.dialects.llvm.types import VALUE, ArrayType, PointerType, StructType
 from lowerdeck.ir.attributes import (
     ArrayAttr,
-    DenseElementsAttr,
     FloatAttr,
     IntegerAttr,
     StringAttr,
@@ -14,6 +13,7 @@ from lowerdeck.ir.attributes import (
     string_bytes,
     wrap_integer,
 )
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.fields import Attr, Result
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Effect

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from lowerdeck.dialects.memref import rules
 from lowerdeck.ir.affine import AffineMap
-from lowerdeck.ir.attributes import UNIT, DenseElementsAttr, SymbolRefAttr, TypeAttr
+from lowerdeck.ir.attributes import UNIT, SymbolRefAttr, TypeAttr
 from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, Constraint
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, OptionalOperand, Result, Results
 from lowerdeck.ir.location import Location

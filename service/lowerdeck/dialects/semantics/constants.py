@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lowerdeck.dialects.ub import POISON
-from lowerdeck.ir.attributes import DenseElementsAttr, ScalarAttr, scalar_attr
+from lowerdeck.ir.attributes import ScalarAttr, scalar_attr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.types import ScalarType, TensorType, VectorType, scalar_of
 

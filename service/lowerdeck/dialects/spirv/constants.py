@@ -17,7 +17,8 @@ from lowerdeck.dialects.spirv.types import (
     member_count,
     member_type,
 )
-from lowerdeck.ir.attributes import ArrayAttr, DenseElementsAttr, IntegerAttr, ScalarAttr, type_of
+from lowerdeck.ir.attributes import ArrayAttr, IntegerAttr, ScalarAttr, type_of
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Body, Operand, Result
 from lowerdeck.ir.interning import Attribute, Type

@@ -19,7 +19,8 @@ from lowerdeck.dialects.function_like import (
 from lowerdeck.dialects.spirv.attributes import FUNCTION_CONTROL, LINKAGE, LOOP_CONTROL, SELECTION_CONTROL, Mask
 from lowerdeck.dialects.spirv.composites import INDICES
 from lowerdeck.dialects.spirv.types import INTEGER, VALUE
-from lowerdeck.ir.attributes import DenseElementsAttr, SymbolRefAttr
+from lowerdeck.ir.attributes import SymbolRefAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import (
     Attr,

@@ -9,9 +9,10 @@ from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, split_mix
 from lowerdeck.dialects.semantics.constants import Constants, filled, splat_of
 from lowerdeck.dialects.ub import POISON
 from lowerdeck.dialects.vector.base import Pure, reject_unsupported, shape_of, shaped, verify_same_element, verify_type
-from lowerdeck.ir.attributes import DenseElementsAttr, ScalarAttr
+from lowerdeck.ir.attributes import ScalarAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.constraints import ANY_VECTOR, Constraint, element_of, same_as
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import LimitExceeded, count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result, Results
 from lowerdeck.ir.interning import Type

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from lowerdeck.dialects.semantics.constants import Constants
 from lowerdeck.dialects.vector.base import LANES, Pure, reject_unsupported, shape_of, verify_same_element, verify_type
 from lowerdeck.dialects.vector.elements import POISON_INDEX, fold_rearrangement
-from lowerdeck.ir.attributes import DenseArrayAttr, DenseElementsAttr
+from lowerdeck.ir.attributes import DenseArrayAttr
 from lowerdeck.ir.constraints import ANY_VECTOR, Derived, same_as
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.fields import Attr, Operand, Result
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Folded, Operation

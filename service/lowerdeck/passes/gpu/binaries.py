@@ -12,8 +12,9 @@ from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.gpu.attributes import SelectObject
 from lowerdeck.dialects.llvm.constants import flatten
 from lowerdeck.dialects.llvm.symbols import GlobalValue
-from lowerdeck.ir.attributes import UNIT, ArrayAttr, DenseElementsAttr, DictionaryAttr, IntegerAttr, StringAttr
+from lowerdeck.ir.attributes import UNIT, ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation

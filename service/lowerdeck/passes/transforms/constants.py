@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lowerdeck.dialects import arith, index, llvm, ub
-from lowerdeck.ir.attributes import DenseElementsAttr, ScalarAttr
+from lowerdeck.ir.attributes import ScalarAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.types import I1, INDEX, IntegerType, scalar_of

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from lowerdeck.dialects import llvm
-from lowerdeck.ir.attributes import DenseArrayAttr, DenseElementsAttr, OpaqueAttr, SymbolRefAttr
+from lowerdeck.ir.attributes import DenseArrayAttr, OpaqueAttr, SymbolRefAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Interned
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTables, nearest_table, symbol_name, visibility

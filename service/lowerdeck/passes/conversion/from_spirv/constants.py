@@ -16,7 +16,8 @@ from lowerdeck.dialects.spirv.constants import (
     SpecSymbol,
 )
 from lowerdeck.dialects.spirv.types import CompositeType, member_count, member_type
-from lowerdeck.ir.attributes import ArrayAttr, DenseElementsAttr, ScalarAttr, scalar_attr, wrap_integer
+from lowerdeck.ir.attributes import ArrayAttr, ScalarAttr, scalar_attr, wrap_integer
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value

@@ -8,7 +8,7 @@ from __future__ import annotations
 from lowerdeck.dialects import llvm, spirv
 from lowerdeck.dialects.llvm.attributes import CALLING_CONVENTION
 from lowerdeck.dialects.spirv.attributes import SCOPE
-from lowerdeck.ir.attributes import DenseElementsAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.operation import Block, Value
 from lowerdeck.ir.types import F64, I32, FloatType, IntegerType, TensorType
 from lowerdeck.passes.conversion.from_spirv.constants import constant_bytes, default_scalars, dense_constant

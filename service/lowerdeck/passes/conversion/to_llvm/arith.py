@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from lowerdeck.dialects import arith, llvm
 from lowerdeck.dialects.semantics.constants import splat_of
-from lowerdeck.ir.attributes import FALSE, DenseElementsAttr, IntegerAttr, ScalarAttr
+from lowerdeck.ir.attributes import FALSE, IntegerAttr, ScalarAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value

@@ -13,7 +13,8 @@ from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.dialects.llvm.attributes import INTEGER_PREDICATE
 from lowerdeck.dialects.llvm.memory import DYNAMIC_INDEX, MAX_CONSTANT_INDEX
 from lowerdeck.dialects.llvm.types import member_type
-from lowerdeck.ir.attributes import IntegerAttr, StringAttr, SymbolRefAttr, TypeAttr, constant_attr, string_bytes
+from lowerdeck.ir.attributes import IntegerAttr, StringAttr, SymbolRefAttr, TypeAttr, string_bytes
+from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.diagnostics import CompileError, Note
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location

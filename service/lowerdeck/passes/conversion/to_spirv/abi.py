@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from lowerdeck.dialects import spirv
-from lowerdeck.ir.attributes import SymbolRefAttr, TypeAttr, constant_attr
+from lowerdeck.ir.attributes import SymbolRefAttr, TypeAttr
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import I32, FunctionType

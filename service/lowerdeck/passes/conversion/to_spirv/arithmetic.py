@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from lowerdeck.dialects import arith, index, spirv, ub
-from lowerdeck.ir.attributes import DenseElementsAttr, ScalarAttr
+from lowerdeck.ir.attributes import ScalarAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F16, I1, I32, INDEX, FloatType, MemRefType, VectorType, bit_width, scalar_of, with_scalar

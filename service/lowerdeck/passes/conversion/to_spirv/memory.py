@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects import arith, memref, spirv
 from lowerdeck.dialects.memref.geometry import Geometry
-from lowerdeck.ir.attributes import ArrayAttr, DenseElementsAttr
+from lowerdeck.ir.attributes import ArrayAttr
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F32, F64, INDEX, IntegerType, MemRefType, scalar_of

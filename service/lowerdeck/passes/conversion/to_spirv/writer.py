@@ -14,8 +14,9 @@ from lowerdeck.dialects import spirv
 from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.dialects.memref.geometry import Geometry
 from lowerdeck.dialects.spirv.composites import INDICES
-from lowerdeck.ir.attributes import DenseElementsAttr, FloatAttr, ScalarAttr, SymbolRefAttr, constant_attr
+from lowerdeck.ir.attributes import FloatAttr, ScalarAttr, SymbolRefAttr
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.dense import DenseElementsAttr, constant_attr
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, OpT, Value

@@ -6,7 +6,8 @@ from lowerdeck.dialects import gpu, llvm, memref
 from lowerdeck.dialects.llvm.attributes import ZERO
 from lowerdeck.dialects.memref.geometry import is_contiguous
 from lowerdeck.dialects.semantics.integers import unsigned
-from lowerdeck.ir.attributes import ArrayAttr, DenseElementsAttr, SymbolRefAttr, wrap_integer
+from lowerdeck.ir.attributes import ArrayAttr, SymbolRefAttr, wrap_integer
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import visibility

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from lowerdeck.dialects import llvm
-from lowerdeck.ir.attributes import DenseElementsAttr, wrap_integer
+from lowerdeck.ir.attributes import wrap_integer
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I64, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
