@@ -1,6 +1,6 @@
 """Every accepted job ends with the right answer, while workers, an API server and NATS are killed under it.
 
-The full form: FAULT_JOBS=2000 pytest -s tests/service/test_faults.py
+The full form: FAULT_JOBS=2000 pytest -s tests/fleet/test_faults.py
 """
 
 import itertools

@@ -2,8 +2,8 @@
 
 import pytest
 
+from lowerdeck.fleet.consumer import MAX_TRIES, work
 from lowerdeck.settings import Settings
-from lowerdeck.workers.consumer import MAX_TRIES, work
 from lowerdeck.workers.worker import StartError
 from server.harness import NATS_PASSWORD, Deployment, eventually, problem
 

@@ -102,7 +102,7 @@ if __name__ == "__main__":
     from lowerdeck.settings import Settings
 
     if "worker" in sys.argv:
-        from lowerdeck.workers.consumer import work
+        from lowerdeck.fleet.consumer import work
 
         work(Settings(), sys.argv[-1], "stand_in:CudaEngine" if "cuda" in sys.argv else "stand_in:Engine")
     else:

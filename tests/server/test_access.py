@@ -1,6 +1,5 @@
 """Keys, limits, fairness, and what the logs and metrics show."""
 
-import asyncio
 import json
 import socket
 
@@ -9,7 +8,6 @@ from pydantic import ValidationError
 
 from lowerdeck.server.serve import serve
 from lowerdeck.settings import Settings
-from lowerdeck.workers.turns import Turns
 from lowerdeck.workers.worker import StartError
 from server.harness import KEYS, STAND_IN, bearer, eventually, problem, running, serving
 
@@ -114,23 +112,3 @@ def test_weak_or_ambiguous_keys_are_refused(keys):
 def test_a_malformed_nats_url_is_refused(url):
     with pytest.raises(ValidationError, match="nats://USER"):
         Settings(nats_url=url)
-
-
-def test_turns_go_round_and_survive_cancellation():
-    async def play():
-        turns, order = Turns(1), []
-
-        async def one(caller):
-            await turns.take(caller)
-            order.append(caller)
-            await asyncio.sleep(0)
-            turns.give_back(caller)
-
-        tasks = [asyncio.create_task(one(caller)) for caller in "aaaabbcd"]
-        await asyncio.sleep(0)
-        tasks[-1].cancel()
-        await asyncio.wait(tasks)
-        await one("e")
-        return "".join(order)
-
-    assert asyncio.run(play()) == "abcabaae"

@@ -7,8 +7,9 @@ import typer
 
 from lowerdeck.cli import report
 from lowerdeck.cli.errors import MISUSE, fail
-from lowerdeck.cli.inputs import display_name, load_settings, parse_argument, read_source
+from lowerdeck.cli.inputs import load_settings, parse_argument, read_source
 from lowerdeck.cli.submit import build_request, submit
+from lowerdeck.textio import display_name
 from lowerdeck.workers.protocol import encode_response
 from lowerdeck_api import Device, Emit, Status
 
@@ -76,7 +77,7 @@ def worker(
     unsafe_no_sandbox: Unsafe = False,
 ) -> None:
     """Take jobs from the NATS server at LOWERDECK_NATS_URL."""
-    from lowerdeck.workers.consumer import work
+    from lowerdeck.fleet.consumer import work
     from lowerdeck.workers.worker import StartError
 
     try:

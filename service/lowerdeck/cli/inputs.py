@@ -8,9 +8,7 @@ from pydantic_core import from_json
 
 from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
 from lowerdeck.settings import Settings
-
-STDIN = 0
-BYTECODE_MAGIC = b"ML\xefR"
+from lowerdeck.textio import NotText, display_name, load_text
 
 
 def load_settings(**flags: object) -> Settings:
@@ -21,31 +19,6 @@ def load_settings(**flags: object) -> Settings:
         fault = error.errors()[0]
         variable = f"LOWERDECK_{str(fault['loc'][0]).upper()}: " if fault["loc"] else ""
         fail(MISUSE, variable + fault["msg"].removeprefix("Value error, "))
-
-
-def display_name(path: str) -> str:
-    return "<stdin>" if path == "-" else typer.format_filename(path)
-
-
-class NotText(Exception):
-    """A file is there, but cannot be taken as MLIR text."""
-
-
-def load_text(path: str, limit: int) -> str:
-    name = display_name(path)
-    with open(STDIN if path == "-" else path, "rb", closefd=path != "-") as file:
-        data = file.read(limit + 1)
-    if len(data) > limit:
-        raise NotText(f"{name} is larger than the limit of {limit} bytes (LOWERDECK_BODY_BYTES)")
-    if data.startswith(BYTECODE_MAGIC):
-        raise NotText(f"{name} is MLIR bytecode, and only text is read; mlir-opt prints it as text")
-    try:
-        return data.decode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise NotText(
-            f"{name}:{line}: byte 0x{data[error.start]:02x} is not UTF-8; save the file as UTF-8 text"
-        ) from None
 
 
 def read_source(path: str, limit: int) -> str:

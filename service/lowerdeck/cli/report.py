@@ -2,19 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import TextIO
 
 import typer
 from pydantic_core import to_json
 
 from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
+from lowerdeck.textio import write
 from lowerdeck_api import CompileResponse, Emit, EncodedArray, Execution, Status, Value
-
-
-def write(stream: TextIO, text: str) -> None:
-    """As UTF-8 and unchanged, whatever the locale: `typer.echo` would strip a program's escape codes."""
-    stream.buffer.write(text.encode(errors="replace"))
-    stream.buffer.flush()
 
 
 def write_output(text: str, path: Path | None, *, make_folder: bool = False) -> None:

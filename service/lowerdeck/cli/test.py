@@ -11,7 +11,7 @@ from lowerdeck.cli.commands import Unsafe, Url
 from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
 from lowerdeck.cli.inputs import load_settings
 from lowerdeck.cli.report import write_output
-from lowerdeck.lit.discovery import find_tests
+from lowerdeck.lit.discovery import DiscoveryError, find_tests
 from lowerdeck.workers.intake import Refusal
 from lowerdeck_api import Device, LowerdeckError
 
@@ -46,7 +46,10 @@ def test(
     from lowerdeck.workers.worker import StartError
 
     start, settings = time.perf_counter(), load_settings(unsafe_no_sandbox=unsafe_no_sandbox or None)
-    tests = find_tests(paths, exclude or [])
+    try:
+        tests = find_tests(paths, exclude or [])
+    except DiscoveryError as error:
+        fail(MISUSE, str(error))
     features = (*suite.FEATURES, *(feature or []), *(["checks"] if checks else []))
     options = Options(features, settings.body_bytes, device, checks, ignore_wording)
     connect = backend.remote(url, device) if url else backend.local(settings, min(jobs or settings.workers, len(tests)))

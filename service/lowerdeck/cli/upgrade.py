@@ -7,8 +7,9 @@ import typer
 
 from lowerdeck.cli import report
 from lowerdeck.cli.commands import File, Unregistered, Url
-from lowerdeck.cli.inputs import display_name, load_settings, read_source
+from lowerdeck.cli.inputs import load_settings, read_source
 from lowerdeck.cli.submit import build_request, submit
+from lowerdeck.textio import display_name
 
 
 def upgrade(

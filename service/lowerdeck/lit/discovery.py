@@ -8,9 +8,11 @@ from typing import NoReturn
 
 import typer
 
-from lowerdeck.cli.errors import MISUSE, fail
-
 _NOT_SEARCHED = ("Inputs", "Output")  # by lit's convention
+
+
+class DiscoveryError(Exception):
+    """A path cannot be read, or holds no test."""
 
 
 def find_tests(paths: Sequence[Path], excluded: Sequence[str]) -> list[str]:
@@ -18,10 +20,10 @@ def find_tests(paths: Sequence[Path], excluded: Sequence[str]) -> list[str]:
     for path in paths:
         found = [path] if os.path.isfile(path) else list(_search(path))
         if not found:
-            fail(MISUSE, f"there is no .mlir file under {typer.format_filename(path)}")
+            raise DiscoveryError(f"there is no .mlir file under {typer.format_filename(path)}")
         tests += [test for test in found if not any(_matches(test, glob) for glob in excluded)]
     if not tests:
-        fail(MISUSE, "--exclude leaves no test to run")
+        raise DiscoveryError("--exclude leaves no test to run")
     return [f"./{test}" if str(test).startswith("-") else str(test) for test in dict.fromkeys(tests)]
 
 
@@ -42,4 +44,4 @@ def _search(root: Path) -> Iterator[Path]:
 
 
 def _refuse(error: OSError) -> NoReturn:
-    fail(MISUSE, f"cannot read {typer.format_filename(error.filename)}: {error.strerror}")
+    raise DiscoveryError(f"cannot read {typer.format_filename(error.filename)}: {error.strerror}")

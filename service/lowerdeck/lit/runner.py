@@ -5,13 +5,13 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from lowerdeck.cli.inputs import display_name
 from lowerdeck.lit import mlir_tools, text_tools
 from lowerdeck.lit.backend import Backend
 from lowerdeck.lit.outcomes import CRASHED, Broken, Exit, Finding, NoVerdict, Outcome, Text, Unsupported, Verdict
 from lowerdeck.lit.script import Line, read_script
 from lowerdeck.lit.shell import Command, Pipe, parse_line
 from lowerdeck.lit.workspace import Options, Workspace
+from lowerdeck.textio import display_name
 
 Tool = Callable[[Workspace, Sequence[str], Text], Awaitable[Exit]]
 

@@ -8,11 +8,11 @@ from contextlib import AbstractAsyncContextManager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from lowerdeck.cli.report import write
 from lowerdeck.lit.backend import Backend
 from lowerdeck.lit.outcomes import Outcome
 from lowerdeck.lit.runner import run_test
 from lowerdeck.lit.workspace import Options
+from lowerdeck.textio import write
 
 FEATURES = ("lowerdeck", "native", "host-supports-jit", f"system-{sys.platform}")
 

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from lowerdeck.cli.inputs import NotText, display_name, load_text
 from lowerdeck.lit.backend import Backend
 from lowerdeck.lit.outcomes import Broken, Text, Unsupported
+from lowerdeck.textio import NotText, display_name, load_text
 from lowerdeck_api import Device
 
 NULL = "/dev/null"

@@ -27,7 +27,7 @@ def may_see(caller: str, owner: str) -> bool:
     return caller == owner or not (has_key(caller) or has_key(owner))
 
 
-class Identifier:
+class Authenticator:
     """Sets `scope["caller"]`, or refuses the request."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:

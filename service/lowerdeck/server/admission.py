@@ -28,12 +28,12 @@ class Admission:
         self._public_quota = Quota(settings.public_rate, settings.public_concurrency, "LOWERDECK_PUBLIC")
         self._unfinished: Counter[str] = Counter()
         self._sizes: Counter[str] = Counter()
-        self._paid_until: OrderedDict[str, float] = OrderedDict()  # when each caller's burst is whole again
+        self._refilled_at: OrderedDict[str, float] = OrderedDict()  # when each caller's burst is whole again
 
     def pace(self, caller: str) -> None:
         """Count one request against the caller's rate, or refuse it."""
         if quota := self._quota(caller):
-            early_s = self._paid_until.get(caller, 0) - time.monotonic() - BURST_S
+            early_s = self._refilled_at.get(caller, 0) - time.monotonic() - BURST_S
             if early_s > 0:
                 detail = f"the limit is {quota.rate:g} requests a second ({quota.setting}_RATE)"
                 raise Refusal(429, detail, retry_after_s=math.ceil(early_s))
@@ -42,18 +42,18 @@ class Admission:
     def charge(self, caller: str, requests: int) -> None:
         """This may leave the caller in debt, so that a batch can be larger than a burst."""
         if quota := self._quota(caller):
-            self._paid_until[caller] = max(self._paid_until.pop(caller, 0), time.monotonic()) + requests / quota.rate
-            if len(self._paid_until) > MAX_CALLERS:
-                self._paid_until.popitem(last=False)
+            self._refilled_at[caller] = max(self._refilled_at.pop(caller, 0), time.monotonic()) + requests / quota.rate
+            if len(self._refilled_at) > MAX_CALLERS:
+                self._refilled_at.popitem(last=False)
 
-    def admit(self, caller: str) -> "Place":
+    def admit(self, caller: str) -> "Slot":
         self.pace(caller)
         if (quota := self._quota(caller)) and self._unfinished[caller] >= quota.concurrency:
             detail = f"the limit is {quota.concurrency} unfinished requests and jobs ({quota.setting}_CONCURRENCY)"
             raise Refusal(429, detail, retry_after_s=1)
         if self.count >= self._settings.queue_size:
             raise Unavailable(f"the queue is full, at {self.count} requests and jobs (LOWERDECK_QUEUE_SIZE)", 1)
-        return Place(self, caller, 0)
+        return Slot(self, caller, 0)
 
     def check_room(self, caller: str, size: int) -> None:
         total, largest = self._settings.queue_bytes, self._settings.body_bytes
@@ -77,7 +77,7 @@ class Admission:
         return self._key_quota if has_key(caller) else self._public_quota
 
 
-class Place:
+class Slot:
     """What one request or job holds of the queue, until the `with` block ends."""
 
     def __init__(self, admission: Admission, caller: str, size: int) -> None:
@@ -91,11 +91,11 @@ class Place:
         self._admission.account(self.caller, 0, size)
         self.size += size
 
-    def leave(self) -> None:
+    def release(self) -> None:
         self._admission.account(self.caller, -1, -self.size)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.leave()
+        self.release()

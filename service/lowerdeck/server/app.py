@@ -6,8 +6,7 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from lowerdeck.server import playground
-from lowerdeck.server.access import Identifier
-from lowerdeck.server.backend import Backend
+from lowerdeck.server.access import Authenticator
 from lowerdeck.server.guard import SameMachineGuard, is_loopback
 from lowerdeck.server.observer import Observer
 from lowerdeck.server.openapi import DocumentedApp, documented_problems
@@ -16,7 +15,8 @@ from lowerdeck.server.routes import VERSION, add_routes
 from lowerdeck.server.service import Service
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
-from lowerdeck.workers.clerk import Clerk
+from lowerdeck.workers.backend import Backend
+from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.pool import Pool
 
 
@@ -34,7 +34,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(playground.router)
     answer_errors_with_problems(app)
     # A request passes through these from the last to the first.
-    app.add_middleware(Identifier, settings)
+    app.add_middleware(Authenticator, settings)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -52,4 +52,4 @@ def create_app(service: Service) -> FastAPI:
 def openapi_json() -> str:
     settings = Settings()
     backend = Backend(Pool.for_settings(settings), SqliteStore(settings))
-    return json.dumps(create_app(Service(settings, backend, Clerk(settings.limits))).openapi(), indent=2)
+    return json.dumps(create_app(Service(settings, backend, BodyParser(settings.limits))).openapi(), indent=2)

@@ -5,44 +5,44 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Callable
 
-from lowerdeck.server.backend import Workers
 from lowerdeck.server.metrics import Metrics
-from lowerdeck.workers.clerk import SMALL_BYTES, Clerk
+from lowerdeck.workers.backend import Workers
+from lowerdeck.workers.body_parser import SMALL_BYTES, BodyParser
 from lowerdeck.workers.intake import may_be_cached
 from lowerdeck.workers.protocol import Reply
 
 ENTRY_OVERHEAD_BYTES = 320
 
 
-class _Flight:
+class _InFlight:
     """A request that is with the workers. It lands with no reply if its client gives it up."""
 
     def __init__(self, caller: str) -> None:
         self.caller = caller
         self.started = False
-        self.landed = asyncio.Event()
+        self.done = asyncio.Event()
         self.reply: Reply | None = None
 
 
 class Cache:
     """The key is the body's digest with the engine's, so a hit needs no parsing. Workers say what may be kept."""
 
-    def __init__(self, workers: Workers, clerk: Clerk, capacity: int, metrics: Metrics) -> None:
+    def __init__(self, workers: Workers, parser: BodyParser, capacity: int, metrics: Metrics) -> None:
         self.size = 0
         self._workers = workers
-        self._clerk = clerk
+        self._parser = parser
         self._capacity = capacity
         self._metrics = metrics
         self._replies: OrderedDict[tuple[str, bytes], Reply] = OrderedDict()  # the least recently used first
-        self._flights: dict[bytes, _Flight] = {}
+        self._in_flight: dict[bytes, _InFlight] = {}
 
     async def answer(self, body: bytes, caller: str, on_start: Callable[[], object] = lambda: None) -> Reply:
         digest = _digest(body) if len(body) <= SMALL_BYTES else await asyncio.to_thread(_digest, body)
         source, reply = "cache", self._look_up(digest)
-        if reply is None and digest in self._flights and may_be_cached(await self._clerk.outline(body)):
+        if reply is None and digest in self._in_flight and may_be_cached(await self._parser.outline(body)):
             source, reply = "shared", await self._join(digest, caller)
         if reply is None:
-            source, reply = "worker", await self._fly(digest, body, caller, on_start)
+            source, reply = "worker", await self._compute(digest, body, caller, on_start)
         self._metrics.count_answer(source, reply.outcome)
         return reply
 
@@ -55,14 +55,14 @@ class Cache:
 
     async def _join(self, digest: bytes, caller: str) -> Reply | None:
         # A request that has not started may be far back in another caller's line.
-        while (flight := self._flights.get(digest)) and (flight.started or flight.caller == caller):
-            await flight.landed.wait()
+        while (flight := self._in_flight.get(digest)) and (flight.started or flight.caller == caller):
+            await flight.done.wait()
             if flight.reply is not None:
                 return _marked_cached(flight.reply) if flight.reply.engine else flight.reply
         return self._look_up(digest)
 
-    async def _fly(self, digest: bytes, body: bytes, caller: str, on_start: Callable[[], object]) -> Reply:
-        flight = self._flights[digest] = _Flight(caller)
+    async def _compute(self, digest: bytes, body: bytes, caller: str, on_start: Callable[[], object]) -> Reply:
+        flight = self._in_flight[digest] = _InFlight(caller)
 
         def start() -> None:
             flight.started = True
@@ -71,9 +71,9 @@ class Cache:
         try:
             flight.reply = await self._workers.submit(body, caller, start)
         finally:
-            flight.landed.set()
-            if self._flights.get(digest) is flight:
-                del self._flights[digest]
+            flight.done.set()
+            if self._in_flight.get(digest) is flight:
+                del self._in_flight[digest]
         self._keep(digest, flight.reply)
         return flight.reply
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
-from lowerdeck.server.admission import Place
+from lowerdeck.server.admission import Slot
 from lowerdeck.workers.intake import Refusal
 
 T = TypeVar("T")
@@ -14,7 +14,7 @@ T = TypeVar("T")
 WATCH_AFTER_S = 0.05  # most answers come sooner, and never pay for a watcher
 
 
-async def read_json_body(request: Request, place: Place, limit: int, setting: str = "LOWERDECK_BODY_BYTES") -> bytes:
+async def read_json_body(request: Request, slot: Slot, limit: int, setting: str = "LOWERDECK_BODY_BYTES") -> bytes:
     """One that is too large is refused without being kept."""
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "the body must be declared as JSON; with curl, add -H 'Content-Type: application/json'")
@@ -24,9 +24,9 @@ async def read_json_body(request: Request, place: Place, limit: int, setting: st
         raise _too_large(limit, setting)
     pieces = []
     async for piece in request.stream():
-        if place.size + len(piece) > limit:
+        if slot.size + len(piece) > limit:
             raise _too_large(limit, setting)
-        place.grow(len(piece))
+        slot.grow(len(piece))
         pieces.append(piece)
     return b"".join(pieces)
 

@@ -10,10 +10,10 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from lowerdeck.server.access import may_see
-from lowerdeck.server.admission import Admission, Place
-from lowerdeck.server.backend import UNFINISHED, Store, StoredJob, StoreFull
+from lowerdeck.server.admission import Admission, Slot
 from lowerdeck.server.cache import Cache
 from lowerdeck.server.problems import as_response
+from lowerdeck.workers.backend import UNFINISHED, Store, StoredJob, StoreFull
 from lowerdeck.workers.intake import Refusal, Unavailable
 from lowerdeck.workers.logs import request_id
 from lowerdeck.workers.protocol import Reply, failed_job
@@ -66,11 +66,11 @@ class Jobs:
     def run_job(self, job_id: str, caller: str, body: bytes) -> None:
         if job_id in self._tasks or self._draining:
             return
-        place = Place(self._admission, caller, len(body))
+        slot = Slot(self._admission, caller, len(body))
         task = self._tasks[job_id] = asyncio.create_task(self._run(job_id, caller, body), context=contextvars.Context())
 
         def forget(_: object) -> None:
-            place.leave()
+            slot.release()
             del self._tasks[job_id]
             self._started.discard(job_id)
 
@@ -98,11 +98,11 @@ class Jobs:
         started = asyncio.Event()
         follower = asyncio.create_task(self._follow(job_id, started))
         try:
-            reply = await _patiently(lambda: self._answer(body, caller, started))
+            reply = await _retrying(lambda: self._answer(body, caller, started))
         finally:
             follower.cancel()
         self._started.add(job_id)
-        await _patiently(lambda: self._finish(job_id, reply))
+        await _retrying(lambda: self._finish(job_id, reply))
         self.job_ended(job_id)
 
     async def _answer(self, body: bytes, caller: str, started: asyncio.Event) -> Reply:
@@ -121,10 +121,10 @@ class Jobs:
         """Record that the job runs, and stop it if it is ended elsewhere."""
         await started.wait()
         self._started.add(job_id)
-        going = await _patiently(lambda: self._store.advance_job(job_id, "running"))
+        going = await _retrying(lambda: self._store.advance_job(job_id, "running"))
         while going:
             await asyncio.sleep(POLL_S)
-            job = await _patiently(lambda: self._store.read_job(job_id))
+            job = await _retrying(lambda: self._store.read_job(job_id))
             going = job is not None and job.state in UNFINISHED
         self.job_ended(job_id)
 
@@ -132,15 +132,15 @@ class Jobs:
         try:
             await self._store.advance_job(job_id, "done", reply.body)
         except StoreFull as full:
-            apology = failed_job(Status.LIMIT_EXCEEDED, "store_full", f"the response could not be kept: {full}")
-            await self._store.advance_job(job_id, "done", apology.body)
+            failure = failed_job(Status.LIMIT_EXCEEDED, "store_full", f"the response could not be kept: {full}")
+            await self._store.advance_job(job_id, "done", failure.body)
 
 
 def no_such_job() -> Refusal:
     return Refusal(404, "no such job: the id is wrong, the result has expired, or the job is another key's")
 
 
-async def _patiently(step: Callable[[], Awaitable[T]]) -> T:
+async def _retrying(step: Callable[[], Awaitable[T]]) -> T:
     while True:
         with suppress(Unavailable):
             return await step()

@@ -10,12 +10,12 @@ from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from lowerdeck.server.backend import StoredJob
 from lowerdeck.server.exchange import read_json_body, while_connected
 from lowerdeck.server.jobs import no_such_job
 from lowerdeck.server.openapi import documented_body, documented_problems
 from lowerdeck.server.problems import problem_response
 from lowerdeck.server.service import Service
+from lowerdeck.workers.backend import StoredJob
 from lowerdeck.workers.intake import Refusal
 from lowerdeck_api import (
     BatchRequest,
@@ -68,9 +68,9 @@ def add_routes(router: APIRouter, service: Service) -> None:
 def _add_compiling(router: APIRouter, service: Service) -> None:
     async def compile(request: Request) -> Response:
         """Lower MLIR, and run it if asked. A job that fails is still a 200: see `status` and `diagnostics`."""
-        with service.admission.admit(request.scope["caller"]) as place:
-            body = await read_json_body(request, place, service.settings.body_bytes)
-            reply = await while_connected(request, service.cache.answer(body, place.caller))
+        with service.admission.admit(request.scope["caller"]) as slot:
+            body = await read_json_body(request, slot, service.settings.body_bytes)
+            reply = await while_connected(request, service.cache.answer(body, slot.caller))
         return _json(reply.body) if reply.status == 200 else problem_response(reply.status, reply.body)
 
     router.add_api_route(
@@ -88,9 +88,9 @@ def _add_compiling(router: APIRouter, service: Service) -> None:
     )
     async def batch(request: Request) -> Response:
         """Several compiles, spread over the workers. The responses are in order, and one failure spoils no other."""
-        with service.admission.admit(request.scope["caller"]) as place:
-            body = await read_json_body(request, place, service.settings.body_bytes)
-            responses = await while_connected(request, service.answer_batch(body, place))
+        with service.admission.admit(request.scope["caller"]) as slot:
+            body = await read_json_body(request, slot, service.settings.body_bytes)
+            responses = await while_connected(request, service.answer_batch(body, slot))
         return _json(b'{"responses":[%s]}' % b",".join(responses))
 
 
@@ -104,10 +104,10 @@ def _add_jobs(router: APIRouter, service: Service) -> None:
     )
     async def submit_job(request: Request) -> Response:
         """Store a compile and answer at once. It will be finished even if this server is killed."""
-        with service.admission.admit(request.scope["caller"]) as place:
-            body = await read_json_body(request, place, service.settings.body_bytes)
-            job_id = await service.submit_job(body, place.caller)
-        return _json(_job_json(job_id, StoredJob(place.caller, "queued")), 202, {"Location": f"/v1/jobs/{job_id}"})
+        with service.admission.admit(request.scope["caller"]) as slot:
+            body = await read_json_body(request, slot, service.settings.body_bytes)
+            job_id = await service.submit_job(body, slot.caller)
+        return _json(_job_json(job_id, StoredJob(slot.caller, "queued")), 202, {"Location": f"/v1/jobs/{job_id}"})
 
     @router.get("/v1/jobs/{id}", response_model=Job, responses=ID_PROBLEMS)
     async def get_job(
@@ -135,8 +135,8 @@ def _add_snippets(router: APIRouter, service: Service) -> None:
     @router.post("/v1/snippets", responses=POST_PROBLEMS, openapi_extra=documented_body(CompileRequest))
     async def add_snippet(request: Request) -> Snippet:
         """Keep a compile request for good, under the hash of its content."""
-        with service.admission.admit(request.scope["caller"]) as place:
-            body = await read_json_body(request, place, service.settings.snippet_bytes, "LOWERDECK_SNIPPET_BYTES")
+        with service.admission.admit(request.scope["caller"]) as slot:
+            body = await read_json_body(request, slot, service.settings.snippet_bytes, "LOWERDECK_SNIPPET_BYTES")
             return Snippet(id=await service.add_snippet(body))
 
     @router.get("/v1/snippets/{id}", response_model=CompileRequest, responses=ID_PROBLEMS)

@@ -10,16 +10,16 @@ from contextlib import AsyncExitStack
 import uvicorn
 import uvloop
 
+from lowerdeck.fleet.broker import Broker
+from lowerdeck.fleet.dispatcher import Dispatcher
+from lowerdeck.fleet.store import NatsStore
 from lowerdeck.server.app import create_app
-from lowerdeck.server.backend import Backend
-from lowerdeck.server.fleet import Fleet
 from lowerdeck.server.guard import is_loopback
-from lowerdeck.server.nats_store import NatsStore
 from lowerdeck.server.service import Service
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
-from lowerdeck.workers.broker import Broker
-from lowerdeck.workers.clerk import Clerk
+from lowerdeck.workers.backend import Backend
+from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.logs import start_logging
 from lowerdeck.workers.pool import Pool
 from lowerdeck.workers.protocol import DEFAULT_ENGINE
@@ -52,7 +52,7 @@ class _Server(uvicorn.Server):
         self._service = service
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        self._handing_out = asyncio.create_task(self._service.store.hand_out_jobs(self._service.jobs))
+        self._supplying = asyncio.create_task(self._service.store.supply_jobs(self._service.jobs))
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -60,7 +60,7 @@ class _Server(uvicorn.Server):
         service, settings = self._service, self._service.settings
         service.draining = True
         await asyncio.sleep(settings.drain_delay_s)
-        self._handing_out.cancel()
+        self._supplying.cancel()
         requests = asyncio.create_task(super().shutdown(sockets))
         await asyncio.gather(service.jobs.drain(settings.grace_s), asyncio.wait([requests], timeout=settings.grace_s))
         await service.workers.close()
@@ -100,12 +100,12 @@ def _listen(host: str, port: int) -> socket.socket:
         raise StartError(f"cannot listen on {host} port {port}: {reason}; choose another --host or --port") from None
 
 
-async def _open_backend(settings: Settings, engine: str, clerk: Clerk, stack: AsyncExitStack) -> Backend:
+async def _open_backend(settings: Settings, engine: str, parser: BodyParser, stack: AsyncExitStack) -> Backend:
     if settings.nats_url is not None:
         broker = await stack.enter_async_context(Broker(settings))
         shared_store = NatsStore(broker, settings)
         await shared_store.open()
-        return Backend(await stack.enter_async_context(Fleet(broker, clerk)), shared_store)
+        return Backend(await stack.enter_async_context(Dispatcher(broker, parser)), shared_store)
     store = await stack.enter_async_context(SqliteStore(settings))
     pool = await stack.enter_async_context(Pool.for_settings(settings, engine))
     pool.log_warnings()
@@ -114,9 +114,9 @@ async def _open_backend(settings: Settings, engine: str, clerk: Clerk, stack: As
 
 async def _serve(settings: Settings, engine: str, listener: socket.socket) -> None:
     async with AsyncExitStack() as stack:
-        clerk = Clerk(settings.limits)
-        stack.push_async_callback(clerk.close)
-        service = Service(settings, await _open_backend(settings, engine, clerk, stack), clerk)
+        parser = BodyParser(settings.limits)
+        stack.push_async_callback(parser.close)
+        service = Service(settings, await _open_backend(settings, engine, parser, stack), parser)
         server = _Server(service)
         for number in (signal.SIGINT, signal.SIGTERM):
             # Uvicorn catches these only while it serves, and raises them again afterwards.

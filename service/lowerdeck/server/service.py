@@ -3,14 +3,14 @@
 import asyncio
 import hashlib
 
-from lowerdeck.server.admission import Admission, Place
-from lowerdeck.server.backend import Backend
+from lowerdeck.server.admission import Admission, Slot
 from lowerdeck.server.cache import Cache
 from lowerdeck.server.jobs import Jobs
 from lowerdeck.server.metrics import Metrics
 from lowerdeck.server.problems import as_response
 from lowerdeck.settings import Settings
-from lowerdeck.workers.clerk import Clerk
+from lowerdeck.workers.backend import Backend
+from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.intake import Refusal, Unavailable, check_request
 from lowerdeck_api import Limits
 
@@ -19,14 +19,14 @@ SERVER_LIMITS = ("body_bytes", "batch", "snippet_bytes")
 
 
 class Service:
-    def __init__(self, settings: Settings, backend: Backend, clerk: Clerk) -> None:
+    def __init__(self, settings: Settings, backend: Backend, parser: BodyParser) -> None:
         self.settings = settings
         self.workers, self.store = backend
         self.draining = False
-        self._clerk = clerk
+        self._parser = parser
         self.metrics = Metrics()
         self.admission = Admission(settings)
-        self.cache = Cache(self.workers, clerk, settings.cache_bytes, self.metrics)
+        self.cache = Cache(self.workers, parser, settings.cache_bytes, self.metrics)
         self.jobs = Jobs(self.store, self.cache, self.admission)
         self.metrics.watch("queue_size", "Requests and jobs that wait or run.", lambda: self.admission.count)
         self.metrics.watch("queue_bytes", "The size of their bodies.", lambda: self.admission.bytes)
@@ -44,17 +44,17 @@ class Service:
             raise Unavailable("the server is shutting down")
         self.workers.check_available()
 
-    async def answer_batch(self, body: bytes, place: Place) -> list[bytes]:
-        requests = await self._clerk.split_batch(body)
-        self.admission.charge(place.caller, max(len(requests) - 1, 0))
+    async def answer_batch(self, body: bytes, slot: Slot) -> list[bytes]:
+        requests = await self._parser.split_batch(body)
+        self.admission.charge(slot.caller, max(len(requests) - 1, 0))
         responses = [b""] * len(requests)
         remaining = enumerate(requests)
 
         async def work_through() -> None:
             for index, request in remaining:
                 try:
-                    response = as_response(await self.cache.answer(request, place.caller)).body
-                    place.grow(len(response))  # a few lines of IR can ask for megabytes
+                    response = as_response(await self.cache.answer(request, slot.caller)).body
+                    slot.grow(len(response))  # a few lines of IR can ask for megabytes
                 except Refusal as refusal:
                     self.workers.check_available()  # with no workers at all, the client should send it all again
                     response = as_response(refusal).body
@@ -71,13 +71,13 @@ class Service:
 
     async def submit_job(self, body: bytes, caller: str) -> str:
         """Refuses at once all that /v1/compile would refuse."""
-        request = await self._clerk.outline(body)
+        request = await self._parser.outline(body)
         self.workers.check_available()
         check_request(request, self.limits, self.workers.profile.catalog.sandbox, self.workers.devices)
         return await self.jobs.submit(caller, body)
 
     async def add_snippet(self, body: bytes) -> str:
-        body = await self._clerk.normalize(body)
+        body = await self._parser.normalize(body)
         snippet_id = hashlib.sha256(body).hexdigest()[:32]
         await self.store.add_snippet(snippet_id, body)
         return snippet_id

@@ -16,8 +16,8 @@ from contextlib import ExitStack, closing, suppress
 from errno import EDQUOT, ENOSPC
 from typing import Any, Self, TypeVar
 
-from lowerdeck.server.backend import UNFINISHED, State, StoredJob, StoreFull, StoreListener
 from lowerdeck.settings import Settings
+from lowerdeck.workers.backend import UNFINISHED, State, StoredJob, StoreFull, StoreListener
 from lowerdeck.workers.intake import Unavailable
 from lowerdeck.workers.worker import StartError
 
@@ -84,7 +84,7 @@ class SqliteStore:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._files.close)
         self._thread.shutdown()
 
-    async def hand_out_jobs(self, listener: StoreListener) -> None:
+    async def supply_jobs(self, listener: StoreListener) -> None:
         self._listener = listener
         while True:
             if self._exists():

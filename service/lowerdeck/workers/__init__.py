@@ -1,5 +1,6 @@
 """Warm processes that run jobs, so that no job can stall or crash the server.
 
-The server's side is `pool`, `worker` and `clerk`; the worker's side is `process`, `intake`, `chores` and `engine`.
-They meet in `protocol`. Only `engine` imports the compiler. `consumer` feeds a pool from NATS, through `broker`.
+The server's side is `pool`, `worker` and `body_parser`; the worker's side is `process`, `intake`, `parse_steps` and
+`engine`. They share `protocol`. Only `engine` imports the compiler. `backend` has the interfaces that a server needs
+from its workers and its store, local or remote.
 """

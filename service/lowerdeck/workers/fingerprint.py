@@ -10,7 +10,7 @@ from lowerdeck.workers.protocol import Catalog, WorkerConfig
 
 PACKAGES = [Path(package.__path__[0]) for package in (lowerdeck, lowerdeck_api)]
 # The engine's files, of whatever kind, are in every other folder.
-OTHER_FOLDERS = {"__pycache__", "server", "cli"}
+OTHER_FOLDERS = {"__pycache__", "fleet", "server", "lit", "cli"}
 
 
 def fingerprint(config: WorkerConfig, catalog: Catalog, packages: list[Path] = PACKAGES) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Self
 
 from lowerdeck.settings import Settings
+from lowerdeck.workers.fair_semaphore import FairSemaphore
 from lowerdeck.workers.intake import Refusal, Unavailable
 from lowerdeck.workers.protocol import DEFAULT_ENGINE, Profile, Reply, WorkerConfig
-from lowerdeck.workers.turns import Turns
 from lowerdeck.workers.worker import StartError, Worker
 
 log = logging.getLogger(__name__)
@@ -27,12 +27,12 @@ class Pool:
         self.size = size
         self._config = config
         self._grace_s = grace_s
-        self._turns = Turns(size)
+        self._semaphore = FairSemaphore(size)
         self._workers: set[Worker] = set()  # every live process: starting, idle, busy or retiring
         self._serving: set[Worker] = set()  # those that take another request after their present one
         self._idle: deque[Worker] = deque()
         self._waiting: deque[asyncio.Future[Worker]] = deque()
-        self._keepers: list[asyncio.Task[None]] = []
+        self._supervisors: list[asyncio.Task[None]] = []
         self._cannot_start = False
         self._closed = False
 
@@ -54,7 +54,7 @@ class Pool:
             await self.close()
             raise
         self.profile = workers[0].profile
-        self._keepers = [asyncio.create_task(self._keep_place_filled(worker)) for worker in workers]
+        self._supervisors = [asyncio.create_task(self._supervise(worker)) for worker in workers]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -70,7 +70,7 @@ class Pool:
 
     async def submit(self, body: bytes, caller: str = "", on_start: Callable[[], object] = lambda: None) -> Reply:
         """Run the job that a request body describes. Cancelling this stops the job."""
-        await self._turns.take(caller)
+        await self._semaphore.acquire(caller)
         try:
             for _ in range(TRIES):
                 worker = await self._acquire()
@@ -81,7 +81,7 @@ class Pool:
                 if not worker.killed_from_outside:
                     break
         finally:
-            self._turns.give_back(caller)
+            self._semaphore.release(caller)
         return reply
 
     def check_available(self) -> None:
@@ -104,27 +104,27 @@ class Pool:
         """Stop now. Requests that are waiting or running are refused."""
         self._closed = True
         self._refuse_waiting()
-        for keeper in self._keepers:
-            keeper.cancel()
+        for supervisor in self._supervisors:
+            supervisor.cancel()
         for worker in self._workers:
             worker.kill()
-        await asyncio.gather(*self._keepers, *(worker.gone for worker in self._workers), return_exceptions=True)
+        await asyncio.gather(*self._supervisors, *(worker.gone for worker in self._workers), return_exceptions=True)
 
     async def _acquire(self) -> Worker:
         while True:
             self.check_available()
-            worker = self._idle.popleft() if self._idle else await self._wait_for_turn()
+            worker = self._idle.popleft() if self._idle else await self._wait_for_worker()
             if worker.usable:
                 return worker
 
-    async def _wait_for_turn(self) -> Worker:
-        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+    async def _wait_for_worker(self) -> Worker:
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        self._waiting.append(waiter)
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled() and turn.exception() is None:
-                self._release(turn.result())
+            if not waiter.cancelled() and waiter.exception() is None:
+                self._release(waiter.result())
             raise
 
     def _release(self, worker: Worker) -> None:
@@ -132,9 +132,9 @@ class Pool:
             worker.kill()
             return
         while self._waiting:
-            turn = self._waiting.popleft()
-            if not turn.done():
-                turn.set_result(worker)
+            waiter = self._waiting.popleft()
+            if not waiter.done():
+                waiter.set_result(worker)
                 return
         self._idle.append(worker)
 
@@ -143,9 +143,9 @@ class Pool:
             self.check_available()
         except Refusal as refusal:
             while self._waiting:
-                turn = self._waiting.popleft()
-                if not turn.done():
-                    turn.set_exception(refusal)
+                waiter = self._waiting.popleft()
+                if not waiter.done():
+                    waiter.set_exception(refusal)
 
     def _spawn(self) -> Worker:
         worker = Worker(self._config, self._grace_s)
@@ -153,7 +153,7 @@ class Pool:
         worker.gone.add_done_callback(lambda _: self._workers.discard(worker))
         return worker
 
-    async def _keep_place_filled(self, worker: Worker) -> None:
+    async def _supervise(self, worker: Worker) -> None:
         """A worker that has only grown keeps serving until its successor is warm."""
         while True:
             self._serving.add(worker)

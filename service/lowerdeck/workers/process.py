@@ -9,9 +9,9 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from lowerdeck.workers import resources
-from lowerdeck.workers.chores import CHORES
 from lowerdeck.workers.fingerprint import fingerprint
 from lowerdeck.workers.intake import Refusal, check_request, may_be_cached, parse_request
+from lowerdeck.workers.parse_steps import STEPS
 from lowerdeck.workers.protocol import (
     REPLY_HEADER,
     REQUEST_HEADER,
@@ -64,8 +64,8 @@ class RequestLoop:
     def _condition(self) -> Condition:
         growth = resources.resident_bytes() - self._warm_size
         if growth > self._config.limits.memory_bytes // 4:
-            return Condition.SPENT
-        return Condition.WORN if growth > self._config.recycle_bytes else Condition.FIT
+            return Condition.EXHAUSTED
+        return Condition.GROWN if growth > self._config.recycle_bytes else Condition.HEALTHY
 
 
 class JobLoop(RequestLoop):
@@ -90,9 +90,9 @@ class JobLoop(RequestLoop):
         return Message.CACHEABLE if repeatable else Message.RESPONSE, encode_response(response)
 
 
-class ClerkLoop(RequestLoop):
+class ParserLoop(RequestLoop):
     def _answer(self, body: bytes) -> tuple[Message, bytes]:
-        return Message.RESPONSE, CHORES[body[0]](body[1:], self._config.limits)
+        return Message.RESPONSE, STEPS[body[0]](body[1:], self._config.limits)
 
 
 def main(config_json: str, channel_fd: int, lifeline_fd: int) -> None:
@@ -108,7 +108,7 @@ def main(config_json: str, channel_fd: int, lifeline_fd: int) -> None:
     # A duplicate, so that the server sees the channel close only once the traceback is out and the exit status set.
     channel = socket.socket(fileno=os.dup(channel_fd))
     if config.engine is None:
-        ClerkLoop(config, channel).serve(b"")
+        ParserLoop(config, channel).serve(b"")
         return
     engine_type: type[Engine] = pkgutil.resolve_name(config.engine)
     with closing(engine_type(config.limits, unsafe_no_sandbox=config.unsafe_no_sandbox)) as engine:

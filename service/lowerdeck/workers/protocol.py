@@ -26,9 +26,9 @@ class Message(IntEnum):
 
 
 class Condition(IntEnum):
-    FIT = 0
-    WORN = 1  # has grown; may serve until its successor is warm
-    SPENT = 2  # so near the memory limit that the next job would not get its due
+    HEALTHY = 0
+    GROWN = 1  # has grown; may serve until its successor is warm
+    EXHAUSTED = 2  # so near the memory limit that the next job would not get its due
 
 
 class WorkerConfig(BaseModel):
@@ -38,7 +38,7 @@ class WorkerConfig(BaseModel):
     recycle_bytes: int
     unsafe_no_sandbox: bool = False
     engine: str | None = DEFAULT_ENGINE
-    """The import path of the compiler's class. A process with none is a clerk."""
+    """The import path of the compiler's class. A process with none is a parser."""
 
 
 class Catalog(BaseModel):

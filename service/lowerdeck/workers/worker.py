@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 # What Python needs to find its modules and libraries, and the GPU driver's settings. No other reaches a worker.
 INHERITED_VARIABLES = re.compile(r"PATH|PYTHONPATH|PYTHONHOME|LD_LIBRARY_PATH|CUDA_\w+")
 START_TIMEOUT_S = 120
-PATIENCE_S = 0.5
+ABANDONED_GRACE_S = 0.5
 KEPT_OUTPUT_BYTES = 16384
 # The last words of Python, Rust (pydantic), C++ and LLVM when an allocation fails.
 OUT_OF_MEMORY = re.compile(rb"MemoryError|memory allocation of \d+ bytes failed|std::bad_alloc|out of memory")
@@ -118,9 +118,9 @@ class Worker:
         if self._timer is None:  # the answer came as the request was cancelled
             then(self)
             return
-        patience = self._loop.call_later(PATIENCE_S, self.kill)
+        timer = self._loop.call_later(ABANDONED_GRACE_S, self.kill)
         self._reply = self._loop.create_future()
-        self._reply.add_done_callback(lambda _: patience.cancel())
+        self._reply.add_done_callback(lambda _: timer.cancel())
         self._reply.add_done_callback(lambda _: then(self))
 
     def kill(self) -> None:
@@ -176,9 +176,9 @@ class Worker:
         if self.busy:
             status = Problem.model_validate_json(body).status if message is Message.PROBLEM else 200
             self._reply.set_result(Reply(status, body, self.profile.engine if message is Message.CACHEABLE else ""))
-        if condition is Condition.WORN:
+        if condition is Condition.GROWN:
             self.needs_successor.set()
-        elif condition is Condition.SPENT:
+        elif condition is Condition.EXHAUSTED:
             self.kill()
 
     async def _keep_output(self, pipe: IO[bytes]) -> None:

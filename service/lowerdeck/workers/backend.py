@@ -11,7 +11,7 @@ UNFINISHED = ("queued", "running")
 
 
 class Workers(Protocol):
-    """Where requests are answered: a `Pool` of processes, or a `Fleet` behind NATS."""
+    """Where requests are answered: a `Pool` of processes, or a `Dispatcher` behind NATS."""
 
     @property
     def profile(self) -> Profile: ...
@@ -59,7 +59,7 @@ class StoreFull(Unavailable):
 class Store(Protocol):
     """What outlives a server, in SQLite or in NATS. A method that fails raises Unavailable."""
 
-    async def hand_out_jobs(self, listener: StoreListener) -> None:
+    async def supply_jobs(self, listener: StoreListener) -> None:
         """Runs until it is cancelled."""
 
     async def add_job(self, job_id: str, caller: str, body: bytes) -> None:

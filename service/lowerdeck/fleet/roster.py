@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from nats.aio.msg import Msg
 
-from lowerdeck.workers import broker as names
-from lowerdeck.workers.broker import FAILURES, Broker, Presence
+from lowerdeck.fleet import broker as names
+from lowerdeck.fleet.broker import FAILURES, Broker, Presence
+from lowerdeck.workers.fair_semaphore import FairSemaphore
 from lowerdeck.workers.protocol import Profile
-from lowerdeck.workers.turns import Turns
 
 # Work in NATS is first come, first served, so most of it waits here, where callers take turns. One request more for
 # each slot means that a worker never waits for a round trip.
@@ -29,10 +29,10 @@ class Roster:
         self.members: dict[str, Member] = {}
         self.profile: Profile | None = None
         """That of the CPU worker that joined last, and of another only if there is none."""
-        self.turns: defaultdict[str, Turns] = defaultdict(lambda: Turns(1))
+        self.semaphores: defaultdict[str, FairSemaphore] = defaultdict(lambda: FairSemaphore(1))
         self._broker = broker
         self._clock = asyncio.get_running_loop().time
-        self._introductions: dict[str, asyncio.Task[None]] = {}
+        self._profile_requests: dict[str, asyncio.Task[None]] = {}
 
     def slots(self, device: str) -> int:
         return sum(member.presence.slots for member in self.members.values() if member.presence.device == device)
@@ -55,11 +55,11 @@ class Roster:
             self._recount()
         elif member is not None and member.presence == presence:
             member.heard_at = self._clock()
-        elif worker not in self._introductions:
-            self._introductions[worker] = asyncio.create_task(self._introduce(presence))
-            self._introductions[worker].add_done_callback(lambda _: self._introductions.pop(worker))
+        elif worker not in self._profile_requests:
+            self._profile_requests[worker] = asyncio.create_task(self._fetch_profile(presence))
+            self._profile_requests[worker].add_done_callback(lambda _: self._profile_requests.pop(worker))
 
-    async def _introduce(self, presence: Presence) -> None:
+    async def _fetch_profile(self, presence: Presence) -> None:
         broker = self._broker
         with suppress(*FAILURES):  # its next beat brings another chance
             reply = await broker.client.request(f"{names.PROFILE}.{presence.worker}", timeout=broker.lease_s)
@@ -69,6 +69,6 @@ class Roster:
 
     def _recount(self) -> None:
         for device in names.DEVICES:
-            self.turns[device].resize(max(WORK_PER_SLOT * self.slots(device), 1))
+            self.semaphores[device].resize(max(WORK_PER_SLOT * self.slots(device), 1))
         if self.members:
             self.profile = max(reversed(self.members.values()), key=lambda one: one.presence.device == "cpu").profile

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, deque
 
 
-class Turns:
+class FairSemaphore:
     """A semaphore that favours the caller who holds the least of it, and among equals goes round."""
 
     def __init__(self, capacity: int) -> None:
@@ -13,45 +13,45 @@ class Turns:
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}  # the longest unserved first
 
-    async def take(self, caller: str) -> None:
+    async def acquire(self, caller: str) -> None:
         if self._taken < self._capacity:
             self._grant(caller)
             return
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(caller, deque()).append(turn)
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(caller, deque()).append(waiter)
         try:
-            await turn
+            await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled():
-                self.give_back(caller)
-            elif turn in (line := self._waiting.get(caller, deque())):
-                line.remove(turn)
-                if not line:
+            if not waiter.cancelled():
+                self.release(caller)
+            elif waiter in (queue := self._waiting.get(caller, deque())):
+                queue.remove(waiter)
+                if not queue:
                     del self._waiting[caller]
             raise
 
-    def give_back(self, caller: str) -> None:
+    def release(self, caller: str) -> None:
         self._taken -= 1
         self._held[caller] -= 1
         if not self._held[caller]:
             del self._held[caller]
         if caller in self._waiting:
             self._waiting[caller] = self._waiting.pop(caller)
-        self._call_next()
+        self._wake_waiters()
 
     def resize(self, capacity: int) -> None:
         self._capacity = capacity
-        self._call_next()
+        self._wake_waiters()
 
-    def _call_next(self) -> None:
+    def _wake_waiters(self) -> None:
         while self._waiting and self._taken < self._capacity:
             caller = min(self._waiting, key=self._held.__getitem__)
-            turn = self._waiting[caller].popleft()
+            waiter = self._waiting[caller].popleft()
             if not self._waiting[caller]:
                 del self._waiting[caller]
-            if not turn.done():
+            if not waiter.done():
                 self._grant(caller)
-                turn.set_result(None)
+                waiter.set_result(None)
 
     def _grant(self, caller: str) -> None:
         self._taken += 1

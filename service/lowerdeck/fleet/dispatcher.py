@@ -11,21 +11,21 @@ from typing import Self
 from nats.aio.msg import Msg
 from nats.js.errors import NotFoundError
 
-from lowerdeck.server.roster import Roster
-from lowerdeck.workers import broker as names
-from lowerdeck.workers.broker import FAILURES, Broker, Shelf, reaching_nats
-from lowerdeck.workers.clerk import Clerk
+from lowerdeck.fleet import broker as names
+from lowerdeck.fleet.broker import FAILURES, Broker, Bucket, reaching_nats
+from lowerdeck.fleet.roster import Roster
+from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.intake import NO_CUDA_WORKER, Unavailable
 from lowerdeck.workers.logs import request_id
 from lowerdeck.workers.protocol import Profile, Reply
 
 NO_CPU_WORKER = "no CPU worker is up; start `lowerdeck worker` with this server's LOWERDECK_NATS_URL"
 ROLL_CALL_S = 0.2
-MAX_SUSPECTS = 1024
+MAX_LOST_BODIES = 1024
 
 
 @dataclass
-class _Errand:
+class _Dispatch:
     """One message in the work queue, from when it is sent until it is answered or withdrawn."""
 
     answer_to: str
@@ -37,22 +37,22 @@ class _Errand:
     packed: bytes = b""
     sequence: int | None = None
     answer: Msg | None = None
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Fleet:
+class Dispatcher:
     """NATS redelivers the work of a lost worker. An answer is not stored, so if one is lost the work is sent again."""
 
-    def __init__(self, broker: Broker, clerk: Clerk) -> None:
+    def __init__(self, broker: Broker, parser: BodyParser) -> None:
         self._broker = broker
-        self._clerk = clerk
+        self._parser = parser
         self._roster = Roster(broker)
         self._clock = asyncio.get_running_loop().time
         self._inbox = f"{names.SUBJECT}.answer.{broker.id}"
         self._numbers = itertools.count()
-        self._errands: dict[str, _Errand] = {}
+        self._dispatches: dict[str, _Dispatch] = {}
         # The tries so far of bodies that took the last worker with them, by digest. A retry must not count from zero.
-        self._suspects: dict[bytes, int] = {}
+        self._lost_tries: dict[bytes, int] = {}
         self._background: set[asyncio.Task[None]] = set()
         self._closed = False
 
@@ -94,11 +94,11 @@ class Fleet:
             raise Unavailable(NO_CUDA_WORKER if device == "cuda" else NO_CPU_WORKER)
 
     async def submit(self, body: bytes, caller: str, on_start: Callable[[], object]) -> Reply:
-        execute = (await self._clerk.outline(body)).execute
+        execute = (await self._parser.outline(body)).execute
         device = execute.device if execute else "cpu"
         self.check_available(device)
-        turns = self._roster.turns[device]
-        await turns.take(caller)
+        semaphore = self._roster.semaphores[device]
+        await semaphore.acquire(caller)
         try:
             while True:
                 self.check_available(device)
@@ -106,91 +106,93 @@ class Fleet:
                     if reply := await self._send_once(body, device, on_start):
                         return reply
         finally:
-            turns.give_back(caller)
+            semaphore.release(caller)
 
     async def close(self) -> None:
         self._closed = True
-        for errand in self._errands.values():
-            errand.news.set()
+        for dispatch in self._dispatches.values():
+            dispatch.wake.set()
 
     async def _send_once(self, body: bytes, device: str, on_start: Callable[[], object]) -> Reply | None:
         """None if the work or its answer was lost."""
-        tries = self._suspects.pop(hashlib.sha256(body).digest(), 0) if self._suspects else 0
+        tries = self._lost_tries.pop(hashlib.sha256(body).digest(), 0) if self._lost_tries else 0
         now, transit = self._clock(), self._broker.transit
-        errand = _Errand(f"{self._inbox}.{next(self._numbers)}", device, on_start, now, now, tries)
+        dispatch = _Dispatch(f"{self._inbox}.{next(self._numbers)}", device, on_start, now, now, tries)
         headers = {
-            names.ANSWER_TO: errand.answer_to,
+            names.ANSWER_TO: dispatch.answer_to,
             names.TRIES: str(tries),
             names.REQUEST_ID: request_id.get() or "-",
         }
-        self._errands[errand.answer_to] = errand
+        self._dispatches[dispatch.answer_to] = dispatch
         try:
-            errand.packed = await transit.pack(body)
-            stored = await self._broker.jetstream.publish(f"{names.WORK}.{device}", errand.packed, headers=headers)
-            errand.sequence = stored.seq
-            answer = await self._await_answer(errand)
+            dispatch.packed = await transit.pack(body)
+            stored = await self._broker.jetstream.publish(f"{names.WORK}.{device}", dispatch.packed, headers=headers)
+            dispatch.sequence = stored.seq
+            answer = await self._await_answer(dispatch)
             if answer is None:
-                self._suspect(body, errand)
+                self._remember_tries(body, dispatch)
                 return None
             assert answer.headers is not None
             response = await transit.unpack(answer.data)
             status, engine = int(answer.headers[names.STATUS]), answer.headers.get(names.ENGINE, "")
             return None if response is None else Reply(status, response, engine)
         finally:
-            del self._errands[errand.answer_to]
-            if errand.answer is None or not (Shelf.is_inline(errand.packed) and Shelf.is_inline(errand.answer.data)):
-                self._in_background(self._clear_up(errand))
+            del self._dispatches[dispatch.answer_to]
+            if dispatch.answer is None or not (
+                Bucket.is_inline(dispatch.packed) and Bucket.is_inline(dispatch.answer.data)
+            ):
+                self._in_background(self._clean_up(dispatch))
 
     async def _hear(self, message: Msg) -> None:
-        if (errand := self._errands.get(message.subject)) is None or message.headers is None:
+        if (dispatch := self._dispatches.get(message.subject)) is None or message.headers is None:
             return
-        errand.heard_at = self._clock()
+        dispatch.heard_at = self._clock()
         if names.STATUS in message.headers:
-            errand.answer = message
-            errand.news.set()
+            dispatch.answer = message
+            dispatch.wake.set()
         else:
-            errand.tries = int(message.headers[names.TRIES])
-            errand.on_start()
+            dispatch.tries = int(message.headers[names.TRIES])
+            dispatch.on_start()
 
-    async def _await_answer(self, errand: _Errand) -> Msg | None:
-        while errand.answer is None and not self._closed:
+    async def _await_answer(self, dispatch: _Dispatch) -> Msg | None:
+        while dispatch.answer is None and not self._closed:
             try:
                 async with asyncio.timeout(self._broker.beat_s):
-                    await errand.news.wait()
+                    await dispatch.wake.wait()
             except TimeoutError:
-                if self._clock() - errand.heard_at > self._broker.lease_s and await self._is_lost(errand):
+                if self._clock() - dispatch.heard_at > self._broker.lease_s and await self._is_lost(dispatch):
                     break
-        return errand.answer
+        return dispatch.answer
 
-    async def _is_lost(self, errand: _Errand) -> bool:
+    async def _is_lost(self, dispatch: _Dispatch) -> bool:
         """No worker has spoken of it for a while. That is as it should be only if it waits for one."""
-        if not self._roster.slots(errand.device) or errand.sent_at < self._broker.connected_at:
+        if not self._roster.slots(dispatch.device) or dispatch.sent_at < self._broker.connected_at:
             return True
         try:
-            await self._broker.jetstream.get_msg(names.WORK_STREAM, errand.sequence)
+            await self._broker.jetstream.get_msg(names.WORK_STREAM, dispatch.sequence)
         except NotFoundError:
             return True
         except FAILURES:
             pass
         return False
 
-    def _suspect(self, body: bytes, errand: _Errand) -> None:
-        if errand.tries and errand.sent_at >= self._broker.connected_at:
-            self._suspects[hashlib.sha256(body).digest()] = errand.tries
-            if len(self._suspects) > MAX_SUSPECTS:
-                del self._suspects[next(iter(self._suspects))]
+    def _remember_tries(self, body: bytes, dispatch: _Dispatch) -> None:
+        if dispatch.tries and dispatch.sent_at >= self._broker.connected_at:
+            self._lost_tries[hashlib.sha256(body).digest()] = dispatch.tries
+            if len(self._lost_tries) > MAX_LOST_BODIES:
+                del self._lost_tries[next(iter(self._lost_tries))]
 
-    async def _clear_up(self, errand: _Errand) -> None:
+    async def _clean_up(self, dispatch: _Dispatch) -> None:
         broker = self._broker
         with suppress(*FAILURES):
-            if errand.answer is not None:
-                await broker.transit.discard(errand.answer.data)
+            if dispatch.answer is not None:
+                await broker.transit.discard(dispatch.answer.data)
             else:
                 # A NATS that has restarted may have given the number to other work.
-                if errand.sequence is not None and errand.sent_at >= broker.connected_at:
-                    await broker.delete_message(names.WORK_STREAM, errand.sequence)
-                await broker.client.publish(names.CANCEL, errand.answer_to.encode())
-            await broker.transit.discard(errand.packed)
+                if dispatch.sequence is not None and dispatch.sent_at >= broker.connected_at:
+                    await broker.delete_message(names.WORK_STREAM, dispatch.sequence)
+                await broker.client.publish(names.CANCEL, dispatch.answer_to.encode())
+            await broker.transit.discard(dispatch.packed)
 
     def _in_background(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

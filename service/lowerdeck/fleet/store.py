@@ -14,9 +14,9 @@ from nats.aio.msg import Msg
 from nats.errors import NoRespondersError
 from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
 
-from lowerdeck.server.backend import UNFINISHED, State, StoredJob, StoreFull, StoreListener
+from lowerdeck.fleet.broker import FAILURES, NAME, SUBJECT, Broker, BrokerFull, Bucket, reaching_nats
 from lowerdeck.settings import Settings
-from lowerdeck.workers.broker import FAILURES, NAME, SUBJECT, Broker, BrokerFull, Shelf, reaching_nats
+from lowerdeck.workers.backend import UNFINISHED, State, StoredJob, StoreFull, StoreListener
 from lowerdeck.workers.intake import Unavailable
 
 log = logging.getLogger(__name__)
@@ -53,8 +53,8 @@ async def _answer(question: Msg) -> None:
 
 
 class NatsStore:
-    _jobs: Shelf
-    _snippets: Shelf
+    _jobs: Bucket
+    _snippets: Bucket
     _listener: StoreListener
 
     def __init__(self, broker: Broker, settings: Settings) -> None:
@@ -70,11 +70,11 @@ class NatsStore:
         settings = self._settings
         # NATS reserves a bucket's limit at once, so none is set unless the operator asks for one.
         max_bytes = settings.store_bytes if "store_bytes" in settings.model_fields_set else -1
-        self._jobs = await self._broker.declare_shelf("jobs", settings.result_ttl_s, max_bytes)
-        self._snippets = await self._broker.declare_shelf("snippets", max_bytes=max_bytes)
+        self._jobs = await self._broker.declare_bucket("jobs", settings.result_ttl_s, max_bytes)
+        self._snippets = await self._broker.declare_bucket("snippets", max_bytes=max_bytes)
         await self._broker.declare_stream(TICKET_STREAM, f"{TICKET}.*.*")
 
-    async def hand_out_jobs(self, listener: StoreListener) -> None:
+    async def supply_jobs(self, listener: StoreListener) -> None:
         self._listener = listener
         await self._broker.client.subscribe(ENDED, cb=self._hear_of_end)
         first_connection = self._broker.connected_at
@@ -89,7 +89,7 @@ class NatsStore:
     async def add_job(self, job_id: str, caller: str, body: bytes) -> None:
         with self._reaching():
             packed = await self._jobs.pack(body)
-            await self._jobs.bucket.put(job_id, _Record(caller, "queued").encode())
+            await self._jobs.kv.put(job_id, _Record(caller, "queued").encode())
             await self._write_ticket(job_id, packed)
         self._listener.run_job(job_id, caller, body)
 
@@ -118,7 +118,7 @@ class NatsStore:
     async def add_snippet(self, snippet_id: str, body: bytes) -> None:
         with self._reaching():
             if await self._snippets.get(snippet_id) is None:
-                await self._snippets.bucket.put(snippet_id, await self._snippets.pack(body))
+                await self._snippets.kv.put(snippet_id, await self._snippets.pack(body))
 
     async def read_snippet(self, snippet_id: str) -> bytes | None:
         with self._reaching():
@@ -144,9 +144,7 @@ class NatsStore:
             if record is None or record.state not in UNFINISHED:
                 return False
             with suppress(KeyWrongLastSequenceError):
-                await self._jobs.bucket.update(
-                    job_id, _Record(record.caller, state, packed_response).encode(), revision
-                )
+                await self._jobs.kv.update(job_id, _Record(record.caller, state, packed_response).encode(), revision)
                 return True
 
     async def _write_ticket(self, job_id: str, packed: bytes) -> None:

@@ -8,9 +8,9 @@ from contextlib import suppress
 import uvloop
 from nats.aio.msg import Msg
 
+from lowerdeck.fleet import broker as names
+from lowerdeck.fleet.broker import FAILURES, Broker, BrokerFull, Presence, reaching_nats
 from lowerdeck.settings import Settings
-from lowerdeck.workers import broker as names
-from lowerdeck.workers.broker import FAILURES, Broker, BrokerFull, Presence, reaching_nats
 from lowerdeck.workers.intake import Unavailable
 from lowerdeck.workers.logs import request_id, start_logging
 from lowerdeck.workers.pool import Pool
@@ -132,8 +132,8 @@ class Consumer:
         try:
             await self._answer(message, reply)
         except BrokerFull as full:
-            apology = failed_job(Status.LIMIT_EXCEEDED, "store_full", f"the response could not be sent: {full}")
-            await self._answer(message, apology)
+            failure = failed_job(Status.LIMIT_EXCEEDED, "store_full", f"the response could not be sent: {full}")
+            await self._answer(message, failure)
 
     async def _report_running(self, message: Msg) -> None:
         await self._client.publish(_answer_to(message), headers={names.TRIES: str(_tries(message))})

@@ -1,4 +1,4 @@
-"""What a server may need to know of a body before a worker has it. Each chore is from bytes to bytes, or a Refusal."""
+"""What a server may need to know of a body before a worker has it. Each step is from bytes to bytes, or a Refusal."""
 
 import json
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import TypeAlias
 from lowerdeck.workers.intake import MAX_NAME_LENGTH, Refusal, invalid_fields, parse_request
 from lowerdeck_api import FieldError, Limits
 
-Chore: TypeAlias = Callable[[bytes, Limits], bytes]
+Step: TypeAlias = Callable[[bytes, Limits], bytes]
 
 
 def outline(body: bytes, _: Limits) -> bytes:
@@ -46,4 +46,4 @@ def _invalid(path: str, message: str) -> Refusal:
     return invalid_fields([FieldError(path=path, message=message)])
 
 
-CHORES: list[Chore] = [outline, normalize, split_batch]
+STEPS: list[Step] = [outline, normalize, split_batch]

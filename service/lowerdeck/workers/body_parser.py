@@ -2,7 +2,7 @@
 
 import asyncio
 
-from lowerdeck.workers import chores
+from lowerdeck.workers import parse_steps
 from lowerdeck.workers.intake import Refusal, Unavailable, parse_request
 from lowerdeck.workers.protocol import WorkerConfig
 from lowerdeck.workers.worker import StartError, Worker
@@ -13,7 +13,7 @@ SMALL_BYTES = 2**17
 RECYCLE_BYTES = 2**26
 
 
-class Clerk:
+class BodyParser:
     """A large body goes to a process of the clerk's own, which starts when the first one comes."""
 
     def __init__(self, limits: Limits) -> None:
@@ -23,26 +23,26 @@ class Clerk:
 
     async def outline(self, body: bytes) -> CompileRequest:
         """The request, validated, though perhaps without its text, pipeline, outputs and arguments."""
-        return parse_request(body if len(body) <= SMALL_BYTES else await self._do(chores.outline, body))
+        return parse_request(body if len(body) <= SMALL_BYTES else await self._do(parse_steps.outline, body))
 
     async def normalize(self, body: bytes) -> bytes:
-        return await self._do(chores.normalize, body)
+        return await self._do(parse_steps.normalize, body)
 
     async def split_batch(self, body: bytes) -> list[bytes]:
-        return (await self._do(chores.split_batch, body)).splitlines()
+        return (await self._do(parse_steps.split_batch, body)).splitlines()
 
     async def close(self) -> None:
         if self._worker is not None:
             self._worker.kill()
             await asyncio.wait([self._worker.gone])
 
-    async def _do(self, chore: chores.Chore, body: bytes) -> bytes:
+    async def _do(self, step: parse_steps.Step, body: bytes) -> bytes:
         if len(body) <= SMALL_BYTES:
-            return chore(body, self._config.limits)
+            return step(body, self._config.limits)
         async with self._lock:
             try:
-                worker = await self._fit_worker()
-                reply = await worker.run(bytes([chores.CHORES.index(chore)]), body)
+                worker = await self._healthy_worker()
+                reply = await worker.run(bytes([parse_steps.STEPS.index(step)]), body)
             except BaseException:
                 await self.close()
                 raise
@@ -53,7 +53,7 @@ class Clerk:
             raise Refusal(problem.status, problem.detail, problem.errors)
         return reply.body
 
-    async def _fit_worker(self) -> Worker:
+    async def _healthy_worker(self) -> Worker:
         if self._worker is None or self._worker.needs_successor.is_set():
             await self.close()
             try:

@@ -67,13 +67,13 @@ def reaching_nats() -> Iterator[None]:
         raise Unavailable("NATS does not answer; the server's log says more", 1) from error
 
 
-class Shelf:
+class Bucket:
     """A key-value bucket, with a way to put data of any size into one message: itself, or the name of its pieces."""
 
     INLINE, IN_PIECES = b"=", b"@"
 
     def __init__(self, bucket: KeyValue, piece_bytes: int) -> None:
-        self.bucket = bucket
+        self.kv = bucket
         self._piece_bytes = piece_bytes
 
     @classmethod
@@ -82,7 +82,7 @@ class Shelf:
 
     async def get(self, key: str) -> KeyValue.Entry | None:
         try:
-            return await self.bucket.get(key)
+            return await self.kv.get(key)
         except NotFoundError:
             return None
 
@@ -93,7 +93,7 @@ class Shelf:
         packed = self.IN_PIECES + b"%s %d" % (secrets.token_hex(16).encode(), math.ceil(len(data) / size))
         try:
             for index, key in enumerate(self._keys(packed)):
-                await self.bucket.put(key, data[index * size : (index + 1) * size])
+                await self.kv.put(key, data[index * size : (index + 1) * size])
         except FAILURES:
             await self.discard(packed)
             raise
@@ -114,7 +114,7 @@ class Shelf:
     async def discard(self, packed: bytes) -> None:
         with suppress(*FAILURES):
             for key in self._keys(packed):
-                await self.bucket.delete(key)
+                await self.kv.delete(key)
 
     def _keys(self, packed: bytes) -> list[str]:
         if self.is_inline(packed):
@@ -126,7 +126,7 @@ class Shelf:
 class Broker:
     """Use it with `async with`. It reconnects for as long as it takes."""
 
-    transit: Shelf
+    transit: Bucket
 
     def __init__(self, settings: Settings) -> None:
         self.id = secrets.token_hex(8)
@@ -190,7 +190,7 @@ class Broker:
                 raise
             await self.jetstream.update_stream(config)
 
-    async def declare_shelf(self, name: str, ttl_s: float = 0, max_bytes: int = -1) -> Shelf:
+    async def declare_bucket(self, name: str, ttl_s: float = 0, max_bytes: int = -1) -> Bucket:
         """Declared as the stream that a bucket is, since a bucket's settings cannot otherwise be changed."""
         bucket = f"{NAME}_{name}"
         await self.declare_stream(
@@ -204,7 +204,7 @@ class Broker:
             # Replicas would answer direct reads too, and may lag behind the leader.
             allow_direct=self._settings.nats_replicas == 1,
         )
-        return Shelf(await self.jetstream.key_value(bucket), min(self.client.max_payload // 2, 2**19))
+        return Bucket(await self.jetstream.key_value(bucket), min(self.client.max_payload // 2, 2**19))
 
     async def delete_message(self, stream: str, sequence: int) -> bool:
         """Whether it was there. The client's own method would also overwrite it on disk, which is slow."""
@@ -213,7 +213,7 @@ class Broker:
         return "error" not in json.loads(reply.data)
 
     async def _declare_work(self) -> None:
-        self.transit = await self.declare_shelf("transit", TRANSIT_TTL_S)
+        self.transit = await self.declare_bucket("transit", TRANSIT_TTL_S)
         await self.declare_stream(WORK_STREAM, f"{WORK}.*", retention=RetentionPolicy.WORK_QUEUE, max_age=TRANSIT_TTL_S)
         for device in DEVICES:
             # No max_deliver: NATS would drop the work in silence, where a worker gives it up with an answer.
