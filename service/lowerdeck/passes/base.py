@@ -7,11 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
+from lowerdeck.codegen.devices import Assembler, CpuModule, DeviceModule
 from lowerdeck.ir.diagnostics import Diagnostic
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTables
-from lowerdeck.passes.devices import Assembler, DeviceModule
 from lowerdeck.rewrite.walk import Patterns, Rewriter
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ class Context:
     pointer_width: int | None = None  # of the host, if the request is for a known one
     assemble: Assembler | None = None
     device_modules: list[DeviceModule] = field(default_factory=list)
+    cpu_modules: list[CpuModule] = field(default_factory=list)
 
     def warn(self, code: str, message: str, loc: Location | None = None, hint: str | None = None) -> None:
         self.warnings.append(Diagnostic(code, message, loc, hint, severity="warning"))

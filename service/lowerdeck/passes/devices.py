@@ -1,21 +1,11 @@
-"""What the GPU passes and the runtime hand to each other."""
+"""Which kind of GPU a chip or a module is for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from lowerdeck.codegen.listing import Listing
 from lowerdeck.dialects import gpu
-from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
-
-
-class DeviceTarget(NamedTuple):
-    kind: Literal["nvvm", "rocdl"]
-    chip: str
-    features: str = ""
-    opt_level: int = 2
 
 
 def kind_of_chip(chip: str) -> Literal["nvvm", "rocdl"]:
@@ -28,16 +18,3 @@ def kinds_of(module: Operation) -> set[str]:
     for op in module.walk():
         kinds.update({op.dialect, *(key.partition(".")[0] for key in op.attrs)} & {"nvvm", "rocdl"})
     return kinds
-
-
-class DeviceModule(NamedTuple):
-    """A gpu.module that has become a gpu.binary. `op` is that module, detached, in the llvm and target dialects."""
-
-    name: str
-    op: Operation
-    target: DeviceTarget
-    code: str
-
-
-# From a device module's LLVM IR to its PTX or GCN assembly. LLVM may abort on the way, so the sandbox does this.
-Assembler = Callable[[Listing, DeviceTarget, Location], str]

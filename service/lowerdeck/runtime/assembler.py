@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from lowerdeck.codegen import gpus
+from lowerdeck.codegen.devices import DeviceTarget
 from lowerdeck.codegen.listing import Listing
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.location import Location
-from lowerdeck.passes.devices import DeviceTarget
 from lowerdeck.runtime.sandbox import Sandbox
 from lowerdeck_api import CompileRequest
 

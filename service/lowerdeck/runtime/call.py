@@ -7,6 +7,7 @@ function; each of the others is the buffer of a memref argument.
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from operator import mul
@@ -14,22 +15,22 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from lowerdeck.codegen import abi
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded, count
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.types import AnyMemRefType, MemRefType
 from lowerdeck.runtime.elements import Element, Pattern, Shape, is_addressable
 from lowerdeck.runtime.program import Entry
-from lowerdeck.runtime.protocol import MAX_RANK, POINTER_BYTES, BrokenMessage, Fields, Pointer, ReturnedMemRef
+from lowerdeck.runtime.protocol import MAX_RANK, BrokenMessage, Fields, Pointer, ReturnedMemRef
 from lowerdeck.runtime.scalars import BadValue, Rows, Unsupported
 from lowerdeck_api.models import ExecuteOptions, Limits
 from lowerdeck_api.values import EncodedArray, Value
 
-# Each takes the segments as the run left them.
+# Reads a value from the segments after the run.
 _Reader: TypeAlias = Callable[[Sequence[bytearray]], Value]
 
-_INDEX_WIDTHS = (8, 16, 32, 64)
 _SLOT_ALIGNMENT = 16
-# What a list entry is charged against the limit on a reply.
+# The size that one list entry counts for against the limit on a reply.
 _LIST_ENTRY_BYTES = 8
 
 
@@ -41,7 +42,7 @@ class _Layout(NamedTuple):
     offset: int
 
     def reach(self) -> range:
-        """From the lowest position to the highest, taking in the start of the buffer."""
+        """The positions from the lowest element to the highest, extended to include position 0."""
         if 0 in self.sizes:
             return range(0)
         spans = [(size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True)]
@@ -60,7 +61,7 @@ class _Layout(NamedTuple):
 
 
 def _layout(sizes: Shape, strides: Pattern, offset: int | None) -> _Layout:
-    """Choose each dynamic stride to step over everything placed so far: row-major, when all are dynamic."""
+    """Choose the dynamic strides so that no elements overlap. If all are dynamic, the layout is row-major."""
     span = 1 + sum(max(size - 1, 0) * abs(stride or 0) for size, stride in zip(sizes, strides, strict=True))
     chosen = []
     for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
@@ -81,8 +82,6 @@ class Call:
         self.entry = entry
         self._limits = limits
         self._encodes_results = options.arrays == "base64"
-        self._index = f"i{entry.index_width}"
-        self._index_bytes = entry.index_width // 8
         self._frame = bytearray()
         self._buffers: list[memoryview] = []
         self._pointers: list[Pointer] = []
@@ -163,19 +162,7 @@ class Call:
             self._buffers.append(memoryview(buffer))
         segment = len(self._buffers)
 
-        descriptor = self._descriptor(layout)
-        for field in (descriptor, descriptor + POINTER_BYTES):
-            self._pointers.append(Pointer(0, field, segment, -reach.start * element.size))
-        if not isinstance(type, MemRefType):
-            pair = self._slot(self._indices([len(sizes)]).ljust(2 * POINTER_BYTES, b"\0"))
-            self._pointers.append(Pointer(0, pair + POINTER_BYTES, 0, descriptor))
-            self._parameters += [(self._index, pair), ("ptr", pair + POINTER_BYTES)]
-        elif self.entry.bare_pointers:
-            self._parameters.append(("ptr", descriptor))
-        else:
-            self._parameters += [("ptr", descriptor), ("ptr", descriptor + POINTER_BYTES)]
-            first = descriptor + 2 * POINTER_BYTES
-            self._parameters += [(self._index, first + field * self._index_bytes) for field in range(1 + 2 * type.rank)]
+        self._pass_descriptor(type, layout, segment, -reach.start * element.size)
 
         def read_back(segments: Sequence[bytearray]) -> Value:
             after = segments[segment]
@@ -183,6 +170,20 @@ class Call:
             return element.write(sizes, elements.reshape(-1, element.size), dtype)
 
         return read_back
+
+    def _pass_descriptor(self, type: AnyMemRefType, layout: _Layout, segment: int, start: int) -> None:
+        """Add the parameters for a memref whose pointers refer to byte `start` of `segment`."""
+        ranked, slot = self._abi(len(layout.sizes)), self._descriptor(layout)
+        for field in (abi.ALLOCATED, abi.ALIGNED):
+            self._pointers.append(Pointer(0, slot + ranked.offset_of(field), segment, start))
+        if not isinstance(type, MemRefType):
+            unranked = self._abi(None)
+            outer = self._slot(unranked.format.pack(*abi.unranked_members(0, len(layout.sizes))))
+            self._pointers.append(Pointer(0, outer + unranked.offset_of(abi.RANKED), 0, slot))
+            self._parameters += _scalar_slots(unranked, outer)
+        else:
+            scalars = _scalar_slots(ranked, slot)
+            self._parameters += [scalars[abi.ALIGNED]] if self.entry.bare_pointers else scalars
 
     def _add_result(self, type: Type) -> _Reader | _MemRefResult:
         if isinstance(type, AnyMemRefType):
@@ -200,19 +201,15 @@ class Call:
 
     def _add_memref_result(self, type: AnyMemRefType) -> _MemRefResult:
         element = self._element_of(type)
-        if not isinstance(type, MemRefType):
-            offset = self._slot(bytes(2 * POINTER_BYTES))
-            self._result_slots.append((f"{{ {self._index}, ptr }}", offset))
-            return _MemRefResult(element, type, ReturnedMemRef(offset, None, element.size))
-        if self.entry.bare_pointers:
-            # Only the pointer comes back. It lands in a descriptor made from the type.
+        descriptor = self._abi(type.rank if isinstance(type, MemRefType) else None)
+        if isinstance(type, MemRefType) and self.entry.bare_pointers:
+            # Only the pointer is returned. It is stored into a descriptor that is filled in from the type.
             offset = self._descriptor(_layout_of(type, tuple(size or 0 for size in type.shape)))
-            self._result_slots.append(("ptr", offset + POINTER_BYTES))
+            self._result_slots.append(_scalar_slots(descriptor, offset)[abi.ALIGNED])
         else:
-            offset = self._descriptor(_Layout((0,) * type.rank, (0,) * type.rank, 0))
-            extents = f", [{type.rank} x {self._index}]" * 2 if type.rank else ""
-            self._result_slots.append((f"{{ ptr, ptr, {self._index}{extents} }}", offset))
-        return _MemRefResult(element, type, ReturnedMemRef(offset, type.rank, element.size))
+            offset = self._slot(bytes(descriptor.format.size))
+            self._result_slots.append((descriptor.llvm_type, offset))
+        return _MemRefResult(element, type, ReturnedMemRef(offset, descriptor.rank, element.size))
 
     def _read_memref(self, result: _MemRefResult, shape: Sequence[int], data: bytearray) -> Value:
         element = result.element
@@ -226,7 +223,7 @@ class Call:
         return element.write(tuple(shape), elements, element.scalar.name if self._encodes_results else None)
 
     def _element_of(self, type: AnyMemRefType) -> Element:
-        if self.entry.index_width not in _INDEX_WIDTHS:
+        if self.entry.index_width not in abi.INDEX_WIDTHS:
             raise Unsupported("a memref needs an index width of 8, 16, 32 or 64 bits")
         if isinstance(type, MemRefType) and type.rank > MAX_RANK:
             raise Unsupported(f"its rank is over the limit of {MAX_RANK}")
@@ -234,14 +231,15 @@ class Call:
             raise Unsupported("as a bare pointer, a memref needs a static shape and layout")
         return Element(type.element, self.entry.index_width)
 
-    def _descriptor(self, layout: _Layout) -> int:
-        """A slot that holds a ranked descriptor, with its two pointers left null."""
-        return self._slot(bytes(2 * POINTER_BYTES) + self._indices([layout.offset, *layout.sizes, *layout.strides]))
+    def _abi(self, rank: int | None) -> abi.DescriptorLayout:
+        return abi.DescriptorLayout(rank, self.entry.index_width)
 
-    def _indices(self, values: Sequence[int]) -> bytes:
+    def _descriptor(self, layout: _Layout) -> int:
+        """Add a slot that holds a ranked descriptor, with its two pointers left null."""
+        scalars = (0, 0, layout.offset, *layout.sizes, *layout.strides)
         try:
-            return b"".join(value.to_bytes(self._index_bytes, "little", signed=True) for value in values)
-        except OverflowError:
+            return self._slot(self._abi(len(layout.sizes)).format.pack(*scalars))
+        except struct.error:
             raise BadValue(f"its sizes or strides do not fit an index of {self.entry.index_width} bits") from None
 
     def _slot(self, contents: bytes) -> int:
@@ -261,6 +259,10 @@ class Call:
             limit = self._limits.body_bytes // _LIST_ENTRY_BYTES
             message = f"a result of shape {list(shape)} takes the results past the limit of {limit:,} list entries"
             raise LimitExceeded(message, hint='set execute.arrays to "base64"')
+
+
+def _scalar_slots(descriptor: abi.DescriptorLayout, slot: int) -> list[tuple[str, int]]:
+    return [(type, slot + descriptor.offset_of(number)) for number, type in enumerate(descriptor.llvm_scalars)]
 
 
 def _layout_of(type: AnyMemRefType, sizes: Shape) -> _Layout:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowerdeck.codegen import launches
+from lowerdeck.codegen.devices import DeviceModule
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
-from lowerdeck.passes.devices import DeviceModule
-from lowerdeck.runtime import launches, symbols
-from lowerdeck.runtime.emulation import block_shapes, emulate
+from lowerdeck.passes.conversion.gpu_to_cpu import block_shapes, emulate
+from lowerdeck.runtime import symbols
 from lowerdeck.runtime.program import HostedModule
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lowerdeck.codegen.launches import Kernel
     from lowerdeck.ir.diagnostics import Diagnostic
     from lowerdeck.ir.interning import Type
     from lowerdeck.ir.location import Location
-    from lowerdeck.runtime.launches import Kernel
     from lowerdeck_api.models import Execution, Status
 
 

@@ -21,7 +21,6 @@ Fields: TypeAlias = dict[str, Any]
 CHANNEL_FD, FAULT_FD = 3, 4
 STACK_BYTES = 64 * 2**20
 MAX_RANK = 32
-POINTER_BYTES = 8
 
 # Commands to the fork server. A child that nobody is waiting for yet warms itself up.
 FORK_COLD, FORK_WARM = b"c", b"w"

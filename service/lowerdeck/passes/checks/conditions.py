@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import product
 
+from lowerdeck.codegen.abi import ALIGNED, OFFSET, SIZES, STRIDES
 from lowerdeck.dialects import check, llvm
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.llvm.types import is_value_type
@@ -14,7 +15,6 @@ from lowerdeck.ir.types import I1, I64, IntegerType, MemRefType, bit_width, scal
 from lowerdeck.passes.checks.buffers import bytes_touched
 from lowerdeck.passes.checks.interface import Access, Failure
 from lowerdeck.passes.checks.probe import Number, Probe
-from lowerdeck.passes.conversion.to_llvm.descriptors import ALIGNED, OFFSET, SIZES, STRIDES
 from lowerdeck.passes.conversion.to_llvm.type_converter import TypeConverter
 from lowerdeck.passes.conversion.to_llvm.vector.lanes import numbers, splat
 from lowerdeck.passes.vector.limits import limit_shape

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from typing import ClassVar, Literal
 
+from lowerdeck.codegen.devices import DeviceModule, DeviceTarget
 from lowerdeck.codegen.translate import Untranslatable, translate
 from lowerdeck.dialects import gpu, llvm, nvvm, rocdl
 from lowerdeck.dialects.builtin import CastOp
@@ -22,7 +23,7 @@ from lowerdeck.ir.symbols import symbol_name
 from lowerdeck.ir.types import IntegerType
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
-from lowerdeck.passes.devices import DeviceModule, DeviceTarget, kind_of_chip, kinds_of
+from lowerdeck.passes.devices import kind_of_chip, kinds_of
 
 _KERNEL_MARKS = {"nvvm": nvvm.KERNEL, "rocdl": rocdl.KERNEL}
 _DEFAULT_AMD_CHIP = "gfx90a"  # target.gpu_arch names an NVIDIA chip unless it is set

@@ -11,6 +11,7 @@ from ctypes import c_int64, c_uint64
 from importlib.resources import files
 from typing import NoReturn
 
+from lowerdeck.codegen.launches import spell
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.passes.checks.interface import DRIVER, FAILURE_VALUES, PREFIX, THREAD_BITS, Access, Failure, Kind
 from lowerdeck.passes.checks.interface import unpack_place as position
@@ -19,7 +20,6 @@ from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.jit import Jit
 from lowerdeck.runtime.child.memory import Arena
 from lowerdeck.runtime.child.utilities import OutOfMemory, ProgramFault
-from lowerdeck.runtime.launches import spell
 
 Note = tuple[str, int, int]
 

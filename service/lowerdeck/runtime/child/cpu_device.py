@@ -12,11 +12,11 @@ from ctypes import c_double, c_int, c_int64, c_uint64
 from functools import cached_property
 from typing import NoReturn
 
-from lowerdeck.runtime import launches
+from lowerdeck.codegen import launches
+from lowerdeck.codegen.launches import Kernel, Launch, spell
 from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.gpu import invalid_launch
 from lowerdeck.runtime.child.utilities import OutOfMemory, ProgramFault, Utilities
-from lowerdeck.runtime.launches import Kernel, Launch, spell
 
 _ALIGNMENT = 256  # as cuMemAlloc's
 _STACK_BYTES = 16 * 1024  # as in gpu.ll

@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from lowerdeck.codegen.launches import Launch
 from lowerdeck.runtime.child.utilities import ProgramFault
-from lowerdeck.runtime.launches import Launch
 
 _LOG_BYTES = 2000
 _SUCCESS = 0

@@ -12,9 +12,9 @@ from functools import partial
 from itertools import count
 from typing import Protocol
 
+from lowerdeck.codegen.launches import Launch
 from lowerdeck.runtime.child.memory import Descriptor
 from lowerdeck.runtime.child.utilities import ProgramFault, Scalar, Utilities
-from lowerdeck.runtime.launches import Launch
 
 _ptr = c_uint64
 

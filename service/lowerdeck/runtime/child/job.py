@@ -18,6 +18,7 @@ import time
 from typing import NoReturn
 
 from lowerdeck.codegen import gpus, native
+from lowerdeck.codegen.launches import Kernel
 from lowerdeck.codegen.targets import Machine
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.runtime import protocol
@@ -28,7 +29,6 @@ from lowerdeck.runtime.child.jit import Executable, Jit
 from lowerdeck.runtime.child.memory import Arena, BadDescriptor, Descriptor
 from lowerdeck.runtime.child.thunk import Signature, Slot
 from lowerdeck.runtime.child.utilities import ProgramFault
-from lowerdeck.runtime.launches import Kernel
 from lowerdeck.runtime.protocol import Fields, Pointer, ReturnedMemRef, Stop
 
 FAILED = 70

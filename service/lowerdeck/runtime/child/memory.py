@@ -8,14 +8,14 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lowerdeck.runtime.protocol import MAX_RANK, POINTER_BYTES, Pointer
+from lowerdeck.codegen import abi
+from lowerdeck.runtime.protocol import MAX_RANK, Pointer
 
-_INDEX_FORMATS = {8: "b", 16: "h", 32: "i", 64: "q"}
 _ADDRESS = struct.Struct("=Q")
 
 
 class BadDescriptor(Exception):
-    """What should be a memref descriptor cannot be one."""
+    """The memory does not hold a valid memref descriptor."""
 
 
 class Descriptor(NamedTuple):
@@ -28,19 +28,20 @@ class Descriptor(NamedTuple):
     def ranked(address: int, rank: int, index_width: int = 64) -> Descriptor:
         if not 0 <= rank <= MAX_RANK:
             raise BadDescriptor(f"its rank is {rank}")
-        aligned, offset, *extents = read(address + POINTER_BYTES, f"=Q{1 + 2 * rank}{_INDEX_FORMATS[index_width]}")
-        if any(size < 0 for size in extents[:rank]):
-            raise BadDescriptor(f"its sizes are {extents[:rank]}")
-        return Descriptor(aligned, offset, extents[:rank], extents[rank:])
+        scalars = read(address, abi.DescriptorLayout(rank, index_width).format.format)
+        sizes, strides = map(list, abi.split_extents(scalars, rank))
+        if any(size < 0 for size in sizes):
+            raise BadDescriptor(f"its sizes are {sizes}")
+        return Descriptor(scalars[abi.ALIGNED], scalars[abi.OFFSET], sizes, strides)
 
     @staticmethod
     def unranked(address: int, index_width: int = 64) -> Descriptor:
-        rank, ranked = read(address, f"@{_INDEX_FORMATS[index_width]}P")
-        return Descriptor.ranked(ranked, rank, index_width)
+        scalars = read(address, abi.DescriptorLayout(None, index_width).format.format)
+        return Descriptor.ranked(scalars[abi.RANKED], scalars[abi.RANK], index_width)
 
 
 def read(address: int, layout: str) -> tuple[int, ...]:
-    """A bad address is a segfault, as it would be in the program."""
+    """Unpack a `struct` format from memory. A bad address segfaults, as it would in the program."""
     return struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
 
 

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from lowerdeck.runtime.emulation import module, phases
+from lowerdeck.passes.conversion.gpu_to_cpu import module, phases
 from passes.conversion.gpu_to_cpu import random_kernels
 from passes.gpu.launching import execute, launch, program, require, store, zeros
 from support import lower

@@ -1,9 +1,10 @@
-"""Memref descriptors: the one place that knows their layout."""
+"""Builds and reads memref descriptors, whose layout codegen/abi.py defines."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowerdeck.codegen.abi import ALIGNED, ALLOCATED, OFFSET, RANK, RANKED, SIZES, STRIDES, split_extents
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.llvm.attributes import GEP_FLAGS
 from lowerdeck.dialects.memref.geometry import Arithmetic, Geometry
@@ -16,8 +17,6 @@ from lowerdeck.passes.conversion.to_llvm.lifetimes import reusable_slot
 
 # A size, stride or offset: a number where it is known now, else a value of the converted index type.
 Extent = int | Value
-
-ALLOCATED, ALIGNED, OFFSET, SIZES, STRIDES = range(5)
 
 _SLOT_RANK = 16  # a descriptor whose rank is known only at run time needs no new stack room up to this rank
 _IN_BOUNDS = {"noWrapFlags": GEP_FLAGS.wrap(frozenset({"inbounds"}))}
@@ -123,7 +122,7 @@ class MemRefDescriptor:
 
     @staticmethod
     def from_parameters(cv: Converter, type: MemRefType, values: Sequence[Value]) -> MemRefDescriptor:
-        sizes, strides = values[SIZES : SIZES + type.rank], values[SIZES + type.rank :]
+        sizes, strides = split_extents(values, type.rank)
         return MemRefDescriptor.pack(cv, type, values[ALLOCATED], values[ALIGNED], values[OFFSET], sizes, strides)
 
     def parameters(self) -> list[Value]:
@@ -196,7 +195,7 @@ class UnrankedDescriptor:
 
     @staticmethod
     def pack(cv: Converter, type: UnrankedMemRefType, rank: Extent, ranked: Value) -> UnrankedDescriptor:
-        return UnrankedDescriptor(cv, type, cv.pack(cv.types.convert(type), {(0,): rank, (1,): ranked}))
+        return UnrankedDescriptor(cv, type, cv.pack(cv.types.convert(type), {(RANK,): rank, (RANKED,): ranked}))
 
     @staticmethod
     def allocate(cv: Converter, written: Value, rank: Extent) -> UnrankedDescriptor:
@@ -214,11 +213,11 @@ class UnrankedDescriptor:
         return UnrankedDescriptor.pack(cv, type, rank, cv.like(llvm.SelectOp, fits, slot, overflow))
 
     def rank(self) -> Value:
-        return self.cv.extract(self.value, 0)
+        return self.cv.extract(self.value, RANK)
 
     def ranked(self) -> Value:
         """The pointer to the ranked descriptor."""
-        return self.cv.extract(self.value, 1)
+        return self.cv.extract(self.value, RANKED)
 
     def parameters(self) -> list[Value]:
         return [self.rank(), self.ranked()]

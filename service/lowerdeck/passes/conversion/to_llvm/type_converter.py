@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import singledispatchmethod
 
+from lowerdeck.codegen import abi
 from lowerdeck.dialects import gpu
 from lowerdeck.dialects.llvm.types import (
     FLOAT_NAMES,
@@ -74,9 +75,7 @@ class TypeConverter:
         return PointerType(space)
 
     def descriptor(self, pointer: Type, rank: int) -> StructType:
-        """`{allocated, aligned, offset, sizes, strides}`; at rank 0 the last two are left out."""
-        extents = (ArrayType(rank, self.index),) * 2 if rank else ()
-        return StructType((pointer, pointer, self.index, *extents))
+        return StructType(abi.ranked_members(pointer, self.index, ArrayType, rank))
 
     def parameters(self, type: Type, *, bare: bool) -> Sequence[Type]:
         """What a function takes in place of one argument."""
@@ -84,8 +83,8 @@ class TypeConverter:
         if isinstance(type, AnyMemRefType) and bare:
             return (self._bare_pointer(type),)
         if isinstance(type, MemRefType):
-            return (self.pointer(type),) * 2 + (self.index,) * (1 + 2 * type.rank)
-        return (self.index, PTR) if isinstance(type, UnrankedMemRefType) else (converted,)
+            return abi.ranked_scalars(self.pointer(type), self.index, type.rank)
+        return abi.unranked_members(PTR, self.index) if isinstance(type, UnrankedMemRefType) else (converted,)
 
     def result(self, types: Sequence[Type], *, bare: bool) -> Type:
         """What a function returns: void, one value, or a struct of several."""
@@ -165,7 +164,7 @@ class TypeConverter:
     @_convert.register
     def _(self, type: UnrankedMemRefType) -> Type:
         self.convert(type.element)
-        return StructType((self.index, PTR))
+        return StructType(abi.unranked_members(PTR, self.index))
 
     @_convert.register
     def _(self, type: TensorType) -> Type:

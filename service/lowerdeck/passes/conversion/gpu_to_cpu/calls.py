@@ -13,8 +13,8 @@ from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import symbol_references
-from lowerdeck.runtime.emulation.primitives import Emitter, Suspend
-from lowerdeck.runtime.emulation.storage import is_static
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter, Suspend
+from lowerdeck.passes.conversion.gpu_to_cpu.storage import is_static
 
 # Inlining may copy this many ops, and so many more for each op of the module.
 _FREE_COPIES = 200_000

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from lowerdeck.codegen.abi import POINTER_BYTES
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType
-from lowerdeck.runtime.emulation.primitives import LINEAR, Emitter
-from lowerdeck.runtime.protocol import POINTER_BYTES
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import LINEAR, Emitter
 
 SHARED_SPACE = 3
 _MAX_SCALAR_ALIGNMENT = 16

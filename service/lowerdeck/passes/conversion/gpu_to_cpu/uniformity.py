@@ -8,7 +8,7 @@ from lowerdeck.dialects import llvm
 from lowerdeck.dialects.branches import BranchLike
 from lowerdeck.ir.cfg import dominator_tree, predecessors, reverse_postorder
 from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value
-from lowerdeck.runtime.emulation.primitives import THREAD_IDS, ReadId
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import THREAD_IDS, ReadId
 
 
 def is_repeatable(op: Operation) -> bool:

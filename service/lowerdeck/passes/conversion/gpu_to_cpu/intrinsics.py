@@ -9,7 +9,7 @@ from typing import Any
 from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, I32
-from lowerdeck.runtime.emulation.primitives import (
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     BLOCK,
     BLOCK_SIZE,
     GRID_SIZE,

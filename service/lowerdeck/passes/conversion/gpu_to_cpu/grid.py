@@ -9,9 +9,9 @@ from lowerdeck.dialects import llvm
 from lowerdeck.dialects.branches import Edge
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I32
-from lowerdeck.runtime.emulation.calls import passed_by_value
-from lowerdeck.runtime.emulation.phases import PROBE, START, UNGUARDED, Step
-from lowerdeck.runtime.emulation.primitives import (
+from lowerdeck.passes.conversion.gpu_to_cpu.calls import passed_by_value
+from lowerdeck.passes.conversion.gpu_to_cpu.phases import PROBE, START, UNGUARDED, Step
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     BLOCK,
     BLOCK_SIZE,
     GRID_SIZE,

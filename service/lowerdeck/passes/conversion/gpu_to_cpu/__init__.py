@@ -12,7 +12,7 @@ Any gpu.module in the llvm and nvvm dialects will do. A function that it declare
 bound to the support library's function of that name, so that a pass may add calls to it.
 """
 
-from lowerdeck.runtime.emulation.module import emulate
-from lowerdeck.runtime.emulation.shapes import block_shapes
+from lowerdeck.passes.conversion.gpu_to_cpu.module import emulate
+from lowerdeck.passes.conversion.gpu_to_cpu.shapes import block_shapes
 
 __all__ = ["block_shapes", "emulate"]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lowerdeck.codegen.devices import DeviceModule
+from lowerdeck.codegen.launches import Launch
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.gpu.launches import LaunchFuncOp
 from lowerdeck.ir.operation import Operation
-from lowerdeck.passes.devices import DeviceModule
-from lowerdeck.runtime.launches import Launch
 
 
 def block_shapes(host: Operation, modules: Sequence[DeviceModule]) -> dict[str, dict[str, Sequence[int]]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.operation import Block, Value
 from lowerdeck.ir.types import I1
-from lowerdeck.runtime.emulation.primitives import Emitter
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter
 
 
 class Guard(NamedTuple):

@@ -20,11 +20,11 @@ from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Operation, Value, types_of
 from lowerdeck.ir.types import I32
+from lowerdeck.passes.conversion.gpu_to_cpu.guards import Guard, all_hold, assume, find_guards
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import IDS, LINEAR, Emitter, ReadId, Suspend, SuspendInWarp
+from lowerdeck.passes.conversion.gpu_to_cpu.storage import move_stack, thread_slot
+from lowerdeck.passes.conversion.gpu_to_cpu.uniformity import Uniformity, is_repeatable
 from lowerdeck.passes.conversion.to_llvm.converter import Position
-from lowerdeck.runtime.emulation.guards import Guard, all_hold, assume, find_guards
-from lowerdeck.runtime.emulation.primitives import IDS, LINEAR, Emitter, ReadId, Suspend, SuspendInWarp
-from lowerdeck.runtime.emulation.storage import move_stack, thread_slot
-from lowerdeck.runtime.emulation.uniformity import Uniformity, is_repeatable
 
 # A thread is at a point: one of these two, a barrier (even) or a meeting of its warp (odd). So says child/gpu.ll.
 START, DONE = 0, -2

@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from lowerdeck.codegen import launches
+from lowerdeck.codegen.devices import DeviceModule
+from lowerdeck.codegen.launches import Kernel
 from lowerdeck.codegen.translate import translate
 from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.dialects.builtin import ModuleOp
@@ -13,15 +16,12 @@ from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import I32
-from lowerdeck.passes.devices import DeviceModule
-from lowerdeck.runtime import launches
-from lowerdeck.runtime.emulation import storage
-from lowerdeck.runtime.emulation.calls import Inliner, passed_by_value, reachable
-from lowerdeck.runtime.emulation.grid import Grid, Shape
-from lowerdeck.runtime.emulation.intrinsics import expand_intrinsics
-from lowerdeck.runtime.emulation.phases import make_step
-from lowerdeck.runtime.emulation.primitives import IDS, THREAD_IDS, Emitter, ReadId
-from lowerdeck.runtime.launches import Kernel
+from lowerdeck.passes.conversion.gpu_to_cpu import storage
+from lowerdeck.passes.conversion.gpu_to_cpu.calls import Inliner, passed_by_value, reachable
+from lowerdeck.passes.conversion.gpu_to_cpu.grid import Grid, Shape
+from lowerdeck.passes.conversion.gpu_to_cpu.intrinsics import expand_intrinsics
+from lowerdeck.passes.conversion.gpu_to_cpu.phases import make_step
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import IDS, THREAD_IDS, Emitter, ReadId
 
 
 def kernels_of(module: Operation) -> list[llvm.FuncOp]:
