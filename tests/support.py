@@ -8,8 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from lowerdeck.ir.verifier import verify
 from lowerdeck.job import run_job
 from lowerdeck.runtime import Sandbox
+from lowerdeck.syntax.cursor import ParseOptions
+from lowerdeck.syntax.lexer import Source
+from lowerdeck.syntax.parser import parse_module
 from lowerdeck_api import CompileRequest, Limits
 
 EXPLICIT = (
@@ -30,6 +34,19 @@ def _sandbox():
     sandbox = Sandbox(Limits())
     atexit.register(sandbox.close)
     return sandbox
+
+
+def parsed(ir):
+    """The verified module, for tests that call an analysis or a driver."""
+    module = parse_module(Source(ir), ParseOptions())
+    verify(module)
+    return module
+
+
+def values_by_name(module):
+    blocks = [block for op in module.walk() for region in op.regions for block in region.blocks]
+    values = [value for block in blocks for value in (*block.args, *(r for op in block.ops for r in op.results))]
+    return {value.name[1:]: value for value in values if value.name}
 
 
 def respond(ir, *, limits=None, verify_each=True, **fields):

@@ -82,7 +82,7 @@ class _Evaluator:
     def _own(self, value: Value) -> Tree:
         """A tree that may be changed in place. A chain of insertions thus copies nothing."""
         tree = self.trees[value]
-        if sum(value.uses.values()) == 1:
+        if len(value.operand_uses()) == 1:
             return tree
         self.w.constants.expand(_weight(tree))
         return copy.deepcopy(tree)

@@ -13,6 +13,7 @@ from lowerdeck.dialects.function_like import (
 from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.constraints import Constraint
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Result, Results
+from lowerdeck.ir.interfaces import CallLike
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation, types_of
 from lowerdeck.ir.symbols import SymbolTables, visibility
@@ -54,7 +55,7 @@ class ReturnOp(ReturnLike, name="func.return"):
     parents = ("func.func",)
 
 
-class _Call(Op):
+class _Call(Op, CallLike):
     arg_attrs = OptionalAttr(DICTIONARIES)
     res_attrs = OptionalAttr(DICTIONARIES)
     outputs = Results()

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Body
+from lowerdeck.ir.interfaces import LoopLike, RegionBranch
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Attrs, Effect, Operation, Region, Value, types_of
+from lowerdeck.ir.operation import Attrs, Operation, Region, Value, types_of
 from lowerdeck.ir.types import INDEX, spell_types
 from lowerdeck.syntax.formats import ensure_terminator
 from lowerdeck.syntax.op import Op
@@ -17,30 +18,21 @@ from lowerdeck.syntax.parser import Argument, OperandRef, Parser
 from lowerdeck.syntax.printer import Printer
 
 
-class LoopLike(Op):
-    """An op that may run each of its regions any number of times."""
-
-    effects = Effect.NESTED
-
-    def constant_trip_count(self) -> int | None:
-        """How often the body runs, over all dimensions; None if that is known only at run time."""
-        return None
-
+class Loop(Op, LoopLike):
     @property
     def llvm_hints(self) -> Attrs:
         """The attributes, such as a loop annotation, that belong on the branch back to the loop's start."""
         return {key: attr for key, attr in self.attrs.items() if key.startswith("llvm.") or attr.text[:6] == "#llvm."}
 
 
-class IfLike(Op):
+class IfLike(Op, RegionBranch):
     """An op that runs one of two regions. The second may have no block when there are no results."""
 
     then_region = Body("one")
     else_region = Body("at most one")
-    effects = Effect.NESTED
 
-    def is_speculatable(self) -> bool:
-        return holds_only_speculatable_ops(self)
+    def is_speculatable_itself(self) -> bool:
+        return True
 
     def verify(self) -> None:
         if any(block.args for region in self.regions for block in region.blocks):
@@ -125,14 +117,3 @@ def total_trip_count(counts: Iterable[int | None]) -> int | None:
         return 0
     factors = [trips for trips in known if trips is not None and trips > 1]
     return None if None in known or len(factors) > 64 else math.prod(factors)
-
-
-def holds_only_speculatable_ops(parent: Operation) -> bool:
-    for region in parent.regions:
-        for block in region.blocks:
-            op = block.first
-            while op is not None:
-                if not op.is_speculatable():
-                    return False
-                op = op.next
-    return True

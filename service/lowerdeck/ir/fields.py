@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -11,7 +13,7 @@ from lowerdeck.ir.constraints import ANY_TYPE, Constraint, Derived, TypeRule
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Attrs, Block, Operation, OpT, Region, Value
+from lowerdeck.ir.operation import Attrs, Block, Effect, Operation, OpT, Region, Value
 
 T = TypeVar("T")
 
@@ -25,13 +27,14 @@ class Field:
 
 
 class ValueField(Field):
-    """A group of operands or results."""
+    """A group of operands or results. `effect` is what the op does to the memory behind each of them."""
 
     role: ClassVar[str] = "operand"
     arity: ClassVar[Literal["one", "optional", "many"]]
 
-    def __init__(self, rule: TypeRule = ANY_TYPE) -> None:
+    def __init__(self, rule: TypeRule = ANY_TYPE, effect: Effect = Effect.NONE) -> None:
         self.rule = rule
+        self.effect = effect
         self.span: slice | None = None  # None when the op's `segments` decide
 
     def values(self, op: Operation) -> tuple[Value, ...]:
@@ -39,6 +42,12 @@ class ValueField(Field):
             return (op.operands if self.role == "operand" else op.results)[self.span]
         start = sum(op.segments[: self.position])
         return op.operands[start : start + op.segments[self.position]]
+
+    def positions(self, op: Operation) -> range:
+        if self.span is not None:
+            return range(len(op.operands if self.role == "operand" else op.results))[self.span]
+        start = sum(op.segments[: self.position])
+        return range(start, start + op.segments[self.position])
 
 
 class Operand(ValueField):
@@ -184,7 +193,14 @@ class Signature:
         self.is_segmented = not _assign_spans(self.operands)
         if not _assign_spans(self.results):
             raise TypeError(f"{definition.__name__} has more than one result group of variable size")
+        self.effects = functools.reduce(operator.or_, (f.effect for f in self.operands + self.results), Effect.NONE)
         self._valid: set[tuple[object, ...]] = set()
+
+    def effect_on(self, op: Operation, position: int) -> Effect:
+        """An op whose fields name no effects may have any of its own on any operand."""
+        if not self.effects:
+            return op.effects & Effect.UNKNOWN
+        return next(field.effect for field in self.operands if position in field.positions(op))
 
     def build(self, definition: type[OpT], loc: Location, extra: Attrs, given: Mapping[str, Any]) -> OpT:
         if not given.keys() <= self.fields.keys():

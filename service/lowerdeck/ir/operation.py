@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeVar
 
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.diagnostics import CompileError, Note
@@ -20,17 +20,18 @@ Attrs = Mapping[str, Attribute]
 NO_ATTRS: Attrs = MappingProxyType({})
 TypeT = TypeVar("TypeT", bound=Type)
 OpT = TypeVar("OpT", bound="Operation")
+_ORDER_STRIDE = 1 << 32
 
 
 class Value:
-    """An op's result, or a block's argument. `uses` counts how often each op takes it as an operand."""
+    """An op's result, or a block's argument. `uses` maps each op that takes it to the operand positions."""
 
     __slots__ = ("name", "op", "type", "uses")
 
     def __init__(self, type: Type, op: Operation | None = None) -> None:
         self.type = type
         self.op = op
-        self.uses: dict[Operation, int] = {}
+        self.uses: dict[Operation, list[int]] = {}
         self.name: str | None = None
 
     @property
@@ -55,10 +56,36 @@ class Value:
     def replace_uses(self, new: Value) -> None:
         if new is self:
             return
-        for user, times in self.uses.items():
-            user.operands = tuple([new if operand is self else operand for operand in user.operands])
-            new.uses[user] = new.uses.get(user, 0) + times
+        for user, positions in self.uses.items():
+            operands = list(user.operands)
+            for position in positions:
+                operands[position] = new
+            user.operands = tuple(operands)
+            new.uses.setdefault(user, []).extend(positions)
         self.uses = {}
+
+    def operand_uses(self) -> list[Use]:
+        """A snapshot, with one entry for each operand that it is."""
+        return [Use(user, position) for user, positions in self.uses.items() for position in positions]
+
+
+class Use(NamedTuple):
+    """One operand of one op."""
+
+    op: Operation
+    position: int
+
+    @property
+    def value(self) -> Value:
+        return self.op.operands[self.position]
+
+    @property
+    def effect(self) -> Effect:
+        return self.op.effect_on(self.position)
+
+    def set(self, value: Value) -> None:
+        operands = self.op.operands
+        self.op.set_operands((*operands[: self.position], value, *operands[self.position + 1 :]))
 
 
 class BlockArgument(Value):
@@ -95,11 +122,14 @@ class Operation:
     operand group, for ops that have more than one group of variable size.
     """
 
-    __slots__ = ("attrs", "loc", "next", "operands", "parent", "prev", "regions", "results", "segments", "successors")
+    __slots__ = (
+        *("attrs", "loc", "operands", "regions", "results", "segments", "successors"),
+        *("block_order", "next", "parent", "prev"),
+    )
 
     name: ClassVar[str]
     signature: ClassVar[Signature]
-    effects: ClassVar[Effect] = Effect.UNKNOWN
+    effects: ClassVar[Effect] = Effect.UNKNOWN  # on memory as a whole; by default, the union of its fields' effects
     parents: ClassVar[tuple[str, ...]] = ()
     is_registered: ClassVar[bool] = True
     is_terminator: ClassVar[bool] = False
@@ -125,9 +155,12 @@ class Operation:
     ) -> None:
         self.loc = loc
         self.operands = tuple(operands)
-        for operand in operands:
+        for position, operand in enumerate(operands):
             uses = operand.uses
-            uses[self] = uses.get(self, 0) + 1
+            if self in uses:
+                uses[self].append(position)
+            else:
+                uses[self] = [position]
         if len(result_types) == 1:
             self.results: tuple[Value, ...] = (Value(result_types[0], self),)
         else:
@@ -141,6 +174,7 @@ class Operation:
         self.parent: Block | None = None
         self.prev: Operation | None = None
         self.next: Operation | None = None
+        self.block_order: int | None = None  # rises along the block; `is_before` assigns it on demand
 
     @classmethod
     def build(cls, loc: Location, attrs: Attrs = NO_ATTRS, /, **fields: object) -> Self:
@@ -169,6 +203,10 @@ class Operation:
         """Whether it may run where the program would not have run it. Ops that can trap say no."""
         return self.effects is Effect.NONE
 
+    def effect_on(self, position: int) -> Effect:
+        """What it does to the memory behind one operand. For a tensor, what it will do to that tensor's buffer."""
+        return self.signature.effect_on(self, position)
+
     def successor_operands(self) -> Sequence[Sequence[Value]]:
         """The values passed to each successor."""
         return [()] * len(self.successors)
@@ -195,6 +233,19 @@ class Operation:
     @property
     def parent_op(self) -> Operation | None:
         return None if self.parent is None else self.parent.parent_op
+
+    def is_before(self, other: Operation) -> bool:
+        """Of two ops in one block. Amortized logarithmic time, however the block is edited between calls."""
+        assert self.parent is other.parent
+        for op in (self, other):
+            if op.block_order is None:
+                _number_around(op)
+        assert self.block_order is not None and other.block_order is not None
+        return self.block_order < other.block_order
+
+    def children(self) -> list[Operation]:
+        """The ops directly inside its regions."""
+        return [op for region in self.regions for block in region.blocks for op in block.ops]
 
     def ancestors(self) -> Iterator[Operation]:
         op = self.parent_op
@@ -226,8 +277,8 @@ class Operation:
         for old in self.operands:
             old.uses.pop(self, None)
         self.operands = tuple(operands)
-        for new in operands:
-            new.uses[self] = new.uses.get(self, 0) + 1
+        for position, new in enumerate(operands):
+            new.uses.setdefault(self, []).append(position)
 
     def set_attr(self, key: str, value: Attribute | None) -> None:
         """None removes it."""
@@ -307,6 +358,7 @@ class Block:
     def insert(self, op: Operation, before: Operation | None = None) -> None:
         """Put a detached op before another, or at the end."""
         op.parent = self
+        op.block_order = None
         op.next = before
         if before is None:
             previous, self.last = self.last, op
@@ -420,6 +472,33 @@ class Region:
                     region.collect(found)
                 op = op.next
             block = block.next
+
+
+def _number_around(op: Operation) -> None:
+    """Number `op` and its neighbours evenly. The window doubles until the numbers at its ends leave enough room."""
+    window, below, above = [op], op.prev, op.next
+    while True:
+        earlier: list[Operation] = []
+        while below is not None and (below.block_order is None or len(earlier) < len(window) // 2):
+            earlier.append(below)
+            below = below.prev
+        window = earlier[::-1] + window
+        goal = len(window) * 3 // 2
+        while above is not None and (above.block_order is None or len(window) < goal):
+            window.append(above)
+            above = above.next
+        gaps = len(window) + 1
+        low, high = (None if end is None else end.block_order for end in (below, above))
+        if low is None:
+            low = (high or 0) - gaps * _ORDER_STRIDE
+        stride = _ORDER_STRIDE if high is None else (high - low) // gaps
+        if stride >= min(len(window), _ORDER_STRIDE):
+            break
+        if len(window) == 1 and above is not None:
+            window.append(above)
+            above = above.next
+    for number, each in enumerate(window, 1):
+        each.block_order = low + number * stride
 
 
 def replace_all_uses(old: Sequence[Value], new: Sequence[Value]) -> None:

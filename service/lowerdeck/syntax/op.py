@@ -30,6 +30,8 @@ class _Definition(type):
         definition.signature = Signature(definition)
         for key, field in definition.signature.fields.items():
             setattr(definition, key, field)
+        if definition.signature.effects and not _states_effects(definition):
+            definition.effects, definition.has_derived_effects = definition.signature.effects, True
         if name:
             if name in OPS:
                 raise TypeError(f"{name} is defined twice")
@@ -38,6 +40,11 @@ class _Definition(type):
             DIALECTS.add(name.partition(".")[0])
         made: _Definition = definition
         return made
+
+
+def _states_effects(definition: type) -> bool:
+    bodies = [vars(base) for base in definition.__mro__ if base is not Operation]
+    return any("effects" in body and "has_derived_effects" not in body for body in bodies)
 
 
 class Op(Operation, metaclass=_Definition):

@@ -11,9 +11,10 @@ from lowerdeck.dialects.affine.roles import AffineOp
 from lowerdeck.ir.affine import AffineConstant, AffineExpr, AffineMap, AffineSymbol, IntegerSet
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.fields import Attr, Body, Operands, Results
+from lowerdeck.ir.interfaces import LoopRange, RegionExit
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Effect, Folded, Operation, Value, types_of
+from lowerdeck.ir.operation import Folded, Operation, Value, types_of
 from lowerdeck.ir.types import INDEX, spell_types
 from lowerdeck.syntax.kinds import AFFINE_MAP, INTEGER_SET, Integer
 from lowerdeck.syntax.op import Op
@@ -23,13 +24,11 @@ from lowerdeck.syntax.printer import Printer
 _ONE_SYMBOL = AffineMap(0, 1, (AffineSymbol(0),))
 
 
-class YieldOp(Op, name="affine.yield"):
+class YieldOp(Op, RegionExit, name="affine.yield"):
     """Ends a region and hands values to the affine op around it."""
 
     values = Operands()
     format = "attr-dict (? $values : type($values) ?)"
-    effects = Effect.NONE
-    is_terminator = True
     parents = ("affine.for", "affine.if", "affine.parallel")
 
     def verify(self) -> None:
@@ -40,15 +39,23 @@ class YieldOp(Op, name="affine.yield"):
             raise self.error(f"yields ({given}), but the results of {parent.name} are ({needed})")
 
 
-def constant_bound(
+def plain_bound(
     pick: Callable[[Sequence[int]], int], exprs: Sequence[AffineExpr], dims: int, inputs: Sequence[Value]
-) -> int | None:
+) -> int | Value | None:
+    """The largest or smallest of the expressions, if that is a number or one of the inputs."""
     results = [simplify(expr, dims, inputs) for expr in exprs]
     numbers = [result for result in results if isinstance(result, int)]
-    return pick(numbers) if len(numbers) == len(results) else None
+    if len(numbers) == len(results):
+        return pick(numbers)
+    return results[0] if len(results) == 1 else None
 
 
-class ForOp(AffineOp, loops.LoopLike, name="affine.for"):
+def constant_trips(ranges: Sequence[LoopRange]) -> int | None:
+    numbers = [[bound if isinstance(bound, int) else None for bound in each[1:]] for each in ranges]
+    return loops.total_trip_count(loops.trip_count(*bounds) for bounds in numbers)
+
+
+class ForOp(AffineOp, loops.Loop, name="affine.for"):
     """Counts between affine bounds by a fixed step, carrying values from trip to trip."""
 
     lower_bound_operands = Operands(INDEX)
@@ -64,16 +71,19 @@ class ForOp(AffineOp, loops.LoopLike, name="affine.for"):
     def bindings(self) -> Sequence[tuple[AffineMap, Sequence[Value]]]:
         return (self.lower_bound_map, self.lower_bound_operands), (self.upper_bound_map, self.upper_bound_operands)
 
-    def constant_trip_count(self) -> int | None:
+    def ranges(self) -> Sequence[LoopRange]:
         lower, upper = (
-            constant_bound(pick, map.results, map.dims, inputs)
+            plain_bound(pick, map.results, map.dims, inputs)
             for pick, (map, inputs) in zip((max, min), self.bindings(), strict=True)
         )
-        return loops.trip_count(lower, upper, self.step)
+        return (LoopRange(self.body.entry.args[0], lower, upper, self.step),)
 
-    def is_speculatable(self) -> bool:
+    def constant_trip_count(self) -> int | None:
+        return constant_trips(self.ranges())
+
+    def is_speculatable_itself(self) -> bool:
         bounds = self.lower_bound_map.results + self.upper_bound_map.results
-        return cannot_trap(bounds) and loops.holds_only_speculatable_ops(self)
+        return cannot_trap(bounds)
 
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
         return self.inits if self.results and self.constant_trip_count() == 0 else None
@@ -155,9 +165,9 @@ class IfOp(AffineOp, loops.IfLike, name="affine.if"):
     def bindings(self) -> Sequence[tuple[Space, Sequence[Value]]]:
         return ((self.condition, self.operands),)
 
-    def is_speculatable(self) -> bool:
+    def is_speculatable_itself(self) -> bool:
         exprs = [constraint.expr for constraint in self.condition.constraints]
-        return cannot_trap(exprs) and super().is_speculatable()
+        return cannot_trap(exprs)
 
     def verify(self) -> None:
         super().verify()

@@ -9,6 +9,7 @@ from lowerdeck.dialects.vector.memory import verify_access
 from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, element_of
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
+from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.operation import Effect, Value
 from lowerdeck.ir.types import I32, INDEX, MemRefType
 from lowerdeck.syntax.formats import Element, OpState
@@ -56,34 +57,31 @@ class Access(AffineOp):
         return can_print_inline(self.map, self.map_inputs)
 
 
-class LoadOp(Access, name="affine.load"):
+class LoadOp(Access, ElementAccess, name="affine.load"):
     """Reads the element at affine subscripts."""
 
-    memref = Operand(RANKED_MEMREF)
+    memref = Operand(RANKED_MEMREF, Effect.READ)
     indices = Operands(INDEX)
     result = Result(element_of("memref"))
     format = ("$memref", _Subscripts(), "attr-dict : type($memref)")
-    effects = Effect.READ
 
 
-class StoreOp(Access, name="affine.store"):
+class StoreOp(Access, ElementAccess, name="affine.store"):
     """Writes the element at affine subscripts."""
 
     value = Operand(element_of("memref"))
-    memref = Operand(RANKED_MEMREF)
+    memref = Operand(RANKED_MEMREF, Effect.WRITE)
     indices = Operands(INDEX)
     format = ("$value , $memref", _Subscripts(), "attr-dict : type($memref)")
-    effects = Effect.WRITE
 
 
 class VectorLoadOp(Access, name="affine.vector_load"):
     """Reads a block of elements that starts at affine subscripts."""
 
-    memref = Operand(RANKED_MEMREF)
+    memref = Operand(RANKED_MEMREF, Effect.READ)
     indices = Operands(INDEX)
     result = Result(ANY_VECTOR)
     format = ("$memref", _Subscripts(), "attr-dict : type($memref) , type($result)")
-    effects = Effect.READ
 
     def verify(self) -> None:
         super().verify()
@@ -94,10 +92,9 @@ class VectorStoreOp(Access, name="affine.vector_store"):
     """Writes a block of elements that starts at affine subscripts."""
 
     value = Operand(ANY_VECTOR)
-    memref = Operand(RANKED_MEMREF)
+    memref = Operand(RANKED_MEMREF, Effect.WRITE)
     indices = Operands(INDEX)
     format = ("$value , $memref", _Subscripts(), "attr-dict : type($memref) , type($value)")
-    effects = Effect.WRITE
 
     def verify(self) -> None:
         super().verify()

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from lowerdeck.dialects import loops
 from lowerdeck.dialects.affine.arithmetic import cannot_trap
-from lowerdeck.dialects.affine.control import constant_bound
+from lowerdeck.dialects.affine.control import constant_trips, plain_bound
 from lowerdeck.dialects.affine.inputs import InlineMapParser, can_print_inline, print_inline
 from lowerdeck.dialects.affine.roles import AffineOp
 from lowerdeck.dialects.atomics import ATOMIC_KINDS, FLOAT_KINDS, INTEGER_KINDS
@@ -16,6 +16,7 @@ from lowerdeck.ir.affine import AffineConstant, AffineMap
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Body, Operands, Results
+from lowerdeck.ir.interfaces import LoopRange
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation, Value
@@ -45,7 +46,7 @@ class Bounds(NamedTuple):
         return [per_result[start:stop] for start, stop in pairwise(accumulate(self.sizes, initial=0))]
 
 
-class ParallelOp(AffineOp, loops.LoopLike, name="affine.parallel"):
+class ParallelOp(AffineOp, loops.Loop, name="affine.parallel"):
     """A nest of loops with affine bounds whose trips are independent, with reductions over them."""
 
     map_operands = Operands(INDEX)
@@ -57,7 +58,7 @@ class ParallelOp(AffineOp, loops.LoopLike, name="affine.parallel"):
     steps = Attr(ArrayOf(I64_ATTR))
     outputs = Results()
     body = Body("one", "affine.yield")
-    is_allocation_scope = True
+    is_allocation_scope = is_parallel = True
 
     @property
     def lower(self) -> Bounds:
@@ -70,16 +71,19 @@ class ParallelOp(AffineOp, loops.LoopLike, name="affine.parallel"):
     def bindings(self) -> Sequence[tuple[AffineMap, Sequence[Value]]]:
         return [(bounds.map, bounds.inputs) for bounds in (self.lower, self.upper)]
 
-    def constant_trip_count(self) -> int | None:
+    def ranges(self) -> Sequence[LoopRange]:
         lowers, uppers = (
-            [constant_bound(pick, exprs, side.map.dims, side.inputs) for exprs in side.grouped(side.map.results)]
+            [plain_bound(pick, exprs, side.map.dims, side.inputs) for exprs in side.grouped(side.map.results)]
             for pick, side in ((max, self.lower), (min, self.upper))
         )
-        return loops.total_trip_count(map(loops.trip_count, lowers, uppers, self.steps))
+        return list(map(LoopRange, self.body.entry.args, lowers, uppers, self.steps))
 
-    def is_speculatable(self) -> bool:
+    def constant_trip_count(self) -> int | None:
+        return constant_trips(self.ranges())
+
+    def is_speculatable_itself(self) -> bool:
         bounds = self.lower_bounds_map.results + self.upper_bounds_map.results
-        return cannot_trap(bounds) and loops.holds_only_speculatable_ops(self)
+        return cannot_trap(bounds)
 
     def verify(self) -> None:
         rank, steps = len(self.body.entry.args), self.steps

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from lowerdeck.dialects import memref
 from lowerdeck.dialects.affine.inputs import Space
 from lowerdeck.ir.diagnostics import CompileError, Note
+from lowerdeck.ir.interfaces import LoopLike, speculatable
 from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, MemRefType
@@ -63,6 +64,7 @@ class Roles:
     def __init__(self) -> None:
         self._scopes: dict[Block | None, Region | None] = {None: None}
         self._known: dict[Region | None, dict[Value, Role]] = {}
+        self._speculatable: dict[Operation, bool] = {}
 
     def of(self, value: Value, user: Operation) -> Role:
         scope = self._scope(user.parent)
@@ -112,7 +114,7 @@ class Roles:
             return Role.DIMENSION if _is_induction_variable(value, block) else Role.NONE
         if isinstance(op, memref.DimOp):
             return _sources_of_size(op.source, op.index)
-        return op.operands if op.effects is Effect.NONE or op.is_speculatable() else Role.NONE
+        return op.operands if op.effects is Effect.NONE or speculatable(op, self._speculatable) else Role.NONE
 
 
 _ROLES: WeakKeyDictionary[SymbolTables, Roles] = WeakKeyDictionary()
@@ -120,8 +122,9 @@ _ROLES: WeakKeyDictionary[SymbolTables, Roles] = WeakKeyDictionary()
 
 def _is_induction_variable(argument: Value, block: Block) -> bool:
     owner = block.parent_op
-    name = None if owner is None else owner.name
-    return name == "affine.parallel" or (name == "affine.for" and argument is block.args[0])
+    return (
+        isinstance(owner, LoopLike) and isinstance(owner, AffineOp) and (owner.is_parallel or argument is block.args[0])
+    )
 
 
 def _sources_of_size(buffer: Value, dimension: Value) -> Role | Sequence[Value]:

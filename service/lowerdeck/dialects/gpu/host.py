@@ -9,9 +9,10 @@ from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.constraints import RANKED_MEMREF, Constraint, element_of
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalResult, Result
+from lowerdeck.ir.interfaces import AllocationLike
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.layouts import StridedLayout
-from lowerdeck.ir.operation import Value
+from lowerdeck.ir.operation import Effect, Value
 from lowerdeck.ir.types import I32, INDEX, MemRefType, UnrankedMemRefType
 from lowerdeck.syntax.formats import Element, OpState
 from lowerdeck.syntax.kinds import FLAG
@@ -24,6 +25,7 @@ class AsyncOp(Op):
     """Starts once its dependencies are done. With a token as its last result, the host does not wait for it."""
 
     dependencies = Operands(TOKEN)
+    effects = Effect.UNKNOWN  # it also orders work on the device
 
     @property
     def token(self) -> Value | None:
@@ -58,13 +60,13 @@ class WaitOp(AsyncOp, name="gpu.wait"):
     format = (ASYNC, "attr-dict")
 
 
-class AllocOp(AsyncOp, name="gpu.alloc"):
+class AllocOp(AsyncOp, AllocationLike, name="gpu.alloc"):
     """Allocates device memory; with `host_shared`, the host may use it too."""
 
     dynamic_sizes = Operands(INDEX)
     symbol_operands = Operands(INDEX)
     host_shared = Attr(FLAG, default=False, key="hostShared")
-    memref = Result(RANKED_MEMREF)
+    memref = Result(RANKED_MEMREF, Effect.ALLOCATE)
     async_token = OptionalResult(TOKEN)
     format = (
         ASYNC,
@@ -86,7 +88,7 @@ class AllocOp(AsyncOp, name="gpu.alloc"):
 class DeallocOp(AsyncOp, name="gpu.dealloc"):
     """Frees what gpu.alloc gave."""
 
-    memref = Operand(RANKED_MEMREF)
+    memref = Operand(RANKED_MEMREF, Effect.FREE)
     async_token = OptionalResult(TOKEN)
     format = (ASYNC, "$memref attr-dict : type($memref)")
 
@@ -94,8 +96,8 @@ class DeallocOp(AsyncOp, name="gpu.dealloc"):
 class MemcpyOp(AsyncOp, name="gpu.memcpy"):
     """Copies between memrefs of one shape, each on the host or the device."""
 
-    target = Operand(RANKED_MEMREF)
-    source = Operand(RANKED_MEMREF)
+    target = Operand(RANKED_MEMREF, Effect.WRITE)
+    source = Operand(RANKED_MEMREF, Effect.READ)
     async_token = OptionalResult(TOKEN)
     format = (ASYNC, "$target , $source : type($target) , type($source) attr-dict")
 
@@ -111,7 +113,7 @@ class MemcpyOp(AsyncOp, name="gpu.memcpy"):
 class MemsetOp(AsyncOp, name="gpu.memset"):
     """Fills device memory with one value."""
 
-    target = Operand(RANKED_MEMREF)
+    target = Operand(RANKED_MEMREF, Effect.WRITE)
     value = Operand(element_of("target"))
     async_token = OptionalResult(TOKEN)
     format = (ASYNC, "$target , $value : type($target) , type($value) attr-dict")

@@ -11,7 +11,7 @@ from lowerdeck.ir.diagnostics import CompileError, LimitExceeded, count
 from lowerdeck.ir.fields import Body, Operands, Results
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Value, types_of
+from lowerdeck.ir.operation import Effect, Value, types_of
 from lowerdeck.ir.types import MemRefType, TensorType, UnrankedMemRefType
 from lowerdeck.syntax.kinds import AFFINE_MAP, ArrayOf
 from lowerdeck.syntax.op import Op
@@ -44,6 +44,11 @@ class Structured(Op):
     @property
     def outs(self) -> tuple[Value, ...]:
         return self.operands[self.input_count :]
+
+    def effect_on(self, position: int) -> Effect:
+        is_read = bool(self.body.entry.args[position].uses)
+        read = Effect.READ if is_read and isinstance(self.operands[position].type, MemRefType) else Effect.NONE
+        return read if position < self.input_count else read | Effect.WRITE
 
     def maps(self) -> Sequence[AffineMap]:
         """One for each operand."""

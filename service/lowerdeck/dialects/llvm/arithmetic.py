@@ -8,6 +8,7 @@ from lowerdeck.dialects.llvm.attributes import FASTMATH, FLOAT_PREDICATE, INTEGE
 from lowerdeck.dialects.llvm.types import BOOLEANS, FLOATS, INTEGERS, POINTERS, VALUE, PointerType
 from lowerdeck.ir.constraints import bool_like, same_as
 from lowerdeck.ir.fields import Attr, Operand, Result
+from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.types import I1, VectorType, bit_width, scalar_of, with_scalar
@@ -272,7 +273,7 @@ class IntToPtrOp(Cast, name="llvm.inttoptr"):
     result = Result(POINTERS)
 
 
-class AddrSpaceCastOp(Cast, name="llvm.addrspacecast"):
+class AddrSpaceCastOp(Cast, ViewLike, name="llvm.addrspacecast"):
     """The same place, as a pointer of another address space."""
 
     value = Operand(POINTERS)

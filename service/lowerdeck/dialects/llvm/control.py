@@ -21,6 +21,7 @@ from lowerdeck.dialects.llvm.types import POINTER, VALUE, FuncType
 from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, OptionalResult, Result
+from lowerdeck.ir.interfaces import CallLike
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Operation, Value, types_of
@@ -71,7 +72,7 @@ class UnreachableOp(Op, name="llvm.unreachable"):
 NO_BUNDLES: Attrs = {"op_bundle_sizes": I32_ARRAY.wrap(())}
 
 
-class _Call(WithFastMath):
+class _Call(WithFastMath, CallLike):
     callee_operands = Operands(VALUE)
     op_bundle_operands = Operands()
     op_bundle_sizes = Attr(I32_ARRAY)

@@ -8,6 +8,7 @@ from lowerdeck.dialects.llvm.types import INTEGERS, POINTER, POINTERS, VALUE, Ar
 from lowerdeck.ir.attributes import IntegerAttr, TypeAttr
 from lowerdeck.ir.constraints import SIGNLESS_INTEGER, Derived, same_as
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Result
+from lowerdeck.ir.interfaces import AllocationLike, ElementAccess, ViewLike
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation, Value
@@ -31,14 +32,14 @@ class _Aligned(Op):
             raise self.error(f"takes an alignment of at most {MAX_ALIGNMENT}")
 
 
-class AllocaOp(_Aligned, name="llvm.alloca"):
+class AllocaOp(_Aligned, AllocationLike, name="llvm.alloca"):
     """Room on the stack, until the function returns."""
 
     size = Operand(SIGNLESS_INTEGER)
     element_type = Attr(TYPE, key="elem_type")
     inalloca = Attr(FLAG, default=False)
-    result = Result(POINTER)
-    effects = Effect.ALLOCATE
+    result = Result(POINTER, Effect.ALLOCATE)
+    is_on_stack = True
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
@@ -82,7 +83,7 @@ class _Indices(Element):
         return f"[{', '.join(str(i) if isinstance(i, int) else printer.name(i) for i in op.indices)}]"
 
 
-class GEPOp(Pure, name="llvm.getelementptr"):
+class GEPOp(Pure, ViewLike, name="llvm.getelementptr"):
     """The address of an element or a field."""
 
     base = Operand(POINTERS)
@@ -133,7 +134,9 @@ class _Access(_Aligned):
             raise self.error(f"cannot be atomic on {type}", hint="use a pointer, or a number of 8, 16, 32 or 64 bits")
 
 
-class _PlainAccess(_Access):
+class _PlainAccess(_Access, ElementAccess):
+    effects = Effect.UNKNOWN  # a volatile or atomic one may be neither dropped nor merged
+
     nontemporal = Attr(FLAG, default=False)
     invariant_group = Attr(FLAG, default=False, key="invariantGroup")
     ordering = Attr(ORDERING, default="not_atomic")
@@ -169,11 +172,10 @@ class _Atomicity(Element):
         return "" if op.ordering == "not_atomic" else f"atomic {scope}{op.ordering}"
 
 
-# Loads and stores keep the default effects: a volatile or atomic one may be neither dropped nor merged.
 class LoadOp(_PlainAccess, name="llvm.load"):
     """Reads memory."""
 
-    address = Operand(POINTER)
+    address = Operand(POINTER, Effect.READ)
     invariant = Attr(FLAG, default=False)
     result = Result(VALUE)
     format = (
@@ -191,7 +193,7 @@ class StoreOp(_PlainAccess, name="llvm.store"):
     """Writes memory."""
 
     value = Operand(VALUE)
-    address = Operand(POINTER)
+    address = Operand(POINTER, Effect.WRITE)
     format = (
         "(? volatile $volatile ?) $value , $address",
         _Atomicity(),

@@ -6,6 +6,7 @@ from lowerdeck.dialects.atomics import ATOMIC_KINDS, FLOAT_KINDS, INTEGER_KINDS
 from lowerdeck.dialects.memref import rules
 from lowerdeck.ir.constraints import ANY_FLOAT, ANY_MEMREF, RANKED_MEMREF, SIGNLESS_INTEGER, Constraint, element_of
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, Result
+from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.types import I32, INDEX, FloatType, MemRefType
 from lowerdeck.syntax.formats import Element, OpState
@@ -21,7 +22,7 @@ _ATOMIC_MEMREF = Constraint(
 )
 
 
-class _PlainAccess(Op):
+class _PlainAccess(Op, ElementAccess):
     nontemporal = Attr(BOOLEAN, default=False)
     alignment = OptionalAttr(ALIGNMENT)
 
@@ -29,11 +30,10 @@ class _PlainAccess(Op):
 class LoadOp(_PlainAccess, name="memref.load"):
     """Reads one element."""
 
-    memref = Operand(RANKED_MEMREF)
+    memref = Operand(RANKED_MEMREF, Effect.READ)
     indices = Operands(INDEX)
     result = Result(element_of("memref"))
     format = "$memref [ $indices ] attr-dict : type($memref)"
-    effects = Effect.READ
 
     def verify(self) -> None:
         rules.verify_indices(self, self.memref, self.indices)
@@ -43,10 +43,9 @@ class StoreOp(_PlainAccess, name="memref.store"):
     """Writes one element."""
 
     value = Operand(element_of("memref"))
-    memref = Operand(RANKED_MEMREF)
+    memref = Operand(RANKED_MEMREF, Effect.WRITE)
     indices = Operands(INDEX)
     format = "$value , $memref [ $indices ] attr-dict : type($memref)"
-    effects = Effect.WRITE
 
     def verify(self) -> None:
         rules.verify_indices(self, self.memref, self.indices)
@@ -90,10 +89,9 @@ class PrefetchOp(Op, name="memref.prefetch"):
 class CopyOp(Op, name="memref.copy"):
     """Copies every element to a memref of the same shape, whatever the layouts."""
 
-    source = Operand(ANY_MEMREF)
-    target = Operand(ANY_MEMREF)
+    source = Operand(ANY_MEMREF, Effect.READ)
+    target = Operand(ANY_MEMREF, Effect.WRITE)
     format = "$source , $target attr-dict : type($source) to type($target)"
-    effects = Effect.READ | Effect.WRITE
 
     def verify(self) -> None:
         source, target = rules.any_memref(self.source), rules.any_memref(self.target)
@@ -106,11 +104,10 @@ class AtomicRMWOp(Op, name="memref.atomic_rmw"):
 
     kind = Attr(ATOMIC_KINDS)
     value = Operand(element_of("memref"))
-    memref = Operand(_ATOMIC_MEMREF)
+    memref = Operand(_ATOMIC_MEMREF, Effect.READ | Effect.WRITE)
     indices = Operands(INDEX)
     result = Result(element_of("memref"))
     format = "$kind $value , $memref [ $indices ] attr-dict : ( type($value) , type($memref) ) -> type($result)"
-    effects = Effect.READ | Effect.WRITE
 
     def verify(self) -> None:
         rules.verify_indices(self, self.memref, self.indices)
@@ -122,12 +119,11 @@ class AtomicRMWOp(Op, name="memref.atomic_rmw"):
 class GenericAtomicRMWOp(Op, name="memref.generic_atomic_rmw"):
     """Replaces an element, in one indivisible step, with what its region computes from it."""
 
-    memref = Operand(_ATOMIC_MEMREF)
+    memref = Operand(_ATOMIC_MEMREF, Effect.READ | Effect.WRITE)
     indices = Operands(INDEX)
     result = Result(element_of("memref"))
     atomic_body = Body()  # of several blocks, once the structured control flow in it is lowered
     format = "$memref [ $indices ] : type($memref) $atomic_body attr-dict"
-    effects = Effect.READ | Effect.WRITE
 
     def verify(self) -> None:
         rules.verify_indices(self, self.memref, self.indices)

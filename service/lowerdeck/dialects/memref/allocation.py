@@ -9,6 +9,7 @@ from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, Constraint
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, OptionalOperand, Result, Results
+from lowerdeck.ir.interfaces import AllocationLike, RegionBranch, RegionExit
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation
 from lowerdeck.ir.symbols import SymbolTables
@@ -23,13 +24,12 @@ _LINEAR = Constraint("a memref of rank 1", lambda type: isinstance(type, MemRefT
 _STATIC = Constraint("a memref of static shape", lambda type: isinstance(type, MemRefType) and type.has_static_shape)
 
 
-class AllocLike(Op):
+class AllocLike(Op, AllocationLike):
     dynamic_sizes = Operands(INDEX)
     symbol_operands = Operands(INDEX)
     alignment = OptionalAttr(ALIGNMENT)
-    memref = Result(RANKED_MEMREF)
+    memref = Result(RANKED_MEMREF, Effect.ALLOCATE)
     format = "( $dynamic_sizes ) (? [ $symbol_operands ] ?) attr-dict : type($memref)"
-    effects = Effect.ALLOCATE
 
     @property
     def type(self) -> MemRefType:
@@ -55,6 +55,8 @@ class AllocOp(AllocLike, name="memref.alloc"):
 class AllocaOp(AllocLike, name="memref.alloca"):
     """A new buffer on the stack, which lasts until its function or alloca_scope ends."""
 
+    is_on_stack = True
+
     def verify(self) -> None:
         if not any(op.is_allocation_scope or not op.is_registered for op in self.ancestors()):
             raise self.error("must be inside a function or a memref.alloca_scope")
@@ -64,10 +66,10 @@ class AllocaOp(AllocLike, name="memref.alloca"):
 class ReallocOp(Op, name="memref.realloc"):
     """A buffer of another length that starts with the same elements; the old one is no longer valid."""
 
-    source = Operand(_LINEAR)
+    source = Operand(_LINEAR, Effect.READ | Effect.FREE)
     dynamic_result_size = OptionalOperand(INDEX)
     alignment = OptionalAttr(ALIGNMENT)
-    result = Result(_LINEAR)
+    result = Result(_LINEAR, Effect.ALLOCATE | Effect.WRITE)
     format = "$source (? ( $dynamic_result_size ) ?) attr-dict : type($source) to type($result)"
 
     def verify(self) -> None:
@@ -83,17 +85,15 @@ class ReallocOp(Op, name="memref.realloc"):
 class DeallocOp(Op, name="memref.dealloc"):
     """Frees a buffer that is on the heap."""
 
-    memref = Operand(ANY_MEMREF)
+    memref = Operand(ANY_MEMREF, Effect.FREE)
     format = "$memref attr-dict : type($memref)"
-    effects = Effect.FREE
 
 
-class AllocaScopeOp(Op, name="memref.alloca_scope"):
+class AllocaScopeOp(Op, RegionBranch, name="memref.alloca_scope"):
     """Runs its region, and then releases the stack buffers made in it."""
 
     outputs = Results()
     body = Body()  # of several blocks, once the structured control flow in it is lowered
-    effects = Effect.NESTED
     is_allocation_scope = True
 
     @classmethod
@@ -122,14 +122,12 @@ class AllocaScopeOp(Op, name="memref.alloca_scope"):
                 raise self.error(f"has the results ({due}), but its region returns ({given})", notes=notes)
 
 
-class AllocaScopeReturnOp(Op, name="memref.alloca_scope.return"):
+class AllocaScopeReturnOp(Op, RegionExit, name="memref.alloca_scope.return"):
     """Ends an alloca_scope, and gives its results."""
 
     values = Operands()
     format = "attr-dict (? $values : type($values) ?)"
-    effects = Effect.NONE
     parents = ("memref.alloca_scope",)
-    is_terminator = True
 
 
 class _TypeAndInitialValue(Element):

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from lowerdeck.dialects.memref import rules
 from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, same_as
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result, Results
+from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Effect, Folded, Operation
+from lowerdeck.ir.operation import Effect, Folded, Operation, Use, Value
 from lowerdeck.ir.types import I32, MemRefType, UnrankedMemRefType, spell_types
 from lowerdeck.syntax.kinds import Integer
 from lowerdeck.syntax.op import Op
@@ -17,11 +18,12 @@ from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
 
 
-class _Cast(Op):
+class _Cast(Op, ViewLike):
     source = Operand(ANY_MEMREF)
     dest = Result(ANY_MEMREF)
     format = "$source attr-dict : type($source) to type($dest)"
     effects = Effect.NONE
+    keeps_shape = True
 
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
         if self.source.type is self.dest.type:
@@ -70,7 +72,7 @@ class MemorySpaceCastOp(_Cast, name="memref.memory_space_cast"):
             raise self.error(f"changes only the memory space, so its result must be {due}, not {dest}")
 
 
-class AssumeAlignmentOp(Op, name="memref.assume_alignment"):
+class AssumeAlignmentOp(Op, ViewLike, name="memref.assume_alignment"):
     """The same memref, with a promise that its first element lies at a multiple of so many bytes."""
 
     memref = Operand(RANKED_MEMREF)
@@ -78,6 +80,7 @@ class AssumeAlignmentOp(Op, name="memref.assume_alignment"):
     result = Result(same_as("memref"))
     format = "$memref , $alignment attr-dict : type($memref)"
     effects = Effect.NONE
+    keeps_shape = True
 
     def is_speculatable(self) -> bool:
         return False  # the promise may hold only where it is made
@@ -87,12 +90,16 @@ class AssumeAlignmentOp(Op, name="memref.assume_alignment"):
         return self.memref if isinstance(earlier, AssumeAlignmentOp) and earlier.alignment >= self.alignment else None
 
 
-class DistinctObjectsOp(Op, name="memref.distinct_objects"):
+class DistinctObjectsOp(Op, ViewLike, name="memref.distinct_objects"):
     """The same memrefs, with a promise that no two of them overlap."""
 
     inputs = Operands(RANKED_MEMREF)
     outputs = Results(RANKED_MEMREF)
     effects = Effect.NONE
+    keeps_shape = True
+
+    def views(self) -> Sequence[tuple[Value, Use]]:
+        return [(result, Use(self, position)) for position, result in enumerate(self.results)]
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:

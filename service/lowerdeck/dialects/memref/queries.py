@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects.memref import rules
 from lowerdeck.dialects.memref.allocation import AllocLike
-from lowerdeck.dialects.memref.casts import AssumeAlignmentOp, CastOp, MemorySpaceCastOp
+from lowerdeck.dialects.memref.casts import CastOp
 from lowerdeck.dialects.memref.reshapes import ExpandShapeOp
 from lowerdeck.dialects.memref.views import ReinterpretCastOp, SubViewOp, ViewOp
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.constraints import ANY_MEMREF, Constraint
 from lowerdeck.ir.fields import Operand, Result, Results
+from lowerdeck.ir.interfaces import ViewLike, viewed
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Effect, Folded, Value
 from lowerdeck.ir.types import INDEX, MemRefType, UnrankedMemRefType, spell_types
@@ -41,9 +42,9 @@ def _known_size(memref: Value, dimension: int) -> Mixed | None:
             return maker.mixed_sizes[maker.kept_dimensions[dimension]]
         if isinstance(maker, ReinterpretCastOp | ExpandShapeOp):
             return maker.mixed_sizes[dimension]
-        if not isinstance(maker, CastOp | MemorySpaceCastOp | AssumeAlignmentOp):
+        if not (isinstance(maker, ViewLike) and maker.keeps_shape and (source := viewed(memref))):
             return None
-        memref = maker.operands[0]
+        memref = source
     return None
 
 
@@ -90,7 +91,7 @@ class ExtractAlignedPointerAsIndexOp(Op, name="memref.extract_aligned_pointer_as
     effects = Effect.NONE
 
 
-class ExtractStridedMetadataOp(Op, name="memref.extract_strided_metadata"):
+class ExtractStridedMetadataOp(Op, ViewLike, name="memref.extract_strided_metadata"):
     """Takes a memref apart: its buffer, its offset, its sizes and its strides."""
 
     source = Operand(rules.STRIDED_MEMREF)

@@ -11,6 +11,7 @@ from lowerdeck.dialects.mixed import Mixed, MixedList, mixed, verify_mixed
 from lowerdeck.ir.constraints import ANY_MEMREF, INTEGER_OR_INDEX, Constraint
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
+from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.layouts import Extent, spell_extent
 from lowerdeck.ir.operation import Effect, Folded
@@ -66,7 +67,7 @@ class _Regrouping(StridedView):
             return None
         if self.type.has_static_shape:
             return earlier.source
-        if earlier.reassociation != self.reassociation or earlier.name == self.name:
+        if earlier.reassociation != self.reassociation or type(earlier) is type(self):
             return None
         # Two dynamic sizes of one group could be split anew in another way.
         groups = self.reassociation if isinstance(self, ExpandShapeOp) else ()
@@ -155,14 +156,13 @@ def _merged_stride(math: Arithmetic[T], source: Geometry[T], group: Sequence[int
     return stride
 
 
-class ReshapeOp(Op, name="memref.reshape"):
+class ReshapeOp(Op, ViewLike, name="memref.reshape"):
     """A contiguous memref in the shape that another memref holds."""
 
     source = Operand(ANY_MEMREF)
-    shape = Operand(_SHAPE)
+    shape = Operand(_SHAPE, Effect.READ)
     result = Result(ANY_MEMREF)
     format = "$source ( $shape ) attr-dict : functional-type(operands,results)"
-    effects = Effect.READ
 
     def verify(self) -> None:
         source, result = rules.any_memref(self.source), rules.any_memref(self.result)

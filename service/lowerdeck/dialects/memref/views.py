@@ -12,6 +12,7 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, Constraint
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
+from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.layouts import spell_extent
 from lowerdeck.ir.operation import Effect, Folded, Value
@@ -29,7 +30,7 @@ _BYTES = Constraint(
 _TYPES = "attr-dict : type($source) to type($result)"
 
 
-class StridedView(Op):
+class StridedView(Op, ViewLike):
     """A view whose geometry follows from that of its source."""
 
     source = Operand(rules.STRIDED_MEMREF)
@@ -170,7 +171,7 @@ class SubViewOp(StridedView, _Window, name="memref.subview"):
         return self.source if is_whole and self.type is self.source.type else None
 
 
-class ReinterpretCastOp(_Window, name="memref.reinterpret_cast"):
+class ReinterpretCastOp(_Window, ViewLike, name="memref.reinterpret_cast"):
     """The source's buffer with a new offset, sizes and strides. The source's own offset does not count."""
 
     source = Operand(ANY_MEMREF)
@@ -247,7 +248,7 @@ class TransposeOp(StridedView, name="memref.transpose"):
         return source if order == sorted(order) and source.type is self.type else None
 
 
-class ViewOp(Op, name="memref.view"):
+class ViewOp(Op, ViewLike, name="memref.view"):
     """Bytes, from some position on, as a contiguous memref of any shape and element type."""
 
     source = Operand(_BYTES)

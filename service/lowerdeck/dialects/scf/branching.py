@@ -10,9 +10,10 @@ from lowerdeck.dialects import loops
 from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Bodies, Body, Operand, Results
+from lowerdeck.ir.interfaces import RegionBranch, RegionExit
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value
+from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.types import I1, INDEX, spell_results, spell_types
 from lowerdeck.syntax.kinds import FLAG, I64_ARRAY
 from lowerdeck.syntax.op import Op
@@ -24,7 +25,7 @@ def _verify_yields(op: Operation) -> None:
     for region in op.regions:
         for block in region.blocks:
             end = block.terminator
-            if end.name == "scf.yield":
+            if isinstance(end, RegionExit):
                 loops.verify_yielded(op, end, end.operands, op.result_types)
 
 
@@ -57,13 +58,12 @@ class IfOp(loops.IfLike, name="scf.if"):
         return f" {printer.name(self.condition)}{self.print_branches(printer)}{printer.attr_dict(self)}"
 
 
-class ExecuteRegionOp(Op, name="scf.execute_region"):
+class ExecuteRegionOp(Op, RegionBranch, name="scf.execute_region"):
     """Runs its region once, which lets several blocks stand where only one may."""
 
     no_inline = Attr(FLAG, default=False)
     outputs = Results()
     body = Body()
-    effects = Effect.NESTED
 
     def verify(self) -> None:
         if self.body.is_empty:
@@ -87,7 +87,7 @@ class ExecuteRegionOp(Op, name="scf.execute_region"):
         return f"{arrow}{' no_inline' * self.no_inline} {body}{printer.attr_dict(self, ('no_inline',))}"
 
 
-class IndexSwitchOp(Op, name="scf.index_switch"):
+class IndexSwitchOp(Op, RegionBranch, name="scf.index_switch"):
     """Runs the region whose case equals an index, or else the default one."""
 
     arg = Operand(INDEX)
@@ -95,10 +95,9 @@ class IndexSwitchOp(Op, name="scf.index_switch"):
     outputs = Results()
     default_region = Body("one", "scf.yield")
     case_regions = Bodies("one", "scf.yield")
-    effects = Effect.NESTED
 
-    def is_speculatable(self) -> bool:
-        return loops.holds_only_speculatable_ops(self)
+    def is_speculatable_itself(self) -> bool:
+        return True
 
     def verify(self) -> None:
         if len(self.cases) != len(self.case_regions):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from lowerdeck.dialects import loops
@@ -10,6 +11,7 @@ from lowerdeck.dialects.semantics.integers import portable_int
 from lowerdeck.ir.constraints import Constraint
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Attr, Bodies, Body, Operand, Operands, OptionalAttr, Results
+from lowerdeck.ir.interfaces import LoopRange
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value, types_of
 from lowerdeck.ir.types import INDEX, TensorType, spell_results
@@ -22,15 +24,18 @@ _RANKED_TENSOR = Constraint("a ranked tensor", lambda type: isinstance(type, Ten
 _STATIC_KEYS = ("staticLowerBound", "staticUpperBound", "staticStep")
 
 
-class LoopNest(loops.LoopLike):
+class LoopNest(loops.Loop):
     """A loop over several dimensions at once."""
 
-    is_allocation_scope = True
+    is_allocation_scope = is_parallel = True
 
     @property
+    @abstractmethod
     def bounds(self) -> Sequence[Sequence[Mixed]]:
         """The lower bounds, the upper bounds and the steps."""
-        raise NotImplementedError
+
+    def ranges(self) -> Sequence[LoopRange]:
+        return list(map(LoopRange, self.regions[0].entry.args, *self.bounds))
 
     def constant_trip_count(self) -> int | None:
         known = [[item if isinstance(item, int) else portable_int(item) for item in group] for group in self.bounds]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from lowerdeck.dialects import loops
@@ -10,9 +10,10 @@ from lowerdeck.dialects.semantics.integers import portable_int, unsigned
 from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.constraints import INTEGER_OR_INDEX, same_as
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, Results
+from lowerdeck.ir.interfaces import Carried, Channel, LoopRange, RegionExit
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Effect, Folded, Operation, Region, Value, types_of
+from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Effect, Folded, Operation, Region, Use, Value, types_of
 from lowerdeck.ir.types import I1, INDEX, FunctionType, bit_width, spell_types
 from lowerdeck.syntax.kinds import FLAG
 from lowerdeck.syntax.op import Op
@@ -20,17 +21,15 @@ from lowerdeck.syntax.parser import Argument, Parser
 from lowerdeck.syntax.printer import Printer
 
 
-class YieldOp(Op, name="scf.yield"):
+class YieldOp(Op, RegionExit, name="scf.yield"):
     """Ends a region and hands values to the op around it."""
 
     values = Operands()
     format = "attr-dict (? $values : type($values) ?)"
-    effects = Effect.NONE
-    is_terminator = True
     parents = ("scf.execute_region", "scf.for", "scf.if", "scf.index_switch", "scf.while")
 
 
-class ForOp(loops.LoopLike, name="scf.for"):
+class ForOp(loops.Loop, name="scf.for"):
     """Counts from a lower bound to below an upper one, carrying values from trip to trip."""
 
     lower_bound = Operand(INTEGER_OR_INDEX)
@@ -64,6 +63,9 @@ class ForOp(loops.LoopLike, name="scf.for"):
     def iter_args(self) -> Sequence[Value]:
         return self.body.entry.args[1:]
 
+    def ranges(self) -> Sequence[LoopRange]:
+        return (LoopRange(self.induction_variable, self.lower_bound, self.upper_bound, self.step),)
+
     def constant_bounds(self) -> list[int | None]:
         """The lower bound, the upper bound and the step, as the loop's comparison reads them."""
         numbers, width = [portable_int(value) for value in self.operands[:3]], bit_width(self.step.type)
@@ -72,9 +74,9 @@ class ForOp(loops.LoopLike, name="scf.for"):
     def constant_trip_count(self) -> int | None:
         return 0 if self.lower_bound is self.upper_bound else loops.trip_count(*self.constant_bounds())
 
-    def is_speculatable(self) -> bool:
+    def is_speculatable_itself(self) -> bool:
         step = self.constant_bounds()[2]
-        return step is not None and step > 0 and loops.holds_only_speculatable_ops(self)
+        return step is not None and step > 0
 
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
         return self.init_args if self.results and self.constant_trip_count() == 0 else None
@@ -116,18 +118,16 @@ class ForOp(loops.LoopLike, name="scf.for"):
         return f"{head}{carried}{type} {body}{printer.attr_dict(self, ('unsignedCmp',))}"
 
 
-class ConditionOp(Op, name="scf.condition"):
+class ConditionOp(Op, RegionExit, name="scf.condition"):
     """Decides whether an scf.while goes on, and passes values to its second region or its results."""
 
     condition = Operand(I1)
     args = Operands()
     format = "( $condition ) attr-dict (? $args : type($args) ?)"
-    effects = Effect.NONE
-    is_terminator = True
     parents = ("scf.while",)
 
 
-class WhileOp(loops.LoopLike, name="scf.while"):
+class WhileOp(loops.Loop, name="scf.while"):
     """Runs its two regions in turn until the first one's condition fails."""
 
     inits = Operands()
@@ -141,6 +141,19 @@ class WhileOp(loops.LoopLike, name="scf.while"):
         end = self.before.entry.terminator
         assert isinstance(end, ConditionOp)
         return end
+
+    def ranges(self) -> Sequence[LoopRange]:
+        return ()
+
+    def carried(self) -> Sequence[Carried]:
+        return ()
+
+    def channels(self) -> Iterator[Channel]:
+        before, after = self.before.entry, self.after.entry
+        for position, arg in enumerate(before.args):
+            yield Channel([arg], [Use(self, position), Use(after.terminator, position)])
+        for position, result in enumerate(self.results):
+            yield Channel([after.args[position], result], [Use(before.terminator, 1 + position)])
 
     def verify_regions(self) -> None:
         loops.verify_body_arguments(self, self.operand_types)

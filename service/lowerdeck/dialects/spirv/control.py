@@ -32,6 +32,7 @@ from lowerdeck.ir.fields import (
     Results,
     Successor,
 )
+from lowerdeck.ir.interfaces import CallLike
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation, Value
@@ -76,7 +77,7 @@ class FuncOp(FunctionLike, name="spirv.func"):
         super().verify()
 
 
-class FunctionCallOp(Op, name="spirv.FunctionCall"):
+class FunctionCallOp(Op, CallLike, name="spirv.FunctionCall"):
     """Calls a SPIR-V function."""
 
     callee = Attr(FLAT_SYMBOL)

@@ -44,16 +44,14 @@ class Pure(VectorOp):
 class Maskable(VectorOp):
     """An op that may stand in a vector.mask."""
 
-    unmasked_effects = Effect.NONE
-
     @property
     def is_masked(self) -> bool:
         return self.parent_op is not None and self.parent_op.name == "vector.mask"
 
     @property
     def effects(self) -> Effect:  # type: ignore[override]
-        """Under a mask the op means something else, so no transform may move it or take it for its twin outside."""
-        return Effect.UNKNOWN if self.is_masked else self.unmasked_effects
+        """Under a mask the op means something else, so no transform may move it or merge it with an unmasked one."""
+        return Effect.UNKNOWN if self.is_masked else self.signature.effects
 
     def mask_shape(self) -> Shape:
         raise NotImplementedError

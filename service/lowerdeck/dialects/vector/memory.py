@@ -16,6 +16,7 @@ from lowerdeck.dialects.vector.base import (
 )
 from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, Constraint, bool_like, same_as
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Result
+from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.layouts import row_major
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import INDEX, IntegerType, MemRefType, TensorType, VectorType, scalar_of
@@ -55,11 +56,10 @@ class _Plain(Access):
 class LoadOp(_Plain, name="vector.load"):
     """Reads a block of a memref."""
 
-    base = Operand(RANKED_MEMREF)
+    base = Operand(RANKED_MEMREF, Effect.READ)
     indices = Operands(INDEX)
     result = Result(ANY_VECTOR)
     format = "$base [ $indices ] attr-dict : type($base) , type($result)"
-    effects = Effect.READ
 
     def verify_shapes(self) -> None:
         verify_indices(self, self.base, self.indices)
@@ -70,10 +70,9 @@ class StoreOp(_Plain, name="vector.store"):
     """Writes a block of a memref."""
 
     value = Operand(ANY_VECTOR)
-    base = Operand(RANKED_MEMREF)
+    base = Operand(RANKED_MEMREF, Effect.WRITE)
     indices = Operands(INDEX)
     format = "$value , $base [ $indices ] attr-dict : type($base) , type($value)"
-    effects = Effect.WRITE
 
     def verify_shapes(self) -> None:
         verify_indices(self, self.base, self.indices)
@@ -92,6 +91,7 @@ class _Masked(Access):
 
 
 class MaskedRead(_Masked):
+    base = Operand(BUFFER, Effect.READ)
     mask = Operand(bool_like("result"))
     pass_thru = Operand(same_as("result"))
     result = Result(LANES)
@@ -99,14 +99,13 @@ class MaskedRead(_Masked):
         "$base [ $indices ] , $mask , $pass_thru attr-dict : "
         "type($base) , type($mask) , type($pass_thru) into type($result)"
     )
-    effects = Effect.READ
 
 
 class MaskedWrite(_Masked):
+    base = Operand(BUFFER, Effect.WRITE)
     mask = Operand(bool_like("value"))
     value = Operand(LANES)
     format = "$base [ $indices ] , $mask , $value attr-dict : type($base) , type($mask) , type($value)"
-    effects = Effect.WRITE
 
 
 class MaskedLoadOp(MaskedRead, name="vector.maskedload"):
@@ -139,13 +138,13 @@ class _Indexed(_Masked):
 class GatherOp(_Indexed, Maskable, name="vector.gather"):
     """Reads each lane that a mask selects from its own offset along the last dimension."""
 
+    base = Operand(BUFFER, Effect.READ)
     pass_thru = Operand(same_as("result"))
     result = Result(LANES)
     format = (
         "$base [ $indices ] [ $offsets ] , $mask , $pass_thru attr-dict : "
         "type($base) , type($offsets) , type($mask) , type($pass_thru) into type($result)"
     )
-    unmasked_effects = Effect.READ
 
     def mask_shape(self) -> Shape:
         return shape_of(self.result)
@@ -164,16 +163,16 @@ class _NoTensorResult(Element):
 class ScatterOp(_Indexed, name="vector.scatter"):
     """Writes each lane that a mask selects at its own offset along the last dimension."""
 
+    base = Operand(BUFFER, Effect.WRITE)
     value = Operand(LANES)
     format = (
         "$base [ $indices ] [ $offsets ] , $mask , $value attr-dict : "
         "type($base) , type($offsets) , type($mask) , type($value)",
         _NoTensorResult(),
     )
-    effects = Effect.WRITE
 
 
-class TypeCastOp(Pure, name="vector.type_cast"):
+class TypeCastOp(Pure, ViewLike, name="vector.type_cast"):
     """Views a memref with its last dimensions moved into, or out of, a vector element."""
 
     source = Operand(RANKED_MEMREF)

@@ -126,7 +126,7 @@ class Transfer(Maskable):
 class TransferReadOp(Transfer, name="vector.transfer_read"):
     """Reads a block of a memref; what is masked or out of bounds is the padding."""
 
-    base = Operand(BUFFER)
+    base = Operand(BUFFER, Effect.READ)
     indices = Operands(INDEX)
     padding = Operand(element_of("base"))
     mask = OptionalOperand(MASK)
@@ -137,7 +137,6 @@ class TransferReadOp(Transfer, name="vector.transfer_read"):
         ": type($base) , type($result)",
         _Implied("vector.transfer_read", "result"),
     )
-    unmasked_effects = Effect.READ
 
     def verify_shapes(self) -> None:
         verify_indices(self, self.base, self.indices)
@@ -148,7 +147,7 @@ class TransferWriteOp(Transfer, name="vector.transfer_write"):
     """Writes a block of a memref, but for what is masked or out of bounds."""
 
     value = Operand(ANY_VECTOR)
-    base = Operand(BUFFER)
+    base = Operand(BUFFER, Effect.WRITE)
     indices = Operands(INDEX)
     mask = OptionalOperand(MASK)
     format = (
@@ -157,7 +156,6 @@ class TransferWriteOp(Transfer, name="vector.transfer_write"):
         ": type($value) , type($base)",
         _Implied("vector.transfer_write", "value"),
     )
-    unmasked_effects = Effect.WRITE
 
     def verify_shapes(self) -> None:
         verify_indices(self, self.base, self.indices)

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import arith, linalg, memref
 from lowerdeck.dialects.linalg.structured import projected_loops
 from lowerdeck.dialects.mixed import Mixed
@@ -23,7 +24,6 @@ MIN_ROW = 8  # shorter rows do not fill a vector
 MAX_WHOLE_ROW = 128  # LLVM may unroll a row this short, and then vectorizes it only if it is in a local buffer
 CROSSING_TILES = (2, 3)  # sums kept going at once across strided rows; with more, LLVM picks slow gathers
 MIN_TRIPS = 512  # a smaller nest is not worth a second copy
-_MAX_VIEWS = 8  # that are looked through to find an allocation
 
 
 class Schedule(NamedTuple):
@@ -54,7 +54,7 @@ def faster_schedule(op: linalg.Structured, sizes: Sequence[Mixed]) -> Schedule |
     return Schedule(row, length if isinstance(length, int) and length <= MAX_WHOLE_ROW else None)
 
 
-def conditions(op: linalg.Structured, row_size: Mixed, builder: IndexRewriter) -> list[Value]:
+def conditions(op: linalg.Structured, row_size: Mixed, builder: IndexRewriter, aliasing: Aliasing) -> list[Value]:
     """What must all be true at run time for the faster order to be taken."""
     tests: list[Value] = []
 
@@ -77,7 +77,7 @@ def conditions(op: linalg.Structured, row_size: Mixed, builder: IndexRewriter) -
     if isinstance(row_size, Value):
         require("sge", row_size, MIN_ROW)
     (output,) = op.outs
-    suspects = [value for value in _read_buffers(op) if not _are_apart(value, output)]
+    suspects = [value for value in _read_buffers(op) if aliasing.may_alias(value, output)]
     if suspects or output.type_as(MemRefType).layout is not None:
         written = footprint(output)
         for read in map(footprint, suspects):
@@ -116,23 +116,9 @@ def _is_pure(op: Operation) -> bool:
 
 
 def _read_buffers(op: linalg.Structured) -> list[Value]:
-    pairs = zip(op.ins, op.body.entry.args, strict=False)
-    return list(dict.fromkeys(value for value, element in pairs if element.uses and isinstance(value.type, MemRefType)))
+    return list(dict.fromkeys(value for position, value in enumerate(op.ins) if op.effect_on(position) & Effect.READ))
 
 
 def _has_plain_addresses(type: MemRefType) -> bool:
     is_whole_bytes = isinstance(type.element, IntegerType | FloatType) and type.element.width in (8, 16, 32, 64)
     return is_whole_bytes and type.strided is not None and type.space is None
-
-
-def _are_apart(first: Value, second: Value) -> bool:
-    one, other = _allocation(first), _allocation(second)
-    return one is not None and other is not None and one is not other
-
-
-def _allocation(buffer: Value) -> Operation | None:
-    for _ in range(_MAX_VIEWS):
-        if not isinstance(buffer.op, memref.CastOp | memref.SubViewOp):
-            break
-        buffer = buffer.op.operands[0]
-    return buffer.op if isinstance(buffer.op, memref.AllocOp | memref.AllocaOp) else None

@@ -7,6 +7,7 @@ from functools import reduce
 from itertools import groupby
 from typing import ClassVar
 
+from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import affine, arith, linalg, memref, scf
 from lowerdeck.dialects.affine.roles import Role, Roles
 from lowerdeck.dialects.linalg.structured import PARALLEL, projected_loops
@@ -15,6 +16,7 @@ from lowerdeck.ir.affine import AffineConstant, AffineMap, AffineSymbol
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.operation import Block, Operation, Region, Value
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, MemRefType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.linalg import interchange
@@ -26,10 +28,16 @@ from lowerdeck.rewrite.walk import Replacement
 MAX_DEPTH = 200  # of the loops that are made, with the regions around them
 
 
+class _NestRewriter(IndexRewriter):
+    def __init__(self, root: Operation, symbols: SymbolTables) -> None:
+        super().__init__(root, symbols)
+        self.aliasing = Aliasing()
+
+
 class _Nest:
     """Builds one op's loops out of scf.for. Each loop that it opens becomes the insertion point."""
 
-    def __init__(self, op: linalg.Structured, builder: IndexRewriter, sizes: Sequence[Mixed]) -> None:
+    def __init__(self, op: linalg.Structured, builder: _NestRewriter, sizes: Sequence[Mixed]) -> None:
         self.op, self.builder, self.sizes = op, builder, sizes
         self.positions: dict[int, Value] = {}
 
@@ -40,7 +48,7 @@ class _Nest:
             self.build(op.body)
             return
         faster = _InterchangedNest(op, builder, self.sizes, schedule)
-        tests = interchange.conditions(op, self.sizes[schedule.row], builder)
+        tests = interchange.conditions(op, self.sizes[schedule.row], builder, builder.aliasing)
         if not tests:
             faster.build(op.body)
             return
@@ -102,7 +110,7 @@ class _InterchangedNest(_Nest):
     """The loop along the output's rows goes innermost."""
 
     def __init__(
-        self, op: linalg.Structured, builder: IndexRewriter, sizes: Sequence[Mixed], schedule: interchange.Schedule
+        self, op: linalg.Structured, builder: _NestRewriter, sizes: Sequence[Mixed], schedule: interchange.Schedule
     ) -> None:
         super().__init__(op, builder, sizes)
         self.row, self.tile = schedule
@@ -228,13 +236,13 @@ class _ToLoops(Pass):
     nest: ClassVar[type[_Nest]]
 
     def run(self, root: Operation, context: Context) -> None:
-        IndexRewriter(root, context.symbols).apply(dict.fromkeys(STRUCTURED_OPS, self._lower))
+        _NestRewriter(root, context.symbols).apply(dict.fromkeys(STRUCTURED_OPS, self._lower))
         hide_forbidden_operands(root)  # a linalg.index may stand for a symbol; a loop's variable may not
 
     def lowers(self) -> Collection[type[Operation]]:
         return [*STRUCTURED_OPS, linalg.IndexOp, linalg.YieldOp]
 
-    def _lower(self, op: linalg.Structured, builder: IndexRewriter) -> Replacement:
+    def _lower(self, op: linalg.Structured, builder: _NestRewriter) -> Replacement:
         sizes = [_size(axis, builder) for axis in linalg.shape_rules(op).loops]
         if len(sizes) + sum(1 for _ in op.ancestors()) > MAX_DEPTH:
             raise LimitExceeded(f"the loops of '{op.name}' pass the nesting limit of {MAX_DEPTH} levels", op.loc)

@@ -7,10 +7,11 @@ from functools import reduce
 
 from lowerdeck.dialects import arith
 from lowerdeck.dialects.affine.arithmetic import DIVISIONS, known
-from lowerdeck.dialects.loops import IfLike, LoopLike
+from lowerdeck.dialects.loops import IfLike
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineSymbol
 from lowerdeck.ir.attributes import wrap_integer
+from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX

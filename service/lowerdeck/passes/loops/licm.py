@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lowerdeck.dialects.loops import LoopLike
 from lowerdeck.ir.cfg import erase_unreachable
+from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands

@@ -6,8 +6,8 @@ import math
 from collections import defaultdict
 
 from lowerdeck.dialects import gpu, llvm, memref, scf
-from lowerdeck.dialects.loops import LoopLike
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.types import ScalarType, VectorType, scalar_of
 

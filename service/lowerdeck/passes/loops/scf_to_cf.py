@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lowerdeck.dialects import arith, cf, scf
 from lowerdeck.dialects.branches import Edge
-from lowerdeck.dialects.loops import LoopLike
+from lowerdeck.dialects.loops import Loop
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.diagnostics import Note
@@ -185,7 +185,7 @@ class _Counter:
 
 
 def _nest(
-    op: LoopLike,
+    op: Loop,
     flattener: Flattener,
     dimensions: Sequence[Sequence[Value]],
     inits: Sequence[Value],

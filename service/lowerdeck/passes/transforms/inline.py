@@ -12,9 +12,9 @@ from lowerdeck.dialects import cf, func, llvm, scf
 from lowerdeck.dialects.affine.roles import Roles
 from lowerdeck.dialects.branches import Branch
 from lowerdeck.dialects.function_like import FunctionLike, ReturnLike
-from lowerdeck.dialects.loops import LoopLike
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Operation, Region
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops.licm import HoistLoopInvariants

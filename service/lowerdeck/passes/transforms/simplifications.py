@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowerdeck.dialects import affine, arith, cf, func, llvm, scf
-from lowerdeck.dialects.affine.control import constant_bound
 from lowerdeck.dialects.branches import Branch, CondBranch, Edge, Switch
 from lowerdeck.dialects.semantics.integers import portable_int
 from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineExpr
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Operation, Region, Value
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.transforms.affine_rules import is_invalid_step
@@ -105,24 +105,17 @@ def _execute_region(op: scf.ExecuteRegionOp, builder: Builder) -> Replacement:
 
 
 @PATTERNS.on(scf.ForOp, affine.ForOp)
-def _for(op: scf.ForOp | affine.ForOp, builder: Builder) -> Replacement:
-    trips = op.constant_trip_count()
-    inits = op.operands[len(op.operands) - len(op.results) :]
+def _for(op: LoopLike, builder: Builder) -> Replacement:
+    trips, inits = op.constant_trip_count(), [each.init.value for each in op.carried()]
     if trips == 0:
         return inits
     # A loop's stack allocations end with it; moved out, they would pile up in any loop further out.
     if trips != 1 or owns_stack_allocation(op):
         return None
-    return _run_in_place(op.body, builder, [_first_index(op, builder), *inits])
-
-
-def _first_index(loop: scf.ForOp | affine.ForOp, builder: Builder) -> Value:
-    if isinstance(loop, scf.ForOp):
-        return loop.lower_bound
-    map = loop.lower_bound_map
-    first = constant_bound(max, map.results, map.dims, loop.lower_bound_operands)
+    first = op.ranges()[0].lower
     assert first is not None
-    return arith.constant(builder, first, INDEX)
+    index = first if isinstance(first, Value) else arith.constant(builder, first, INDEX)
+    return _run_in_place(op.regions[0], builder, [index, *inits])
 
 
 @PATTERNS.on(scf.ParallelOp)

@@ -1,0 +1,169 @@
+"""What a pass may ask an op, whatever its dialect. A definition inherits the interfaces that it has.
+
+Effects are not here, since every op has them: see `Operation.effects` and `Operation.effect_on`.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from lowerdeck.ir.operation import Effect, Operation, Use, Value
+
+
+class ViewLike(Operation):
+    """An op whose results give access to the memory of its operands."""
+
+    __slots__ = ()
+
+    keeps_shape: ClassVar[bool] = False  # each element has the same subscripts in the view as in its source
+
+    def views(self) -> Sequence[tuple[Value, Use]]:
+        """Each result that is a view, with the operand that it is a view of."""
+        return ((self.results[0], Use(self, 0)),)
+
+
+def viewed(value: Value) -> Value | None:
+    """What `value` is a view of, if anything."""
+    if not isinstance(value.op, ViewLike):
+        return None
+    return next((source.value for view, source in value.op.views() if view is value), None)
+
+
+class AllocationLike(Operation):
+    """An op whose first result is new memory, which aliases nothing that existed before."""
+
+    __slots__ = ()
+
+    is_on_stack: ClassVar[bool] = False
+
+
+class ElementAccess(Operation):
+    """An op that loads or stores one element of a buffer."""
+
+    __slots__ = ()
+
+    @property
+    def accessed(self) -> Use:
+        """The buffer. Its effect tells a load from a store."""
+        return Use(self, 0 if self.results else 1)
+
+
+class CallLike(Operation):
+    """An op that runs a function. The callee can use its operands only until it returns them or stores them."""
+
+    __slots__ = ()
+
+
+class NestedEffects(Operation):
+    """An op whose only effects are those of the ops in its regions."""
+
+    __slots__ = ()
+
+    effects = Effect.NESTED
+
+    def is_speculatable_itself(self) -> bool:
+        """Whether it is speculatable if all the ops inside it are."""
+        return False
+
+    def is_speculatable(self) -> bool:
+        return speculatable(self, {})
+
+
+def speculatable(op: Operation, known: dict[Operation, bool]) -> bool:
+    """`op.is_speculatable()`, memoized in `known`, so that asking at each level of a nest takes linear time."""
+    if not isinstance(op, NestedEffects):
+        return op.is_speculatable()
+    if op not in known:
+        known[op] = op.is_speculatable_itself() and all(speculatable(inner, known) for inner in op.children())
+    return known[op]
+
+
+@dataclass(eq=False, slots=True)
+class Channel:
+    """One value that control flow passes along: each of `targets` holds what came from one of `sources`.
+
+    Removing all of them together leaves the IR valid.
+    """
+
+    targets: list[Value]
+    sources: list[Use] = field(default_factory=list)
+
+    def incoming(self) -> set[Value]:
+        """What arrives, other than what the channel already held."""
+        return {source.value for source in self.sources}.difference(self.targets)
+
+
+class RegionExit(Operation):
+    """A terminator that passes its operands to the op around it."""
+
+    __slots__ = ()
+
+    effects = Effect.NONE
+    is_terminator = True
+
+
+class RegionBranch(NestedEffects):
+    """An op that passes control and values into and out of its regions.
+
+    Unless it is a loop, it runs at most one of them, once, and its results are what that region's exit passes.
+    """
+
+    __slots__ = ()
+
+    def channels(self) -> Iterator[Channel]:
+        ends = [block.terminator for region in self.regions for block in region.blocks]
+        exits = [end for end in ends if isinstance(end, RegionExit)]
+        for position, result in enumerate(self.results):
+            yield Channel([result], [Use(end, position) for end in exits])
+
+
+class LoopRange(NamedTuple):
+    """An induction variable counts from `lower` to below `upper`. None stands for a bound that needs a map."""
+
+    variable: Value
+    lower: int | Value | None
+    upper: int | Value | None
+    step: int | Value
+
+
+class Carried(NamedTuple):
+    """A value that goes from one trip of a loop to the next."""
+
+    init: Use
+    argument: Value
+    yielded: Use
+    result: Value
+
+
+class LoopLike(RegionBranch):
+    """An op that may run each of its regions any number of times."""
+
+    __slots__ = ()
+
+    is_parallel: ClassVar[bool] = False  # its trips may run in any order, or at once
+
+    @abstractmethod
+    def ranges(self) -> Sequence[LoopRange]:
+        """One for each induction variable, outermost first."""
+
+    def carried(self) -> Sequence[Carried]:
+        """Only a sequential loop with one region has any. A parallel loop's results are reductions."""
+        if self.is_parallel:
+            return ()
+        body, count = self.regions[0].entry, len(self.results)
+        first_init, first_argument = len(self.operands) - count, len(body.args) - count
+        return [
+            Carried(Use(self, first_init + i), body.args[first_argument + i], Use(body.terminator, i), result)
+            for i, result in enumerate(self.results)
+        ]
+
+    def channels(self) -> Iterator[Channel]:
+        for each in self.carried():
+            yield Channel([each.argument, each.result], [each.init, each.yielded])
+
+    def constant_trip_count(self) -> int | None:
+        """How often the body runs, over all dimensions; None if that is known only at run time."""
+        return None
