@@ -168,7 +168,7 @@ class Job:
 
     def check_request(self) -> None:
         request, most = self.request, self.limits.ir_bytes
-        if len(request.ir) > most or len(request.ir.encode(errors="replace")) > most:
+        if len(request.ir) > most or (not request.ir.isascii() and len(request.ir.encode(errors="replace")) > most):
             raise LimitExceeded(f"the IR passes the limit of {most:,} bytes (LOWERDECK_IR_BYTES)")
         if request.execute is not None and request.execute.checks and request.execute.device == "cuda":
             raise checks_need_cpu()
@@ -246,7 +246,8 @@ class Job:
         device, most = self.request.execute.device, self.limits.constant_elements
         with self.timed("codegen"):
             kernels = prepare_kernels(module, self.context.device_modules, device, most)
-            return Program(listing.with_line_table(), self.as_lowered(entry), listing.externals, kernels)
+            text, data = listing.with_line_table(imports_data=True), list(listing.data.values())
+            return Program(text, self.as_lowered(entry), listing.externals, kernels, data)
 
     def as_lowered(self, entry: Entry) -> Entry:
         conventions = self.context.conventions.items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from lowerdeck.codegen import native
 from lowerdeck.ir.diagnostics import CompileError
@@ -21,14 +22,37 @@ _DEBUG_HEADER = """
 !3 = !DISubroutineType(types: !{})"""
 
 
+class GlobalData(NamedTuple):
+    """A large global, whose bytes are spelled only if the whole text is asked for."""
+
+    name: str
+    is_constant: bool
+    alignment: int
+    contents: bytes
+    head: str
+    """Its definition, up to the initializer."""
+
+    @property
+    def definition(self) -> str:
+        return f"{self.head} {spell_bytes(self.contents)}, align {self.alignment}"
+
+
+def spell_bytes(contents: bytes) -> str:
+    """An initializer of `[N x i8]`, for N above 0. Escaping every byte takes one call."""
+    escaped = contents.hex("\\")
+    return f'c"\\{escaped}"'
+
+
 @dataclass
 class Listing:
-    """An instruction is one line that starts with a space."""
+    """An instruction is one line that starts with a space. In `lines`, a global of `data` is only declared."""
 
     lines: list[str] = field(default_factory=list)
     locations: list[Location | None] = field(default_factory=list)
     externals: dict[str, Location] = field(default_factory=dict)
     """Each symbol that is used and not defined, with its first use."""
+    data: dict[str, GlobalData] = field(default_factory=dict)
+    """By the line that declares it."""
 
     def add(self, line: str, loc: Location | None = None) -> None:
         self.lines.append(line)
@@ -37,18 +61,24 @@ class Listing:
     def extend(self, other: Listing) -> None:
         self.lines += other.lines
         self.locations += other.locations
+        self.data.update(other.data)
+
+    def _whole_lines(self) -> list[str]:
+        data = self.data
+        return [data[line].definition if line in data else line for line in self.lines] if data else self.lines
 
     @cached_property
     def text(self) -> str:
-        return "\n".join(self.lines) + "\n"
+        """The whole module."""
+        return "\n".join([*self._whole_lines(), ""])
 
     def line_map(self) -> list[int | None]:
         return [None if loc is None else loc.position.line for loc in self.locations]
 
     def verify(self) -> None:
-        """Have LLVM check it."""
+        """Run LLVM's verifier, which has no need of the bytes of `data`."""
         try:
-            native.verify(self.text)
+            native.verify("\n".join(self.lines) if self.data else self.text)
         except native.InvalidLLVMIR as error:
             message = f"LLVM rejects the translation: {error.message[:1000]}"
             raise CompileError("invalid_llvm_ir", message, self._blame(error)) from None
@@ -64,10 +94,13 @@ class Listing:
                     return loc
         return None
 
-    def with_line_table(self) -> str:
-        """The text with debug locations, by which a fault at run time finds its line."""
+    def with_line_table(self, *, imports_data: bool = False) -> str:
+        """The text with debug locations, by which a fault at run time finds its line.
+
+        With `imports_data` the globals of `data` are only declared, and the loader must supply them.
+        """
         lines, scopes = [], [_DEBUG_HEADER]
-        for line, loc in zip(self.lines, self.locations, strict=True):
+        for line, loc in zip(self.lines if imports_data else self._whole_lines(), self.locations, strict=True):
             if loc is None:
                 lines.append(line)
                 continue

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lowerdeck.codegen.launches import Kernel
+    from lowerdeck.codegen.listing import GlobalData
     from lowerdeck.ir.diagnostics import Diagnostic
     from lowerdeck.ir.interning import Type
     from lowerdeck.ir.location import Location
@@ -44,6 +45,8 @@ class Program:
     externals: Mapping[str, Location] = field(default_factory=dict)
     """Each symbol that is used and not defined, with a place that uses it."""
     gpu_modules: Sequence[HostedModule] = ()
+    data: Sequence[GlobalData] = ()
+    """The globals that `llvm_ir` only declares, with their bytes."""
 
 
 @dataclass(frozen=True)

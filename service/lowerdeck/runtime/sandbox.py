@@ -157,11 +157,13 @@ class Sandbox:
         request["checked"] = any(name.startswith(CHECKER_PREFIX) for name in program.externals)
         if request["checked"] and options.device == "cuda":
             raise checks_need_cpu()
+        request["data"] = [(each.name, each.is_constant, each.alignment) for each in program.data]
+        contents = [each.contents for each in program.data]
         texts = [program.llvm_ir, *(module.llvm_ir for module in modules if uses_gpu)]
         with self._cuda_child() if options.device == "cuda" else self._child(must_be_confined=True) as child:
             start = time.monotonic()
             try:
-                blobs: list[Blob] = [*(text.encode() for text in texts), *call.segments]
+                blobs: list[Blob] = [*(text.encode() for text in texts), *contents, *call.segments]
                 _, (line_table,) = self._compile(child, request, blobs, _Started, start + compile_timeout_s)
             except CompileError as error:
                 if error.diagnostic.code == "bad_entry":

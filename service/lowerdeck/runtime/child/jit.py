@@ -96,6 +96,8 @@ class Jit:
         self._linker = llvm.create_lljit_compiler(native.target_machine(host_machine(2), jit=True))
         self._loaded: list[llvm.ResourceTracker] = []
         self.support = Support(self._link)
+        self.data: Mapping[str, int] = {}
+        """The address of each global that the program only declares, its bytes having been sent apart."""
         self._gpu_library = files(__package__).joinpath("gpu.ll").read_text("ascii")
 
     def warm_up(self) -> None:
@@ -113,6 +115,7 @@ class Jit:
     ) -> Executable:
         """`gpu_modules` are the cpu device's, which define `launchers`. `inlined` defines what any of it may call."""
         module = _parse_submitted(llvm_ir, machine)
+        data = _rename_data(module, self.data)
         entry = thunk.claim_entry(module, signature.name)
         self._prepare_symbols(module, {thunk.ENTRY})
         tables = _expose_structors(module)
@@ -126,7 +129,7 @@ class Jit:
 
         imports = {}
         for name in image.undefined():
-            if (address := self.support.address(name)) is None:
+            if (address := data.get(name) or self.support.address(name)) is None:
                 raise CompileError(
                     "unresolved_symbol", f"the generated code needs '{name}', which is neither defined nor built in"
                 )
@@ -198,6 +201,16 @@ class Jit:
 def _parse_submitted(llvm_ir: str, machine: Machine) -> llvm.ModuleRef:
     marked = _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", _THREAD_LOCAL.sub(r"\1", llvm_ir))
     return native.parse_for(machine, guard_divisions(marked))
+
+
+def _rename_data(module: llvm.ModuleRef, addresses: Mapping[str, int]) -> dict[str, int]:
+    """A global may be called `memcpy`, so it is imported under a name that no built-in has."""
+    renamed = {}
+    for name, address in addresses.items():
+        variable = module.get_global_variable(name)
+        variable.name = f"data.{name}"
+        renamed[variable.name] = address
+    return renamed
 
 
 def _hide(module: llvm.ModuleRef, exported: set[str]) -> None:

@@ -24,6 +24,7 @@ from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.runtime import protocol
 from lowerdeck.runtime.checker.library import Checker
 from lowerdeck.runtime.child.cpu_device import CpuDevice
+from lowerdeck.runtime.child.global_data import GlobalMemory
 from lowerdeck.runtime.child.gpu import Device, GpuRuntime
 from lowerdeck.runtime.child.jit import Executable, Jit
 from lowerdeck.runtime.child.memory import Arena, BadDescriptor, Descriptor
@@ -81,7 +82,10 @@ class _Run:
         self._channel, self._request, self._jit = channel, request, jit
         count = len(request["gpu_modules"] or ())
         self._gpu_modules = [protocol.read_exactly(channel, size).decode() for size in sizes[:count]]
-        self._arena = Arena(sizes[count:])
+        arguments = count + len(request["data"])
+        self._globals = GlobalMemory(channel, request["data"], sizes[count:arguments])
+        jit.data = self._globals.addresses
+        self._arena = Arena(sizes[arguments:])
         for segment in self._arena.segments:
             protocol.read_into(channel, segment)
         for pointer in request["pointers"]:
