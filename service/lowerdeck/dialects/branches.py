@@ -33,6 +33,11 @@ class BranchLike(Op):
     def edges(self) -> list[Edge]:
         return [Edge(*pair) for pair in zip(self.successors, self.successor_operands(), strict=True)]
 
+    @property
+    def first_passed(self) -> int:
+        """The position of the first operand that goes to a successor. Those before it select the successor."""
+        return len(self.operands) - sum(map(len, self.successor_operands()))
+
     def set_edges(self, edges: Sequence[Edge]) -> None:
         """Change where the branch goes and what it passes. The number of edges stays."""
         selectors = self.operands[:1] if self.segments else ()

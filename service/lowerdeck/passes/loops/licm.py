@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lowerdeck.ir.cfg import erase_unreachable
-from lowerdeck.ir.interfaces import LoopLike
+from lowerdeck.ir.interfaces import LoopLike, speculatable
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
@@ -29,6 +29,7 @@ class _Hoister:
         self._parents: list[Operation] = []
         self._needs: list[int] = []  # for each parent, the depths whose values the ops inside it use
         self._depths: dict[Value, int] = {}
+        self._speculatable: dict[Operation, bool] = {}
 
     def visit_regions(self, parent: Operation, floor: int) -> int:
         """`floor` is the lowest depth that the ops inside reach by leaving only loops. Returns what they need."""
@@ -51,7 +52,7 @@ class _Hoister:
             needs |= 1 << self._depths.get(operand, depth)
         needs_outside = needs & ((2 << depth) - 1)
         target = max(floor, needs_outside.bit_length() - 1)
-        if target < depth and not op.is_terminator and op.is_speculatable():
+        if target < depth and not op.is_terminator and speculatable(op, self._speculatable):
             loop = self._parents[target + 1]
             assert loop.parent is not None
             op.detach()

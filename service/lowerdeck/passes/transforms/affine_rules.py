@@ -8,6 +8,7 @@ from lowerdeck.dialects import affine, arith, scf
 from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.interfaces import speculatable
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import INDEX
 
@@ -26,12 +27,12 @@ def roles_hold(ops: Iterable[Operation], roles: Roles) -> bool:
     return True
 
 
-def may_pass_for_symbol(op: Operation) -> bool:
+def may_pass_for_symbol(op: Operation, known: dict[Operation, bool]) -> bool:
     """The results of a pure op on symbols are symbols, even if its regions yield values that are not."""
     parent = op.parent_op
     if parent is None or parent.is_affine_scope or INDEX not in op.result_types:
         return False
-    return all(type is INDEX for type in op.operand_types) and op.is_speculatable()
+    return all(type is INDEX for type in op.operand_types) and speculatable(op, known)
 
 
 def hide_forbidden_operands(root: Operation) -> None:

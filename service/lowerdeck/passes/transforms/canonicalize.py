@@ -5,21 +5,18 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from lowerdeck.analysis.channels import invariant_channels
 from lowerdeck.dialects.branches import BranchLike
-from lowerdeck.ir.builder import Builder
-from lowerdeck.ir.cfg import erase_unreachable, reverse_postorder
-from lowerdeck.ir.interning import Attribute
+from lowerdeck.ir.cfg import erase_unreachable
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.transforms.affine_rules import binds_values, hide_forbidden_operands, may_pass_for_symbol
-from lowerdeck.passes.transforms.channels import replace_invariant_channels
-from lowerdeck.passes.transforms.constants import ConstantPool, materialize
 from lowerdeck.passes.transforms.control_flow import simplify_blocks
 from lowerdeck.passes.transforms.dead_code import remove_dead_code
-from lowerdeck.passes.transforms.effects import may_be_isolated
 from lowerdeck.passes.transforms.simplifications import PATTERNS
+from lowerdeck.rewrite.greedy import GreedyRewriter
 
 
 class Canonicalize(Pass, name="canonicalize"):
@@ -37,49 +34,60 @@ class Canonicalize(Pass, name="canonicalize"):
         while scopes:
             scope = scopes.pop()
             for rounds in itertools.count(1):
-                sweep = _Sweep(scope)
-                if not (sweep.changed | remove_dead_code(scope)) or 0 <= self.max_iterations <= rounds:
+                rewriter = _Canonicalizer(scope)
+                if not (rewriter.run() | remove_dead_code(scope)) or 0 <= self.max_iterations <= rounds:
                     break
-            scopes += [inner for inner in sweep.isolated if inner.parent is not None]
+            scopes += [inner for inner in rewriter.isolated if inner.parent is not None]
         hide_forbidden_operands(root)
 
 
-class _Sweep:
-    """Visits each op after the definitions of its operands, so a whole chain folds in one sweep.
-
-    The rest of a block is the worklist: ops that a pattern puts ahead of the op it replaces are visited next.
-    Only what flows backwards, round a loop or from uses to definitions, needs another sweep.
-    """
+class _Canonicalizer(GreedyRewriter):
+    """One round on one isolated op. Adds to the patterns what flows along branches and through regions."""
 
     def __init__(self, root: Operation) -> None:
-        self.root = root
-        self.changed = False
+        super().__init__(root, PATTERNS)
         self.isolated: list[Operation] = []
-        self._regions(root, None)
+        self._with_invariants: list[Operation] = []
+        self._speculatable: dict[Operation, bool] = {}
+
+    def run(self) -> bool:
+        super().run()
+        # Outermost first, so that the uses of an argument move once however many loops pass it down.
+        for op in reversed(self._with_invariants):
+            for channel, value in list(invariant_channels(op)) if op.parent is not None else ():
+                for target in channel.targets:
+                    self.replace_uses(target, value)
+        return self.edits > 0
 
     @functools.cached_property
     def _has_affine_ops(self) -> bool:
         return any(map(binds_values, self.root.walk()))
 
-    def _regions(self, parent: Operation, pool: ConstantPool | None) -> None:
-        for region in parent.regions:
-            if region.is_empty:
-                continue
-            constants = pool or ConstantPool(region.entry)
-            if region.first is region.last:
-                self._block(region.entry, constants)
-            elif parent.keeps_blocks:
-                for block in reverse_postorder(region):
-                    self._block(block, constants)
-            else:
-                self._blocks(region, constants)
-                self.changed |= simplify_blocks(region)
+    def enters(self, op: Operation) -> bool:
+        if op.is_isolated:
+            self.isolated.append(op)
+        return not op.is_isolated
 
-    def _blocks(self, region: Region, pool: ConstantPool) -> None:
-        """Constants flow along the branches that are still taken, so a chain of decided branches goes at once."""
+    def may_rewrite(self, op: Operation) -> bool:
+        return not (op.regions and may_pass_for_symbol(op, self._speculatable) and self._has_affine_ops)
+
+    def leave(self, op: Operation) -> None:
+        if (invariants := list(invariant_channels(op))) and self.may_rewrite(op):
+            self._with_invariants.append(op)
+            for channel, value in invariants:
+                for result in (target for target in channel.targets if target.op is op):
+                    self.replace_uses(result, value)
+
+    def blocks_to_sweep(self, region: Region) -> Iterable[Block]:
+        if region.first is region.last or (region.parent is not None and region.parent.keeps_blocks):
+            return super().blocks_to_sweep(region)
+        return self._reached_blocks(region)
+
+    def _reached_blocks(self, region: Region) -> Iterator[Block]:
+        """Values flow along the branches that are still taken, so a chain of decided branches goes in one round."""
         order = erase_unreachable(region)
         position = {block: index for index, block in enumerate(order)}
-        undecided = {region.entry}  # the blocks with an edge that cannot be seen ahead of their turn
+        undecided = {region.entry}  # the blocks with an incoming edge that the sweep does not see first
         for block in order:
             is_known = isinstance(block.terminator, BranchLike)
             undecided.update(to for to in block.successors if not is_known or position[to] <= position[block])
@@ -89,55 +97,10 @@ class _Sweep:
                 if block not in arrivals:
                     continue
                 for arg, *passed in zip(block.args, *arrivals[block], strict=True):
-                    if arg.uses and len(set(passed)) == 1:
-                        arg.replace_uses(passed[0])
-            self._block(block, pool)
+                    if len(set(passed)) == 1:
+                        self.replace_uses(arg, passed[0])
+            yield block
             if isinstance(block.terminator, BranchLike):
                 for edge in block.terminator.edges:
                     arrivals[edge.block].append(edge.values)
-
-    def _block(self, block: Block, pool: ConstantPool) -> None:
-        op = block.first
-        while op is not None:
-            previous, following = op.prev, op.next
-            keeps_results = bool(op.regions) and may_pass_for_symbol(op) and self._has_affine_ops
-            if not op.operands and op.constant_value() is not None:
-                pool.adopt(op)
-            elif _fold(op, pool) or (not keeps_results and _rewrite(op)):
-                self.changed = True
-                following = block.first if previous is None else previous.next
-            elif op.is_isolated:
-                self.isolated.append(op)
-            elif op.regions:
-                self._regions(op, None if op.keeps_constants or may_be_isolated(op) else pool)
-                self.changed |= not keeps_results and replace_invariant_channels(op)
-            op = following
-
-
-def _fold(op: Operation, pool: ConstantPool) -> bool:
-    if not op.results:
-        return False
-    constants = [operand.constant for operand in op.operands]
-    if op.is_commutative and len(constants) == 2 and constants[0] is not None and constants[1] is None:
-        op.operands = op.operands[::-1]
-        constants.reverse()
-    folded = op.fold(constants)
-    if folded is None:
-        return False
-    stand_ins: list[Value | Operation] = []
-    for result, item in zip(op.results, [folded] if isinstance(folded, Value | Attribute) else folded, strict=True):
-        stand_in = materialize(op, item, result.type) if isinstance(item, Attribute) else item
-        # Only in a graph region can an op fold to its own result.
-        if stand_in is None or (isinstance(stand_in, Value) and stand_in.op is op):
-            return False
-        stand_ins.append(stand_in)
-    op.replace([item if isinstance(item, Value) else pool.adopt(item) for item in stand_ins])
-    return True
-
-
-def _rewrite(op: Operation) -> bool:
-    pattern = PATTERNS.get(type(op))
-    replacement = None if pattern is None else pattern(op, Builder.ahead_of(op))
-    if replacement is not None:
-        op.replace((replacement,) if isinstance(replacement, Value) else replacement)
-    return replacement is not None
+        self.edits += simplify_blocks(region)

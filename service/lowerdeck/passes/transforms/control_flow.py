@@ -1,14 +1,14 @@
-"""Tidies the graph of a region's blocks. Each step is one linear sweep."""
+"""Simplifies the control-flow graph of a region. Each step is one linear sweep."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 
+from lowerdeck.analysis.channels import block_channels
 from lowerdeck.dialects.branches import Branch, BranchLike, Edge
 from lowerdeck.ir.cfg import erase_unreachable
 from lowerdeck.ir.operation import Block, Region
-from lowerdeck.passes.transforms.channels import block_channels
 
 # Skipping a block copies its branch's operands to each edge that led to it, so the gain in operands is bounded.
 _MAX_EXTRA_OPERANDS = 8

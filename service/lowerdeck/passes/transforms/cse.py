@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from lowerdeck.analysis.effects import is_observable, may_be_isolated
 from lowerdeck.ir.cfg import dominance_scopes
 from lowerdeck.ir.operation import Block, Effect, Operation
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
-from lowerdeck.passes.transforms.effects import may_be_isolated, may_be_noticed
 
 Known = dict[object, Operation]
 
@@ -20,28 +20,28 @@ class EliminateCommonSubexpressions(Pass, name="cse"):
 
 
 def _simplify_regions(parent: Operation, known: Known) -> bool:
-    """Returns whether the program could notice any op inside."""
-    noticed = False
+    """Returns whether any op inside is observable."""
+    observable = False
     for region in parent.regions:
         added: list[list[object]] = []
         for block, entering in dominance_scopes(region):
             if entering:
                 added.append([])
-                noticed |= _simplify_block(block, known, added[-1])
+                observable |= _simplify_block(block, known, added[-1])
             else:
                 for key in added.pop():
                     del known[key]
-    return noticed
+    return observable
 
 
 def _simplify_block(block: Block, known: Known, added: list[object]) -> bool:
-    noticed = False
+    observable = False
     reads: Known = {}  # those since the last op that may have written
     for op in block.ops:
         # A kernel keeps its own ops: there, the address of a global is the device's and not the host's.
         inside = bool(op.regions) and _simplify_regions(op, {} if op.keeps_constants or may_be_isolated(op) else known)
-        if inside or may_be_noticed(op):
-            noticed = True
+        if inside or is_observable(op):
+            observable = True
             reads.clear()
         elif op.is_terminator:
             pass
@@ -55,7 +55,7 @@ def _simplify_block(block: Block, known: Known, added: list[object]) -> bool:
                 op.replace(earlier.results)
             elif table is known:
                 added.append(key)
-    return noticed
+    return observable
 
 
 def _identity(op: Operation) -> object:

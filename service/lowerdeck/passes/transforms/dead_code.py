@@ -1,13 +1,14 @@
-"""Removes what cannot matter. Everything is dead until shown to be needed, so dead cycles go too."""
+"""Dead code elimination. Everything is assumed dead until shown to be live, so dead cycles go too."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from lowerdeck.dialects import affine, memref
-from lowerdeck.ir.operation import Operation, Region, Value
-from lowerdeck.passes.transforms.channels import Channel, block_channels, erase_channels, op_channels
-from lowerdeck.passes.transforms.effects import may_be_noticed
+from lowerdeck.analysis.channels import block_channels, op_channels
+from lowerdeck.analysis.effects import is_observable
+from lowerdeck.ir.interfaces import AllocationLike, Channel, ElementAccess
+from lowerdeck.ir.operation import Effect, Operation, Region, Value
+from lowerdeck.rewrite.channels import erase_channels
 
 
 def remove_dead_code(root: Operation) -> bool:
@@ -22,13 +23,13 @@ def remove_dead_code(root: Operation) -> bool:
     return bool(dead_ops or dead_channels)
 
 
-def _serviced_allocation(op: Operation) -> Operation | None:
-    """The allocation that `op` only fills or frees. Such an op matters only if the allocation does."""
-    if isinstance(op, memref.StoreOp | memref.DeallocOp | affine.StoreOp):
-        source = op.memref.op
-        if isinstance(source, memref.AllocOp | memref.AllocaOp):
-            return source
-    return None
+def _filled_or_freed(op: Operation) -> Operation | None:
+    """The allocation that `op` only stores an element to, or frees. Such an op is live only if the allocation is."""
+    if isinstance(op, ElementAccess) and op.effects is Effect.WRITE:
+        source = op.accessed.value.op
+    else:
+        source = op.operands[0].op if op.effects is Effect.FREE and len(op.operands) == 1 else None
+    return source if isinstance(source, AllocationLike) and source.effects is Effect.ALLOCATE else None
 
 
 class _Liveness:
@@ -40,7 +41,7 @@ class _Liveness:
         self._pending: list[Operation | Channel] = []
         self._followers: defaultdict[Operation, list[Operation]] = defaultdict(list)  # live once their key is
         self._channel_of: dict[Value, Channel] = {}
-        self._handed_on: defaultdict[Operation, set[int]] = defaultdict(set)
+        self._passed_on: defaultdict[Operation, set[int]] = defaultdict(set)
         for region in root.regions:
             self._collect(root, region)
         self._pending += self._followers[root]
@@ -52,8 +53,8 @@ class _Liveness:
         for block in region.blocks:
             for op in block.ops:
                 self.ops.append(op)
-                if may_be_noticed(op):
-                    self._followers[_serviced_allocation(op) or self.root].append(op)
+                if is_observable(op):
+                    self._followers[_filled_or_freed(op) or self.root].append(op)
                 elif op.is_terminator:
                     self._followers[parent].append(op)
                 if op.regions and op.is_isolated:
@@ -68,7 +69,7 @@ class _Liveness:
             for target in channel.targets:
                 self._channel_of[target] = channel
             for op, position in channel.sources:
-                self._handed_on[op].add(position)
+                self._passed_on[op].add(position)
 
     def _propagate(self) -> None:
         pending, live, channel_of = self._pending, self.live, self._channel_of
@@ -83,8 +84,8 @@ class _Liveness:
                 pending += [target.op for target in item.targets if target.op is not None]
             else:
                 needed = item.operands
-                if handed_on := self._handed_on.get(item):
-                    needed = tuple([value for position, value in enumerate(needed) if position not in handed_on])
+                if passed_on := self._passed_on.get(item):
+                    needed = tuple([value for position, value in enumerate(needed) if position not in passed_on])
                 pending.append(item.parent_op or self.root)
                 pending += self._followers.get(item, ())
             for value in needed:

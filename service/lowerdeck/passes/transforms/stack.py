@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 
-from lowerdeck.dialects import llvm, memref
+from lowerdeck.ir.interfaces import AllocationLike
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import MemRefType, ScalarType
+
+
+def _allocates_on_stack(op: Operation) -> bool:
+    return isinstance(op, AllocationLike) and op.is_on_stack
 
 
 def owns_stack_allocation(scope: Operation) -> bool:
     """Whether any is inside the op, and in no allocation scope further in."""
     pending = [scope]
     while pending:
-        for op in (op for region in pending.pop().regions for block in region.blocks for op in block.ops):
-            if isinstance(op, memref.AllocaOp | llvm.AllocaOp):
+        for op in pending.pop().children():
+            if _allocates_on_stack(op):
                 return True
             if not op.is_allocation_scope:
                 pending.append(op)
@@ -23,7 +27,7 @@ def owns_stack_allocation(scope: Operation) -> bool:
 
 def stack_elements(op: Operation) -> float:
     """How many scalars the op itself puts on the stack; infinite unless that is plain from its type."""
-    if not isinstance(op, memref.AllocaOp | llvm.AllocaOp):
+    if not _allocates_on_stack(op):
         return 0
     type = op.results[0].type
     if not isinstance(type, MemRefType) or type.layout is not None or not isinstance(type.element, ScalarType):

@@ -17,7 +17,7 @@ from lowerdeck.passes.conversion.from_spirv.arguments import kernel_arguments
 from lowerdeck.passes.conversion.from_spirv.converter import SpirvConverter, unsupported
 from lowerdeck.passes.conversion.from_spirv.kernels import make_kernels
 from lowerdeck.passes.conversion.from_spirv.shaders import Shader, Shaders
-from lowerdeck.passes.conversion.to_llvm.type_converter import UnconvertibleType
+from lowerdeck.rewrite.conversion import UnconvertibleType
 
 _PREFIX = "__spv__"  # what convert-gpu-to-spirv puts before the name of a gpu.module
 

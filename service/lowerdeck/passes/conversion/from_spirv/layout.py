@@ -21,7 +21,7 @@ from lowerdeck.dialects.spirv.types import (
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.types import I1, VectorType, bit_width
-from lowerdeck.passes.conversion.to_llvm.type_converter import UnconvertibleType
+from lowerdeck.rewrite.conversion import UnconvertibleType
 
 POINTER_BYTES = 8  # the room that one takes in a composite, on every target
 MAX_BYTES = 1 << 40

@@ -15,7 +15,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import SymbolTable, symbol_references
 from lowerdeck.passes.conversion.from_spirv.converter import unsupported
 from lowerdeck.passes.conversion.from_spirv.layout import Layout, layout_of
-from lowerdeck.passes.conversion.to_llvm.type_converter import UnconvertibleType
+from lowerdeck.rewrite.conversion import UnconvertibleType
 
 _COMPUTE = ("GLCompute", "Kernel")
 

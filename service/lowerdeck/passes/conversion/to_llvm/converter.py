@@ -17,12 +17,10 @@ from lowerdeck.ir.attributes import IntegerAttr, StringAttr, SymbolRefAttr, Type
 from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.diagnostics import CompileError, Note
 from lowerdeck.ir.interning import Attribute, Type
-from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import (
     NO_ATTRS,
     Attrs,
     Block,
-    BlockArgument,
     Effect,
     Operation,
     Region,
@@ -33,8 +31,10 @@ from lowerdeck.ir.operation import (
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import I1, I8, I64, INDEX, with_scalar
 from lowerdeck.passes.base import Context
-from lowerdeck.passes.conversion.to_llvm.type_converter import TypeConverter, UnconvertibleType
-from lowerdeck.rewrite.walk import Replacement, Rewriter
+from lowerdeck.passes.conversion.to_llvm.lifetimes import UnrankedLifetimes
+from lowerdeck.passes.conversion.to_llvm.type_converter import TypeConverter
+from lowerdeck.rewrite.conversion import Conversion
+from lowerdeck.rewrite.walk import Replacement
 from lowerdeck.syntax.kinds import I32_ARRAY, I64_ARRAY
 
 Position = tuple[int, ...]
@@ -58,24 +58,17 @@ class _Pack(Operation):
     effects = Effect.NONE
 
 
-class Converter(Rewriter):
-    """A rewriter whose patterns may change types.
-
-    A pattern sees its op as written, with the original operand types, and asks `get` for the converted
-    operands. It returns converted results. Where converted and unconverted code meet, a cast bridges them.
-    """
+class Converter(Conversion[TypeConverter]):
+    """The conversion to the llvm dialect."""
 
     def __init__(self, root: Operation, context: Context, options: LoweringOptions) -> None:
-        super().__init__(root, context.symbols)
+        super().__init__(root, context.symbols, TypeConverter(options.index_width, options.private_space))
         self.context = context
         self.options = options
-        self.types = TypeConverter(options.index_width, options.private_space)
+        self.unranked_lifetimes = UnrankedLifetimes(self.types.index)
         self.index_type = self.types.index
-        self._replacements: dict[Value, Value] = {}
-        self._casts: dict[Value, Value] = {}
         self._members: dict[Value, dict[Position, Value]] = {}
         self._packs: list[Operation] | None = None  # None while aggregates are built at once
-        self._converted_blocks: set[Block] = set()
         self._splices: list[tuple[Operation, Region]] = []
         self._strings: dict[tuple[SymbolTable, str], str] = {}
 
@@ -84,13 +77,7 @@ class Converter(Rewriter):
     ) -> None:
         packs: list[Operation] = []
         self._packs = packs if self.options.omit_unused_aggregates else None
-        try:
-            super().apply(patterns, backwards=backwards)
-        except UnconvertibleType as problem:
-            raise CompileError("unsupported_type", str(problem), self.loc, hint=problem.hint) from None
-        self._splice_control_flow()
-        self._cancel_casts()
-        self._redirect_remaining_uses()
+        super().apply(patterns, backwards=backwards)
         self._packs = None
         self._build_packs(packs)
 
@@ -99,64 +86,6 @@ class Converter(Rewriter):
         if isinstance(op, gpu.ModuleOp):
             return not any(inner.dialect == "gpu" for inner in op.walk()[1:])
         return not isinstance(op, gpu.LaunchOp)
-
-    # Values.
-
-    def get(self, value: Value) -> Value:
-        """The converted form of an operand."""
-        replacements = self._replacements
-        while value in replacements:
-            value = replacements[value]
-        type = self.types.convert(value.type)
-        if type is value.type:
-            return value
-        source = value.op
-        if isinstance(source, CastOp) and len(source.results) == 1 and source.operand_types == (type,):
-            return self.get(source.operands[0])
-        if value not in self._casts:
-            self._casts[value] = _cast_after_definition(value, type, self.loc)
-        return self._casts[value]
-
-    def get_all(self, values: Sequence[Value]) -> list[Value]:
-        return [self.get(value) for value in values]
-
-    def replace(self, op: Operation, values: Sequence[Value]) -> None:
-        if op.results or values:
-            self._replacements.update(zip(op.results, values, strict=True))
-        op.erase()
-
-    def substitute(self, old: Value, new: Value) -> None:
-        """Let `new` stand for a value whose definition is going away, such as a block argument."""
-        self._replacements[old] = new
-
-    def convert_block(self, block: Block) -> None:
-        """Give a branch target's arguments their converted types."""
-        if block not in self._converted_blocks:
-            self._converted_blocks.add(block)
-            for index, old in enumerate(block.args):
-                if (type := self.types.convert(old.type)) is not old.type:
-                    self._replacements[old] = block.args[index] = BlockArgument(type, block)
-
-    def _cancel_casts(self) -> None:
-        """An earlier pass's cast to the converted type has done its job."""
-        retyped = [(old, new) for old, new in self._replacements.items() if old.uses and old.type is not new.type]
-        for old, new in retyped:
-            for cast in [user for user in old.uses if type(user) is CastOp and len(user.operands) == 1]:
-                if cast.result_types == (new.type,) and cast is not new.op:
-                    self.replace(cast, (new,))
-
-    def _redirect_remaining_uses(self) -> None:
-        replacements = self._replacements
-        used = [old for old in replacements if old.uses]
-        finals = []
-        for old in used:
-            new = replacements[old]
-            while new in replacements:
-                new = replacements[new]
-            if new.type is not old.type:
-                new = _cast_after_definition(new, old.type, (old.op or next(iter(old.uses))).loc)
-            finals.append(new)
-        replace_all_uses(used, finals)
 
     # Constants and aggregates.
 
@@ -341,7 +270,8 @@ class Converter(Rewriter):
         assert self.block.parent is not None
         return self.block.parent.insert(Block(arg_types), self.block.parent.last)
 
-    def _splice_control_flow(self) -> None:
+    def finish_walk(self) -> None:
+        """Splice in the blocks that `control_flow` built."""
         for marker, region in reversed(self._splices):
             host, first, following = marker.parent, region.entry, region.last
             assert host is not None and host.parent is not None and following is not None
@@ -351,11 +281,3 @@ class Converter(Rewriter):
             first.move_ops(host)
             first.detach()
             region.move_blocks(host.parent, host.next)
-
-
-def _cast_after_definition(value: Value, type: Type, loc: Location) -> Value:
-    block = value.block
-    assert block is not None
-    cast = CastOp(loc, (value,), (type,))
-    block.insert(cast, block.first if value.op is None else value.op.next)
-    return cast.results[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from lowerdeck.codegen.abi import ALIGNED, ALLOCATED, OFFSET, RANK, RANKED, SIZES, STRIDES, split_extents
 from lowerdeck.dialects import llvm
@@ -13,7 +14,6 @@ from lowerdeck.ir.layouts import StridedLayout
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I8, I64, IntegerType, MemRefType, UnrankedMemRefType
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, Position
-from lowerdeck.passes.conversion.to_llvm.lifetimes import reusable_slot
 
 # A size, stride or offset: a number where it is known now, else a value of the converted index type.
 Extent = int | Value
@@ -202,7 +202,7 @@ class UnrankedDescriptor:
         """For the result `written`: stack room for a ranked descriptor, not yet filled."""
         type = written.type_as(UnrankedMemRefType)
         ranked = cv.types.descriptor(cv.types.pointer(type), rank if isinstance(rank, int) else _SLOT_RANK)
-        slot = reusable_slot(cv, written, ranked)
+        slot = _reusable_slot(cv, written, ranked)
         if isinstance(rank, int):
             return UnrankedDescriptor.pack(cv, type, rank, slot or cv.alloca(ranked))
         size = _ranked_bytes(cv, type, rank)
@@ -275,3 +275,17 @@ def _ranked_bytes(cv: Converter, type: UnrankedMemRefType, rank: Value) -> Value
 def descriptor_of(cv: Converter, memref: Value) -> MemRefDescriptor | UnrankedDescriptor:
     """Of an operand as written, ranked or not."""
     return MemRefDescriptor.of(cv, memref) if isinstance(memref.type, MemRefType) else UnrankedDescriptor.of(cv, memref)
+
+
+def _reusable_slot(cv: Converter, unranked: Value, type: Type) -> Value | None:
+    """Room in the frame for the descriptor of the result `unranked`. None if it needs new room each time."""
+    carriers = cv.unranked_lifetimes.still_in_use(unranked)
+    if carriers is None:
+        return None
+    # A loop may start with poison as its argument.
+    taken = [cv.like(llvm.FreezeOp, cv.extract(cv.get(carrier), 1)) for carrier in carriers]
+    slot = cv.stack_slot(type)
+    for _ in taken:
+        is_taken = reduce(lambda a, b: cv.like(llvm.OrOp, a, b), [cv.compare("eq", slot, other) for other in taken])
+        slot = cv.like(llvm.SelectOp, is_taken, cv.stack_slot(type), slot)
+    return slot

@@ -34,22 +34,16 @@ from lowerdeck.ir.types import (
     UnrankedMemRefType,
     VectorType,
 )
+from lowerdeck.rewrite.conversion import TypeMap, UnconvertibleType
 
 GLOBAL_SPACE, SHARED_SPACE = 1, 3  # on every GPU
 
 
-class UnconvertibleType(Exception):
-    """The converter reports it at the op that it was converting."""
-
-    def __init__(self, type: Type, reason: str, hint: str | None = None) -> None:
-        super().__init__(f"{type.text[:200]} {reason}")
-        self.hint = hint
-
-
-class TypeConverter:
+class TypeConverter(TypeMap):
     """`private_space` is the address space of a thread's own memory."""
 
     def __init__(self, index_width: int, private_space: int = 0) -> None:
+        super().__init__()
         self.index = IntegerType(index_width)
         self._named_spaces: dict[Attribute, int] = {
             gpu.GLOBAL: GLOBAL_SPACE,
@@ -57,13 +51,6 @@ class TypeConverter:
             gpu.PRIVATE: private_space,
             **{STORAGE_CLASS.wrap(name): 0 for name in ("StorageBuffer", "CrossWorkgroup")},
         }
-        self._converted: dict[Type, Type] = {}
-
-    def convert(self, type: Type) -> Type:
-        converted = self._converted.get(type)
-        if converted is None:
-            converted = self._converted[type] = self._convert(type)
-        return converted
 
     def pointer(self, type: AnyMemRefType) -> PointerType:
         """The type of the pointers in a memref's descriptor."""

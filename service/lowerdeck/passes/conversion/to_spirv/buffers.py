@@ -14,10 +14,10 @@ from lowerdeck.dialects.spirv.attributes import MEMORY_SEMANTICS, SCOPE
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I1, I32, I64, INDEX, FloatType, IntegerType, MemRefType, VectorType, bit_width, scalar_of
-from lowerdeck.passes.conversion.to_llvm.type_converter import UnconvertibleType
 from lowerdeck.passes.conversion.to_spirv.constructs import iterate, raw_extent
 from lowerdeck.passes.conversion.to_spirv.target import NARROW_STORAGE
 from lowerdeck.passes.conversion.to_spirv.writer import Buffer, View, Writer
+from lowerdeck.rewrite.conversion import UnconvertibleType
 
 Extent = int | Value | None
 

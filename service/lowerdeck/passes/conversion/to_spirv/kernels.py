@@ -26,12 +26,12 @@ from lowerdeck.ir.types import (
     VectorType,
     bit_width,
 )
-from lowerdeck.passes.conversion.to_llvm.type_converter import UnconvertibleType
 from lowerdeck.passes.conversion.to_spirv import memory
 from lowerdeck.passes.conversion.to_spirv.buffers import Storage
 from lowerdeck.passes.conversion.to_spirv.regions import write_region
 from lowerdeck.passes.conversion.to_spirv.storage_classes import storage_class
 from lowerdeck.passes.conversion.to_spirv.writer import Unit, Writer, pattern
+from lowerdeck.rewrite.conversion import UnconvertibleType
 from lowerdeck.rewrite.walk import Replacement
 
 _VECTOR_BUILT_INS: dict[type[Operation], str] = {

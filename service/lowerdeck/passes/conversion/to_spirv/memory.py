@@ -11,7 +11,6 @@ from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F32, F64, INDEX, IntegerType, MemRefType, scalar_of
-from lowerdeck.passes.conversion.to_llvm.type_converter import UnconvertibleType
 from lowerdeck.passes.conversion.to_spirv import buffers
 from lowerdeck.passes.conversion.to_spirv.buffers import Extent, Extents, Place, Storage, view_of
 from lowerdeck.passes.conversion.to_spirv.constructs import count_up, raw_extent
@@ -19,6 +18,7 @@ from lowerdeck.passes.conversion.to_spirv.regions import write_region
 from lowerdeck.passes.conversion.to_spirv.storage_classes import storage_class
 from lowerdeck.passes.conversion.to_spirv.target import Target
 from lowerdeck.passes.conversion.to_spirv.writer import View, Writer, pattern
+from lowerdeck.rewrite.conversion import UnconvertibleType
 from lowerdeck.rewrite.walk import Replacement
 from lowerdeck.syntax.registry import OPS
 

@@ -6,7 +6,7 @@ from lowerdeck.dialects import spirv
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import F16, F32, F64, I1, I32, I64, INDEX, IntegerType, VectorType, bit_width, scalar_of
-from lowerdeck.passes.conversion.to_llvm.type_converter import UnconvertibleType
+from lowerdeck.rewrite.conversion import UnconvertibleType
 
 CAPABILITY_OF_FLOAT: dict[Type, str] = {F16: "Float16", F64: "Float64"}
 

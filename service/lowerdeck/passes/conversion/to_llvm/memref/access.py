@@ -12,7 +12,6 @@ from lowerdeck.ir.operation import Attrs, Block, Operation, Value
 from lowerdeck.ir.types import IntegerType, bit_width
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
 from lowerdeck.passes.conversion.to_llvm.descriptors import MemRefDescriptor
-from lowerdeck.passes.conversion.to_llvm.lifetimes import survey
 from lowerdeck.passes.conversion.to_llvm.memref.loops import with_branches
 from lowerdeck.passes.conversion.to_llvm.memref.sizes import element_access
 from lowerdeck.rewrite.walk import Patterns, Replacement
@@ -103,7 +102,7 @@ def _atomic(op: memref.AtomicRMWOp, cv: Converter) -> Replacement:
 
 @PATTERNS.on(memref.GenericAtomicRMWOp)
 def _generic_atomic(op: memref.GenericAtomicRMWOp, cv: Converter) -> Replacement:
-    survey(cv, op)
+    cv.unranked_lifetimes.survey(op)
     address, blocks = _atomic_address(op, cv), op.atomic_body.blocks
     with cv.control_flow() as following:
         update = _Update(cv, address, cv.types.convert(op.result.type))

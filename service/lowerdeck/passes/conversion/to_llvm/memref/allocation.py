@@ -8,7 +8,6 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
 from lowerdeck.passes.conversion.to_llvm.descriptors import MemRefDescriptor, cast_pointer, descriptor_of, size_type
-from lowerdeck.passes.conversion.to_llvm.lifetimes import survey
 from lowerdeck.passes.conversion.to_llvm.memref.sizes import buffer_alignment, max_bytes, measure, saturating_sum
 from lowerdeck.rewrite.walk import Patterns, Replacement
 
@@ -79,7 +78,7 @@ def _alloca(op: memref.AllocaOp, cv: Converter) -> Replacement:
 
 @PATTERNS.on(memref.AllocaScopeOp)
 def _alloca_scope(op: memref.AllocaScopeOp, cv: Converter) -> Replacement:
-    survey(cv, op)
+    cv.unranked_lifetimes.survey(op)
     blocks = op.body.blocks
     ends = [block.terminator for block in blocks if not block.successors]
     stack = cv.intrinsic("stacksave", (), llvm.PointerType(cv.options.private_space))

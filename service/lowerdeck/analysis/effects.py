@@ -1,4 +1,4 @@
-"""What the transforms need to know about an op's effects."""
+"""Whether an op may be removed, and whether values may be moved into it."""
 
 from __future__ import annotations
 
@@ -6,14 +6,22 @@ import functools
 
 from lowerdeck.dialects.function_like import ReturnLike
 from lowerdeck.ir.cfg import reverse_postorder
+from lowerdeck.ir.interfaces import RegionBranch
 from lowerdeck.ir.operation import Effect, Operation, Region
 
 
-def may_be_noticed(op: Operation) -> bool:
+def is_observable(op: Operation) -> bool:
     """Whether the program can tell that the op ran, other than by its results or through the ops inside it."""
     if op.is_symbol or isinstance(op, ReturnLike):  # an llvm.return may leave from inside a region
         return True
     return _changes_memory(op.effects) or any(map(_has_cycle, op.regions))
+
+
+def is_trivially_dead(op: Operation) -> bool:
+    """Unused and unobservable. Control flow does not count, as asking at each level of a nest would be quadratic."""
+    if not op.results or isinstance(op, RegionBranch) or any(result.uses for result in op.results):
+        return False
+    return not op.is_terminator and not any(map(is_observable, op.walk()))
 
 
 @functools.cache
@@ -30,5 +38,5 @@ def _has_cycle(region: Region) -> bool:
 
 
 def may_be_isolated(op: Operation) -> bool:
-    """Whether values from outside must stay out of the op's regions, for all we know."""
+    """Whether its regions may be forbidden to use values from outside."""
     return op.is_isolated or not op.is_registered
