@@ -47,7 +47,7 @@ def strides_of_map(layout: AffineMap) -> StridedLayout | None:
         elif expr.is_symbolic:
             offset += expr * factor
         elif isinstance(expr, AffineBinary) and expr.operator == "+":
-            pending += [(expr.lhs, factor), (expr.rhs, factor)]
+            pending += [(summand, factor) for summand in expr.summands()]
         elif isinstance(expr, AffineBinary) and expr.operator == "*":
             scale, rest = (expr.lhs, expr.rhs) if expr.lhs.is_symbolic else (expr.rhs, expr.lhs)
             pending.append((rest, factor * scale))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lowerdeck.ir.affine import (
+    ALWAYS,
     AffineConstant,
     AffineConstraint,
     AffineDim,
@@ -29,10 +30,12 @@ class AffineExprParser:
 
     def expression(self) -> AffineExpr:
         expr = self._product()
+        if self.cursor.token not in ("+", "-"):
+            return expr
         while (sign := self.cursor.accept_one_of(("+", "-"))) is not None:
             term = self._product()
-            expr = self._bounded(expr + term if sign == "+" else expr - term)
-        return expr
+            expr = expr + term if sign == "+" else expr - term
+        return self._bounded(expr)
 
     def _product(self) -> AffineExpr:
         cursor = self.cursor
@@ -89,8 +92,7 @@ def parse_integer_set(cursor: Cursor) -> IntegerSet:
         return AffineConstraint(rhs - lhs if relation == "<" else lhs - rhs, relation == "=")
 
     cursor.expect(":")
-    always = AffineConstraint(AffineConstant(0), True)
-    return IntegerSet(dims, symbols, tuple(cursor.delimited("(", constraint)) or (always,))
+    return IntegerSet(dims, symbols, tuple(cursor.delimited("(", constraint)) or (ALWAYS,))
 
 
 def _parse_inputs(cursor: Cursor) -> tuple[int, int, AffineExprParser]:

@@ -8,7 +8,7 @@ from lowerdeck.dialects.affine.inputs import parse_inputs, print_applied, verify
 from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, verify_mixed
 from lowerdeck.dialects.semantics.integers import portable_int
-from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineMap, AffineSymbol, combine
+from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineExpr, AffineMap
 from lowerdeck.ir.attributes import IntegerAttr, wrap_integer
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result, Results
@@ -20,8 +20,6 @@ from lowerdeck.syntax.kinds import AFFINE_MAP, FLAG, I64_ARRAY
 from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
 
-DIVISIONS = ("mod", "floordiv", "ceildiv")
-
 
 def known(item: Mixed) -> Mixed:
     """The number, if the value is a constant."""
@@ -29,32 +27,23 @@ def known(item: Mixed) -> Mixed:
     return item if number is None else number
 
 
-def simplify(expr: AffineExpr, dims: int, inputs: Sequence[Value]) -> Mixed | None:
-    """The number or the input that the expression comes to, given which inputs are constants."""
+def simplify(exprs: Sequence[AffineExpr], dims: int, inputs: Sequence[Value]) -> list[Mixed | None]:
+    """The number or the input that each expression comes to, given which inputs are constants."""
+    numbers = map(portable_int, inputs)
+    actual = [AffineDim(i) if number is None else AffineConstant(number) for i, number in enumerate(numbers)]
+    for_dims, for_symbols = actual[:dims], actual[dims:]
 
-    def substitute(inner: AffineExpr) -> AffineExpr:
-        if isinstance(inner, AffineBinary):
-            return combine(inner.operator, substitute(inner.lhs), substitute(inner.rhs))
-        if isinstance(inner, AffineDim | AffineSymbol):
-            position = inner.position + dims * isinstance(inner, AffineSymbol)
-            number = portable_int(inputs[position])
-            return AffineDim(position) if number is None else AffineConstant(number)
-        return inner
+    def outcome(expr: AffineExpr) -> Mixed | None:
+        if isinstance(expr, AffineConstant):
+            return expr.value
+        return inputs[expr.position] if isinstance(expr, AffineDim) else None
 
-    result = substitute(expr)
-    if isinstance(result, AffineConstant):
-        return result.value
-    return inputs[result.position] if isinstance(result, AffineDim) else None
+    return [outcome(expr.substitute(for_dims, for_symbols)) for expr in exprs]
 
 
 def cannot_trap(exprs: Sequence[AffineExpr]) -> bool:
     """Whether every divisor is a positive number."""
-    return all(
-        isinstance(inner.rhs, AffineConstant) and inner.rhs.value > 0
-        for expr in exprs
-        for inner in expr.walk()
-        if isinstance(inner, AffineBinary) and inner.operator in DIVISIONS
-    )
+    return all(isinstance(each, AffineConstant) and each.value > 0 for expr in exprs for each in expr.divisors())
 
 
 def _folded(item: Mixed) -> Value | Attribute:
@@ -79,7 +68,7 @@ class MapOp(AffineOp):
         return numbers[0]
 
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
-        results = {simplify(expr, self.map.dims, self.operands) for expr in self.map.results}
+        results = set(simplify(self.map.results, self.map.dims, self.operands))
         numbers = [result for result in results if isinstance(result, int)]
         if len(numbers) == len(results):
             return _folded(self.pick(numbers))

@@ -43,7 +43,7 @@ def plain_bound(
     pick: Callable[[Sequence[int]], int], exprs: Sequence[AffineExpr], dims: int, inputs: Sequence[Value]
 ) -> int | Value | None:
     """The largest or smallest of the expressions, if that is a number or one of the inputs."""
-    results = [simplify(expr, dims, inputs) for expr in exprs]
+    results = simplify(exprs, dims, inputs)
     numbers = [result for result in results if isinstance(result, int)]
     if len(numbers) == len(results):
         return pick(numbers)

@@ -9,7 +9,7 @@ from lowerdeck.codegen.abi import ALIGNED, OFFSET, SIZES, STRIDES
 from lowerdeck.dialects import check, llvm
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.llvm.types import is_value_type
-from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr
+from lowerdeck.ir.affine import AffineExpr
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I1, I64, IntegerType, MemRefType, bit_width, scalar_of
 from lowerdeck.passes.checks.buffers import bytes_touched
@@ -167,14 +167,9 @@ def _same_size(op: check.SameSizeOp, p: Probe) -> None:
 
 def _evaluate(expr: AffineExpr, trip: Sequence[Number], p: Probe) -> Number | None:
     """None for a subscript that divides, which only the buffer bounds."""
-    if isinstance(expr, AffineConstant):
-        return expr.value
-    if isinstance(expr, AffineDim):
-        return trip[expr.position]
-    if not isinstance(expr, AffineBinary) or expr.operator not in ("+", "*"):
+    if any(expr.divisors()):
         return None
-    lhs, rhs = _evaluate(expr.lhs, trip, p), _evaluate(expr.rhs, trip, p)
-    return None if lhs is None or rhs is None else (p.add if expr.operator == "+" else p.mul)(lhs, rhs)
+    return expr.evaluate(trip, (), int, lambda operator, lhs, rhs: (p.add if operator == "+" else p.mul)(lhs, rhs))
 
 
 @PATTERNS.on(check.CoversOp)

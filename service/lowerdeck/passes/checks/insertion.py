@@ -188,10 +188,7 @@ def _structured(op: linalg.Structured, builder: Rewriter) -> None:
 def _sweep(op: linalg.Structured, builder: Rewriter) -> None:
     """For an op that touches whole operands, and computes with what it reads. Its loops can then be vectorised."""
     body = op.body.entry
-    is_whole = all(
-        all(isinstance(each, AffineDim) for each in map.results) and len(set(map.results)) == len(map.results)
-        for map in op.maps()
-    )
+    is_whole = all(map.is_projected_permutation for map in op.maps())
     buffers = [pair for pair in zip(op.operands, body.args, strict=True) if isinstance(pair[0].type, MemRefType)]
     copies = any(body.terminator in element.uses for _, element in buffers)
     if is_whole and not copies and all(_is_sized(buffer) for buffer, _ in buffers):

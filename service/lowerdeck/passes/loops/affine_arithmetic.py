@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import reduce
 
 from lowerdeck.dialects import arith
-from lowerdeck.dialects.affine.arithmetic import DIVISIONS, known
+from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.loops import IfLike
 from lowerdeck.dialects.mixed import Mixed
-from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineSymbol
+from lowerdeck.ir.affine import DIVISIONS, AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineSymbol
 from lowerdeck.ir.attributes import wrap_integer
 from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Block, Operation, Value
@@ -112,15 +112,20 @@ class IndexRewriter(Rewriter):
             if operator in DIVISIONS and isinstance(rhs, AffineConstant) and rhs.value <= 0:
                 hint = "the right side of mod, floordiv and ceildiv must be positive"
                 raise op.error(f"has '{operator} {rhs.value}' in its map", hint=hint)
-            if operator == "+" and isinstance(rhs, AffineBinary) and (rhs.operator, rhs.rhs) == ("*", _MINUS_ONE):
-                return self.subtract(compute(expr.lhs), compute(rhs.lhs))
+            if operator == "+":
+                first, *rest = expr.summands()
+                return reduce(add, rest, compute(first))
             return _OPERATORS[operator](self, compute(expr.lhs), compute(rhs))
+
+        def add(total: Mixed, term: AffineExpr) -> Mixed:
+            if isinstance(term, AffineBinary) and (term.operator, term.rhs) == ("*", _MINUS_ONE):
+                return self.subtract(total, compute(term.lhs))
+            return self.add(total, compute(term))
 
         return [compute(expr) for expr in exprs]
 
 
 _OPERATORS = {
-    "+": IndexRewriter.add,
     "*": IndexRewriter.multiply,
     "mod": IndexRewriter.mod,
     "floordiv": IndexRewriter.floordiv,

@@ -54,13 +54,9 @@ class _AffineArithmetic(Arithmetic[AffineExpr]):
         if isinstance(term, int):
             return arith.constant(self.builder, term, INDEX)
         if term not in self._values:
-            used = list(dict.fromkeys(expr for expr in term.walk() if isinstance(expr, AffineSymbol)))
-            renumbered = [term] * len(self._symbols)
-            for position, symbol in enumerate(used):
-                renumbered[symbol.position] = AffineSymbol(position)
-            attrs = {"map": AffineMap(0, len(used), (term.substitute((), renumbered),))}
-            operands = [self._values[symbol] for symbol in used]
-            self._values[term] = self.builder.value(affine.ApplyOp, operands, INDEX, attrs)
+            whole = AffineMap(0, len(self._symbols), (term,))
+            map, operands = whole.drop_unused_inputs(list(self._symbols))
+            self._values[term] = self.builder.value(affine.ApplyOp, operands, INDEX, {"map": map})
         return self._values[term]
 
 

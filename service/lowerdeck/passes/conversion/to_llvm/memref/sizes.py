@@ -9,7 +9,11 @@ from dataclasses import dataclass
 from lowerdeck.dialects import gpu, llvm
 from lowerdeck.dialects.llvm.memory import MAX_ALIGNMENT
 from lowerdeck.dialects.memref.geometry import Geometry, static_geometry
-from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineMap, AffineSymbol
+from lowerdeck.ir.affine import (
+    DIVISIONS,
+    AffineMap,
+    AffineOperator,
+)
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Operation, Value
@@ -137,22 +141,19 @@ def _layout(cv: Converter, type: MemRefType, sizes: Sequence[Extent], symbols: S
         offset, *strides = (next(values) if known is None else known for known in (layout.offset, *layout.strides))
         return Geometry(offset, sizes, strides)
 
-    def evaluate(expr: AffineExpr, moved: int | None) -> Extent:
-        """One step along the dimension `moved` from the first element."""
-        if isinstance(expr, AffineConstant):
-            return expr.value
-        if isinstance(expr, AffineDim):
-            return int(expr.position == moved)
-        if isinstance(expr, AffineSymbol):
-            return symbols[expr.position]
-        if not isinstance(expr, AffineBinary) or expr.operator not in ("+", "*"):
+    def binary(operator: AffineOperator, lhs: Extent, rhs: Extent) -> Extent:
+        if operator in DIVISIONS:
             raise _cannot_allocate(cv, type, "its layout divides")
-        combine = arithmetic.add if expr.operator == "+" else arithmetic.mul
-        return combine(evaluate(expr.lhs, moved), evaluate(expr.rhs, moved))
+        return arithmetic.add(lhs, rhs) if operator == "+" else arithmetic.mul(lhs, rhs)
 
-    first = evaluate(layout.results[0], None)
+    def position(moved: int | None) -> Extent:
+        """One step along the dimension `moved` from the first element."""
+        dims: list[Extent] = [int(dimension == moved) for dimension in range(type.rank)]
+        return layout.results[0].evaluate(dims, symbols, int, binary)
+
+    first = position(None)
     strides = [
-        arithmetic.dot(evaluate(layout.results[0], dimension), [first], [-1]) if stride is None else stride
+        arithmetic.dot(position(dimension), [first], [-1]) if stride is None else stride
         for dimension, stride in enumerate(static_geometry(type).strides)
     ]
     return Geometry(first, sizes, strides).refined(type)

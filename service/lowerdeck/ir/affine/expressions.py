@@ -1,14 +1,21 @@
-"""Affine expressions, maps and integer sets."""
+"""Affine expressions, as trees that keep the form they were written in.
+
+A sum is a chain of `+` down the left side and may be any length. Only `depth` is limited, so recurse over
+`summands` or use `evaluate`; never recurse into the `lhs` of a `+`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
-from lowerdeck.ir.interning import Attribute, Interned
+from lowerdeck.ir.interning import Interned
 
 AffineOperator = Literal["+", "*", "mod", "floordiv", "ceildiv"]
+DIVISIONS = ("mod", "floordiv", "ceildiv")
+
+T = TypeVar("T")
 
 
 class AffineExpr(Interned):
@@ -26,18 +33,45 @@ class AffineExpr(Interned):
     def __neg__(self) -> AffineExpr:
         return combine("*", self, -1)
 
+    def __mod__(self, other: AffineExpr | int) -> AffineExpr:
+        return combine("mod", self, other)
+
+    def __floordiv__(self, other: AffineExpr | int) -> AffineExpr:
+        return combine("floordiv", self, other)
+
+    def ceildiv(self, other: AffineExpr | int) -> AffineExpr:
+        return combine("ceildiv", self, other)
+
+    def summands(self) -> list[AffineExpr]:
+        """`[a, b, c]` for `a + b + c`. Anything but a sum is its own only summand."""
+        expr, found = self, []
+        while isinstance(expr, AffineBinary) and expr.operator == "+":
+            found.append(expr.rhs)
+            expr = expr.lhs
+        return [expr, *reversed(found)]
+
+    def _parts(self) -> Sequence[AffineExpr]:
+        if not isinstance(self, AffineBinary):
+            return ()
+        return self.summands() if self.operator == "+" else (self.lhs, self.rhs)
+
     @cached_property
     def depth(self) -> int:
-        return 1 + max(self.lhs.depth, self.rhs.depth) if isinstance(self, AffineBinary) else 0
+        """A flat sum counts as one level."""
+        return max([part.depth + 1 for part in self._parts()], default=0)
+
+    @cached_property
+    def size(self) -> int:
+        """The dimensions, symbols and constants in its spelling."""
+        return sum([part.size for part in self._parts()]) or 1
 
     @cached_property
     def is_symbolic(self) -> bool:
         """Whether no dimension occurs in it."""
-        if isinstance(self, AffineBinary):
-            return self.lhs.is_symbolic and self.rhs.is_symbolic
-        return not isinstance(self, AffineDim)
+        return not isinstance(self, AffineDim) and False not in [part.is_symbolic for part in self._parts()]
 
     def walk(self) -> Iterator[AffineExpr]:
+        """Parents first, left to right."""
         pending = [self]
         while pending:
             expr = pending.pop()
@@ -45,12 +79,40 @@ class AffineExpr(Interned):
             if isinstance(expr, AffineBinary):
                 pending += (expr.rhs, expr.lhs)
 
-    def substitute(self, dims: Sequence[AffineExpr], symbols: Sequence[AffineExpr]) -> AffineExpr:
-        if isinstance(self, AffineBinary):
-            return combine(self.operator, self.lhs.substitute(dims, symbols), self.rhs.substitute(dims, symbols))
-        if isinstance(self, AffineDim):
-            return dims[self.position]
-        return symbols[self.position] if isinstance(self, AffineSymbol) else self
+    def divisors(self) -> Iterator[AffineExpr]:
+        """The right side of each mod, floordiv and ceildiv."""
+        return (expr.rhs for expr in self.walk() if isinstance(expr, AffineBinary) and expr.operator in DIVISIONS)
+
+    def evaluate(
+        self,
+        dims: Sequence[T],
+        symbols: Sequence[T],
+        constant: Callable[[int], T],
+        binary: Callable[[AffineOperator, T, T], T],
+    ) -> T:
+        """Its value in any arithmetic. A repeated subexpression is computed once."""
+        known: dict[AffineExpr, T] = {}
+
+        def value(expr: AffineExpr) -> T:
+            if isinstance(expr, AffineDim):
+                return dims[expr.position]
+            if isinstance(expr, AffineSymbol):
+                return symbols[expr.position]
+            if isinstance(expr, AffineConstant):
+                return constant(expr.value)
+            assert isinstance(expr, AffineBinary)
+            if expr not in known:
+                first, *rest = expr._parts()
+                result = value(first)
+                for part in rest:
+                    result = binary(expr.operator, result, value(part))
+                known[expr] = result
+            return known[expr]
+
+        return value(self)
+
+    def substitute(self, dims: Sequence[AffineExpr], symbols: Sequence[AffineExpr] = ()) -> AffineExpr:
+        return self.evaluate(dims, symbols, AffineConstant, combine)
 
 
 class AffineConstant(AffineExpr):
@@ -84,13 +146,14 @@ class AffineBinary(AffineExpr):
         return spell_with(self, str)
 
 
-def _wrapped(value: int) -> AffineConstant:
-    return AffineConstant((value + 2**63) % 2**64 - 2**63)
+def wrap(value: int) -> int:
+    """To 64 signed bits."""
+    return (value + 2**63) % 2**64 - 2**63
 
 
 def combine(operator: AffineOperator, lhs: AffineExpr, other: AffineExpr | int) -> AffineExpr:
     """`lhs operator other`, with constants folded and moved to the right."""
-    rhs = _wrapped(other) if isinstance(other, int) else other
+    rhs = AffineConstant(wrap(other)) if isinstance(other, int) else other
     if operator in ("+", "*") and isinstance(lhs, AffineConstant):
         lhs, rhs = rhs, lhs
     if not isinstance(rhs, AffineConstant):
@@ -98,7 +161,7 @@ def combine(operator: AffineOperator, lhs: AffineExpr, other: AffineExpr | int) 
     right = rhs.value
     if isinstance(lhs, AffineConstant):
         folded = _fold(operator, lhs.value, right)
-        return AffineBinary(operator, lhs, rhs) if folded is None else _wrapped(folded)
+        return AffineBinary(operator, lhs, rhs) if folded is None else AffineConstant(wrap(folded))
     if (operator, right) in (("*", 0), ("mod", 1)):
         return AffineConstant(0)
     if (operator, right) in (("+", 0), ("*", 1), ("floordiv", 1), ("ceildiv", 1)):
@@ -130,13 +193,16 @@ def spell_with(expr: AffineExpr, name: Callable[[AffineExpr], str]) -> str:
     def term(inner: AffineExpr) -> str:
         return operand(inner) if isinstance(inner, AffineBinary) and inner.operator == "+" else spell(inner)
 
+    def signed_term(inner: AffineExpr) -> str:
+        negated = _without_minus(inner)
+        return f"+ {term(inner)}" if negated is None else f"- {term(negated)}"
+
     def spell(inner: AffineExpr) -> str:
         if not isinstance(inner, AffineBinary):
             return inner.text if isinstance(inner, AffineConstant) else name(inner)
         if inner.operator == "+":
-            negated = _without_minus(inner.rhs)
-            sign, right = ("+", inner.rhs) if negated is None else ("-", negated)
-            return f"{spell(inner.lhs)} {sign} {term(right)}"
+            first, *rest = inner.summands()
+            return " ".join([spell(first), *map(signed_term, rest)])
         if inner.operator == "*" and inner.rhs is AffineConstant(-1):
             return f"-{operand(inner.lhs)}"
         return f"{operand(inner.lhs)} {inner.operator} {operand(inner.rhs)}"
@@ -147,52 +213,3 @@ def spell_with(expr: AffineExpr, name: Callable[[AffineExpr], str]) -> str:
 def _without_minus(expr: AffineExpr) -> AffineExpr | None:
     factor = expr.rhs if isinstance(expr, AffineBinary) and expr.operator == "*" else expr
     return -expr if isinstance(factor, AffineConstant) and -(2**63) < factor.value < 0 else None
-
-
-def _spell_inputs(dims: int, symbols: int) -> str:
-    text = f"({', '.join(f'd{i}' for i in range(dims))})"
-    return f"{text}[{', '.join(f's{i}' for i in range(symbols))}]" if symbols else text
-
-
-class AffineMap(Attribute):
-    dims: int
-    symbols: int
-    results: tuple[AffineExpr, ...]
-
-    @staticmethod
-    def identity(rank: int) -> AffineMap:
-        return AffineMap(rank, 0, tuple(AffineDim(i) for i in range(rank)))
-
-    @property
-    def is_identity(self) -> bool:
-        return self.results == AffineMap.identity(self.dims).results
-
-    @property
-    def inputs(self) -> int:
-        return self.dims + self.symbols
-
-    def spell(self) -> str:
-        return f"affine_map<{_spell_inputs(self.dims, self.symbols)} -> ({', '.join(map(str, self.results))})>"
-
-
-class AffineConstraint(Interned):
-    """`expr == 0` or `expr >= 0`."""
-
-    expr: AffineExpr
-    is_equality: bool
-
-    def spell(self) -> str:
-        return f"{self.expr} {'==' if self.is_equality else '>='} 0"
-
-
-class IntegerSet(Attribute):
-    dims: int
-    symbols: int
-    constraints: tuple[AffineConstraint, ...]
-
-    @property
-    def inputs(self) -> int:
-        return self.dims + self.symbols
-
-    def spell(self) -> str:
-        return f"affine_set<{_spell_inputs(self.dims, self.symbols)} : ({', '.join(map(str, self.constraints))})>"
