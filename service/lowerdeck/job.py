@@ -16,17 +16,16 @@ from lowerdeck.codegen.listing import Listing
 from lowerdeck.codegen.targets import layout_for
 from lowerdeck.codegen.translate import Untranslatable, modules_in, translate
 from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.frontend import Reading, print_upgraded
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.verifier import verify
-from lowerdeck.legacy import Reading, print_upgraded
 from lowerdeck.passes.base import Context, Convention
 from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable_shaders, shader_modules
-from lowerdeck.passes.pipeline.auto import plan
-from lowerdeck.passes.pipeline.checked import with_checks
 from lowerdeck.passes.pipeline.hints import leftovers, not_lowered
 from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, parse_pipeline
-from lowerdeck.passes.pipeline.running import run_step
+from lowerdeck.passes.pipeline.planning import plan
+from lowerdeck.passes.pipeline.running import Runner
 from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
@@ -59,7 +58,7 @@ func.func @f(%m: memref<?xf32>, %x: f32) {
 
 
 class _OutOfTime(BaseException):
-    """Raised by the alarm, wherever the job is. No handler of errors may catch it on the way."""
+    """Raised by the alarm, wherever the job is. It is no Exception, so that no handler swallows it."""
 
 
 def run_job(request: CompileRequest, limits: Limits, sandbox: Sandbox, *, verify_each: bool = False) -> CompileResponse:
@@ -106,6 +105,7 @@ class Job:
         self.response = CompileResponse(status=Status.OK)
         self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch)
         self.source = Source("")
+        self.pipeline = Pipeline()
         self.stage = "request"
         self.deadline = time.monotonic() + limits.compile_s
         self.context.assemble = DeviceAssembler(sandbox, request, self.deadline, self.context.warn)
@@ -116,19 +116,17 @@ class Job:
         with _alarm(self.limits.compile_s):
             self.check_request()
             layout = layout_for(request.target)
+            self.context.default_index_width = layout.pointer_width
             if request.execute or request.target.triple or not _MACHINE_CODE.isdisjoint(request.emit):
                 self.context.pointer_width = layout.pointer_width
-            written = self.read_pipeline()
+            self.pipeline = self.read_pipeline()
             with self.timed("parse"):
-                module = self.parse(written)
+                module = self.parse()
                 entry = _find_entry(module, request.execute) if request.execute else None
             with self.timed("passes"):
-                pipeline = written or plan(module, layout.pointer_width, request.target.gpu_arch)
-                if request.execute is not None and request.execute.checks:
-                    pipeline = with_checks(pipeline)
-                self.run_passes(module, pipeline, is_auto=written is None)
+                self.run_passes(module)
                 if "device_code" in request.emit:
-                    self.response.device_code = self.device_code(module, pipeline)
+                    self.response.device_code = self.device_code(module)
             if not self.needs_llvm:
                 return
             with self.timed("translate"):
@@ -137,7 +135,7 @@ class Job:
                         module, layout if request.target.triple else None, self.limits.constant_elements
                     )
                 except Untranslatable:
-                    raise not_lowered(module, pipeline, self.context) from None
+                    raise self.not_lowered(module) from None
                 listing.verify()
                 self.response.llvm_ir = listing.text if "llvm_ir" in request.emit else None
                 self.response.line_map = listing.line_map() if "line_map" in request.emit else None
@@ -173,71 +171,87 @@ class Job:
         if request.execute is not None and request.execute.checks and request.execute.device == "cuda":
             raise checks_need_cpu()
 
-    def read_pipeline(self) -> Pipeline | None:
-        """None for `auto`."""
+    def read_pipeline(self) -> Pipeline:
         self.stage = "pipeline"
         given = self.request.pipeline
         items = [given] if isinstance(given, str) else [i if isinstance(i, str) else (i.name, i.options) for i in given]
-        if len(items) == 1 and isinstance(items[0], str) and items[0].strip() == "auto":
-            return None
         pipeline = parse_pipeline(items, self.limits.passes, legacy=self.request.legacy_syntax)
         self.flush(pipeline.warnings)
         return pipeline
 
-    def parse(self, pipeline: Pipeline | None) -> Operation:
+    def reading(self, warnings: list[Diagnostic]) -> Reading:
+        unregistered = self.request.allow_unregistered_dialects or UNREGISTERED in self.pipeline.flags
+        options = ParseOptions(unregistered, self.limits.nesting)
+        needs_runtime = "upgraded" in self.request.emit or self.request.execute is not None
+        return Reading(self.source, options, warnings, legacy=self.request.legacy_syntax, needs_runtime=needs_runtime)
+
+    def parse(self) -> Operation:
         self.source = Source(self.request.ir)
-        unregistered = self.request.allow_unregistered_dialects or bool(pipeline and UNREGISTERED in pipeline.flags)
-        reading = Reading(self.source, ParseOptions(unregistered, self.limits.nesting), self.context.warnings)
-        upgrades = "upgraded" in self.request.emit
+        reading = self.reading(self.context.warnings)
         try:
-            needs_runtime = upgrades or self.request.execute is not None
-            module = (
-                reading.leniently(needs_runtime=needs_runtime) if self.request.legacy_syntax else reading.strictly()
-            )
+            module = reading.module()
         finally:
             self.stage = reading.stage
-        self.response.upgraded = print_upgraded(module) if upgrades else None
+        self.response.upgraded = print_upgraded(module) if "upgraded" in self.request.emit else None
         if "signatures" in self.request.emit:
             shaders = runnable_shaders(module)
             self.response.signatures = [describe_function(each, shaders.get(each)) for each in _functions(module)]
         return module
 
-    def run_passes(self, module: Operation, pipeline: Pipeline, *, is_auto: bool) -> None:
-        response, emit = self.response, self.request.emit
-        response.pipeline = pipeline.text
-        response.trace = [] if "trace" in emit else None
-        room = self.limits.body_bytes
-        for step in pipeline.steps:
-            start = time.perf_counter()
-            run_step(step, module, self.context)
-            ms = round((time.perf_counter() - start) * 1000, 3)
-            if response.trace is not None:
-                text = print_module(module, pipeline.print_options)
-                if (room := room - len(text)) < 0:
-                    raise LimitExceeded(f"the trace passes the limit of {self.limits.body_bytes:,} bytes")
-                response.trace.append(TraceStep(pass_name=step.action.name, mlir=text, ms=ms))
-            if self.verify_each:
-                self.verify_result(module, pipeline, is_auto=is_auto)
-        if "mlir" in emit:
-            response.mlir = print_module(module, pipeline.print_options)
-        if pipeline.steps and not self.verify_each:
-            self.verify_result(module, pipeline, is_auto=is_auto)
+    def run_passes(self, module: Operation) -> None:
+        """Afterwards `self.pipeline` holds all the steps that ran."""
+        response, written, execute = self.response, self.pipeline, self.request.execute
+        response.trace = [] if "trace" in self.request.emit else None
+        runner, room = Runner(module, self.context), self.limits.body_bytes
+        steps = plan(written, runner, checks=execute is not None and execute.checks)
+        self.pipeline = replace(written, steps=[])
+        try:
+            for step in steps:
+                self.pipeline.steps.append(step)
+                start = time.perf_counter()
+                runner.run(step)
+                ms = round((time.perf_counter() - start) * 1000, 3)
+                if response.trace is not None:
+                    text = print_module(module, written.print_options)
+                    if (room := room - len(text)) < 0:
+                        most = f"{self.limits.body_bytes:,} bytes (LOWERDECK_BODY_BYTES)"
+                        raise LimitExceeded(f"the trace passes the limit of {most}")
+                    response.trace.append(TraceStep(pass_name=step.action.name, mlir=text, ms=ms))
+                if self.verify_each:
+                    self.verify_result(module, written)
+        finally:
+            if not written.ends_in_auto:  # after a failure, the steps that were still to come
+                self.pipeline.steps += steps
+            response.pipeline = self.pipeline.text
+        if "mlir" in self.request.emit:
+            response.mlir = print_module(module, written.print_options)
+        if self.pipeline.steps and not self.verify_each:
+            self.verify_result(module, written)
 
-    def verify_result(self, module: Operation, pipeline: Pipeline, *, is_auto: bool) -> None:
+    def verify_result(self, module: Operation, written: Pipeline) -> None:
         try:
             verify(module)
         except CompileError as error:
             if self.needs_llvm and not self.verify_each and leftovers(module):
                 self.stage = "translate"
-                raise not_lowered(module, pipeline, self.context) from None
+                raise self.not_lowered(module) from None
             invalid = replace(error.diagnostic, message=f"after the passes, {error.diagnostic.message}")
             hint = "lower affine and scf ops before the conversions to LLVM, or use the pipeline 'auto'"
-            error.diagnostic = _our_fault(invalid) if is_auto else replace(invalid, code="pass_order", hint=hint)
+            error.diagnostic = replace(invalid, code="pass_order", hint=hint) if written.steps else _our_fault(invalid)
             raise
 
-    def device_code(self, module: Operation, pipeline: Pipeline) -> list[DeviceCode]:
+    def not_lowered(self, module: Operation) -> CompileError:
+        def restart() -> Runner:
+            submitted = self.reading([]).module()
+            if self.request.execute is not None:
+                add_launcher(submitted, self.request.execute)
+            return Runner(submitted, replace(self.context, conventions={}, warnings=[], device_modules=[], ran=[]))
+
+        return not_lowered(module, self.pipeline, restart)
+
+    def device_code(self, module: Operation) -> list[DeviceCode]:
         if any(op.name in ("gpu.module", "gpu.launch") for op in module.walk()):
-            raise not_lowered(module, pipeline, self.context)
+            raise self.not_lowered(module)
         made = self.context.device_modules
         return [DeviceCode(module=each.name, format=FORMATS[each.target.kind], text=each.code) for each in made]
 
@@ -247,12 +261,12 @@ class Job:
         with self.timed("codegen"):
             kernels = prepare_kernels(module, self.context.device_modules, device, most)
             text, data = listing.with_line_table(imports_data=True), list(listing.data.values())
-            return Program(text, self.as_lowered(entry), listing.externals, kernels, data)
+            return Program(text, self.as_lowered(entry, module), listing.externals, kernels, data)
 
-    def as_lowered(self, entry: Entry) -> Entry:
-        conventions = self.context.conventions.items()
-        found = (how for op, how in conventions if isinstance(op, FunctionLike) and op.loc is entry.loc)
-        convention = next(found, Convention())
+    def as_lowered(self, entry: Entry, module: Operation) -> Entry:
+        """Of several functions with the entry's name the first counts, as when they are linked."""
+        named = [function for function in _functions(module) if function.sym_name == entry.name]
+        convention = self.context.conventions.get(named[0], Convention()) if named else Convention()
         return replace(entry, index_width=convention.index_width, bare_pointers=convention.bare_pointers)
 
     @property
@@ -289,7 +303,7 @@ def _functions(module: Operation) -> list[FunctionLike]:
 
 
 def _find_entry(module: Operation, options: ExecuteOptions) -> Entry:
-    """Before any pass, while its types are as the user wrote them. A shader is entered through a host function."""
+    """Called before any pass, while types are as the user wrote them. A shader gets a host function to launch it."""
     add_launcher(module, options)
     name, defined = options.entry, _functions(module)
     for function in defined:

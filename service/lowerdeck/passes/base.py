@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.codegen.devices import Assembler, CpuModule, DeviceModule
 from lowerdeck.ir.diagnostics import Diagnostic
 from lowerdeck.ir.location import Location
@@ -36,9 +38,14 @@ class Context:
     warnings: list[Diagnostic] = field(default_factory=list)
     gpu_arch: str = "sm_80"
     pointer_width: int | None = None  # of the host, if the request is for a known one
+    default_index_width: int = 64  # for `auto`, where nothing has settled it
     assemble: Assembler | None = None
     device_modules: list[DeviceModule] = field(default_factory=list)
     cpu_modules: list[CpuModule] = field(default_factory=list)
+    ran: list[Pass] = field(default_factory=list)
+
+    def has_run(self, kind: type[Pass]) -> bool:
+        return any(type(action) is kind for action in self.ran)
 
     def warn(self, code: str, message: str, loc: Location | None = None, hint: str | None = None) -> None:
         self.warnings.append(Diagnostic(code, message, loc, hint, severity="warning"))
@@ -59,7 +66,6 @@ class Pass:
     anchor: ClassVar[str | None] = None  # the op that it must run on; it nests by itself to reach those
     needs_symbol_table: ClassVar[bool] = False  # it cannot run on one function alone
     ignored_options: ClassVar[tuple[str, ...]] = ()  # upstream's options that change nothing here
-    introduces: ClassVar[tuple[str, ...]] = ()  # the ops, or whole dialects, that it may create
 
     def __init_subclass__(cls, name: str = "") -> None:
         dataclass(frozen=True, kw_only=True)(cls)
@@ -75,12 +81,21 @@ class Pass:
         return None
 
     def lowers(self) -> Collection[type[Operation]]:
-        """The ops that it gets rid of. The planner and the hints are worked out from this."""
+        """The ops that it gets rid of."""
         return ()
 
-    def planned_for(self, module: Operation, present: set[type[Operation]]) -> Pass | None:
-        """This pass, with the options that the module calls for, if it is needed. `present` is what it will meet."""
-        return None if present.isdisjoint(self.lowers()) else self
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        """This pass, with the options that the IR calls for, or None if it is not needed. `auto` and the hints ask.
+
+        By default it is needed if there is an op that it lowers. Override this to go by `survey.types`, or by
+        `context.has_run`. It is asked for every request, so it should not walk the module.
+        """
+        return None if _lowered_by(self).isdisjoint(survey.classes) else self
+
+
+@cache
+def _lowered_by(action: Pass) -> frozenset[type[Operation]]:
+    return frozenset(action.lowers())
 
 
 class PatternPass(Pass):

@@ -2,12 +2,8 @@
 
 import pytest
 
-from lowerdeck.passes.pipeline.auto import plan
-from lowerdeck.syntax.cursor import ParseOptions
-from lowerdeck.syntax.lexer import Source
-from lowerdeck.syntax.parser import parse_module
 from passes.gpu.lowering import NVVM, device_code, keep, kernel, rows_of
-from support import fails, lower, transform, upstream
+from support import fails, lower, respond, transform, upstream
 
 _LOOP = "%sum = scf.for %i = %c0 to %c3 step %c1 iter_args(%s = %t) -> index {\n%next = arith.addi %s, %i : index\n"
 _PROGRAM = kernel(_LOOP + "scf.yield %next : index }\n" + keep("%sum : index"), (2, 1, 1))
@@ -60,8 +56,9 @@ def test_each_module_is_compiled_for_its_own_target_or_else_for_the_requests():
 
 
 def test_auto_lowers_for_amd_when_the_request_names_such_a_chip():
-    module = parse_module(Source(_module()), ParseOptions())
-    assert "gpu.module(convert-gpu-to-rocdl," in plan(module, gpu_arch="gfx942").text
+    response = respond(_module(), target={"gpu_arch": "gfx942"}, emit=["mlir"])
+    assert "gpu.module(convert-gpu-to-rocdl)" in response.pipeline
+    assert "nvvm" not in response.pipeline
 
 
 def test_targets_are_attached_by_name_and_each_gives_an_object():

@@ -97,7 +97,6 @@ SCOPE = _enum("scope", "CrossDevice Device Workgroup Subgroup Invocation QueueFa
 LINKAGE_TYPE = _enum("linkage_type", "Export Import LinkOnceODR")
 ROUNDING_MODE = _enum("fp_rounding_mode", "RTE RTZ RTP RTN")
 PACKED_FORMAT = _enum("packed_vector_format", "PackedVectorFormat4x8Bit")
-DECORATION = _enum("decoration", "Aliased Restrict AliasedPointer RestrictPointer RelaxedPrecision")
 FUNCTION_CONTROL = _mask("function_control", "Inline DontInline Pure Const OptNoneINTEL")
 SELECTION_CONTROL = _mask("selection_control", "Flatten DontFlatten")
 LOOP_CONTROL = _mask(
@@ -113,7 +112,6 @@ MEMORY_SEMANTICS = _mask(
     "Acquire Release AcquireRelease SequentiallyConsistent UniformMemory SubgroupMemory WorkgroupMemory"
     " CrossWorkgroupMemory AtomicCounterMemory ImageMemory OutputMemory MakeAvailable MakeVisible Volatile",
 )
-FAST_MATH = _mask("fastmath_mode", "NotNaN NotInf NSZ AllowRecip Fast AllowContractFastINTEL AllowReassocINTEL")
 
 VERSIONS = tuple(f"v1.{minor}" for minor in range(7))
 CLIENT_APIS = ("Metal", "OpenCL", "Vulkan", "WebGPU", "Unknown")

@@ -21,8 +21,6 @@ class InsertChecks(Pass, name="insert-checks"):
 
     kernels: bool = option(default=True, help="also in kernels; SPIR-V has no way to hold a check")
 
-    introduces = ("check", "affine.apply")
-
     def run(self, root: Operation, context: Context) -> None:
         rewriter = Rewriter if self.kernels else _HostRewriter
         rewriter(root, context.symbols).apply(PATTERNS)

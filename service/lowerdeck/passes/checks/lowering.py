@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import check, gpu, llvm, nvvm
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.ir.attributes import UNIT
@@ -14,6 +15,7 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.checks import conditions
 from lowerdeck.passes.checks.buffers import Buffers
+from lowerdeck.passes.checks.insertion import InsertChecks
 from lowerdeck.passes.checks.interface import PREFIX
 from lowerdeck.passes.checks.memory import Watcher
 from lowerdeck.passes.checks.pointers import Origins, repeated_accesses, undisturbed_loads
@@ -51,11 +53,18 @@ class LowerChecks(Pass, name="lower-checks"):
     def lowers(self) -> Collection[type[Operation]]:
         return [op for op in conditions.PATTERNS if issubclass(op, check.Check)]
 
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        is_due = context.has_run(InsertChecks) and not context.has_run(type(self))
+        return self if is_due else super().planned_for(survey, context)
+
 
 class LowerKernelChecks(LowerChecks, name="lower-kernel-checks"):
     """Does for each lowered gpu.module what lower-checks does for the host."""
 
     anchor = "gpu.module"
+
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        return super().planned_for(survey, context) if survey.has(gpu.ModuleOp) else None
 
 
 def _reconcile(root: Operation) -> None:

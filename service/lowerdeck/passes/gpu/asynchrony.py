@@ -12,7 +12,6 @@ class AsyncRegion(Pass, name="gpu-async-region"):
     """Chains the GPU ops of each block with tokens, and waits ahead of the next op that has an effect."""
 
     anchor = "func.func"
-    introduces = ("gpu.wait",)
 
     def run(self, root: Operation, context: Context) -> None:
         for block in [block for op in root.walk() for region in op.regions for block in region.blocks]:

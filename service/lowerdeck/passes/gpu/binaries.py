@@ -83,7 +83,6 @@ class ModuleToBinary(Pass, name="gpu-module-to-binary"):
 
     needs_symbol_table = True
     ignored_options = ("toolkit", "l", "opts", "section")
-    introduces = ("gpu.binary",)
 
     def run(self, root: Operation, context: Context) -> None:
         for module in [op for op in root.walk()[1:] if isinstance(op, gpu.ModuleOp)]:

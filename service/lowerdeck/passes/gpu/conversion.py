@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, gpu, math
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.ir.operation import Operation
@@ -15,7 +16,7 @@ from lowerdeck.passes.conversion.to_llvm.converter import LoweringOptions
 from lowerdeck.passes.conversion.to_llvm.elementwise import on_rows
 from lowerdeck.passes.conversion.to_llvm.libm import Library
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
-from lowerdeck.passes.devices import kinds_of
+from lowerdeck.passes.devices import kind_of_chip, kinds_of
 from lowerdeck.passes.gpu import kernels, printing, warps
 from lowerdeck.passes.gpu.device import DeviceConverter
 from lowerdeck.rewrite.walk import Replacement
@@ -71,8 +72,13 @@ class DeviceConversion(ConversionPass):
     def lowers(self) -> Collection[type[Operation]]:
         return self._selected().keys()
 
-    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
-        if gpu.ModuleOp not in present:
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        """A module that is tied to no kind of GPU is left for the kind that the request names."""
+        modules = survey.ops_of(gpu.ModuleOp)
+        if not modules:
             return None
-        kinds = {kind for op in module.walk() if isinstance(op, gpu.ModuleOp) for kind in kinds_of(op)}
-        return self if self.converter.kind == "nvvm" or self.converter.kind in kinds else None
+        lowered = self.lowers()
+        pending = {op.enclosing(gpu.ModuleOp) for op in survey.ops if type(op) in lowered}
+        ties = [kinds_of(module) for module in modules if module in pending and self.accepts(module)]
+        is_requested = self.converter.kind == kind_of_chip(context.gpu_arch)
+        return self if ties and (is_requested or all(ties)) else None

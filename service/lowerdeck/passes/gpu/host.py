@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import gpu, llvm
 from lowerdeck.dialects.gpu.launches import Kernel
 from lowerdeck.ir.attributes import FALSE
@@ -224,11 +225,11 @@ class GPUToLLVM(ConversionPass, name="gpu-to-llvm"):
     def lowers(self) -> Collection[type[Operation]]:
         return _EVERY_PATTERN.keys()
 
-    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
-        if PATTERNS.keys().isdisjoint(present):
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        if not survey.has(*PATTERNS):
             return None
         symbols = SymbolTables()
-        launches = (op for op in module.walk() if isinstance(op, gpu.LaunchFuncOp))
+        launches = survey.ops_of(gpu.LaunchFuncOp)
         is_bare = any(_takes_bare_pointers(launch, launch.find_kernel(symbols)) for launch in launches)
         return dataclasses.replace(self, use_bare_pointers_for_kernels=is_bare)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import affine, arith, gpu, scf
 from lowerdeck.dialects.gpu.attributes import PROCESSORS
 from lowerdeck.dialects.mixed import Mixed
@@ -58,8 +59,6 @@ class MapParallelLoops(Pass, name="gpu-map-parallel-loops"):
 class ParallelLoopsToGPU(Pass, name="convert-parallel-loops-to-gpu"):
     """Turns each nest of scf.parallel that has mapping attributes into a gpu.launch."""
 
-    introduces = ("gpu.launch", "gpu.terminator", "scf.for", "scf.yield", "arith")
-
     def run(self, root: Operation, context: Context) -> None:
         for loop in _mapped_loops(root):
             if loop.parent is None or loop.enclosing(gpu.LaunchOp):  # it was inside one that is launched by now
@@ -70,8 +69,8 @@ class ParallelLoopsToGPU(Pass, name="convert-parallel-loops-to-gpu"):
             else:
                 _Launcher(loop, context).launch()
 
-    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
-        return self if scf.ParallelOp in present and _mapped_loops(module) else None
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        return self if survey.has(scf.ParallelOp) and _mapped_loops(survey.module) else None
 
 
 def _mapped_loops(root: Operation) -> list[scf.ParallelOp]:

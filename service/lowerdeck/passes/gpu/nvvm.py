@@ -79,4 +79,3 @@ class ConvertGPUToNVVM(DeviceConversion, name="convert-gpu-to-nvvm"):
     converter = NVVMConverter
     table = device_patterns(Library({F32: "__nv_{}f", F64: "__nv_{}"}))
     ignored_options = ("allow-pattern-rollback", "has-redux")
-    introduces = ("llvm", "nvvm", "builtin.unrealized_conversion_cast")

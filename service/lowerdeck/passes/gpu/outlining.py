@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, gpu, llvm, memref
 from lowerdeck.ir.attributes import UNIT, DenseArrayAttr, IntegerAttr, StringAttr, SymbolRefAttr
 from lowerdeck.ir.builder import Builder
@@ -47,8 +48,8 @@ class SinkIndexComputations(Pass, name="gpu-launch-sink-index-computations"):
         for launch in _launches(root):
             _sink(launch)
 
-    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
-        return self if gpu.LaunchOp in present else None
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        return self if survey.has(gpu.LaunchOp) else None
 
 
 def _sink(launch: gpu.LaunchOp) -> None:
@@ -79,7 +80,6 @@ class KernelOutlining(Pass, name="gpu-kernel-outlining"):
 
     needs_symbol_table = True
     ignored_options = ("data-layout-str",)
-    introduces = ("gpu.module", "gpu.func", "gpu.return", "gpu.launch_func", *(query.name for query in _QUERIES))
 
     def run(self, root: Operation, context: Context) -> None:
         modules: dict[Operation, list[gpu.LaunchOp]] = {}

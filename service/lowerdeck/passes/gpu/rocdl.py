@@ -86,7 +86,6 @@ class ConvertGPUToROCDL(DeviceConversion, name="convert-gpu-to-rocdl"):
 
     converter = ROCDLConverter
     table = device_patterns(Library({F32: "__ocml_{}_f32", F64: "__ocml_{}_f64"}))
-    introduces = ("llvm", "rocdl", "builtin.unrealized_conversion_cast")
 
     def run(self, root: Operation, context: Context) -> None:
         for op in root.walk() if self.runtime == "OpenCL" else ():

@@ -31,4 +31,3 @@ class GeneralizeNamedOps(PatternPass, name="linalg-generalize-named-ops"):
     """Rewrites every named linalg op as the linalg.generic that it stands for."""
 
     patterns = PATTERNS
-    introduces = ("linalg.generic",)

@@ -214,12 +214,6 @@ def _combiner(op: Operation, kind: str, type: Type) -> Region:
 class LowerAffine(Pass, name="lower-affine"):
     """Rewrites affine loops and conditions as scf, subscripts as memref accesses, and maps as arith."""
 
-    introduces = (
-        *("arith", "memref.load", "memref.store", "memref.prefetch", "builtin.unrealized_conversion_cast"),
-        *("scf.for", "scf.if", "scf.yield", "scf.parallel", "scf.reduce", "scf.reduce.return"),
-        *("vector.load", "vector.store"),
-    )
-
     def run(self, root: Operation, context: Context) -> None:
         IndexRewriter(root, context.symbols).apply(PATTERNS)
         hide_forbidden_operands(root)
@@ -230,8 +224,6 @@ class LowerAffine(Pass, name="lower-affine"):
 
 class ExpandIndexOps(Pass, name="affine-expand-index-ops"):
     """Rewrites affine.delinearize_index and affine.linearize_index as arith."""
-
-    introduces = ("arith",)
 
     def run(self, root: Operation, context: Context) -> None:
         IndexRewriter(root, context.symbols).apply(INDEX_PATTERNS)

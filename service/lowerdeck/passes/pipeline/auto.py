@@ -1,78 +1,57 @@
-"""`auto`: picks the passes from the ops in the input."""
+"""`auto`: goes through the phases, and picks each pass from the IR as it then stands."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Iterator
 
-from lowerdeck.dialects import gpu
-from lowerdeck.dialects.builtin import ModuleOp
-from lowerdeck.ir.operation import Operation
-from lowerdeck.passes.devices import kind_of_chip
-from lowerdeck.passes.gpu.rocdl import ConvertGPUToROCDL
-from lowerdeck.passes.pipeline.parsing import MAX_PIPELINE_LENGTH, Pipeline, Step, parse_pipeline
-from lowerdeck.syntax.registry import OPS
-
-# A pass runs if it lowers an op that is there, or that an earlier stage may have made.
-STAGES = (
-    "convert-linalg-to-loops",
-    "expand-realloc",
-    "lower-affine",
-    "convert-parallel-loops-to-gpu",
-    "gpu-launch-sink-index-computations",
-    "gpu-kernel-outlining",
-    "convert-gpu-to-spirv",
-    "spirv-lower-abi-attrs",
-    "convert-spirv-launches",
-    "convert-scf-to-cf",
-    "convert-spirv-to-llvm",
-    "gpu.module(convert-gpu-to-nvvm)",
-    "gpu.module(convert-gpu-to-rocdl)",
-    "gpu-to-llvm",
-    "convert-to-llvm",
-    "reconcile-unrealized-casts",
-    "gpu-module-to-binary",
-)
+from lowerdeck.analysis.survey import Survey
+from lowerdeck.dialects import gpu, llvm
+from lowerdeck.dialects.builtin import CastOp, ModuleOp
+from lowerdeck.ir.types import INDEX, IntegerType, MemRefType
+from lowerdeck.passes.base import Context, Pass
+from lowerdeck.passes.conversion.to_llvm.conversion import ConversionPass
+from lowerdeck.passes.pipeline.parsing import Step
+from lowerdeck.passes.pipeline.phases import Phase
+from lowerdeck.passes.pipeline.running import Runner
 
 
-@cache
-def steps_of(text: str) -> tuple[Step, ...]:
-    return tuple(parse_pipeline([text], MAX_PIPELINE_LENGTH).steps)
+def steps_for(phases: Iterable[Phase], runner: Runner) -> Iterator[Step]:
+    """The caller must run each step before it asks for the next."""
+    for phase in phases:
+        for step in phase.steps:
+            if (action := step.action.planned_for(runner.survey, runner.context)) is not None:
+                yield fitted(Step(action, step.path), runner)
 
 
-@cache
-def ops_named(names: tuple[str, ...]) -> frozenset[type[Operation]]:
-    """Each name is an op's or a whole dialect's."""
-    return frozenset(op for name, op in OPS.items() if name in names or name.partition(".")[0] in names)
+def fitted(step: Step, runner: Runner, ahead: Iterable[Pass] = ()) -> Step:
+    """The step, with the index width of the conversions that have run or lie `ahead`, and a path that reaches all."""
+    action, path = step
+    if hasattr(action, "index_bitwidth") and (width := _index_width(runner.survey, runner.context, ahead)):
+        action = dataclasses.replace(action, index_bitwidth=width)
+    # A path names the module's children only. With none, a pass finds its anchors in nested modules too.
+    return Step(action, () if path and len(runner.survey.ops_of(ModuleOp)) > 1 else path)
 
 
-def with_index_width(steps: Iterable[Step], width: int) -> list[Step]:
-    """A width of 0 leaves the choice to each pass."""
-    change = {"index_bitwidth": width}
-    return [
-        step._replace(action=dataclasses.replace(step.action, **change))
-        if width and hasattr(step.action, "index_bitwidth")
-        else step
-        for step in steps
-    ]
+def _index_width(survey: Survey, context: Context, ahead: Iterable[Pass]) -> int:
+    """0 leaves the choice to the pass. A gpu.module may have a width of its own, so its conversions do not count."""
+    for action in (*context.ran, *ahead):
+        if isinstance(action, ConversionPass) and action.anchor is None and action.index_bitwidth:
+            return action.index_bitwidth
+    width = next(filter(None, map(_width_of_cast, survey.ops_of(CastOp))), context.default_index_width)
+    return 0 if width == 64 else width
 
 
-def plan(module: Operation, pointer_width: int = 64, gpu_arch: str = "") -> Pipeline:
-    present = set(map(type, module.walk()))
-    chosen: list[Step] = []
-    for step in (step for stage in STAGES for step in steps_of(stage)):
-        if step.action.name == "convert-gpu-to-nvvm" and gpu.ModuleOp in present and kind_of_chip(gpu_arch) == "rocdl":
-            # A module that is tied to neither kind of GPU goes to the first conversion.
-            chosen.append(Step(ConvertGPUToROCDL(), path_to(module, step.path)))
-        action = step.action.planned_for(module, present)
-        if action is not None:
-            chosen.append(Step(action, path_to(module, step.path)))
-            present.difference_update(() if step.path else action.lowers())
-            present.update(ops_named(action.introduces))
-    return Pipeline(with_index_width(chosen, 0 if pointer_width == 64 else pointer_width))
-
-
-def path_to(module: Operation, path: tuple[str, ...]) -> tuple[str, ...]:
-    """A path names the module's children only. With none, a pass finds its anchors in nested modules too."""
-    return () if path and any(isinstance(op, ModuleOp) for op in module.regions[0].entry.ops) else path
+def _width_of_cast(cast: CastOp) -> int:
+    """The width that a conversion gave an index, if this cast joins converted code to the rest."""
+    if len(cast.operands) != 1 or len(cast.results) != 1 or isinstance(cast.operands[0].op, CastOp):
+        return 0
+    if all(isinstance(user, CastOp) for user in cast.results[0].uses) or cast.enclosing(gpu.ModuleOp):
+        return 0
+    ends = (cast.operands[0].type, cast.results[0].type)
+    for plain, converted in (ends, ends[::-1]):
+        if plain is INDEX and isinstance(converted, IntegerType):
+            return converted.width
+        if isinstance(plain, MemRefType) and isinstance(converted, llvm.StructType):
+            return next((field.width for field in converted.fields if isinstance(field, IntegerType)), 0)
+    return 0

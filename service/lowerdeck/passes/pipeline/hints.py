@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.codegen.translate import is_translatable
 from lowerdeck.dialects import gpu
 from lowerdeck.dialects.builtin import CastOp
@@ -14,80 +15,93 @@ from lowerdeck.dialects.llvm.types import VALUE
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import spell_types
-from lowerdeck.passes.base import Context
-from lowerdeck.passes.gpu.conversion import DeviceConversion
-from lowerdeck.passes.pipeline.auto import ops_named, path_to, steps_of, with_index_width
+from lowerdeck.passes.pipeline import phases
+from lowerdeck.passes.pipeline.auto import fitted
 from lowerdeck.passes.pipeline.parsing import Pipeline, Step
-from lowerdeck.passes.pipeline.running import run_step
+from lowerdeck.passes.pipeline.running import Runner
 
-# The passes that a hint may name, in an order that always works.
-REMEDIES = (
-    "convert-linalg-to-loops,expand-realloc,lower-affine,gpu-kernel-outlining,"
-    "convert-spirv-launches,convert-scf-to-cf,convert-spirv-to-llvm,"
-    "gpu.module(convert-gpu-to-nvvm),gpu.module(convert-gpu-to-rocdl),gpu-to-llvm,"
-    "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,"
-    "finalize-memref-to-llvm,convert-func-to-llvm,convert-arith-to-llvm,convert-index-to-llvm,convert-cf-to-llvm,"
-    "convert-ub-to-llvm,convert-to-llvm,reconcile-unrealized-casts,gpu-module-to-binary"
-)
-
-Need = tuple[Step, set[type[Operation]]]  # a pass, and the ops that it is needed for
+Marked = list[tuple[Step, bool]]  # the steps of a mended pipeline, each with whether it is new
 
 
 def leftovers(module: Operation) -> list[Operation]:
     return [op for op in module.walk() if not is_translatable(op)]
 
 
-def not_lowered(module: Operation, pipeline: Pipeline, context: Context) -> CompileError:
-    """Finds the passes by trying them, which uses the module up."""
+def not_lowered(module: Operation, pipeline: Pipeline, restart: Callable[[], Runner]) -> CompileError:
+    """`restart` gives a runner for the module as it was submitted: the missing passes are found by running them."""
     left = leftovers(module)
     if not left:
         return _unconverted_type(module)
-    widths = [width for step in pipeline.steps if (width := getattr(step.action, "index_bitwidth", 0))]
-    needs: list[Need] = []
-    with contextlib.suppress(CompileError):  # the user meets this one next, once the passes are there
-        remaining = left
-        for step in with_index_width(steps_of(REMEDIES), widths[0] if widths else 0):
-            if need := _need(step, module, remaining):
-                needs.append(need)
-                run_step(need[0], module, context)
-                remaining = leftovers(module)
-        if remaining:
-            return _beyond_help(_culprit(remaining))
-    return _with_remedy(_culprit(left), left, pipeline, needs)
+    if pipeline.ends_in_auto:
+        return _beyond_help(_culprit(_earliest(left)))
+    runner = restart()
+    marked: Marked = []
+    with contextlib.suppress(CompileError):  # the user meets this error next, once the passes are there
+        _mend(pipeline.steps, runner, marked)
+        if remaining := leftovers(runner.module):
+            return _beyond_help(_culprit(_earliest(remaining)))
+    marked += [(step, False) for step in pipeline.steps[sum(not is_new for _, is_new in marked) :]]
+    return _with_remedy(_culprit(left), left, pipeline, marked)
 
 
-def _need(step: Step, module: Operation, left: Sequence[Operation]) -> Need | None:
-    """A pass on device code is needed only for the ops in its reach."""
-    if isinstance(step.action, DeviceConversion):
-        modules = {op for op in left if isinstance(op, gpu.ModuleOp) and step.action.accepts(op)}
-        inner = {type(op) for op in left if op.enclosing(gpu.ModuleOp) in modules and not isinstance(op, CastOp)}
-        wanted = inner.intersection(step.action.lowers())
-        return (step._replace(path=path_to(module, step.path)), wanted) if wanted else None
-    present = set(map(type, left))
-    action = step.action.planned_for(module, present)
-    return None if action is None else (Step(action), present.intersection(action.lowers()))
+def _mend(written: Sequence[Step], runner: Runner, marked: Marked) -> None:
+    """Runs the written steps, and ahead of each the passes of earlier phases that are needed and do not come later."""
+    remedies = [step for phase in phases.PHASES for step in phase.hinted_steps]
+    ranks = {step.action.name: rank for rank, step in reversed(list(enumerate(remedies)))}
+    for number in range(len(written) + 1):
+        later = written[number:]
+        if not later or later[0].action.name in ranks:
+            due = min((ranks.get(step.action.name, len(remedies)) for step in later), default=len(remedies))
+            _add_remedies(remedies[:due], later, runner, marked)
+        if later:
+            marked.append((later[0], False))
+            runner.run(later[0])
+
+
+def _add_remedies(remedies: Sequence[Step], later: Sequence[Step], runner: Runner, marked: Marked) -> None:
+    survey = None
+    for remedy in remedies:
+        survey = survey or Survey(runner.module, _neglected(runner.module, later))
+        if (action := remedy.action.planned_for(survey, runner.context)) is not None:
+            marked.append((fitted(Step(action, remedy.path), runner, [step.action for step in later]), True))
+            runner.run(marked[-1][0])
+            survey = None
+
+
+def _neglected(module: Operation, later: Sequence[Step]) -> list[Operation]:
+    """The ops that are left, and that none of the later steps lowers."""
+    on_host: set[type[Operation]] = set()
+    on_device: set[type[Operation]] = set()
+    for step in later:
+        (on_device if gpu.ModuleOp.name in (step.action.anchor, *step.path) else on_host).update(step.action.lowers())
+    return [op for op in leftovers(module) if type(op) not in (on_device if op.enclosing(gpu.ModuleOp) else on_host)]
+
+
+def _earliest(ops: Sequence[Operation]) -> Sequence[Operation]:
+    """Those that no phase lowers, else those of the first phase that fell short. The rest may be mere consequences."""
+    unknown = [op for op in ops if not any(phase.forbids(op) for phase in phases.PHASES)]
+    return unknown or next(found for phase in phases.PHASES if (found := [op for op in ops if phase.forbids(op)]))
 
 
 def _culprit(ops: Sequence[Operation]) -> Operation:
-    """A cast is only a symptom, and an op that encloses nothing says less than the loop around it."""
+    """A cast is only a symptom, and a terminator says less than the loop around it."""
     return min(ops, key=lambda op: (isinstance(op, CastOp), op.is_terminator, op.is_symbol_table, op.loc.token))
 
 
-def _with_remedy(culprit: Operation, left: Sequence[Operation], pipeline: Pipeline, needs: list[Need]) -> CompileError:
+def _with_remedy(culprit: Operation, left: Sequence[Operation], pipeline: Pipeline, marked: Marked) -> CompileError:
     if isinstance(culprit, CastOp):
         message = "the conversions left casts between them, the first of them for this op"
     else:
         others = sorted({op.full_name for op in left if not isinstance(op, CastOp)} - {culprit.full_name})
         also = f" (also left: {', '.join(others[:6])}{', ...' * (len(others) > 6)})" if others else ""
         message = f"'{culprit.full_name}' was not lowered to LLVM{also}"
-    marked = _insert_remedies(pipeline.steps, needs)
     advice = []
     runs = [(is_new, [step for step, _ in run]) for is_new, run in groupby(marked, lambda pair: pair[1])]
     for number, (is_new, steps) in enumerate(runs):
         if is_new:
             place = f"before {_nested_name(runs[number + 1][1][0])}" if number + 1 < len(runs) else "at the end"
             advice.append(f"{','.join(map(_nested_name, steps))} {place}")
-    hint = f"add {', and '.join(advice)}; or use the pipeline 'auto'"
+    hint = f"add {', and '.join(advice)}; or end the pipeline with 'auto'"
     error = CompileError("not_lowered", message, culprit.loc, hint=hint)
     suggested = Pipeline([step for step, _ in marked], pipeline.flags).text
     error.diagnostic = replace(error.diagnostic, suggested_pipeline=suggested)
@@ -96,22 +110,6 @@ def _with_remedy(culprit: Operation, left: Sequence[Operation], pipeline: Pipeli
 
 def _nested_name(step: Step) -> str:
     return "".join(f"{anchor}(" for anchor in step.path) + step.action.name + ")" * len(step.path)
-
-
-def _insert_remedies(written: Sequence[Step], needs: Sequence[Need]) -> list[tuple[Step, bool]]:
-    """The steps of the mended pipeline, each with whether it is new."""
-    ranks = {step.action.name: rank for rank, step in enumerate(steps_of(REMEDIES))}
-    steps = [(step, False) for step in written]
-    for remedy, ops in needs:
-        makers = [i for i, (step, _) in enumerate(steps) if not ops.isdisjoint(ops_named(step.action.introduces))]
-        start = makers[-1] + 1 if makers else 0
-        later = [step for step, _ in steps[start:]]
-        if any(step.path in ((), remedy.path) and ops.issubset(step.action.lowers()) for step in later):
-            continue
-        rank = ranks[remedy.action.name]
-        offset = next((i for i, step in enumerate(later) if ranks.get(step.action.name, -1) > rank), len(later))
-        steps.insert(start + offset, (remedy, True))
-    return steps
 
 
 def _beyond_help(op: Operation) -> CompileError:

@@ -20,7 +20,7 @@ from lowerdeck.syntax.registry import OPS
 
 MAX_PIPELINE_LENGTH = 1 << 16
 MAX_PIPELINE_DEPTH = 32
-MODULE, ANY = "builtin.module", "any"
+MODULE, ANY, AUTO = "builtin.module", "any", "auto"
 
 _ELEMENT = re.compile(
     r"""\s*(?P<name>[^\s,(){}]+)\s*(?:(?P<opens>\()|\{(?P<options>(?:"[^"]*"|'[^']*'|\{[^{}]*\}|[^{}"'])*+)\})?"""
@@ -41,8 +41,9 @@ class Step(NamedTuple):
 class Pipeline:
     steps: list[Step] = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
-    """The flags of mlir-opt that are no passes, and have an effect."""
+    """The flags of mlir-opt that are not passes, and have an effect."""
     warnings: list[Diagnostic] = field(default_factory=list)
+    ends_in_auto: bool = False
 
     @property
     def print_options(self) -> PrintOptions:
@@ -50,7 +51,7 @@ class Pipeline:
 
     @property
     def text(self) -> str:
-        """Read back, it is the same pipeline."""
+        """The flags and steps, as text that parses to them again."""
         passes = f"{MODULE}({_spell(self.steps, 0)})"
         flags = [f"--{flag}" for flag in sorted(self.flags)]
         return shlex.join([*flags, f"--pass-pipeline={passes}"]) if flags else passes
@@ -69,6 +70,8 @@ Item = str | tuple[str, Mapping[str, object]]
 
 def parse_pipeline(items: Sequence[Item], max_passes: int, *, legacy: bool = False) -> Pipeline:
     """Each item is pipeline text, mlir-opt flags, or a pass's name with its options. `legacy`: old names count."""
+    if items == [AUTO]:
+        return Pipeline(ends_in_auto=True)
     if sum(len(item) + 1 if isinstance(item, str) else len(repr(item)) for item in items) > MAX_PIPELINE_LENGTH:
         raise LimitExceeded(f"the pipeline passes the limit of {MAX_PIPELINE_LENGTH:,} characters")
     reader = _Reader(max_passes, legacy=legacy, is_old=False)
@@ -126,8 +129,15 @@ class _Reader:
         return current
 
     def add(self, name: str, options: Mapping[str, object], path: tuple[str, ...]) -> None:
-        if name == "auto":
-            raise _invalid("'auto' is a whole pipeline, and cannot be mixed with passes", "send it alone")
+        if self.pipeline.ends_in_auto:
+            raise _invalid(f"'{name[:100]}' follows 'auto', which must come last", "move 'auto' to the end")
+        if name == AUTO:
+            if path:
+                raise _invalid(f"'auto' cannot run on a nested {path[-1]}", f"move it out of {path[-1]}(...)")
+            if options:
+                raise CompileError("unknown_option", "'auto' takes no options", hint="give them to a pass ahead of it")
+            self.pipeline.ends_in_auto = True
+            return
         action = make_pass(name, self._current_options(name, options, path), self.pipeline.warnings)
         if isinstance(action, OldPass):
             first = len(self.pipeline.steps)

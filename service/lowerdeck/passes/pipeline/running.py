@@ -2,10 +2,31 @@
 
 from __future__ import annotations
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.pipeline.parsing import ANY, Step
+
+
+class Runner:
+    """Runs steps on one module. Its survey is taken on demand, and again only after a step has run."""
+
+    def __init__(self, module: Operation, context: Context) -> None:
+        self.module = module
+        self.context = context
+        self._survey: Survey | None = None
+
+    @property
+    def survey(self) -> Survey:
+        if self._survey is None:
+            self._survey = Survey(self.module)
+        return self._survey
+
+    def run(self, step: Step) -> None:
+        self._survey = None
+        run_step(step, self.module, self.context)
+        self.context.ran.append(step.action)
 
 
 def run_step(step: Step, module: Operation, context: Context) -> None:

@@ -17,7 +17,6 @@ class LowerVectorMask(PatternPass, name="lower-vector-mask"):
     """Moves the mask of a vector.mask into the transfer or gather that it holds."""
 
     patterns = PATTERNS
-    introduces = ("arith.andi", "arith.select", "arith.constant")
 
     def lowers(self) -> tuple[()]:
         """Masked reductions stay, so this is never the pass that a pipeline lacks."""

@@ -24,8 +24,6 @@ class LowerVectorMultiReduction(Pass, name="lower-vector-multi-reduction"):
         help="inner-parallel combines whole slices; inner-reduction makes a vector.reduction of each row",
     )
 
-    introduces = ("arith", "vector.transpose", "vector.extract", "vector.insert", "vector.reduction", "vector.mask")
-
     def run(self, root: Operation, context: Context) -> None:
         pattern = functools.partial(_lower, by_slices=self.lowering_strategy == "inner-parallel")
         Rewriter(root, context.symbols).apply({vector.MultiReductionOp: pattern})

@@ -24,7 +24,6 @@ class ConvertVectorToSCF(Pass, name="convert-vector-to-scf"):
     target_rank: int = option(default=1, help="the rank at which to stop")
 
     ignored_options = ("full-unroll", "lower-scalable", "lower-tensors")
-    introduces = ("arith", "scf.if", "scf.yield", "memref.dim", "vector.broadcast", "vector.extract", "vector.insert")
 
     def run(self, root: Operation, context: Context) -> None:
         pattern = functools.partial(_unroll, target_rank=max(self.target_rank, 1))

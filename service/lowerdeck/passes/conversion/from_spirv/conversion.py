@@ -48,7 +48,6 @@ class ConvertSpirvToLLVM(Pass, name="convert-spirv-to-llvm"):
     client_api: str = option(default="Unknown", help="OpenCL gives storage classes address spaces", choices=CLIENT_APIS)
 
     needs_symbol_table = True
-    introduces = ("llvm", "builtin.unrealized_conversion_cast")
 
     def run(self, root: Operation, context: Context) -> None:
         ops = root.walk()

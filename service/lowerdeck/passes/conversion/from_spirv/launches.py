@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, gpu, spirv
 from lowerdeck.dialects.gpu.modules import CONTAINER_MODULE
 from lowerdeck.dialects.spirv.structure import DispatchOp
@@ -34,7 +35,6 @@ class ConvertSpirvLaunches(Pass, name="convert-spirv-launches"):
     """Turns each spirv.module that is launched into a lowered gpu.module, and binds each launch's arguments."""
 
     needs_symbol_table = True
-    introduces = ("llvm", "nvvm", "gpu.module", "gpu.launch_func", "builtin.unrealized_conversion_cast", "arith")
 
     def run(self, root: Operation, context: Context) -> None:
         ops, symbols = root.walk()[1:], context.symbols
@@ -54,8 +54,8 @@ class ConvertSpirvLaunches(Pass, name="convert-spirv-launches"):
     def lowers(self) -> Collection[type[Operation]]:
         return (DispatchOp,)
 
-    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
-        return self if DispatchOp in present or (gpu.ModuleOp in present and spirv.ModuleOp in present) else None
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        return self if survey.has(DispatchOp) or (survey.has(gpu.ModuleOp) and survey.has(spirv.ModuleOp)) else None
 
 
 def _replace(

@@ -22,7 +22,6 @@ class ConversionPass(Pass):
     index_bitwidth: int = option(default=0, help="the bits of an index; 0 takes them from the data layout, or 64")
 
     patterns: ClassVar[Patterns[Converter]]
-    introduces: ClassVar[tuple[str, ...]] = ("llvm", "builtin.unrealized_conversion_cast")
 
     def options(self, index_width: int) -> LoweringOptions:
         return LoweringOptions(index_width)

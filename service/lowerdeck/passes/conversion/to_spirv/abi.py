@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import spirv
 from lowerdeck.ir.attributes import SymbolRefAttr, TypeAttr
 from lowerdeck.ir.builder import Builder
@@ -34,11 +33,11 @@ class LowerAbiAttributes(Pass, name="spirv-lower-abi-attrs"):
                     raise called[op.sym_name].error("calls an entry point, which SPIR-V forbids")
                 _lower(root, op, table, is_declared=op.sym_name in declared)
 
-    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
-        if spirv.ModuleOp not in present:
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        if not survey.has(spirv.ModuleOp):
             return None
         keys = (spirv.TARGET_ENV_KEY, spirv.ENTRY_POINT_ABI_KEY)
-        return self if any(key in op.attrs for op in module.walk() for key in keys) else None
+        return self if any(key in op.attrs for op in survey.ops for key in keys) else None
 
 
 def check_workgroup_size(function: Operation, size: tuple[int, ...]) -> None:

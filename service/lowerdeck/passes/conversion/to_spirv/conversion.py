@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from lowerdeck.analysis.call_graph import bottom_up, call_graph
+from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import gpu, spirv
 from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.builder import Builder
@@ -29,7 +30,6 @@ class ConvertGpuToSpirv(Pass, name="convert-gpu-to-spirv"):
     use_64bit_index: bool = option(default=False, help="give an index 64 bits, and not 32")
 
     needs_symbol_table = True
-    introduces = ("spirv",)
 
     def run(self, root: Operation, context: Context) -> None:
         ops, symbols = root.walk(), context.symbols
@@ -43,9 +43,9 @@ class ConvertGpuToSpirv(Pass, name="convert-gpu-to-spirv"):
             if converted_form(module, symbols) is None:
                 self._convert(module, symbols, launched)
 
-    def planned_for(self, module: Operation, present: Collection[type[Operation]]) -> Pass | None:
-        devices = (op for op in module.walk() if isinstance(op, gpu.ModuleOp | gpu.LaunchOp))
-        return self if gpu.ModuleOp in present and any(map(_is_meant_for_spirv, devices)) else None
+    def planned_for(self, survey: Survey, context: Context) -> Pass | None:
+        devices = (*survey.ops_of(gpu.ModuleOp), *survey.ops_of(gpu.LaunchOp))
+        return self if any(map(_is_meant_for_spirv, devices)) else None
 
     def _convert(
         self, module: gpu.ModuleOp, symbols: SymbolTables, launched: dict[Operation | None, set[Sizes]]

@@ -15,7 +15,6 @@ class AnnotationToBinary(Pass, name="gpu-annotation-to-binary"):
     annotation: str = option(default="gpu.binary", help="the attribute, such as nvvm.cubin or rocdl.hsaco")
 
     needs_symbol_table = True
-    introduces = ("gpu.binary",)
 
     def run(self, root: Operation, context: Context) -> None:
         for module in [op for op in root.walk()[1:] if isinstance(op, gpu.ModuleOp)]:

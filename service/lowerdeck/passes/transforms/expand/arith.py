@@ -68,15 +68,6 @@ class ArithExpand(Pass, name="arith-expand"):
     include_f4e2m1: bool = option(default=False, help="Also convert to and from f4E2M1FN with integer ops.")
 
     ignored_options = ("include-f8e8m0",)
-    introduces = tuple(
-        definition.name
-        for definition in (
-            *(arith.ConstantOp, arith.CmpIOp, arith.CmpFOp, arith.SelectOp, arith.BitcastOp, arith.ExtFOp),
-            *(arith.AddIOp, arith.SubIOp, arith.MulIOp, arith.DivSIOp, arith.DivUIOp, arith.ShLIOp, arith.ShRUIOp),
-            *(arith.AndIOp, arith.OrIOp, arith.XOrIOp, arith.ExtUIOp, arith.TruncIOp, arith.TruncFOp),
-            *(arith.NegFOp, arith.SubFOp, arith.MulFOp, arith.DivFOp),
-        )
-    )
 
     def run(self, root: Operation, context: Context) -> None:
         casts = Patterns[Rewriter]()

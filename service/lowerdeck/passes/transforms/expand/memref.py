@@ -58,7 +58,6 @@ class MemRefExpand(PatternPass, name="memref-expand"):
     """Rewrites memref.reshape to a ranked memref as loads of the sizes and a reinterpret_cast."""
 
     patterns = PATTERNS
-    introduces = ("memref.load", "memref.reinterpret_cast", "arith.constant", "arith.index_cast", "arith.muli")
 
     def lowers(self) -> Collection[type[Operation]]:
         return ()  # a reshape to an unranked memref stays

@@ -19,11 +19,6 @@ class ExpandRealloc(Pass, name="expand-realloc"):
 
     emit_deallocs: bool = option(default=True, help="Free the old buffer once its elements have moved.")
 
-    introduces = (
-        *("memref.alloc", "memref.copy", "memref.dealloc", "memref.dim", "memref.reinterpret_cast"),
-        *("arith.constant", "arith.cmpi", "arith.select", "scf.if", "scf.yield"),
-    )
-
     def run(self, root: Operation, context: Context) -> None:
         Rewriter(root, context.symbols).apply({memref.ReallocOp: self._expand})
 

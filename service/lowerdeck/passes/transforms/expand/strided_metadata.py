@@ -99,10 +99,6 @@ class ExpandStridedMetadata(PatternPass, name="expand-strided-metadata"):
     """Rewrites subview, expand_shape and collapse_shape as index arithmetic and a reinterpret_cast."""
 
     patterns = PATTERNS
-    introduces = (
-        *("memref.extract_strided_metadata", "memref.reinterpret_cast", "affine.apply"),
-        *("arith.constant", "arith.cmpi", "arith.select"),
-    )
 
     def run(self, root: Operation, context: Context) -> None:
         Rewriter(root, context.symbols).apply({memref.DimOp: _resolve_size})

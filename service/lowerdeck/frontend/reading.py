@@ -1,0 +1,71 @@
+"""Text to a verified module: as MLIR 22 and, only where that fails, as older MLIR."""
+
+from __future__ import annotations
+
+from lowerdeck import legacy
+from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded
+from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.verifier import verify
+from lowerdeck.syntax.cursor import ParseOptions
+from lowerdeck.syntax.lexer import Source
+from lowerdeck.syntax.parser import parse_module
+from lowerdeck.syntax.printer import PrintOptions, print_module
+
+
+class Reading:
+    """One attempt to read a source. `stage` is "parse" or "verify": where it is, or where it failed."""
+
+    def __init__(
+        self, source: Source, options: ParseOptions, warnings: list[Diagnostic], *, legacy: bool, needs_runtime: bool
+    ) -> None:
+        """`needs_runtime`: the module is for today's runtime library, not for one that the user will link."""
+        self.stage = "parse"
+        self._source = source
+        self._options = options
+        self._warnings = warnings
+        self._accepts_legacy = legacy
+        self._needs_runtime = needs_runtime
+
+    def module(self) -> Operation:
+        if not self._accepts_legacy:
+            return self._as_current()
+        findings = legacy.Findings(self._warnings)
+        # Where unknown dialects are allowed, the retired ones would pass for some.
+        is_old = self._options.allow_unregistered and legacy.names_retired_dialect(self._source)
+        module = self._as_old(findings) if is_old else self._as_either(findings)
+        if self._needs_runtime or findings:
+            legacy.rename_runtime_functions(module, findings)
+        return module
+
+    def _as_either(self, findings: legacy.Findings) -> Operation:
+        """If both fail, the error is that of today's syntax, unless the text holds an old spelling."""
+        try:
+            return self._as_current()
+        except LimitExceeded:
+            raise
+        except CompileError as error:
+            current_error, current_stage = error.with_traceback(None), self.stage
+        try:
+            return self._as_old(findings)
+        except CompileError:
+            if findings:
+                raise
+        self.stage = current_stage
+        raise current_error
+
+    def _as_current(self) -> Operation:
+        return self._verified(parse_module(self._source, self._options))
+
+    def _as_old(self, findings: legacy.Findings) -> Operation:
+        self.stage = "parse"
+        return self._verified(legacy.parse_old_module(self._source, self._options, findings))
+
+    def _verified(self, module: Operation) -> Operation:
+        self.stage = "verify"
+        verify(module)
+        return module
+
+
+def print_upgraded(module: Operation) -> str:
+    """A module that has just been read, with the names and locations that it was written with."""
+    return print_module(module, PrintOptions(debug_info=True, written_names=True))

@@ -1,0 +1,69 @@
+"""The way down to LLVM, as one list. `auto` follows it, and the hints for a pipeline that stops short name its passes.
+
+To add a phase, add a line. Each of its passes runs only if `Pass.planned_for` says that the IR needs it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from lowerdeck.ir.operation import Operation
+from lowerdeck.passes.pipeline.parsing import MAX_PIPELINE_LENGTH, Step, parse_pipeline
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    passes: str
+    illegal: tuple[str, ...] = ()
+    """The ops, or whole dialects, that must be gone after it. A phase with none is optional: no hint names it."""
+    hinted: str = ""
+    """The passes that a hint names instead, where users would write others than `auto` runs."""
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return parse_pipeline([self.passes], MAX_PIPELINE_LENGTH).steps
+
+    @cached_property
+    def hinted_steps(self) -> list[Step]:
+        return parse_pipeline([self.hinted or self.passes], MAX_PIPELINE_LENGTH).steps if self.illegal else []
+
+    def forbids(self, op: Operation) -> bool:
+        return op.name in self.illegal or op.dialect in self.illegal
+
+
+_OUTLINE = "gpu-launch-sink-index-computations,gpu-kernel-outlining"
+# A conversion takes every module that is tied to no kind of GPU, so the other kind has a turn both before and after it.
+_DEVICES = "gpu.module(convert-gpu-to-nvvm,convert-gpu-to-rocdl,convert-gpu-to-nvvm)"
+_PIECEWISE = (
+    "gpu-to-llvm,convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,"
+    "convert-func-to-llvm,convert-arith-to-llvm,convert-index-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,"
+    "convert-to-llvm"
+)
+
+# These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
+TO_BUFFERS: tuple[Phase, ...] = ()
+
+TO_LLVM = (
+    Phase("loops", "convert-linalg-to-loops", ("linalg",)),
+    Phase("reallocation", "expand-realloc", ("memref.realloc",)),
+    Phase("affine", "lower-affine", ("affine",)),
+    Phase("kernels", _OUTLINE, ("gpu.launch",), hinted="gpu-kernel-outlining"),
+    Phase("shaders", "convert-gpu-to-spirv,spirv-lower-abi-attrs"),
+    Phase("mapped loops", f"convert-parallel-loops-to-gpu,{_OUTLINE}"),
+    Phase("branches", "convert-spirv-launches,convert-scf-to-cf", ("scf",)),
+    Phase("spirv", "convert-spirv-to-llvm", ("spirv",)),
+    Phase("device code", _DEVICES, ("gpu.func",)),
+    Phase(
+        "host code",
+        "gpu-to-llvm,convert-to-llvm",
+        ("func", "arith", "math", "index", "cf", "memref", "vector", "ub"),
+        _PIECEWISE,
+    ),
+    Phase("casts", "reconcile-unrealized-casts", ("builtin.unrealized_conversion_cast",)),
+    Phase("binaries", "lower-kernel-checks,gpu-module-to-binary", ("gpu.module",)),
+    Phase("checks", "lower-checks", ("check",)),
+)
+
+PHASES = (*TO_BUFFERS, *TO_LLVM)
