@@ -245,7 +245,9 @@ class Job:
             submitted = self.reading([]).module()
             if self.request.execute is not None:
                 add_launcher(submitted, self.request.execute)
-            return Runner(submitted, replace(self.context, conventions={}, warnings=[], device_modules=[], ran=[]))
+            return Runner(
+                submitted, replace(self.context, conventions={}, warnings=[], device_modules=[], cpu_modules=[], ran=[])
+            )
 
         return not_lowered(module, self.pipeline, restart)
 

@@ -74,6 +74,7 @@ def _neglected(module: Operation, later: Sequence[Step]) -> list[Operation]:
     on_device: set[type[Operation]] = set()
     for step in later:
         (on_device if gpu.ModuleOp.name in (step.action.anchor, *step.path) else on_host).update(step.action.lowers())
+    on_host.discard(gpu.ModuleOp)  # what is inside it must be lowered first
     return [op for op in leftovers(module) if type(op) not in (on_device if op.enclosing(gpu.ModuleOp) else on_host)]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from lowerdeck.dialects import memref
 from lowerdeck.passes.checks.insertion import InsertChecks
 from lowerdeck.passes.checks.lowering import LowerChecks, LowerKernelChecks
-from lowerdeck.passes.conversion.to_spirv.conversion import ConvertGPUToSpirv
+from lowerdeck.passes.conversion.to_spirv.conversion import ConvertGpuToSpirv
 from lowerdeck.passes.gpu.binaries import ModuleToBinary
 from lowerdeck.passes.pipeline import phases
 from lowerdeck.passes.pipeline.auto import steps_for
@@ -58,7 +58,7 @@ def _insert_checks(pipeline: Pipeline, runner: Runner) -> Step:
     actions = [step.action for step in pipeline.steps]
     spares_kernels = (
         InsertChecks(kernels=False) in actions
-        or any(isinstance(action, ConvertGPUToSpirv) for action in actions)
-        or (pipeline.ends_in_auto and ConvertGPUToSpirv().planned_for(runner.survey, runner.context) is not None)
+        or any(isinstance(action, ConvertGpuToSpirv) for action in actions)
+        or (pipeline.ends_in_auto and ConvertGpuToSpirv().planned_for(runner.survey, runner.context) is not None)
     )
     return Step(InsertChecks(kernels=not spares_kernels))
