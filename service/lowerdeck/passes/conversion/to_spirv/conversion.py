@@ -44,7 +44,7 @@ class ConvertGpuToSpirv(Pass, name="convert-gpu-to-spirv"):
                 self._convert(module, symbols, launched)
 
     def planned_for(self, survey: Survey, context: Context) -> Pass | None:
-        devices = (*survey.ops_of(gpu.ModuleOp), *survey.ops_of(gpu.LaunchOp))
+        devices: list[gpu.ModuleOp | gpu.LaunchOp] = [*survey.ops_of(gpu.ModuleOp), *survey.ops_of(gpu.LaunchOp)]
         return self if any(map(_is_meant_for_spirv, devices)) else None
 
     def _convert(
