@@ -1,5 +1,6 @@
-"""What the worker tells a child about a program's kernels, and the launches that an NVIDIA GPU accepts.
+"""Describes the kernels that are compiled for the cpu device, and the launches that an NVIDIA GPU accepts.
 
+The passes and the sandboxed child share this module, so it uses only the standard library.
 The limits are those of the table of compute capabilities in the CUDA C++ Programming Guide.
 """
 
@@ -22,17 +23,26 @@ _SHARED_KIB |= dict.fromkeys((90, 100, 101, 103, 110), 227)
 
 
 def shared_limit(chip: str) -> int:
-    """The bytes of shared memory that a block may have, fixed and dynamic together."""
+    """The bytes of shared memory that a block may have, static and dynamic together."""
     return 1024 * _SHARED_KIB.get(int(chip.strip("sm_af")), MAX_STATIC_SHARED_BYTES // 1024)
 
 
 def fingerprint(code: bytes) -> str:
-    """A program names a module to the runtime by its PTX alone."""
+    """Identifies a module: at run time, a program refers to one only by its PTX."""
     return hashlib.sha256(code).hexdigest()
 
 
+class SuspensionPoint(NamedTuple):
+    """A place in a kernel where a thread waits: for its whole block, or for some lanes of its warp."""
+
+    number: int
+    in_warp: bool
+    line: int
+    column: int
+
+
 class Kernel(NamedTuple):
-    """One that has been compiled for the cpu device."""
+    """A kernel that has been compiled for the cpu device. `symbol` is the function that launches it."""
 
     name: str
     parameters: int
@@ -40,10 +50,9 @@ class Kernel(NamedTuple):
     max_dynamic_shared: int
     required_block: Sequence[int] | None
     compiled_for: Sequence[int] | None
-    """The shape of block that every launch in the program gives it, if there is one."""
+    """The block shape that it is specialised for, if every launch in the program uses the same one."""
     symbol: str = ""
-    points: Sequence[tuple[int, int, int]] = ()
-    """The number, line and column of each place where a thread may wait."""
+    points: Sequence[SuspensionPoint] = ()
 
 
 class Launch(NamedTuple):
@@ -52,7 +61,7 @@ class Launch(NamedTuple):
     shared_bytes: int
 
     def problem(self) -> str | None:
-        """Why no GPU would take it, whatever the kernel."""
+        """Why a GPU would refuse this launch of any kernel, or None."""
         for noun, sizes, limits in (("grid", self.grid, MAX_GRID), ("block", self.block, MAX_BLOCK)):
             for axis, size, most in zip("xyz", sizes, limits, strict=True):
                 if not 1 <= size <= most:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from lowerdeck.ir.operation import Block, Region
+
+Edges = Callable[[Block], Sequence[Block]]
 
 
 def reverse_postorder(region: Region) -> list[Block]:
@@ -49,10 +51,20 @@ def erase_unreachable(region: Region) -> list[Block]:
 
 
 def dominator_tree(region: Region) -> dict[Block, list[Block]]:
-    """Each reachable block's children, by Lengauer and Tarjan's algorithm with path compression."""
-    blocks, parent = _depth_first(region)
-    number = {block: index for index, block in enumerate(blocks)}
+    """Each reachable block's children, in the order of the region."""
     incoming = predecessors(region)
+    parents = immediate_dominators(region.entry, lambda block: block.successors, incoming.__getitem__)
+    children: dict[Block, list[Block]] = {block: [] for block in (region.entry, *parents)}
+    for block in incoming:
+        if block in parents:
+            children[parents[block]].append(block)
+    return children
+
+
+def immediate_dominators(root: Block, outgoing: Edges, incoming: Edges) -> dict[Block, Block]:
+    """For the blocks that `root` reaches along any set of edges, by Lengauer-Tarjan with path compression."""
+    blocks, parent = _depth_first(root, outgoing)
+    number = {block: index for index, block in enumerate(blocks)}
     semi, label, dominator = (list(range(len(blocks))) for _ in range(3))
     ancestor = [-1] * len(blocks)
     buckets: list[list[int]] = [[] for _ in blocks]
@@ -71,7 +83,7 @@ def dominator_tree(region: Region) -> dict[Block, list[Block]]:
         return label[node]
 
     for node in range(len(blocks) - 1, 0, -1):
-        for predecessor in incoming[blocks[node]]:
+        for predecessor in incoming(blocks[node]):
             if predecessor in number:
                 semi[node] = min(semi[node], semi[lowest_on_path(number[predecessor])])
         buckets[semi[node]].append(node)
@@ -83,25 +95,20 @@ def dominator_tree(region: Region) -> dict[Block, list[Block]]:
     for node in range(1, len(blocks)):
         if dominator[node] != semi[node]:
             dominator[node] = dominator[dominator[node]]
-
-    children: dict[Block, list[Block]] = {block: [] for block in blocks}
-    for block in incoming:
-        if number.get(block, 0) > 0:
-            children[blocks[dominator[number[block]]]].append(block)
-    return children
+    return {blocks[node]: blocks[dominator[node]] for node in range(1, len(blocks))}
 
 
-def _depth_first(region: Region) -> tuple[list[Block], list[int]]:
+def _depth_first(root: Block, outgoing: Edges) -> tuple[list[Block], list[int]]:
     """The reachable blocks in preorder, and the position of each one's parent in that search."""
     blocks: list[Block] = []
     parents = []
     seen = set()
-    stack = [(region.entry, 0)]
+    stack = [(root, 0)]
     while stack:
         block, parent = stack.pop()
         if block not in seen:
             seen.add(block)
-            stack += [(successor, len(blocks)) for successor in reversed(block.successors)]
+            stack += [(successor, len(blocks)) for successor in reversed(outgoing(block))]
             blocks.append(block)
             parents.append(parent)
     return blocks, parents

@@ -1,24 +1,24 @@
-"""Makes a program's GPU modules ready for the device that will run them."""
+"""Checks a program's GPU modules against the device that will run them, and packages those of the cpu device."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from lowerdeck.codegen import launches
-from lowerdeck.codegen.devices import DeviceModule
+from lowerdeck.codegen.devices import CpuModule, DeviceModule
+from lowerdeck.codegen.translate import translate
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
+from lowerdeck.passes.base import Context
 from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
-from lowerdeck.passes.conversion.gpu_to_cpu import block_shapes, emulate
+from lowerdeck.passes.conversion.gpu_to_cpu.conversion import ConvertGPUToCPU, take_cpu_modules
 from lowerdeck.runtime import symbols
 from lowerdeck.runtime.program import HostedModule
 
 
-def prepare_kernels(
-    host: Operation, modules: Sequence[DeviceModule], device: str, max_elements: int
-) -> list[HostedModule]:
-    """What the cpu device runs. The cuda device needs nothing: the host's code holds the PTX."""
+def check_runnable(modules: Sequence[DeviceModule], device: str) -> None:
+    """Refuse modules that are for AMD's GPUs only, or that use a function which the device lacks."""
     runnable = [module for module in modules if module.target.kind == "nvvm"]
     names = {module.name for module in runnable}
     for module in modules:
@@ -28,15 +28,13 @@ def prepare_kernels(
             raise CompileError("foreign_target", message, module.op.loc, hint=hint)
     for module in runnable:
         _check_externals(module.op, device)
-    if device != "cpu" or not runnable:
-        return []
-    shapes = block_shapes(host, runnable)
-    return [
-        HostedModule(
-            launches.fingerprint(module.code.encode()), *emulate(module, number, shapes[module.code], max_elements)
-        )
-        for number, module in enumerate(runnable)
-    ]
+
+
+def host_module(module: CpuModule, max_elements: int) -> HostedModule:
+    """What the cpu device loads. The cuda device needs nothing, since the host's code holds the PTX."""
+    listing = translate(module.op, None, max_elements)
+    listing.verify()
+    return HostedModule(launches.fingerprint(module.source.code.encode()), listing.with_line_table(), module.kernels)
 
 
 def _check_externals(module: Operation, device: str) -> None:
@@ -50,3 +48,14 @@ def _check_externals(module: Operation, device: str) -> None:
             message = f"'{name}' is used in a kernel but not defined, and the {device} device does not have it"
             hint = "define it in the gpu.module. A kernel cannot call the host's functions; it prints with gpu.printf"
             raise CompileError("unresolved_symbol", message, op.loc, hint=hint)
+
+
+def prepare_kernels(
+    host: Operation, modules: Sequence[DeviceModule], device: str, max_elements: int
+) -> list[HostedModule]:
+    check_runnable(modules, device)
+    if device != "cpu" or not modules:
+        return []
+    context = Context(device_modules=list(modules))
+    ConvertGPUToCPU().run(host, context)
+    return [host_module(module, max_elements) for module in take_cpu_modules(context)]

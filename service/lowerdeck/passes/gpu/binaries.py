@@ -106,7 +106,7 @@ def _metadata(kernel: llvm.FuncOp) -> gpu.KernelMetadata:
 
 def _compile(module: gpu.ModuleOp, context: Context) -> None:
     assert context.assemble is not None
-    targets = _targets(module, context)
+    targets = targets_of(module, context)
     functions = [op for op in module.body.entry.ops if isinstance(op, llvm.FuncOp) and not op.is_declaration]
     mark = _KERNEL_MARKS[targets[0].kind]
     kernels = sorted((op for op in functions if gpu.KERNEL in op.attrs or mark in op.attrs), key=lambda op: op.sym_name)
@@ -131,7 +131,7 @@ def _compile(module: gpu.ModuleOp, context: Context) -> None:
     module.detach()
 
 
-def _targets(module: gpu.ModuleOp, context: Context) -> list[DeviceTarget]:
+def targets_of(module: gpu.ModuleOp, context: Context) -> list[DeviceTarget]:
     """With none attached, the kind follows from the ops. With no chip named, it is the request's."""
     kinds, requested = sorted(kinds_of(module)), kind_of_chip(context.gpu_arch)
     if len(kinds) > 1:

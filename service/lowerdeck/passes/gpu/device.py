@@ -6,15 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+from lowerdeck.analysis.divergence import Divergence
 from lowerdeck.dialects import gpu, llvm
+from lowerdeck.dialects.target_intrinsics import TargetIntrinsic
 from lowerdeck.ir.attributes import StringAttr, SymbolRefAttr
 from lowerdeck.ir.interning import Attribute, Type
-from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.operation import Block, Effect, Operation, Value
 from lowerdeck.ir.types import I32, IntegerType
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
-from lowerdeck.passes.gpu.convergence import converged_blocks
 
 
 class Route(NamedTuple):
@@ -29,6 +30,17 @@ class Route(NamedTuple):
     members: Value
 
 
+def _converged_blocks(kernel: gpu.FuncOp) -> set[Block]:
+    """The blocks that all the lanes of a warp run together."""
+    return set(kernel.body.blocks) - Divergence(kernel.body, _varies_by_lane, kernel.private).divergent
+
+
+def _varies_by_lane(op: Operation) -> bool:
+    """Lanes that read one address together get the same value, so a load is no source of divergence."""
+    reads_id = isinstance(op, (gpu.ThreadIdOp, gpu.LaneIdOp, gpu.GlobalIdOp, TargetIntrinsic))
+    return reads_id or bool(op.effects & ~Effect.READ)
+
+
 class DeviceConverter(Converter, ABC):
     """A converter for one kind of GPU. Ids, sizes and lanes are i32."""
 
@@ -40,7 +52,7 @@ class DeviceConverter(Converter, ABC):
         super().__init__(root, context, options)
         subgroup_ops = (op for op in root.walk() if isinstance(op, gpu.SubgroupReduceOp | gpu.SubgroupBroadcastOp))
         functions = {op.enclosing(gpu.FuncOp) for op in subgroup_ops}
-        self.converged = {block for op in functions if op and op.is_kernel for block in converged_blocks(op)}
+        self.converged = {block for op in functions if op and op.is_kernel for block in _converged_blocks(op)}
 
     @abstractmethod
     def query(self, definition: type[Operation], axis: str) -> Value:

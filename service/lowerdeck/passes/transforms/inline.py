@@ -10,9 +10,8 @@ from typing import NamedTuple
 from lowerdeck.analysis.call_graph import bottom_up, call_graph
 from lowerdeck.dialects import cf, func, llvm, scf
 from lowerdeck.dialects.affine.roles import Roles
-from lowerdeck.dialects.branches import Branch
 from lowerdeck.dialects.function_like import FunctionLike, ReturnLike
-from lowerdeck.ir.cloning import Cloner
+from lowerdeck.ir.attributes import ArrayAttr, DictionaryAttr
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Operation, Region
@@ -23,8 +22,9 @@ from lowerdeck.passes.transforms.canonicalize import Canonicalize
 from lowerdeck.passes.transforms.cse import EliminateCommonSubexpressions
 from lowerdeck.passes.transforms.stack import stack_elements
 from lowerdeck.passes.transforms.symbol_dce import remove_dead_symbols
+from lowerdeck.rewrite.inlining import inline_region, instantiate, is_straight_line
 
-# One run copies at most this many ops, and so many more for each op of its input.
+# The budget of one run: FREE_COPIES ops, plus COPIES_PER_OP for each op of its input.
 FREE_COPIES = 10_000
 COPIES_PER_OP = 4
 MAX_DEPTH = 64  # of the regions in a function, after inlining
@@ -64,7 +64,7 @@ def _is_definition(symbol: Operation) -> bool:
 
 
 class _Site(NamedTuple):
-    """An op, how many regions of its function it is nested in, and whether a call of that function runs it once."""
+    """An op, its nesting depth in its function, and whether it runs at most once in each call of that function."""
 
     op: Operation
     depth: int
@@ -86,7 +86,7 @@ def _sites(function: FunctionLike) -> Iterator[_Site]:
 
 @dataclass(frozen=True)
 class _Callee:
-    """A function that may be inlined, in its final form."""
+    """A summary of an inlinable function, taken after its own calls have been inlined."""
 
     body: Region
     size: int
@@ -108,22 +108,24 @@ class _Callee:
             depth=max(site.depth for site in sites),
             stack_elements=sum(elements if site.runs_once else math.inf for site, elements in stack if elements),
             has_affine_ops=any(binds_values(site.op) for site in sites),
-            is_one_block=body.first is body.last and isinstance(body.entry.last, ReturnLike),
+            is_one_block=is_straight_line(body),
         )
 
 
 def _forbids_inlining(op: Operation) -> bool:
-    """Of a function or a call. `passthrough` may hold anything, and passing by value makes a copy."""
+    """For a function or a call. `passthrough` may hold any attribute, and a byval argument needs a copy."""
     if not op.attrs.keys().isdisjoint(("no_inline", "passthrough", "var_callee_type")):
         return True
     if isinstance(op, llvm.FuncOp) and op.linkage in _REPLACEABLE_LINKAGES:
         return True
-    return "arg_attrs" in op.attrs and "llvm.byval" in op.attrs["arg_attrs"].text
+    arguments = op.attrs.get("arg_attrs")
+    items = arguments.items if isinstance(arguments, ArrayAttr) else ()
+    return any(isinstance(attrs, DictionaryAttr) and "llvm.byval" in attrs.mapping for attrs in items)
 
 
 def _can_move(site: _Site) -> bool:
     op = site.op
-    if isinstance(op, llvm.CallOp) and op.tail_call != "none":  # a promise about the frame that it is made from
+    if isinstance(op, llvm.CallOp) and op.tail_call != "none":  # valid only in the callee's own frame
         return False
     return op.is_registered and not op.is_isolated and (site.depth == 1 or not isinstance(op, ReturnLike))
 
@@ -142,7 +144,7 @@ class _Inliner:
         for component in bottom_up(self.graph):
             is_recursive = len(component) > 1 or component[0] in self.graph[component[0]]
             for function in component:
-                # Each level of a recursion would hold the stack space of the calls that it has already made.
+                # Inlined allocas would stay live at every level of a recursion.
                 self._inline_into(function, stack_left=0 if is_recursive else MAX_STACK_ELEMENTS)
                 if function in called and not is_recursive:
                     self.callees[function] = _Callee.of(function)
@@ -169,7 +171,7 @@ class _Inliner:
             self._clean(caller)
 
     def _calls(self, sites: Iterable[_Site], caller: FunctionLike) -> list[tuple[_Site, _Callee]]:
-        """Those that split their block come last and backwards, so that each op is moved once."""
+        """The calls to inline. Those that split a block come last, in reverse, so that each op moves once."""
         calls = [(site, callee) for site in sites if (callee := self._callee_at(site, caller))]
         splitting = [(site, callee) for site, callee in reversed(calls) if not callee.is_one_block]
         return [(site, callee) for site, callee in calls if callee.is_one_block] + splitting
@@ -187,7 +189,7 @@ class _Inliner:
 
 
 def _may_lose_symbols(site: _Site, callee: _Callee) -> bool:
-    """Only at the top level of the caller do the callee's own top-level values stay affine symbols."""
+    """The callee's top-level values remain affine symbols only at the top level of the caller."""
     return callee.has_affine_ops and site.depth > 1
 
 
@@ -200,36 +202,21 @@ def _has_room(site: _Site, callee: _Callee) -> bool:
 
 def _inline(site: _Site, callee: _Callee, roles: Roles) -> bool:
     call = site.op
-    body = Cloner().region(callee.body)
-    for parameter, argument in zip(body.entry.args, call.operands, strict=True):
-        parameter.replace_uses(argument)
-    if not callee.is_one_block:
-        _splice_blocks(call, body)
-        return True
-
-    assert call.parent is not None
-    ops = body.entry.ops
-    body.entry.move_ops(call.parent, call)
-    if _may_lose_symbols(site, callee) and not roles_hold((inner for op in ops for inner in op.walk()), roles):
-        for op in ops:
-            op.erase()
+    body = instantiate(callee.body, call.operands)
+    if _may_lose_symbols(site, callee) and not _keeps_symbols(call, body, roles):
+        body.entry.erase()
         return False
-    ops[-1].erase()
-    call.replace(ops[-1].operands)
+    inline_region(call, body, llvm.BrOp if isinstance(call, llvm.CallOp) else cf.BranchOp)
     return True
 
 
-def _splice_blocks(call: Operation, body: Region) -> None:
-    block = call.parent
-    assert block is not None and block.parent is not None
-    branch: type[Branch] = llvm.BrOp if call.dialect == "llvm" else cf.BranchOp
-    continuation = block.split(call.next)
-    call.replace([continuation.add_argument(type) for type in call.result_types])
-    for inner in body.blocks:
-        end = inner.terminator
-        if isinstance(end, ReturnLike):
-            inner.insert(branch.to(end.loc, continuation, end.operands))
-            end.erase()
-    body.entry.move_ops(block)
-    body.entry.detach()
-    body.move_blocks(block.parent, continuation)
+def _keeps_symbols(call: Operation, body: Region, roles: Roles) -> bool:
+    """Whether the affine ops of a one-block body would be valid at the call. That depends on where they are."""
+    assert call.parent is not None
+    ops = body.entry.ops
+    body.entry.move_ops(call.parent, call)
+    holds = roles_hold((inner for op in ops for inner in op.walk()), roles)
+    for op in ops:
+        op.detach()
+        body.entry.insert(op)
+    return holds

@@ -1,4 +1,4 @@
-"""The cpu device. Each call does its work before it returns, which is one of the orders that streams allow."""
+"""The cpu device. Every call is synchronous, which is one of the schedules that streams allow."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NoReturn
 
 from lowerdeck.codegen import launches
-from lowerdeck.codegen.launches import Kernel, Launch, spell
+from lowerdeck.codegen.launches import Kernel, Launch, SuspensionPoint, spell
 from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.gpu import invalid_launch
 from lowerdeck.runtime.child.utilities import OutOfMemory, ProgramFault, Utilities
@@ -113,22 +113,23 @@ class CpuDevice:
     def _diverged(self, thread: int, point: int, other: int, other_point: int, *block: int) -> NoReturn:
         assert self._running is not None
         kernel, launch = self._running
-        places = {number: (line, column) for number, line, column in kernel.points}
-        if point not in places:
+        points = {each.number: each for each in map(SuspensionPoint._make, kernel.points)}
+        if point not in points:
             thread, point, other, other_point = other, other_point, thread, point
+        here, there = points[point], points.get(other_point)
         waiting, absent = (spell(_coordinates(number, launch.block)) for number in (thread, other))
-        what = "for its warp" if point % 2 else "at this barrier"
-        if other_point not in places:
+        what, group = ("for its warp", "in the mask") if here.in_warp else ("at this barrier", "of a block")
+        if there is None:
             instead = "has finished without coming here"
         else:
-            instead = "has come here with another mask or width" if other_point == point else "waits somewhere else"
+            instead = "has come here with another mask or width" if there is here else "waits somewhere else"
         raise ProgramFault(
             "barrier_divergence",
             f"thread {waiting} of block {spell(block)} waits {what}, but thread {absent} {instead}",
-            f"every thread {'in the mask' if point % 2 else 'of a block'} must come here, or none: look for a condition"
-            " or a loop around it that depends on the thread",
-            place=places[point],
-            notes=[(f"thread {absent} waits here", *places[other_point])] if other_point in places else [],
+            f"every thread {group} must come here, or none: look for a condition or a loop around it that depends on"
+            " the thread",
+            place=(here.line, here.column),
+            notes=[(f"thread {absent} waits here", there.line, there.column)] if there else [],
         )
 
 

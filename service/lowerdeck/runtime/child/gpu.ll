@@ -5,12 +5,13 @@ declare void @lowerdeck.gpu.diverged(i32, i32, i32, i32, i32, i32, i32) noreturn
 declare void @lowerdeck.gpu.stack_exhausted() noreturn
 declare ptr @lowerdeck.gpu.stacks() memory(none)
 
-; ---- The scheduler. Each thread of the block is at a point, as emulation/phases.py numbers them:
-; 0 at the start, -2 when done, another even number at a barrier, and an odd one at a meeting of its warp.
+; ---- The scheduler. Each thread of the block is at a point: 0 at the start, -1 when done (Point in
+; passes/conversion/gpu_to_cpu/phases.py), or else the number of the barrier or warp meeting where it waits.
 
 @points = internal global [1024 x i32] zeroinitializer, align 128
 @stack_tops = internal global [1024 x i32] zeroinitializer, align 128
 ; A warp runs until all its lanes are at a barrier or done, so these have an element for each lane only.
+@meeting = internal global i32 0 ; a bit for each lane that waits for its warp, and not at a barrier
 @masks = internal global <32 x i32> zeroinitializer
 @offered = internal global <32 x i32> zeroinitializer
 ; Of the last meeting: the lanes that took part, and what they offered.
@@ -65,7 +66,7 @@ agreed:
   %more_others = icmp ult i32 %next_other, %threads
   br i1 %more_others, label %compare, label %together
 together:
-  %is_done = icmp eq i32 %first, -2
+  %is_done = icmp eq i32 %first, -1
   br i1 %is_done, label %done, label %phase
 diverged:
   call void @lowerdeck.gpu.diverged(i32 0, i32 %first, i32 %other, i32 %other_point, i32 %x, i32 %y, i32 %z)
@@ -78,16 +79,14 @@ done:
 ; that may go on, or none if no lane is at a meeting.
 define internal i32 @release(i32 %base, i32 %lanes, i32 %x, i32 %y, i32 %z) {
 entry:
-  %points_at = getelementptr i32, ptr @points, i32 %base
-  %points = load <32 x i32>, ptr %points_at
-  %masks = load <32 x i32>, ptr @masks
-  %odd = trunc <32 x i32> %points to <32 x i1>
-  %odd_bits = bitcast <32 x i1> %odd to i32
-  %waiting = and i32 %odd_bits, %lanes
+  %waiting = load i32, ptr @meeting
   %anyone = icmp ne i32 %waiting, 0
   br i1 %anyone, label %search, label %nobody
 search:
-  %done = call i32 @equal_lanes(<32 x i32> %points, i32 -2)
+  %points_at = getelementptr i32, ptr @points, i32 %base
+  %points = load <32 x i32>, ptr %points_at
+  %masks = load <32 x i32>, ptr @masks
+  %done = call i32 @equal_lanes(<32 x i32> %points, i32 -1)
   %not_done = xor i32 %done, -1
   %live = and i32 %lanes, %not_done
   br label %try
@@ -117,6 +116,8 @@ incomplete:
   %more = icmp ne i32 %rest, 0
   br i1 %more, label %try, label %diverged
 complete:
+  %still_waiting = and i32 %waiting, %outside
+  store i32 %still_waiting, ptr @meeting
   %words = load <32 x i32>, ptr @offered
   store <32 x i32> %words, ptr @exchanged
   ; An empty mask waits for nobody, and takes in whoever is there.
@@ -148,6 +149,10 @@ define internal i32 @equal_lanes(<32 x i32> %words, i32 %word) {
 ; ---- Meetings of a warp. A lane offers a word, is suspended, and then reads what the others offered.
 
 define void @lowerdeck.gpu.offer(i32 %lane, i32 %mask, i32 %word) {
+  %others = load i32, ptr @meeting
+  %bit = shl i32 1, %lane
+  %waiting = or i32 %others, %bit
+  store i32 %waiting, ptr @meeting
   %mask_at = getelementptr i32, ptr @masks, i32 %lane
   store i32 %mask, ptr %mask_at
   %word_at = getelementptr i32, ptr @offered, i32 %lane

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from lowerdeck.passes.conversion.gpu_to_cpu import module, phases
+from lowerdeck.passes.conversion.gpu_to_cpu import conversion, phases
 from passes.conversion.gpu_to_cpu import random_kernels
 from passes.gpu.launching import execute, launch, program, require, store, zeros
 from support import lower
@@ -30,7 +30,7 @@ def paths(monkeypatch):
         taken.append(step.in_lockstep)
         return step
 
-    monkeypatch.setattr(module, "make_step", spy)
+    monkeypatch.setattr(conversion, "make_step", spy)
     return taken
 
 
@@ -79,12 +79,12 @@ def test_thread_loops_and_the_scheduler_agree_with_a_model(seed, paths, monkeypa
     assert execute(ir, buffer, opt_level=opt_level).args[0] == expected
     assert paths == [True] * 3
 
-    class NothingProved(phases.Uniformity):
-        def __init__(self, body):
-            super().__init__(body)
+    class NothingProved(phases.Divergence):
+        def __init__(self, body, is_source):
+            super().__init__(body, is_source)
             self.divergent = set(body.blocks)
 
-    monkeypatch.setattr(phases, "Uniformity", NothingProved)
+    monkeypatch.setattr(phases, "Divergence", NothingProved)
     assert execute(ir, buffer, opt_level=opt_level).args[0] == expected
     assert not all(paths)
 

@@ -1,18 +1,13 @@
-"""The cpu device's compiler: from an NVVM-level gpu.module to host code that runs its kernels a block at a time.
+"""convert-gpu-to-cpu: compiles an NVVM-level gpu.module to host code that runs its kernels one block at a time.
 
-    intrinsics   nvvm ops and libdevice calls become host ops, and the two primitives: ReadId and Suspend
-    calls        each kernel gets the bodies of the functions that suspend
-    uniformity   which values and branches are the same in every thread of a block
-    storage      each thread's own memory, and the block's shared memory
-    phases       the kernel becomes a step function, which runs one thread from one suspension to the next
-    guards       a bounds check is left out in the blocks where it holds for every thread
-    grid         loops that call the step: over the threads directly, or through the scheduler in child/gpu.ll
+    conversion   the pass, which runs these stages in order
+    intrinsics   nvvm ops and libdevice calls become host ops and two primitives, ReadId and Suspend
+    calls        functions that may suspend are inlined into each kernel
+    storage      private and shared memory move to where they survive a suspension
+    phases       a kernel becomes a step function, which runs one thread from one suspension to the next
+    guards       bounds checks are skipped in the blocks where they hold for every thread
+    grid         loops call the step, directly for each thread or through the scheduler in runtime/child/gpu.ll
 
-Any gpu.module in the llvm and nvvm dialects will do. A function that it declares with the prefix "lowerdeck." is
-bound to the support library's function of that name, so that a pass may add calls to it.
+It accepts any gpu.module in the llvm and nvvm dialects. A declared function whose name starts with "lowerdeck." is
+bound to the support library, so that other passes may add calls to that library.
 """
-
-from lowerdeck.passes.conversion.gpu_to_cpu.module import emulate
-from lowerdeck.passes.conversion.gpu_to_cpu.shapes import block_shapes
-
-__all__ = ["block_shapes", "emulate"]

@@ -1,4 +1,4 @@
-"""Inlining. A thread can be suspended only in the kernel's own frame, so what suspends must be brought there."""
+"""Inlines the functions that contain barriers or shuffles: a thread can be suspended only in its kernel's own frame."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ from lowerdeck.analysis.call_graph import bottom_up, call_graph
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.cfg import erase_unreachable
-from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import symbol_references
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter, Suspend
 from lowerdeck.passes.conversion.gpu_to_cpu.storage import is_static
+from lowerdeck.rewrite.inlining import inline_region, instantiate
 
-# Inlining may copy this many ops, and so many more for each op of the module.
+# The budget for one module: _FREE_COPIES ops, plus _COPIES_PER_OP for each op that it has.
 _FREE_COPIES = 200_000
 _COPIES_PER_OP = 4
 
 
 def reachable(roots: Iterable[Operation], e: Emitter) -> list[Operation]:
-    """These symbols and all that they refer to."""
+    """These symbols and all that they refer to, transitively."""
     found = list(roots)
     seen = set(found)
     for symbol in found:
@@ -35,12 +35,14 @@ def reachable(roots: Iterable[Operation], e: Emitter) -> list[Operation]:
 
 
 def passed_by_value(function: llvm.FuncOp) -> list[Type | None]:
-    """For each parameter, the type of which it points to a copy, if it does."""
+    """Each parameter's llvm.byval type, or None."""
     attrs = [each.mapping.get("llvm.byval") for each in function.arg_attrs or ()] or [None] * len(function.type.inputs)
     return [attr.value if isinstance(attr, TypeAttr) else None for attr in attrs]
 
 
-class Inliner:
+class SuspensionInliner:
+    """Finds the functions that may suspend, directly or through a callee, and inlines every call of one."""
+
     def __init__(self, e: Emitter) -> None:
         self._e = e
         self._limit = self._copies_left = _FREE_COPIES + _COPIES_PER_OP * len(e.root.walk())
@@ -58,54 +60,49 @@ class Inliner:
                 raise _cannot_suspend(op, "points to a function")
 
     def inline(self, first: llvm.CallOp) -> None:
-        """This call, and then each one in its body that may suspend."""
+        """Inline this call, and then, recursively, the calls in its body that may suspend."""
         pending = [first]
         while pending:
             # The last call of a block comes first, so that each op is moved once.
-            copies = self._splice(pending.pop())
+            copies = self._inline_one(pending.pop())
             pending += [op for op in copies if isinstance(op, llvm.CallOp) and self._callee(op) in self._suspending]
 
     def _callee(self, call: llvm.CallOp) -> Operation | None:
         return self._e.definitions.get(call.callee or "")
 
-    def _splice(self, call: llvm.CallOp) -> list[Operation]:
-        e, callee, block = self._e, self._callee(call), call.parent
-        assert isinstance(callee, llvm.FuncOp) and block is not None and block.parent is not None
+    def _inline_one(self, call: llvm.CallOp) -> list[Operation]:
+        """Returns the ops that it copied."""
+        e, callee = self._e, self._callee(call)
+        assert isinstance(callee, llvm.FuncOp) and call.parent is not None
         if callee.function_type.variadic:
             raise _cannot_suspend(callee, "is a variadic function")
-        body, copies = Cloner().region(callee.body), list[Operation]()
+        e.goto(call)
+        pairs = zip(call.operands, passed_by_value(callee), strict=True)
+        body = instantiate(callee.body, [value if type is None else _copy_of(value, type, e) for value, type in pairs])
         erase_unreachable(body)
+        copies: list[Operation] = []
         body.collect(copies)
         self._copies_left -= len(copies)
         if self._copies_left < 0:
             message = f"the functions with barriers or shuffles come to more than {self._limit:,} ops once inlined"
             raise LimitExceeded(message, call.loc, hint="make fewer calls to them, in a loop")
 
-        e.goto(call)
-        for parameter, argument, copied in zip(body.entry.args, call.operands, passed_by_value(callee), strict=True):
-            if copied is not None:
-                source, argument = argument, e.stack_slot(copied)
-                e.copy_bytes(argument, source, e.size_of(copied))
-            parameter.replace_uses(argument)
         allocas = [op for op in copies if isinstance(op, llvm.AllocaOp)]
-        for alloca in (op for op in allocas if is_static(op)):
+        for alloca in filter(is_static, allocas):
             e.loc = alloca.loc
             alloca.replace([_in_callers_frame(alloca, e)])
-        e.loc = call.loc
-        stack = [e.intrinsic("stacksave", (), llvm.PTR)] if any(op.parent for op in allocas) else []
-
-        continuation = block.split(call.next)
-        call.replace([continuation.add_argument(type) for type in call.result_types])
-        if stack:
-            continuation.insert(llvm.INTRINSICS["stackrestore"](call.loc, stack), continuation.first)
-        for end in (op for op in copies if isinstance(op, llvm.ReturnOp)):
-            e.goto(end)
-            e.jump(continuation, *end.operands)
-            end.erase()
-        body.entry.move_ops(block)
-        body.entry.detach()
-        body.move_blocks(block.parent, continuation)
+        if any(op.parent for op in allocas):  # The dynamic ones must still be freed where the callee returned.
+            e.loc = call.loc
+            stack = e.intrinsic("stacksave", (), llvm.PTR)
+            call.parent.insert(llvm.INTRINSICS["stackrestore"](call.loc, (stack,)), call.next)
+        inline_region(call, body, llvm.BrOp)
         return copies
+
+
+def _copy_of(pointer: Value, type: Type, e: Emitter) -> Value:
+    slot = e.stack_slot(type)
+    e.copy_bytes(slot, pointer, e.size_of(type))
+    return slot
 
 
 def _in_callers_frame(alloca: llvm.AllocaOp, e: Emitter) -> Value:

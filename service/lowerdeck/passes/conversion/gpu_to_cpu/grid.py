@@ -1,4 +1,4 @@
-"""The function that the runtime calls to launch a kernel: `void launch(ptr parameters, i32 grid[3], i32 block[3])`."""
+"""Writes the function that launches a kernel: `void launch(ptr parameters, i32 grid[3], i32 block[3])`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lowerdeck.dialects.branches import Edge
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I32
 from lowerdeck.passes.conversion.gpu_to_cpu.calls import passed_by_value
-from lowerdeck.passes.conversion.gpu_to_cpu.phases import PROBE, START, UNGUARDED, Step
+from lowerdeck.passes.conversion.gpu_to_cpu.phases import Point, Step
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     BLOCK,
     BLOCK_SIZE,
@@ -26,7 +26,7 @@ Shape = Sequence[int]
 
 
 class Grid:
-    """`variables` names a global for each id that a called function reads. `block` is its shape, if that is known."""
+    """`variables` has a global for each id that is read outside the step. `block` is the block shape, if constant."""
 
     def __init__(self, kernel: llvm.FuncOp, step: Step, block: Shape | None, variables: Mapping[str, str], e: Emitter):
         self._kernel, self._step, self._block, self._variables, self._e = kernel, step, block, variables, e
@@ -54,11 +54,12 @@ class Grid:
     def _run_in_lockstep(self, arguments: Sequence[Value]) -> None:
         """One loop nest over the threads for each phase."""
         e = self._e
-        phases = {point: e.add_block() for point in (START, *self._step.points, *[UNGUARDED] * self._step.has_guards)}
+        numbers = [Point.START, *(point.number for point in self._step.points)]
+        phases = {number: e.add_block() for number in numbers + [Point.UNGUARDED] * self._step.has_guards}
         dispatch, done = e.add_block(I32, self._uniforms), e.add_block()
         point, uniforms = dispatch.args
         nothing = e.value(llvm.ZeroOp, (), self._uniforms)
-        e.jump(dispatch, self._probe(nothing, arguments) if self._step.has_guards else e.i32(START), nothing)
+        e.jump(dispatch, self._probe(nothing, arguments) if self._step.has_guards else e.i32(Point.START), nothing)
         dispatch.insert(llvm.SwitchOp.on(e.loc, point, Edge(done), [(n, Edge(block)) for n, block in phases.items()]))
         for number, block in phases.items():
             e.move_to(block)
@@ -68,16 +69,15 @@ class Grid:
         e.move_to(done)
 
     def _probe(self, uniforms: Value, arguments: Sequence[Value]) -> Value:
-        """The point at which to start this block."""
+        """UNGUARDED if the guards hold for every thread of the block, and START otherwise."""
         e = self._e
         passed = e.stack_slot(I32)  # A count, because LLVM vectorises a sum more readily than a conjunction.
         e.store(e.i32(0), passed)
         with self._each_thread():
-            holds = e.extract(self._take_step(e.i32(PROBE), uniforms, arguments), 0)
+            holds = e.extract(self._take_step(e.i32(Point.PROBE), uniforms, arguments), 0)
             e.store(e.like(llvm.AddOp, e.load(passed, I32), holds), passed)
-        return e.like(
-            llvm.SelectOp, e.compare("eq", e.load(passed, I32), self._threads()), e.i32(UNGUARDED), e.i32(START)
-        )
+        all_passed = e.compare("eq", e.load(passed, I32), self._threads())
+        return e.like(llvm.SelectOp, all_passed, e.i32(Point.UNGUARDED), e.i32(Point.START))
 
     def _threads(self) -> Value:
         x, y, z = (self._ids[id] for id in BLOCK_SIZE)

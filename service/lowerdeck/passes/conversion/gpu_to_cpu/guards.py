@@ -1,7 +1,7 @@
-"""Bounds checks, as in `if (global_id < n) { work }`, which hold for every thread in all but the last blocks.
+"""Specialises a kernel on its guards: bounds checks such as `if (global_id < n)`, which fail only in the last blocks.
 
-Under one, LLVM must mask each vector access, which is several times slower. So the launch first evaluates the checks
-for all the threads of a block, and if they all hold it runs a copy of the kernel that leaves them out.
+Under a guard, LLVM must mask each vector access, which is several times slower. So the launch first evaluates the
+guards for all the threads of a block, and if they all hold it runs a copy of the kernel without them.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ class Guard(NamedTuple):
 
 
 def find_guards(start: Block, hoisted: Block) -> list[Guard]:
-    """The first branches, as long as each has its condition in `hoisted` and a side that only returns."""
+    """The kernel's leading branches whose condition is defined in `hoisted` and one of whose sides only returns."""
     guards, seen, block = [], set(), start
     while block not in seen:
         seen.add(block)

@@ -1,4 +1,4 @@
-"""What each nvvm op and each function of libdevice does on the host."""
+"""Expands nvvm ops and libdevice calls into host ops and the primitives."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from lowerdeck.dialects import llvm, nvvm
+from lowerdeck.dialects.target_intrinsics import TargetIntrinsic
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, I32
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
@@ -22,13 +23,13 @@ from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
 
 Expansion = Callable[[Any, Emitter], Sequence[Value]]
 
-_REGISTER = "nvvm.read.ptx.sreg."
+_REGISTER_OPS = {definition.stem: definition for definition in nvvm.REGISTERS.values()}
 _FLAGGED = llvm.StructType((I32, I1))
 
-# These are exact, so LLVM's own give the same bits, and can be vectorised. The rest of libdevice is bound to libm.
+# These are exact, so LLVM's intrinsics give the same bits, and vectorise. The rest of libdevice is bound to libm.
 _EXACT = {name: name for name in ("ceil", "copysign", "fabs", "floor", "fma", "nearbyint", "rint", "round", "sqrt")}
 _EXACT |= {"trunc": "trunc", "fmax": "maxnum", "fmin": "minnum"}
-# Each as the bits that llvm.is.fpclass takes.
+# The test mask of llvm.is.fpclass for each function.
 _CLASSES = {"isnanf": 3, "isnand": 3, "isinff": 516, "isinfd": 516, "finitef": 504, "isfinited": 504}
 
 
@@ -48,15 +49,14 @@ def _expansion_of(op: Operation) -> Expansion | None:
     if isinstance(op, llvm.InlineAsmOp):
         raise _unsupported(op, "is PTX, which")
     if isinstance(op, llvm.CallIntrinsicOp) and op.intrinsic.startswith("llvm.nvvm."):
-        name = op.intrinsic.removeprefix("llvm.")
-        if name == "nvvm.activemask" and op.result_types == (I32,):
+        if op.intrinsic == "llvm.nvvm.activemask" and op.result_types == (I32,):
             return _active_lanes
-        if not name.startswith(_REGISTER) or name not in _EXPANSIONS:
+        if op.intrinsic not in _REGISTER_OPS:
             raise _unsupported(op, f"calls {op.intrinsic}, which")
-        return _EXPANSIONS[name]
-    if op.dialect == "nvvm" and op.name not in _EXPANSIONS:
+        return _EXPANSIONS[_REGISTER_OPS[op.intrinsic]]
+    if isinstance(op, TargetIntrinsic) and type(op) not in _EXPANSIONS:
         raise _unsupported(op, "is an op that")
-    return _EXPANSIONS.get(op.name)
+    return _EXPANSIONS.get(type(op))
 
 
 def _unsupported(op: Operation, what: str) -> Exception:
@@ -145,11 +145,11 @@ _CALLS: dict[str, Expansion] = {
     **{f"__nv_{name}{suffix}": partial(_exact, exact) for name, exact in _EXACT.items() for suffix in ("", "f")},
     **{f"__nv_{name}": partial(_classify, classes) for name, classes in _CLASSES.items()},
 }
-_EXPANSIONS: dict[str, Expansion] = {
-    **{_REGISTER + name: partial(_register, read) for name, read in _REGISTERS.items()},
-    "nvvm.barrier0": _barrier,
-    "nvvm.barrier": _barrier,
-    "nvvm.bar.warp.sync": _warp_barrier,
-    "nvvm.shfl.sync": _shuffle,
-    "nvvm.vote.sync": _vote,
+_EXPANSIONS: dict[type[Operation], Expansion] = {
+    **{nvvm.REGISTERS[name]: partial(_register, read) for name, read in _REGISTERS.items()},
+    nvvm.Barrier0Op: _barrier,
+    nvvm.BarrierOp: _barrier,
+    nvvm.SyncWarpOp: _warp_barrier,
+    nvvm.ShflOp: _shuffle,
+    nvvm.VoteOp: _vote,
 }

@@ -2,51 +2,66 @@
 
     step(point, uniforms, ids..., arguments...) -> (next point, uniforms)
 
-Each suspension becomes a return, and the code after it a case of a switch on `point`. A value that a later phase
-uses is computed again if that is cheap, which keeps addresses visible to LLVM's vectoriser. Otherwise it is kept: in
-`uniforms` if the whole block moves in step and agrees on it, or else in an array with an element for each thread.
+Each suspension becomes a return, and the code after it a case of a switch on `point`. A value that is live across a
+suspension is rematerialised if that is cheap, which keeps addresses visible to LLVM's vectoriser. Otherwise it is
+spilled: to `uniforms` if it is uniform and the block runs in lockstep, or else to an array with an element per thread.
 """
 
 from __future__ import annotations
 
 from collections.abc import Set
 from dataclasses import dataclass
+from enum import IntEnum
 
+from lowerdeck.analysis.divergence import Divergence
+from lowerdeck.codegen.launches import SuspensionPoint
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.branches import Edge
 from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.cfg import dominance_scopes, erase_unreachable
 from lowerdeck.ir.cloning import Cloner
-from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Block, Operation, Value, types_of
+from lowerdeck.ir.operation import Block, Effect, Operation, Value, types_of
 from lowerdeck.ir.types import I32
 from lowerdeck.passes.conversion.gpu_to_cpu.guards import Guard, all_hold, assume, find_guards
-from lowerdeck.passes.conversion.gpu_to_cpu.primitives import IDS, LINEAR, Emitter, ReadId, Suspend, SuspendInWarp
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
+    IDS,
+    LINEAR,
+    THREAD_IDS,
+    Emitter,
+    ReadId,
+    Suspend,
+    SuspendInWarp,
+)
 from lowerdeck.passes.conversion.gpu_to_cpu.storage import move_stack, thread_slot
-from lowerdeck.passes.conversion.gpu_to_cpu.uniformity import Uniformity, is_repeatable
 from lowerdeck.passes.conversion.to_llvm.converter import Position
 
-# A thread is at a point: one of these two, a barrier (even) or a meeting of its warp (odd). So says child/gpu.ll.
-START, DONE = 0, -2
-# A kernel with guards has two more ways in. PROBE gives 1 if they hold for the thread, and UNGUARDED assumes that.
-PROBE, UNGUARDED = -4, -6
 _MAX_RECOMPUTED_OPS = 40
 _MAX_PHASES = 48  # LLVM's time grows faster than the number of loop nests in a function.
 _MAX_GUARDED_VALUES = 1000  # A kernel with guards is compiled twice.
 
 
+class Point(IntEnum):
+    """The points that every kernel has. Suspension points are numbered from 1. runtime/child/gpu.ll uses these too."""
+
+    START = 0
+    DONE = -1
+    PROBE = -2
+    """Only evaluates the kernel's guards, and returns 1 if they all hold for the thread."""
+    UNGUARDED = -3
+    """Like START, but assumes that the guards hold."""
+
+
 @dataclass(frozen=True)
 class Step:
     function: llvm.FuncOp
-    points: dict[int, Location]
-    """Of each suspension."""
+    points: list[SuspensionPoint]
     in_lockstep: bool
-    """Whether all the threads of a block are sure to go through the same points."""
+    """Whether all the threads of a block provably pass the same points, so that no scheduler is needed."""
     has_guards: bool
 
 
 def make_step(function: llvm.FuncOp, threads: int, e: Emitter) -> Step:
-    """`function` holds the kernel's body, with all that suspends inlined, and returns nothing. It is changed."""
+    """Rewrite `function` in place. It holds a kernel's body, with every call that may suspend inlined."""
     erase_unreachable(function.body)
     suspensions = [op for op in function.walk() if isinstance(op, Suspend)]
     uniform: set[Value] = set()
@@ -54,13 +69,25 @@ def make_step(function: llvm.FuncOp, threads: int, e: Emitter) -> Step:
     if suspensions:
         move_stack(function, threads, e)
     if suspensions and in_lockstep:
-        found = Uniformity(function.body)
+        found = Divergence(function.body, _varies_by_thread)
         in_lockstep = found.divergent.isdisjoint(op.parent for op in suspensions)
         uniform = set(_values_of(function.body.blocks)) - found.varying if in_lockstep else set()
     splitter = _Splitter(function, threads, e)
-    points = splitter.cut(suspensions)
-    splitter.mend(uniform)
+    points = splitter.split(suspensions)
+    splitter.restore_dominance(uniform)
     return Step(function, points, in_lockstep, bool(splitter.guards))
+
+
+def _is_repeatable(op: Operation) -> bool:
+    """Whether its results depend only on its operands, so that it can be rematerialised."""
+    if isinstance(op, llvm.LoadOp):
+        return op.invariant
+    return op.effects is Effect.NONE and not isinstance(op, llvm.FreezeOp)
+
+
+def _varies_by_thread(op: Operation) -> bool:
+    """Threads run one after another, so even loads from one address may give them different values."""
+    return not _is_repeatable(op) or (isinstance(op, ReadId) and op.id in THREAD_IDS)
 
 
 def _values_of(blocks: list[Block]) -> list[Value]:
@@ -88,10 +115,10 @@ class _Splitter:
         self._carried: list[Value] = []
         self._uniform: Set[Value] = set()
         self._recipes: dict[Value, tuple[Value, ...]] = {}
-        """For each value that is computed again, its operands as they were before any was mended."""
+        """The original operands of each value that may be rematerialised."""
 
     def _hoist(self) -> None:
-        """What depends only on ids and arguments goes ahead of the switch. LLVM keeps what each phase uses of it."""
+        """Move pure ops on ids and arguments ahead of the switch. LLVM removes those that a phase does not use."""
         for op in (op for block in self._order for op in block.ops):
             if isinstance(op, ReadId):
                 op.replace([self._ids[op.id]])
@@ -104,22 +131,22 @@ class _Splitter:
             return False
         if isinstance(op, llvm.AllocaOp):
             return op.parent is self._start and op.size.constant is not None
-        return op.is_speculatable() and is_repeatable(op)
+        return op.is_speculatable() and _is_repeatable(op)
 
-    def cut(self, suspensions: list[Suspend]) -> dict[int, Location]:
+    def split(self, suspensions: list[Suspend]) -> list[SuspensionPoint]:
         e = self._e
         cases = [] if suspensions or len(self._values) > _MAX_GUARDED_VALUES else self._bypass_guards()
         for end in (block.terminator for block in self._order):
             if isinstance(end, llvm.ReturnOp):
-                self._leave(end, DONE)
-        points = {2 * number + isinstance(op, SuspendInWarp): op for number, op in enumerate(suspensions, 1)}
-        for point, op in reversed(points.items()):
+                self._leave(end, Point.DONE)
+        numbered = list(enumerate(suspensions, 1))
+        for number, op in reversed(numbered):
             assert op.parent is not None
-            cases.append((point, Edge(op.parent.split(op.next))))
-            self._leave(op, point)
+            cases.append((number, Edge(op.parent.split(op.next))))
+            self._leave(op, number)
         e.loc = self._function.loc
         self._entry.insert(llvm.SwitchOp.on(e.loc, self._entry.args[0], Edge(self._start), cases))
-        return {point: op.loc for point, op in points.items()}
+        return [SuspensionPoint(number, isinstance(op, SuspendInWarp), *op.loc.position) for number, op in numbered]
 
     def _bypass_guards(self) -> list[tuple[int, Edge]]:
         e, self.guards = self._e, find_guards(self._start, self._entry)
@@ -127,19 +154,19 @@ class _Splitter:
             return []
         e.loc = self._function.loc
         e.move_to(self._entry)
-        is_unguarded, probe = e.compare("eq", self._entry.args[0], e.i32(UNGUARDED)), e.add_block()
+        is_unguarded, probe = e.compare("eq", self._entry.args[0], e.i32(Point.UNGUARDED)), e.add_block()
         e.move_to(probe)
         e.jump(self._exit, e.value(llvm.ZExtOp, (all_hold(self.guards, e),), I32))
         assume(self.guards, is_unguarded, e)
-        return [(PROBE, Edge(probe))]
+        return [(Point.PROBE, Edge(probe))]
 
     def _leave(self, op: Operation, point: int) -> None:
         self._e.goto(op)
         self._e.jump(self._exit, self._e.i32(point))
         op.erase()
 
-    def mend(self, uniform: Set[Value]) -> None:
-        """Give each use that its definition no longer dominates another way to the value."""
+    def restore_dominance(self, uniform: Set[Value]) -> None:
+        """Rematerialise or reload each value at the uses that its definition no longer dominates."""
         self._uniform = uniform
         body = self._function.body
         for time, (block, entering) in enumerate(dominance_scopes(body)):
@@ -151,25 +178,25 @@ class _Splitter:
         for block, ops in [(block, block.ops) for block in body.blocks]:
             known: dict[Value, Value] = {}
             for op in ops:
-                if not all(self._reaches(operand, block) for operand in op.operands):
+                if not all(self._dominates(operand, block) for operand in op.operands):
                     self._e.goto(op)
                     op.set_operands([self._obtain(operand, block, known) for operand in op.operands])
         self._pass_uniforms()
 
-    def _reaches(self, value: Value, block: Block) -> bool:
+    def _dominates(self, value: Value, block: Block) -> bool:
         return self._spans[block].start in self._spans[value.block]
 
     def _cost(self, value: Value) -> int:
-        """How many ops it takes to have it again without an element for each thread."""
+        """The number of ops needed to recompute it without a per-thread spill."""
         op, cost = value.op, _MAX_RECOMPUTED_OPS + 1
         if value.block is self._entry:
             return 0
-        if op is not None and is_repeatable(op):
+        if op is not None and _is_repeatable(op):
             cost = min(cost, 1 + sum(self._costs.get(operand, 0) for operand in op.operands))
         return 1 if value in self._uniform else cost
 
     def _obtain(self, value: Value, block: Block, known: dict[Value, Value]) -> Value:
-        if self._reaches(value, block):
+        if self._dominates(value, block):
             return value
         if value not in known:
             if value.op is not None and value in self._recipes:
@@ -195,7 +222,7 @@ class _Splitter:
         return self._slots[value]
 
     def _pass_uniforms(self) -> None:
-        """Each thread starts from the same copy of them, and so ends with the same."""
+        """Thread the uniform values through the signature. Every thread gets the same ones and returns the same."""
         e, function = self._e, self._function
         e.loc = function.loc
         given = self._entry.args[1]

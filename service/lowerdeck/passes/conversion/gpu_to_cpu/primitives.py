@@ -1,4 +1,4 @@
-"""The two ops that stand for all that a GPU thread can do and a host thread cannot, and a builder."""
+"""The temporary ops that model what a GPU thread has and a host thread lacks, ids and suspension, and a builder."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ def axes(stem: str) -> tuple[str, ...]:
 
 
 THREAD, BLOCK, BLOCK_SIZE, GRID_SIZE = map(axes, ("tid", "ctaid", "ntid", "nctaid"))
-LINEAR = "thread"  # its number in the block, with x running fastest
+LINEAR = "thread"  # the thread's linear index in its block, with x varying fastest
 THREAD_IDS = (*THREAD, LINEAR)
 IDS = (*THREAD_IDS, *BLOCK, *BLOCK_SIZE, *GRID_SIZE)
 
 
 class ReadId(Operation):
-    """One of IDS, as an i32."""
+    """Reads one of IDS, as an i32."""
 
-    name = "emulation.id"
+    name = "gpu_to_cpu.id"
     effects = Effect.NONE
 
     @property
@@ -42,13 +42,13 @@ class ReadId(Operation):
 
 
 class Suspend(Operation):
-    """The thread waits for the others of its block."""
+    """Waits for all the threads of the block."""
 
-    name = "emulation.suspend"
+    name = "gpu_to_cpu.suspend"
 
 
 class SuspendInWarp(Suspend):
-    """The thread waits for the lanes that it has named to the scheduler."""
+    """Waits for the lanes in the mask that the thread has just passed to the scheduler's `offer`."""
 
 
 class Emitter(Converter):
@@ -57,19 +57,19 @@ class Emitter(Converter):
         self.definitions = self.symbols.of(module)
 
     def goto(self, op: Operation) -> None:
-        """Build ahead of an op, with its place in the text."""
+        """Insert before an op, and take its location."""
         assert op.parent is not None
         self.move_to(op.parent, op)
         self.loc = op.loc
 
     def i32(self, number: int) -> Value:
-        return self.constant(number, I32)
+        return self.constant(int(number), I32)
 
     def read_id(self, id: str) -> Value:
         return self.value(ReadId, (), I32, {"id": StringAttr(id)})
 
     def support(self, name: str, arguments: Sequence[Value], result: Type = llvm.VOID) -> Sequence[Value]:
-        """Call a function of child/gpu.ll."""
+        """Call a function of runtime/child/gpu.ll."""
         return self.call(PREFIX + name, arguments, result)
 
     def llvm_intrinsic(self, name: str, operands: Sequence[Value], result: Type) -> Value:
@@ -80,14 +80,14 @@ class Emitter(Converter):
         return self.value(llvm.AddressOfOp, (), llvm.PointerType(space), {"global_name": SymbolRefAttr(name)})
 
     def variable(self, stem: str, type: Type, alignment: int | None = None, space: int = 0) -> str:
-        """A new global that starts as zeros."""
+        """Add a global with no initial value, and return its name."""
         name = self.definitions.unused_name(PREFIX + stem)
         fields = {"global_type": type, "linkage": "internal", "alignment": alignment, "addr_space": space}
         self.definitions.add(llvm.GlobalOp.build(self.loc, sym_name=name, **fields))
         return name
 
     def function(self, stem: str, inputs: Sequence[Type], result: Type = llvm.VOID, **fields: object) -> llvm.FuncOp:
-        """A new function. Building goes on in its entry block."""
+        """Add a function, and move the insertion point to its entry block."""
         name, type = self.definitions.unused_name(PREFIX + stem), llvm.FuncType(result, tuple(inputs))
         function = llvm.FuncOp.build(self.loc, sym_name=name, function_type=type, body=Region(Block(inputs)), **fields)
         self.move_to(function.body.entry)
@@ -108,7 +108,7 @@ class Emitter(Converter):
 
     @contextmanager
     def loops(self, sizes: Sequence[Value]) -> Iterator[list[Value]]:
-        """A nest whose first index runs fastest. No size is zero, so what the body defines may be used afterwards."""
+        """A loop nest whose first index varies fastest. Every loop runs at least once: the body dominates the exit."""
         headers = []
         for _ in sizes:
             headers.append(self.add_block(*types_of(sizes[:1])))

@@ -1,4 +1,4 @@
-"""Memory that lasts while a thread is suspended: its own, and its block's."""
+"""Places the memory that must survive a suspension: each thread's private memory, and the block's shared memory."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def padded(size: int, alignment: int) -> int:
 
 
 def layout(type: Type) -> tuple[int, int]:
-    """Its size and its alignment in bytes, on a 64-bit host or an NVIDIA GPU."""
+    """A type's size and alignment in bytes, on a 64-bit host or an NVIDIA GPU."""
     if isinstance(type, llvm.ArrayType):
         size, alignment = layout(type.element)
         return size * type.size, alignment
@@ -44,7 +44,7 @@ def sequence_layout(members: Iterable[tuple[int, int]]) -> tuple[int, int]:
 
 
 def is_static(alloca: llvm.AllocaOp) -> bool:
-    """Whether it has one size, and runs once in each call."""
+    """Whether it has a constant size and is in the entry block."""
     count = alloca.size.constant_int
     return count is not None and count >= 0 and alloca.parent is not None and alloca.parent.prev is None
 
@@ -66,7 +66,7 @@ def _is_dynamic(op: Operation | None) -> bool:
 
 
 def place_dynamic_shared_memory(e: Emitter, most: int) -> None:
-    """Every shared array that has no size of its own starts at the same address, as on a GPU."""
+    """Make all unsized shared arrays alias one buffer, as they do on a GPU."""
     uses = [op for op in e.root.walk() if isinstance(op, llvm.AddressOfOp)]
     if uses := [op for op in uses if _is_dynamic(e.definitions.get(op.global_name))]:
         name = e.variable("dynamic_shared", llvm.ArrayType(most, I8), 1024, SHARED_SPACE)
@@ -82,7 +82,7 @@ def thread_slot(type: Type, threads: int, thread: Value, e: Emitter, alignment: 
 
 
 def move_stack(function: llvm.FuncOp, threads: int, e: Emitter) -> None:
-    """Take its allocas off the host's stack, which all threads would share."""
+    """Move a function's allocas off the host's stack, which all threads share, into per-thread storage."""
     for op in function.walk():
         if isinstance(op, _LIFETIME_MARKS):
             op.erase()

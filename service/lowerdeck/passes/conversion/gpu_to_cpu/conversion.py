@@ -1,53 +1,93 @@
-"""The stages of emulation, for one module."""
+"""The pass, and the order of its stages."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from lowerdeck.codegen import launches
-from lowerdeck.codegen.devices import DeviceModule
+from lowerdeck.codegen.devices import CpuModule, DeviceModule
 from lowerdeck.codegen.launches import Kernel
-from lowerdeck.codegen.translate import translate
-from lowerdeck.dialects import llvm, nvvm
-from lowerdeck.dialects.builtin import ModuleOp
-from lowerdeck.ir.attributes import DenseArrayAttr
+from lowerdeck.codegen.translate import is_translatable
+from lowerdeck.dialects import gpu, llvm, nvvm
+from lowerdeck.dialects.builtin import CastOp, ModuleOp
+from lowerdeck.ir.attributes import DenseArrayAttr, StringAttr
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import I32
+from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.gpu_to_cpu import storage
-from lowerdeck.passes.conversion.gpu_to_cpu.calls import Inliner, passed_by_value, reachable
+from lowerdeck.passes.conversion.gpu_to_cpu.calls import SuspensionInliner, passed_by_value, reachable
 from lowerdeck.passes.conversion.gpu_to_cpu.grid import Grid, Shape
 from lowerdeck.passes.conversion.gpu_to_cpu.intrinsics import expand_intrinsics
 from lowerdeck.passes.conversion.gpu_to_cpu.phases import make_step
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import IDS, THREAD_IDS, Emitter, ReadId
+from lowerdeck.passes.conversion.gpu_to_cpu.shapes import block_shapes
+from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
+from lowerdeck.passes.gpu.binaries import targets_of
+
+SOURCE = "gpu_to_cpu.source"  # on a generated module: the name of the gpu.module that it stands for
 
 
-def kernels_of(module: Operation) -> list[llvm.FuncOp]:
+class ConvertGPUToCPU(Pass, name="convert-gpu-to-cpu"):
+    """Adds, for each gpu.module that is lowered to nvvm, a module of host code that runs its kernels."""
+
+    needs_symbol_table = True
+
+    def run(self, root: Operation, context: Context) -> None:
+        """The originals stay, since launches refer to them. A later run replaces the modules of an earlier one."""
+        take_cpu_modules(context)
+        sources = [*context.device_modules, *_uncompiled_modules(root, context)]
+        sources = [source for source in sources if source.target.kind == "nvvm"]
+        for number, (source, blocks) in enumerate(zip(sources, block_shapes(root, sources), strict=True)):
+            body = Cloner().region(source.op.regions[0])
+            module = ModuleOp(source.op.loc, attrs={SOURCE: StringAttr(source.name)}, regions=[body])
+            kernels = _convert(module, number, blocks, launches.shared_limit(source.target.chip))
+            root.regions[0].entry.insert(module)
+            context.cpu_modules.append(CpuModule(source, module, kernels))
+
+
+def take_cpu_modules(context: Context) -> list[CpuModule]:
+    """Detach the modules that the pass has added. They are linked apart from the host's code, with their own names."""
+    taken, context.cpu_modules = context.cpu_modules, []
+    for module in taken:
+        module.op.detach()
+    return taken
+
+
+def _uncompiled_modules(root: Operation, context: Context) -> Iterator[DeviceModule]:
+    """The lowered modules that gpu-module-to-binary has not replaced yet."""
+    for module in [op for op in root.walk()[1:] if isinstance(op, gpu.ModuleOp)]:
+        reconcile([op for op in module.walk() if type(op) is CastOp])
+        if all(map(is_translatable, module.walk()[1:])):
+            yield from (DeviceModule(module.sym_name, module, target, "") for target in targets_of(module, context))
+        else:
+            message = f"{ConvertGPUToCPU.name} skips this module, because not all of it is lowered"
+            context.warn("not_lowered", message, module.loc, "run convert-scf-to-cf and convert-gpu-to-nvvm first")
+
+
+def _kernels_of(module: Operation) -> list[llvm.FuncOp]:
     functions = [op for op in module.regions[0].entry.ops if isinstance(op, llvm.FuncOp) and not op.is_declaration]
-    return [op for op in functions if nvvm.KERNEL in op.attrs or op.convention == "ptx_kernelcc"]
+    marks = (nvvm.KERNEL, gpu.KERNEL)
+    return [op for op in functions if any(mark in op.attrs for mark in marks) or op.convention == "ptx_kernelcc"]
 
 
-def emulate(
-    device: DeviceModule, number: int, blocks: Mapping[str, Shape], max_elements: int
-) -> tuple[str, list[Kernel]]:
-    """LLVM IR for the host, and the kernels in it. `number` keeps its names apart from those of other modules.
+def _convert(module: ModuleOp, number: int, blocks: Mapping[str, Shape], shared_limit: int) -> list[Kernel]:
+    """Rewrite a copy of a gpu.module in place. `number` keeps its exported names apart from those of other modules.
 
-    `blocks` has the shape of the block for each kernel that is always launched with the same one.
+    `blocks` has the block shape of each kernel that is always launched with the same one.
     """
-    module = ModuleOp(device.op.loc, regions=[Cloner().region(device.op.regions[0])])
     e = Emitter(module)
-    kernels = kernels_of(module)
+    kernels = _kernels_of(module)
     _keep_only(reachable(kernels, e), e)
-    shared_limit = launches.shared_limit(device.target.chip)
     described = [_describe(kernel, blocks.get(kernel.sym_name), shared_limit, e) for kernel in kernels]
 
     storage.place_dynamic_shared_memory(e, shared_limit)
     functions = [op for op in module.body.entry.ops if isinstance(op, llvm.FuncOp)]
     for function in functions:
         expand_intrinsics(function, e)
-    inliner, steps = Inliner(e), []
+    inliner, steps = SuspensionInliner(e), []
     for kernel, description in zip(kernels, described, strict=True):
         e.loc = kernel.loc
         body = e.function("step", kernel.type.inputs, linkage="internal", always_inline=True)
@@ -59,15 +99,10 @@ def emulate(
     _keep_only(reachable([step.function for step in steps], e), e)
 
     variables = _read_ids_from_variables(e)
-    entries = []
     for index, (kernel, step) in enumerate(zip(kernels, steps, strict=True)):
-        grid = Grid(kernel, step, blocks.get(kernel.sym_name), variables, e)
-        entries.append(grid.write_launch(f"launch.{number}.{index}").sym_name)
-        points = [(point, *loc.position) for point, loc in step.points.items()]
-        described[index] = described[index]._replace(symbol=entries[-1], points=points)
-    listing = translate(module, None, max_elements)
-    listing.verify()
-    return listing.with_line_table(), described
+        launch = Grid(kernel, step, blocks.get(kernel.sym_name), variables, e).write_launch(f"launch.{number}.{index}")
+        described[index] = described[index]._replace(symbol=launch.sym_name, points=step.points)
+    return described
 
 
 def _keep_only(symbols: list[Operation], e: Emitter) -> None:
@@ -109,7 +144,7 @@ def _shape(kernel: llvm.FuncOp, key: str) -> list[int] | None:
 
 
 def _read_ids_from_variables(e: Emitter) -> dict[str, str]:
-    """In the functions that were not inlined. Gives the global for each id that the launch must store."""
+    """Make the functions that were not inlined load ids from globals. Returns those that the launch must store."""
     reads = [op for op in e.root.walk() if isinstance(op, ReadId)]
     wanted = {op.id for op in reads}
     variables = {id: e.variable(id, I32) for id in IDS if id in wanted or id not in THREAD_IDS}
