@@ -25,6 +25,14 @@ class GreedyPatterns(dict[type[Operation], list[Callable[[Any, "GreedyRewriter"]
     Each rewrite must leave the IR simpler by some measure, so that the driver terminates.
     """
 
+    @staticmethod
+    def joined(*tables: GreedyPatterns) -> GreedyPatterns:
+        joined = GreedyPatterns()
+        for table in tables:
+            for definition, patterns in table.items():
+                joined.setdefault(definition, []).extend(patterns)
+        return joined
+
     def on(self, *definitions: type[Operation]) -> Callable[[PatternT], PatternT]:
         def register(pattern: PatternT) -> PatternT:
             for definition in definitions:

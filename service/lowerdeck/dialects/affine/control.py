@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from lowerdeck.dialects import loops
 from lowerdeck.dialects.affine.arithmetic import cannot_trap, simplify
@@ -39,6 +40,14 @@ class YieldOp(Op, RegionExit, name="affine.yield"):
             raise self.error(f"yields ({given}), but the results of {parent.name} are ({needed})")
 
 
+class BoundExprs(NamedTuple):
+    """The results of a map whose max is one loop's lower bound, or whose min is its upper bound."""
+
+    map: AffineMap
+    exprs: Sequence[AffineExpr]
+    inputs: Sequence[Value]
+
+
 def plain_bound(
     pick: Callable[[Sequence[int]], int], exprs: Sequence[AffineExpr], dims: int, inputs: Sequence[Value]
 ) -> int | Value | None:
@@ -70,6 +79,9 @@ class ForOp(AffineOp, loops.Loop, name="affine.for"):
 
     def bindings(self) -> Sequence[tuple[AffineMap, Sequence[Value]]]:
         return (self.lower_bound_map, self.lower_bound_operands), (self.upper_bound_map, self.upper_bound_operands)
+
+    def bound_exprs(self, dimension: int) -> Sequence[BoundExprs]:
+        return [BoundExprs(map, map.results, inputs) for map, inputs in self.bindings()]
 
     def ranges(self) -> Sequence[LoopRange]:
         lower, upper = (

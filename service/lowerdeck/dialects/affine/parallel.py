@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from lowerdeck.dialects import loops
 from lowerdeck.dialects.affine.arithmetic import cannot_trap
-from lowerdeck.dialects.affine.control import constant_trips, plain_bound
+from lowerdeck.dialects.affine.control import BoundExprs, constant_trips, plain_bound
 from lowerdeck.dialects.affine.inputs import InlineMapParser, can_print_inline, print_inline
 from lowerdeck.dialects.affine.roles import AffineOp
 from lowerdeck.dialects.atomics import ATOMIC_KINDS, FLOAT_KINDS, INTEGER_KINDS
@@ -70,6 +70,10 @@ class ParallelOp(AffineOp, loops.Loop, name="affine.parallel"):
 
     def bindings(self) -> Sequence[tuple[AffineMap, Sequence[Value]]]:
         return [(bounds.map, bounds.inputs) for bounds in (self.lower, self.upper)]
+
+    def bound_exprs(self, dimension: int) -> Sequence[BoundExprs]:
+        sides = (self.lower, self.upper)
+        return [BoundExprs(side.map, side.grouped(side.map.results)[dimension], side.inputs) for side in sides]
 
     def ranges(self) -> Sequence[LoopRange]:
         lowers, uppers = (

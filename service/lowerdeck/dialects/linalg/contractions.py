@@ -12,7 +12,6 @@ from typing import ClassVar
 
 from lowerdeck.dialects.linalg.named import Named, Remappable
 from lowerdeck.dialects.linalg.scalars import CAST, Scalars
-from lowerdeck.dialects.linalg.structured import projected_loops, projection
 from lowerdeck.ir.affine import AffineDim, AffineExpr, AffineMap
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.fields import Attr, OptionalAttr
@@ -117,7 +116,7 @@ class _Product(Named):
 
     def maps(self) -> Sequence[AffineMap]:
         lhs, rhs, output = _row_maps(self.row, *self.steps())
-        return [lhs, rhs, *[projection(output.dims, ())] * (self.takes - 2), output]
+        return [lhs, rhs, *[AffineMap.projection(output.dims, ())] * (self.takes - 2), output]
 
     def compute(self, scalars: Scalars, elements: Sequence[Value]) -> Value:
         return _multiply_add(scalars, elements)
@@ -165,7 +164,7 @@ class _Contraction(Remappable):
             raise self.error(f"needs 3 indexing maps, not {len(self.maps())}")
         used = []
         for map in self.maps():
-            loops = projected_loops(map)
+            loops = map.projected_dims
             if loops is None:
                 hint = "linalg.generic takes any map"
                 raise self.error(f"needs a different loop as each subscript, which {map} lacks", hint=hint)
@@ -184,7 +183,7 @@ class _Matmul(_Contraction):
         for number, (used, map, usual) in enumerate(
             zip(self.loops_used(), self.maps(), self.default_maps(), strict=True)
         ):
-            allowed = set(projected_loops(usual) or ())
+            allowed = set(usual.projected_dims or ())
             required = allowed if number == 2 else {usual.dims - 1}
             if map.dims != usual.dims or not required <= used <= allowed:
                 change = "transpose" if number == 2 else "transpose or broadcast"

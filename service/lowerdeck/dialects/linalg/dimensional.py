@@ -12,7 +12,6 @@ from lowerdeck.dialects.linalg.structured import (
     elements_of,
     parse_operands,
     print_operands,
-    projection,
     rank_of,
 )
 from lowerdeck.ir.affine import AffineMap
@@ -123,7 +122,7 @@ class ReduceOp(_WithBody, name="linalg.reduce"):
 
     def maps(self) -> Sequence[AffineMap]:
         rank = rank_of(self.operands[0])
-        kept = projection(rank, self.others(self.dimensions, rank))
+        kept = AffineMap.projection(rank, self.others(self.dimensions, rank))
         return [AffineMap.identity(rank)] * self.input_count + [kept] * self.input_count
 
     @staticmethod
@@ -167,7 +166,7 @@ class TransposeOp(_Rearranging, name="linalg.transpose"):
         permutation, rank = self.permutation, rank_of(self.operands[0])
         if self.others(permutation, rank):
             raise self.error(f"needs a permutation of all {rank} dimensions, not {list(permutation)}")
-        return [projection(rank, sorted(range(rank), key=permutation.__getitem__)), AffineMap.identity(rank)]
+        return [AffineMap.projection(rank, sorted(range(rank), key=permutation.__getitem__)), AffineMap.identity(rank)]
 
 
 class BroadcastOp(_Rearranging, name="linalg.broadcast"):
@@ -178,4 +177,4 @@ class BroadcastOp(_Rearranging, name="linalg.broadcast"):
 
     def maps(self) -> Sequence[AffineMap]:
         rank = rank_of(self.operands[1])
-        return [projection(rank, self.others(self.dimensions, rank)), AffineMap.identity(rank)]
+        return [AffineMap.projection(rank, self.others(self.dimensions, rank)), AffineMap.identity(rank)]

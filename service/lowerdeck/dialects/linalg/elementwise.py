@@ -9,7 +9,7 @@ from lowerdeck.dialects import arith
 from lowerdeck.dialects.linalg.generic import IndexOp
 from lowerdeck.dialects.linalg.named import Named, Remappable
 from lowerdeck.dialects.linalg.scalars import ARITY, CAST, Scalars
-from lowerdeck.dialects.linalg.structured import PARALLEL, elements_of, projection, rank_of
+from lowerdeck.dialects.linalg.structured import PARALLEL, elements_of, rank_of
 from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.fields import Attr
 from lowerdeck.ir.operation import Value
@@ -23,7 +23,7 @@ class _Pointwise(Named):
 
     def maps(self) -> Sequence[AffineMap]:
         rank = rank_of(self.operands[-1])
-        return [projection(rank, range(rank if rank_of(operand) else 0)) for operand in self.operands]
+        return [AffineMap.projection(rank, range(rank if rank_of(operand) else 0)) for operand in self.operands]
 
 
 def _verify_same_elements(op: Named, function: str) -> None:
@@ -105,7 +105,7 @@ class FillRandomOp(Named, name="linalg.fill_rng_2d"):
     takes = 3
 
     def maps(self) -> Sequence[AffineMap]:
-        return [*[projection(2, ())] * 3, AffineMap.identity(2)]
+        return [*[AffineMap.projection(2, ())] * 3, AffineMap.identity(2)]
 
     def compute(self, scalars: Scalars, elements: Sequence[Value]) -> Value:
         low, high, state, output = elements

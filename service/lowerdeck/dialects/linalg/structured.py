@@ -115,16 +115,6 @@ def elements_of(operands: Sequence[Value]) -> list[Type]:
     return [type.element if isinstance(type, MemRefType | UnrankedMemRefType) else type for type in types_of(operands)]
 
 
-def projection(loops: int, chosen: Sequence[int]) -> AffineMap:
-    return AffineMap(loops, 0, tuple(map(AffineDim, chosen)))
-
-
-def projected_loops(map: AffineMap) -> list[int] | None:
-    """The loop that each subscript is, if they are all loops and all different."""
-    loops = [subscript.position for subscript in map.results if isinstance(subscript, AffineDim)]
-    return loops if len(set(loops)) == len(map.results) else None
-
-
 def refuse_tensors(name: str, loc: Location, types: Sequence[Type]) -> None:
     for type in types:
         if isinstance(type, TensorType):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from lowerdeck.dialects.memref import rules
 from lowerdeck.dialects.memref.geometry import STATIC, Arithmetic, Geometry, T, static_geometry, strided_type
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, split_mixed, verify_mixed
-from lowerdeck.ir.affine import AffineDim
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, Constraint
 from lowerdeck.ir.diagnostics import count
@@ -227,14 +226,14 @@ class TransposeOp(StridedView, name="memref.transpose"):
     @property
     def order(self) -> list[int]:
         """The source's dimension for each of the result's."""
-        return [expr.position if isinstance(expr, AffineDim) else -1 for expr in self.permutation.results]
+        return list(self.permutation.projected_dims or ())
 
     def geometry(self, math: Arithmetic[T], source: Geometry[T]) -> Geometry[T]:
         return source.select(self.order)
 
     def verify(self) -> None:
         source, result = self.source_type, self.type
-        if self.permutation.inputs != source.rank or sorted(self.order) != list(range(source.rank)):
+        if self.permutation.dims != source.rank or not self.permutation.is_permutation:
             raise self.error(f"needs a permutation of {count(source.rank, 'dimension')}, not {self.permutation}")
         due = strided_type(self.geometry(STATIC, static_geometry(source)), source)
         if strided_type(static_geometry(result), result) is not due:

@@ -15,7 +15,6 @@ from lowerdeck.dialects.vector.base import (
     verify_same_element,
     verify_type,
 )
-from lowerdeck.ir.affine import AffineDim
 from lowerdeck.ir.attributes import ArrayAttr, DictionaryAttr, StringAttr, spell_dictionary
 from lowerdeck.ir.constraints import ANY_FLOAT, ANY_VECTOR, INTEGER_OR_INDEX, Constraint, element_of, same_as
 from lowerdeck.ir.diagnostics import count
@@ -181,7 +180,7 @@ class ContractOp(Maskable, name="vector.contract"):
     @property
     def operand_dims(self) -> list[Shape]:
         """For each operand, the iterator that runs along each of its dimensions."""
-        return [tuple(e.position for e in map.results if isinstance(e, AffineDim)) for map in self.indexing_maps]
+        return [map.projected_dims or () for map in self.indexing_maps]
 
     def mask_shape(self) -> Shape:
         """The number of steps of each iterator."""
@@ -202,7 +201,7 @@ class ContractOp(Maskable, name="vector.contract"):
             raise self.error(f"needs an indexing map for each of its 3 operands, not {len(self.indexing_maps)}")
         for operand, map, dims in zip(self.operands, self.indexing_maps, self.operand_dims, strict=True):
             rank = len(shape_of(operand))
-            if (map.dims, map.symbols, len(map.results), len(set(dims))) != (len(iterators), 0, rank, rank):
+            if (map.dims, map.symbols, len(map.results), len(dims)) != (len(iterators), 0, rank, rank):
                 wanted = f"from {count(len(iterators), 'iterator')} to {rank} distinct ones"
                 raise self.error(f"needs a map {wanted} for {operand.type}, not {map}")
         lhs, rhs, acc = (set(dims) for dims in self.operand_dims)

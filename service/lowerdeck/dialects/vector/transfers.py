@@ -29,7 +29,7 @@ def _default_map(memref: MemRefType, vector: VectorType) -> AffineMap | None:
     rank = transfer_rank(memref, vector)
     if not 0 <= rank <= memref.rank:
         return None
-    return AffineMap(memref.rank, 0, tuple(AffineDim(dim) for dim in range(memref.rank - rank, memref.rank)))
+    return AffineMap.projection(memref.rank, range(memref.rank - rank, memref.rank))
 
 
 def _mask_shape(map: AffineMap, vector: VectorType) -> Shape:
@@ -92,7 +92,7 @@ class Transfer(Maskable):
     @property
     def memref_dims(self) -> list[int | None]:
         """The memref dimension along which each vector dimension runs; None where it is broadcast."""
-        return [expr.position if isinstance(expr, AffineDim) else None for expr in self.permutation_map.results]
+        return list(self.permutation_map.result_dims)
 
     @property
     def mask_dims(self) -> list[int]:

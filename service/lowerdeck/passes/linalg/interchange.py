@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import arith, linalg, memref
-from lowerdeck.dialects.linalg.structured import projected_loops
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.affine import AffineDim
 from lowerdeck.ir.operation import Effect, Operation, Value
@@ -33,7 +32,7 @@ class Schedule(NamedTuple):
 
 def faster_schedule(op: linalg.Structured, sizes: Sequence[Mixed]) -> Schedule | None:
     """None if no other order than the op's own is worth having."""
-    if len(op.outs) != 1 or not (kept := projected_loops(op.maps()[-1])):
+    if len(op.outs) != 1 or not (kept := op.maps()[-1].projected_dims):
         return None
     row = kept[-1]
     if set(kept).issuperset(range(row, len(sizes))):

@@ -10,7 +10,7 @@ from typing import ClassVar
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import affine, arith, linalg, memref, scf
 from lowerdeck.dialects.affine.roles import Role, Roles
-from lowerdeck.dialects.linalg.structured import PARALLEL, projected_loops
+from lowerdeck.dialects.linalg.structured import PARALLEL
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.affine import AffineConstant, AffineMap, AffineSymbol
 from lowerdeck.ir.cloning import Cloner
@@ -122,7 +122,7 @@ class _InterchangedNest(_Nest):
         if tile is None:
             self.open([*others, row])
             return
-        (output,), kept = self.op.outs, projected_loops(self.op.maps()[-1]) or []
+        (output,), kept = self.op.outs, self.op.maps()[-1].projected_dims or ()
         self.open([loop for loop in others if loop in kept])
         start = 0 if tile == self.sizes[row] else self.count_to(self.sizes[row], tile)
         local = _stack_buffer(self.op, MemRefType((tile,), output.type_as(MemRefType).element))

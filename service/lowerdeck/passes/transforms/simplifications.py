@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects import affine, arith, cf, func, llvm, scf
 from lowerdeck.dialects.branches import Branch, CondBranch, Edge, Switch
 from lowerdeck.dialects.semantics.integers import portable_int
-from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineExpr
+from lowerdeck.ir.affine import ALWAYS, NEVER
 from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Operation, Region, Value
 from lowerdeck.ir.types import INDEX
@@ -68,16 +68,9 @@ def _if(op: scf.IfOp, rewriter: GreedyRewriter) -> Replacement:
 
 @PATTERNS.on(affine.IfOp)
 def _affine_if(op: affine.IfOp, rewriter: GreedyRewriter) -> Replacement:
-    numbers = [portable_int(operand) for operand in op.operands]
-    inputs: list[AffineExpr] = [AffineDim(i) if n is None else AffineConstant(n) for i, n in enumerate(numbers)]
-    dims, is_decided = op.condition.dims, True
-    for constraint in op.condition.constraints:
-        expr = constraint.expr.substitute(inputs[:dims], inputs[dims:])
-        if not isinstance(expr, AffineConstant):
-            is_decided = False
-        elif expr.value < 0 or (constraint.is_equality and expr.value > 0):
-            return _run_in_place(op.else_region, rewriter)
-    return _run_in_place(op.then_region, rewriter) if is_decided else None
+    if op.condition.constraints not in ((ALWAYS,), (NEVER,)):
+        return None
+    return _run_in_place(op.then_region if ALWAYS in op.condition.constraints else op.else_region, rewriter)
 
 
 @PATTERNS.on(scf.IndexSwitchOp)
