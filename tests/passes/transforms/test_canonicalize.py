@@ -100,7 +100,7 @@ KEPT = {
     "one trip that owns a stack buffer": """
         %r = affine.for %i = 0 to 1 iter_args(%x = %a) -> i32 {
           %buffer = memref.alloca(%n) : memref<?xi32>
-          affine.store %x, %buffer[%i] : memref<?xi32>
+          affine.store %x, %buffer[0] : memref<?xi32>
           %y = affine.load %buffer[0] : memref<?xi32>
           affine.yield %y : i32
         }
