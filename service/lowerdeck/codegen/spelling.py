@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from lowerdeck.dialects.llvm.attributes import PlaceholderAttr
-from lowerdeck.dialects.llvm.constants import flatten, resized
+from lowerdeck.dialects.llvm.constants import flatten, part_of, resized
 from lowerdeck.dialects.llvm.types import FLOAT_NAMES, VOID, ArrayType, FuncType, PointerType, StructType
 from lowerdeck.ir.attributes import ArrayAttr, ScalarAttr, StringAttr, SymbolRefAttr, quote, spell_name
-from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.dense import DenseElementsAttr, DenseResourceAttr, require_data
 from lowerdeck.ir.interning import Attribute, Type
+from lowerdeck.ir.location import Location
 from lowerdeck.ir.types import BF16, F16, F32, F64, I1, FloatType, IntegerType, VectorType
 
 PLACEHOLDERS = {"zero": "zeroinitializer", "undef": "undef", "poison": "poison"}
@@ -101,9 +102,13 @@ def spell_float(bits: int, type: FloatType) -> str:
 
 
 class Constants:
-    """Spells constants, and counts the elements that splats expand to."""
+    """Spells constants, and counts the elements that splats and repeated uses of resources expand to."""
 
-    def __init__(self, types: TypeNames, symbol: Callable[[str], str], max_elements: int) -> None:
+    def __init__(
+        self, types: TypeNames, symbol: Callable[[str], str], loc: Callable[[], Location], max_elements: int
+    ) -> None:
+        self._loc = loc
+        self._written: set[object] = set()
         self._types = types
         self._symbol = symbol
         self._room = max_elements
@@ -112,6 +117,12 @@ class Constants:
         self._room -= elements
         if self._room < 0:
             raise TooManyElements
+
+    def count_use(self, value: DenseElementsAttr) -> None:
+        """A resource's first use is paid for by the text that holds it. Each further use is another copy."""
+        if isinstance(value, DenseResourceAttr) and not value.is_splat:
+            self.expand(value.size * (value.resource in self._written))
+            self._written.add(value.resource)
 
     def spell(self, value: Attribute, type: Type) -> str:
         if isinstance(value, ScalarAttr):
@@ -124,6 +135,7 @@ class Constants:
             return self._symbol(value.root)
         if isinstance(value, PlaceholderAttr):
             return self.placeholder(value.kind, type)
+        require_data(value, self._loc())
         assert isinstance(value, ArrayAttr)
         members = zip(value.items, member_types(type), strict=True)
         return self.aggregate(type, [self.spell(item, member) for item, member in members])
@@ -141,15 +153,19 @@ class Constants:
         return f"<{body}>" if isinstance(type, VectorType) else f"[{body}]"
 
     def _dense(self, value: DenseElementsAttr, type: Type) -> str:
-        if not any(value.values):
+        if value.is_zero:
             return "zeroinitializer"
-        size, scalar = flatten(type)
+        self.count_use(value)
+        size, element = flatten(type)
+        scalar, written = part_of(element) or element, value.scalar
         levels: list[ArrayType | VectorType] = []
         while isinstance(type, ArrayType | VectorType):
             levels.append(type)
             type = type.element
-        spelled = {raw: _scalar(raw, value.element, scalar) for raw in set(value.values)}
+        spelled = {raw: _scalar(raw, written, scalar) for raw in set(value.values)}
         items = [spelled[raw] for raw in value.values]
+        if scalar is not element:
+            items = [self.aggregate(element, items[i : i + 2]) for i in range(0, len(items), 2)]
         if value.is_splat:
             self.expand(size * (1 + len(items[0]) // 32))
         for level in reversed(levels):

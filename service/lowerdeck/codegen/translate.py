@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from lowerdeck.codegen.attributes import function_attributes, parameter_attributes
+from lowerdeck.codegen.global_data import DEFAULT_ALIGNMENT, can_be_imported, contents_of
 from lowerdeck.codegen.gpu_ops import define_binary, is_lowered
 from lowerdeck.codegen.initializers import spell_initializer
 from lowerdeck.codegen.instructions import INSTRUCTIONS
-from lowerdeck.codegen.listing import Listing
+from lowerdeck.codegen.listing import GlobalData, Listing, spell_bytes
 from lowerdeck.codegen.spelling import TooManyElements, Untranslatable, address_space, spell_symbol
 from lowerdeck.codegen.targets import TargetLayout
 from lowerdeck.codegen.writer import STRUCTOR, Writer
@@ -20,6 +21,7 @@ from lowerdeck.dialects.llvm.attributes import CONVENTIONS
 from lowerdeck.dialects.llvm.symbols import GlobalValue, Structors
 from lowerdeck.ir.attributes import ArrayAttr, StringAttr, SymbolRefAttr, quote, spell_name
 from lowerdeck.ir.cfg import reverse_postorder
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.operation import Block, Operation
 
@@ -34,6 +36,9 @@ def translate(module: Operation, layout: TargetLayout | None, max_constant_eleme
     w = Writer(module.loc, max_constant_elements)
     modules = list(modules_in(module))
     scopes = _link(modules, w)
+    w.has_aliases = any(isinstance(op, llvm.AliasOp) for op in w.linked.values())
+    written = module.attrs.get("llvm.data_layout")
+    w.is_little_endian = layout is not None or not (isinstance(written, StringAttr) and "E" in written.value.split("-"))
     try:
         for current in modules:
             w.scope = scopes[current]
@@ -135,12 +140,7 @@ def _alias(op: llvm.AliasOp, w: Writer) -> None:
 
 
 def _global(op: llvm.GlobalOp, w: Writer) -> None:
-    if op.value is not None:
-        value = " " + w.constants.spell(op.value, op.global_type)
-    elif not op.initializer.is_empty:
-        value = " " + spell_initializer(op.initializer, w)
-    else:
-        value = "" if op.is_declaration else " zeroinitializer" if op.linkage == "common" else " undef"
+    name, kind = w.scope[op.sym_name], "constant" if op.constant else "global"
     words = (
         "external" * (op.is_declaration and op.linkage == "external"),
         _linkage(op).strip(),
@@ -148,13 +148,33 @@ def _global(op: llvm.GlobalOp, w: Writer) -> None:
         op.unnamed_addr.replace("none", ""),
         address_space(op.addr_space).strip(),
         "externally_initialized" * op.externally_initialized,
-        "constant" if op.constant else "global",
+        kind,
     )
+    head = f"{spell_symbol(name)} = {' '.join(filter(None, words))}"
     placement = f", section {quote(op.section)}" if op.section else ""
     placement += _comdat(op, w, ", ")
-    placement += f", align {op.alignment}" if op.alignment else ""
-    definition = f"{' '.join(filter(None, words))} {w.types[op.global_type]}{value}{placement}"
-    w.listing.add(f"{spell_symbol(w.scope[op.sym_name])} = {definition}", op.loc)
+    contents = contents_of(op) if w.is_little_endian else None
+    if contents is None:
+        placement += f", align {op.alignment}" if op.alignment else ""
+        w.listing.add(f"{head} {w.types[op.global_type]}{_initializer(op, w)}{placement}", op.loc)
+        return
+    assert isinstance(op.value, DenseElementsAttr)
+    w.constants.count_use(op.value)
+    type, alignment = f"[{len(contents)} x i8]", op.alignment or DEFAULT_ALIGNMENT
+    if can_be_imported(op, name) and not w.has_aliases:  # an alias cannot name a declaration
+        line = f"{spell_symbol(name)} = external {kind} {type}, align {alignment}"
+        w.listing.data[line] = GlobalData(name, op.constant, alignment, contents, f"{head} {type}")
+    else:
+        line = f"{head} {type} {spell_bytes(contents)}{placement}, align {alignment}"
+    w.listing.add(line, op.loc)
+
+
+def _initializer(op: llvm.GlobalOp, w: Writer) -> str:
+    if op.value is not None:
+        return " " + w.constants.spell(op.value, op.global_type)
+    if not op.initializer.is_empty:
+        return " " + spell_initializer(op.initializer, w)
+    return "" if op.is_declaration else " zeroinitializer" if op.linkage == "common" else " undef"
 
 
 def _function(op: llvm.FuncOp, w: Writer) -> None:

@@ -21,7 +21,9 @@ class Writer:
         self.loc = loc
         self.listing = Listing()
         self.types = TypeNames()
-        self.constants = Constants(self.types, self.symbol, max_constant_elements)
+        self.constants = Constants(self.types, self.symbol, lambda: self.loc, max_constant_elements)
+        self.is_little_endian = True
+        self.has_aliases = False
         self.linked: dict[str, GlobalValue] = {}
         """What each name in the output stands for."""
         self.scope: Mapping[str, str] = {}

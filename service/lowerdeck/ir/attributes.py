@@ -179,6 +179,26 @@ class ElementsAttr(Attribute):
 
     type: VectorType | TensorType
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(size or 0 for size in self.type.shape or ())
+
+    @property
+    def element(self) -> Type:
+        return self.type.element
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def literal(self) -> str:
+        """The spelling without the type."""
+        raise NotImplementedError
+
+    def spell(self) -> str:
+        return f"{self.literal} : {self.type}"
+
 
 class LocationAttr(Attribute):
     """A `loc(...)`. `origin` is the first file position that it names."""

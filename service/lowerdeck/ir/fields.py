@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 from lowerdeck.ir.attributes import type_of
 from lowerdeck.ir.constraints import ANY_TYPE, Constraint, Derived, TypeRule
 from lowerdeck.ir.diagnostics import count
-from lowerdeck.ir.interning import Attribute, Type
+from lowerdeck.ir.interning import TRANSIENT, Attribute, Type, holds_transient
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Attrs, Block, Effect, Operation, OpT, Region, Value
 
@@ -252,7 +252,8 @@ class Signature:
         if shape not in self._valid:
             self._verify_attrs(op)
             self._verify_values(op)
-            self._valid.add(shape)
+            if not (TRANSIENT and holds_transient(shape)):  # The cache outlives the job.
+                self._valid.add(shape)
         if op.regions or self.regions:
             self._verify_regions(op)
         if op.successors or self.successors:

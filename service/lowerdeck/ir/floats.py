@@ -13,6 +13,7 @@ class FloatFormat:
     """`specials` says which patterns are not finite.
 
     "ieee": the top exponent. "nan": all ones alone. "nan_at_minus_zero": the sign bit alone. "none": no pattern.
+    The one unsigned format, f8E8M0FNU, holds powers of two: it has no zero and no subnormal numbers.
     """
 
     exponent_bits: int
@@ -20,27 +21,38 @@ class FloatFormat:
     bias: int
     specials: Literal["ieee", "nan", "nan_at_minus_zero", "none"] = "ieee"
     stores_leading_bit: bool = False
+    is_signed: bool = True
 
     @property
     def width(self) -> int:
-        return 1 + self.exponent_bits + self.fraction_bits + self.stores_leading_bit
+        return self.is_signed + self.exponent_bits + self.fraction_bits + self.stores_leading_bit
+
+    @property
+    def min_exponent(self) -> int:
+        """Of a normal number."""
+        return self.is_signed - self.bias
 
     @property
     def _infinity(self) -> int:
         return ((1 << self.exponent_bits) - 1) << self.fraction_bits
 
     @property
-    def _sign(self) -> int:
+    def sign_bit(self) -> int:
+        """The bit above the magnitude, not counting a stored leading bit."""
         return 1 << (self.exponent_bits + self.fraction_bits)
 
     @property
-    def _largest(self) -> int:
+    def largest(self) -> int:
+        """The bits of the largest finite number, not counting a stored leading bit."""
         if self.specials == "ieee":
             return self._infinity - 1
-        return self._sign - (2 if self.specials == "nan" else 1)
+        return self.sign_bit - (2 if self.specials == "nan" else 1)
 
     def encode(self, number: float | Fraction) -> int:
-        """The nearest representable number, ties to even. Integers and fractions are rounded once."""
+        """The nearest representable number, ties to even. Integers and fractions are rounded once.
+
+        Too large a number becomes infinity, or else NaN, or else the largest number. Unsigned, a negative one is NaN.
+        """
         if isinstance(number, float):
             negative = math.copysign(1.0, number) < 0
             if not math.isfinite(number):
@@ -49,11 +61,11 @@ class FloatFormat:
             negative = number < 0
         numerator, denominator = number.as_integer_ratio()
         magnitude = self._round(abs(numerator), denominator)
-        if magnitude > self._largest:
+        if magnitude > self.largest or (numerator < 0 and not self.is_signed):
             return self._encode_special(negative, nan=False)
-        if magnitude == 0 and self.specials == "nan_at_minus_zero":
+        if magnitude <= 0 and (self.specials == "nan_at_minus_zero" or not self.is_signed):
             return 0
-        return self._store(magnitude | (self._sign if negative else 0))
+        return self._store(magnitude | (self.sign_bit if negative else 0))
 
     def _round(self, numerator: int, denominator: int) -> int:
         if numerator == 0:
@@ -61,7 +73,7 @@ class FloatFormat:
         exponent = numerator.bit_length() - denominator.bit_length()
         if numerator << max(-exponent, 0) < denominator << max(exponent, 0):
             exponent -= 1
-        exponent = max(exponent, 1 - self.bias)
+        exponent = max(exponent, self.min_exponent)
         shift = self.fraction_bits - exponent
         denominator <<= max(-shift, 0)
         significand, remainder = divmod(numerator << max(shift, 0), denominator)
@@ -71,10 +83,10 @@ class FloatFormat:
         return ((exponent + self.bias - 1) << self.fraction_bits) + significand
 
     def _encode_special(self, negative: bool, nan: bool) -> int:
-        sign = self._sign if negative else 0
+        sign = self.sign_bit if negative and self.is_signed else 0
         if self.specials == "ieee":
             return self._store(sign | self._infinity | (nan << (self.fraction_bits - 1)))
-        return self._sign if self.specials == "nan_at_minus_zero" else sign | (self._sign - 1)
+        return self.sign_bit if self.specials == "nan_at_minus_zero" else sign | (self.sign_bit - 1)
 
     def _store(self, bits: int) -> int:
         if not self.stores_leading_bit:
@@ -87,14 +99,14 @@ class FloatFormat:
         fraction = bits & ((1 << self.fraction_bits) - 1)
         if self.stores_leading_bit:
             bits = bits >> (self.fraction_bits + 1) << self.fraction_bits | fraction
-        sign = -1.0 if bits & self._sign else 1.0
-        magnitude = bits & (self._sign - 1)
-        if magnitude > self._largest or (self.specials == "nan_at_minus_zero" and bits == self._sign):
+        sign = -1.0 if bits & self.sign_bit else 1.0
+        magnitude = bits & (self.sign_bit - 1)
+        if magnitude > self.largest or (self.specials == "nan_at_minus_zero" and bits == self.sign_bit):
             return math.copysign(math.inf if self.specials == "ieee" and not fraction else math.nan, sign)
         exponent = magnitude >> self.fraction_bits
-        significand = fraction | (bool(exponent) << self.fraction_bits)
+        significand = fraction | ((exponent > 0 or not self.is_signed) << self.fraction_bits)
         try:
-            return sign * math.ldexp(significand, max(exponent, 1) - self.bias - self.fraction_bits)
+            return sign * math.ldexp(significand, max(exponent - self.bias, self.min_exponent) - self.fraction_bits)
         except OverflowError:
             return sign * math.inf
 
@@ -124,6 +136,7 @@ FORMATS = {
     "f8E5M2FNUZ": FloatFormat(5, 2, 16, "nan_at_minus_zero"),
     "f8E4M3FNUZ": FloatFormat(4, 3, 8, "nan_at_minus_zero"),
     "f8E4M3B11FNUZ": FloatFormat(4, 3, 11, "nan_at_minus_zero"),
+    "f8E8M0FNU": FloatFormat(8, 0, 127, "nan", is_signed=False),
     "f6E2M3FN": FloatFormat(2, 3, 1, "none"),
     "f6E3M2FN": FloatFormat(3, 2, 3, "none"),
     "f4E2M1FN": FloatFormat(2, 1, 1, "none"),

@@ -6,6 +6,10 @@ import dataclasses
 import inspect
 from functools import cached_property
 from typing import Any, ClassVar, Self, dataclass_transform
+from weakref import WeakValueDictionary
+
+# Large constants, and whatever holds one. Unlike the tables of the classes, this keeps nothing alive.
+TRANSIENT: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)
@@ -14,6 +18,7 @@ class Interned:
 
     _instances: ClassVar[dict[tuple[Any, ...], Any]]
     _signature: ClassVar[inspect.Signature]
+    is_transient: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         declared: Any = dataclasses.dataclass(init=False, eq=False, repr=False, frozen=True)(cls)
@@ -32,6 +37,10 @@ class Interned:
         else:
             values = cls.canonical(args)
         instance = cls._instances.get(values)
+        if instance is None and TRANSIENT and holds_transient(values):
+            holder: Self = TRANSIENT.setdefault((cls, values), super().__new__(cls))
+            holder.__dict__.update(zip(names, values, strict=True), is_transient=True)
+            return holder
         if instance is None:
             instance = cls._instances[values] = super().__new__(cls)
             instance.__dict__.update(zip(names, values, strict=True))
@@ -53,6 +62,13 @@ class Interned:
 
     def __repr__(self) -> str:
         return self.text
+
+
+def holds_transient(values: tuple[Any, ...]) -> bool:
+    return any(
+        holds_transient(value) if isinstance(value, tuple) else getattr(value, "is_transient", False)
+        for value in values
+    )
 
 
 def _as_parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:

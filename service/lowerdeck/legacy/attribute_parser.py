@@ -17,7 +17,7 @@ from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.layouts import Extent, StridedLayout
-from lowerdeck.ir.types import I32, FloatType
+from lowerdeck.ir.types import I32, FloatType, IndexType, IntegerType
 from lowerdeck.legacy.type_parser import LegacyTypeParser
 from lowerdeck.syntax.affine_parser import parse_affine_map, parse_integer_set
 
@@ -32,7 +32,11 @@ def integers(attr: Attribute | None) -> tuple[int, ...] | None:
     """A list of integers, in any of the three ways in which one has been stored."""
     if isinstance(attr, DenseArrayAttr) and not isinstance(attr.element, FloatType):
         return attr.values
-    if isinstance(attr, DenseElementsAttr) and not isinstance(attr.element, FloatType) and attr.size <= _MAX_LIST:
+    if (
+        isinstance(attr, DenseElementsAttr)
+        and isinstance(attr.element, IntegerType | IndexType)
+        and attr.size <= _MAX_LIST
+    ):
         return attr.values * attr.size if attr.is_splat else attr.values
     if isinstance(attr, ArrayAttr) and all(isinstance(item, IntegerAttr) for item in attr.items):
         return tuple(item.value for item in attr.items if isinstance(item, IntegerAttr))

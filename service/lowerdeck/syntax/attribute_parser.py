@@ -25,16 +25,16 @@ from lowerdeck.ir.layouts import Extent, StridedLayout
 from lowerdeck.ir.types import F64, I64, FloatType, IntegerType, ScalarType
 from lowerdeck.syntax.affine_parser import parse_affine_map, parse_integer_set
 from lowerdeck.syntax.cursor import is_keyword, is_number
+from lowerdeck.syntax.lexer import token_length
 from lowerdeck.syntax.literals import (
-    Elements,
     dense_attr,
     parse_elements,
-    parse_hex_string,
     read_number,
     skip_number,
     sparse_attr,
 )
 from lowerdeck.syntax.registry import ATTRIBUTE_PARSERS
+from lowerdeck.syntax.resources import Resources, resource_name
 from lowerdeck.syntax.type_parser import Alias, TypeParser
 
 _WORDS: dict[str, Attribute] = {"true": TRUE, "false": FALSE, "unit": UNIT}
@@ -170,14 +170,18 @@ class AttributeParser(TypeParser):
     def _elements(self, type: Type | None) -> Attribute:
         at = self.pos
         keyword = self.advance()
-        indices = None
-        if keyword in ("sparse", "dense_resource"):
+        if keyword == "dense_resource":
             self.expect("<")
+            name = resource_name(self)
+            self.expect(">")
+            return self._resources.attribute(name, type or self.colon_type(), at)
+        indices = None
         if keyword == "sparse":
-            indices = Elements(None, []) if self.token == ">" else parse_elements(self)
+            self.expect("<")
+            indices = parse_elements(self)
             if self.token != ">":
                 self.expect(",")
-        values = self._resource() if keyword == "dense_resource" else parse_elements(self)
+        values = parse_elements(self)
         self.expect(">")
         type = type or self.colon_type()
         if indices is None:
@@ -187,23 +191,9 @@ class AttributeParser(TypeParser):
         self.expanded_size += attr.size * _SPARSE_ELEMENT_SIZE
         return attr
 
-    def _resource(self) -> Elements:
-        name = self.token.strip('"')
-        if name not in self._resources:
-            raise self.error(f"the resource '{name[:80]}' has no data", hint="export the module with its resources")
-        resume, self.pos = self.pos + 1, self._resources[name]
-        data = parse_hex_string(self)[4:]  # after the alignment
-        self.pos = resume
-        self.expanded_size += len(data)
-        return Elements(None, [], data)
-
     @cached_property
-    def _resources(self) -> dict[str, int]:
-        """Where the data of each blob in the trailing `{-# ... #-}` stands."""
-        tokens = self.tokens
-        start = tokens.index("{-#") if "{-#" in tokens else len(tokens)
-        found = (i for i in range(start, len(tokens)) if tokens[i].startswith('"0x') and tokens[i - 1] == ":")
-        return {tokens[i - 2].strip('"'): i for i in found}
+    def _resources(self) -> Resources:
+        return Resources(self)
 
     def location(self) -> LocationAttr:
         self.expect("loc")
@@ -274,5 +264,5 @@ class AttributeParser(TypeParser):
         self.expect("=", "to define the alias")
         size_before, self.deepest = self.expanded_size, 0
         value: Interned = self.type() if name[0] == "!" else self.attribute()
-        size = sum(map(len, self.tokens[start : self.pos])) + self.expanded_size - size_before
+        size = sum(map(token_length, self.tokens[start : self.pos])) + self.expanded_size - size_before
         self.aliases[name] = Alias(value, size, self.deepest)

@@ -1,24 +1,34 @@
-"""Number literals, and the dense, sparse and resource constants made of them."""
+"""Number literals, and the dense and sparse constants made of them."""
 
 from __future__ import annotations
 
+import binascii
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from lowerdeck.ir import packing
 from lowerdeck.ir.attributes import wrap_integer
-from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.dense import DenseElementsAttr, DenseType, parts_in, scalar_in
 from lowerdeck.ir.diagnostics import LimitExceeded, count
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.types import I1, I64, FloatType, IntegerType, ScalarType, TensorType, VectorType
+from lowerdeck.ir.types import I64, ComplexType, FloatType, IntegerType, ScalarType, TensorType, VectorType
+from lowerdeck.syntax.bulk_lists import read_list
 from lowerdeck.syntax.cursor import MAX_LITERAL_DIGITS, Cursor, is_number
+from lowerdeck.syntax.lexer import Bulk
 
 
 class Elements(NamedTuple):
-    """A literal whose type is not known yet. `shape` is None for a splat; `starts` are token positions."""
+    """A literal whose type is not known yet. `shape` is None for a splat; `starts` are token positions.
+
+    A complex number has two starts. A hex string gives `data` instead, and a long list is left unread as `bulk`.
+    """
 
     shape: tuple[int, ...] | None
     starts: list[int]
     data: bytes | None = None
+    bulk: Bulk | None = None
 
 
 def skip_number(cursor: Cursor) -> int:
@@ -26,8 +36,8 @@ def skip_number(cursor: Cursor) -> int:
     start = cursor.pos
     signed = cursor.accept("-")
     if not is_number(cursor.token) and (signed or cursor.token not in ("true", "false")):
-        if cursor.token[:1] in ("(", '"'):
-            raise cursor.error("constants of complex numbers or strings are not supported", code="unsupported")
+        if cursor.token[:1] == '"':
+            raise cursor.error("constants of strings are not supported", code="unsupported")
         raise cursor.expected("a number", follows=False)
     cursor.pos += 1
     return start
@@ -65,16 +75,24 @@ def read_number(cursor: Cursor, start: int, type: Type) -> int:
 
 
 def parse_elements(cursor: Cursor) -> Elements:
-    """Nested lists of numbers, one number, a hex string, or nothing."""
-    if cursor.token == ">":
+    """Nested lists of elements, one element, a hex string, or nothing."""
+    token = cursor.token
+    if token == ">":
         return Elements(None, [])
-    if cursor.token.startswith('"'):
-        return Elements(None, [], parse_hex_string(cursor))
-    if cursor.token != "[":
-        return Elements(None, [skip_number(cursor)])
+    if token.startswith('"'):
+        return Elements(None, [], parse_hex_string(cursor)[1])
+    if isinstance(token, Bulk):
+        cursor.pos += 1
+        return Elements(None, [], bulk=token)
     starts: list[int] = []
 
     def nested() -> tuple[int, ...]:
+        if cursor.accept("("):
+            starts.append(skip_number(cursor))
+            cursor.expect(",", "between the real and the imaginary part")
+            starts.append(skip_number(cursor))
+            cursor.expect(")", "to close the complex number")
+            return ()
         if cursor.token != "[":
             starts.append(skip_number(cursor))
             return ()
@@ -86,44 +104,62 @@ def parse_elements(cursor: Cursor) -> Elements:
             raise cursor.error("the rows of this list differ in shape", at)
         return (len(shapes), *(shapes[0] if shapes else ()))
 
-    return Elements(nested(), starts)
+    return Elements(nested() or None, starts)
 
 
-def parse_hex_string(cursor: Cursor) -> bytes:
-    text = cursor.string()
+def parse_hex_string(cursor: Cursor, head: int = 0) -> tuple[bytes, bytes]:
+    """The first `head` bytes, and the rest."""
+    at, token = cursor.pos, cursor.token
+    if isinstance(token, Bulk):
+        text, start, end = cursor.source.text, token.start + 1, token.end - 1
+        cursor.pos += 1
+    else:
+        text = cursor.string()
+        start, end = 0, len(text)
     try:
-        if text.startswith("0x"):
-            return bytes.fromhex(text[2:])
+        if text.startswith("0x", start):
+            middle = start + 2 + 2 * head
+            return binascii.a2b_hex(text[start + 2 : middle]), binascii.a2b_hex(text[middle:end])
     except ValueError:
         pass
-    raise cursor.error('expected pairs of hex digits after 0x, as in "0x0100"', cursor.pos - 1)
+    raise cursor.error('expected pairs of hex digits after 0x, as in "0x0100"', at)
 
 
-def _static_type(cursor: Cursor, type: Type, at: int) -> tuple[VectorType | TensorType, tuple[int, ...], ScalarType]:
+def static_type(cursor: Cursor, type: Type, at: int) -> tuple[DenseType, tuple[int, ...]]:
+    """A type that elements can have, and its shape."""
     if not isinstance(type, VectorType | TensorType) or type.shape is None or None in type.shape:
         raise cursor.error(f"these elements need a vector or tensor type of static shape, not {type}", at)
-    if not isinstance(type.element, ScalarType):
+    if not isinstance(type.element, ScalarType | ComplexType):
         raise cursor.error(f"constants with elements of {type.element} are not supported", at, code="unsupported")
-    return type, tuple(size or 0 for size in type.shape), type.element
+    return type, tuple(size or 0 for size in type.shape)
 
 
 def dense_attr(cursor: Cursor, elements: Elements, type: Type, at: int) -> DenseElementsAttr:
-    type, shape, element = _static_type(cursor, type, at)
-    size = math.prod(shape)
+    type, shape = static_type(cursor, type, at)
+    size, scalar, reader = math.prod(shape), scalar_in(type), cursor
     if elements.data is not None:
-        return DenseElementsAttr(type, _decode(cursor, elements.data, element, size, at))
+        return DenseElementsAttr.from_data(type, decode_data(cursor, elements.data, type, at, "the hex data"))
+    if (bulk := elements.bulk) is not None:
+        if (data := read_list(cursor.source.text[bulk.start : bulk.end], type, shape)) is not None:
+            return DenseElementsAttr.from_data(type, data)
+        reader = Cursor(cursor.source.inside(bulk), cursor.options)
+        elements = parse_elements(reader)
+        reader.expect(">")
     if elements.shape is not None and elements.shape != shape:
         raise cursor.error(f"the literal has the shape {list(elements.shape)}, but its type is {type}", at)
     if size and not elements.starts:
         raise cursor.error(f"the literal is empty, but {type} holds {count(size, 'element')}", at)
-    return DenseElementsAttr(type, tuple([read_number(cursor, start, element) for start in elements.starts]))
+    if elements.starts and len(elements.starts) != parts_in(type) * math.prod(elements.shape or ()):
+        form = "a pair, as in (1.0, 0.0)" if parts_in(type) > 1 else "one number, not a pair"
+        raise cursor.error(f"each element of {type} is {form}", at)
+    return DenseElementsAttr(type, tuple([read_number(reader, start, scalar) for start in elements.starts]))
 
 
 def sparse_attr(
     cursor: Cursor, indices: Elements, values: Elements, type: Type, at: int, room: int
 ) -> DenseElementsAttr:
     """The same constant, dense. It may have up to `room` elements."""
-    type, shape, element = _static_type(cursor, type, at)
+    type, shape = static_type(cursor, type, at)
     if math.prod(shape) > room:
         raise LimitExceeded(f"written out, this sparse constant passes the limit of {room} elements", cursor.loc(at))
     coordinates = [read_number(cursor, start, I64) for start in indices.starts]
@@ -132,28 +168,27 @@ def sparse_attr(
     elif indices.shape[1:] != (len(shape),) and (len(shape), len(indices.shape)) != (1, 1):
         raise cursor.error(f"each sparse index needs {count(len(shape), 'coordinate')}", at)
     points = len(coordinates) // max(len(shape), 1)
-    given = dense_attr(cursor, values, TensorType((points,), element), at)
-    raws = [0] * math.prod(shape)
+    given = dense_attr(cursor, values, TensorType((points,), type.element), at).bits
+    bits = np.zeros((math.prod(shape), *given.shape[1:]), given.dtype)
     for point in reversed(range(points)):
         flat = 0
         for size, coordinate in zip(shape, coordinates[point * len(shape) : (point + 1) * len(shape)], strict=True):
             if not 0 <= coordinate < size:
                 raise cursor.error(f"sparse index {point} is outside {type}", at)
             flat = flat * size + coordinate
-        raws[flat] = given.at(point).raw
-    return DenseElementsAttr(type, tuple(raws))
+        bits[flat] = given[point]
+    return DenseElementsAttr.from_data(type, packing.from_bits(bits, scalar_in(type)))
 
 
-def _decode(cursor: Cursor, data: bytes, element: ScalarType, size: int, at: int) -> tuple[int, ...]:
-    """Little-endian elements, each in whole bytes; i1 may also be packed eight to a byte."""
-    step = max(-(-element.width // 8), 1)
-    if element is I1 and data in (b"\x00", b"\xff"):
-        return (-bool(data[0]),)
-    if element is I1 and len(data) == -(-size // 8):
-        return tuple(-(data[i // 8] >> i % 8 & 1) for i in range(size))
-    if len(data) not in (step, step * size):
-        raise cursor.error(f"the hex data has {count(len(data), 'byte')}, but its type needs {step * size}", at)
-    raws = [int.from_bytes(data[i : i + step], "little") for i in range(0, len(data), step)]
-    if isinstance(element, FloatType):
-        return tuple([raw & ((1 << element.width) - 1) for raw in raws])
-    return tuple([wrap_integer(raw, element) for raw in raws])
+def decode_data(cursor: Cursor, packed: bytes, type: DenseType, at: int, what: str) -> bytes:
+    """From MLIR's layout to that of `packing`. Each scalar takes whole bytes; i1 may also be packed eight to a byte."""
+    size, scalar = math.prod(size or 0 for size in type.shape or ()), scalar_in(type)
+    if scalar.width == 1 and scalar is type.element:
+        if packed in (b"\x00", b"\xff"):
+            return bytes([packed[0] & 1])
+        if len(packed) == -(-size // 8):
+            return np.unpackbits(np.frombuffer(packed, np.uint8), count=size, bitorder="little").tobytes()
+    step = parts_in(type) * packing.packed_bytes(scalar)
+    if len(packed) not in (step, step * size):
+        raise cursor.error(f"{what} has {count(len(packed), 'byte')}, but {type} needs {step * size}", at)
+    return packing.from_packed(packed, scalar)

@@ -12,6 +12,7 @@ from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.types import I32, FunctionType, spell_types
 from lowerdeck.syntax.op import SEGMENTS_KEY, Op, UnregisteredOp
+from lowerdeck.syntax.resources import spell_resources
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ def print_module(module: Operation, options: PrintOptions | None = None) -> str:
     if printer.options.written_names:
         printer.keep_names(module)
     body = printer.operation(module)
-    return "".join(f"{alias} = {attr}\n" for attr, alias in printer.aliases.items()) + body + "\n"
+    aliases = [f"{alias} = {attr}\n" for attr, alias in printer.aliases.items()]
+    return "".join([*aliases, body, "\n", spell_resources(module) if "dense_resource<" in body else ""])
 
 
 class Printer:

@@ -6,6 +6,7 @@ from lowerdeck.dialects.llvm.attributes import PlaceholderAttr
 from lowerdeck.dialects.llvm.types import VALUE, ArrayType, PointerType, StructType
 from lowerdeck.ir.attributes import (
     ArrayAttr,
+    ElementsAttr,
     FloatAttr,
     IntegerAttr,
     StringAttr,
@@ -17,7 +18,7 @@ from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.fields import Attr, Result
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Effect
-from lowerdeck.ir.types import I8, FloatType, IntegerType, VectorType
+from lowerdeck.ir.types import I8, ComplexType, FloatType, IntegerType, VectorType
 from lowerdeck.syntax.kinds import ANY_ATTR
 from lowerdeck.syntax.op import Op
 
@@ -30,11 +31,17 @@ def flatten(type: Type) -> tuple[int, Type]:
     return size, type
 
 
+def part_of(type: Type) -> Type | None:
+    """The type of both fields of a struct that can hold a complex number."""
+    is_pair = isinstance(type, StructType) and len(type.fields) == 2 and type.fields[0] is type.fields[1]
+    return type.fields[0] if isinstance(type, StructType) and is_pair else None
+
+
 def can_initialize(value: Attribute, type: Type) -> bool:
     """Whether `value` spells a constant of `type`. An integer may be of another width; a float may give its bits."""
-    if isinstance(value, DenseElementsAttr):
-        size, scalar = flatten(type)
-        return scalar is not type and size == value.size and _holds(scalar, value.element)
+    if isinstance(value, ElementsAttr):
+        size, element = flatten(type)
+        return element is not type and size == value.size and _holds(element, value.element)
     if isinstance(value, IntegerAttr | FloatAttr):
         return _holds(type, value.type)
     if isinstance(value, StringAttr):
@@ -52,6 +59,9 @@ def resized(raw: int, written: Type, type: IntegerType) -> int:
 
 
 def _holds(type: Type, written: Type) -> bool:
+    if isinstance(written, ComplexType):
+        part = part_of(type)
+        return part is not None and _holds(part, written.element)
     if isinstance(written, FloatType):
         return type is written or type is IntegerType(written.width)
     return isinstance(type, IntegerType)

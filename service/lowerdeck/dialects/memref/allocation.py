@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from lowerdeck.dialects.memref import rules
 from lowerdeck.ir.affine import AffineMap
-from lowerdeck.ir.attributes import UNIT, SymbolRefAttr, TypeAttr
+from lowerdeck.ir.attributes import UNIT, ElementsAttr, SymbolRefAttr, TypeAttr
 from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, Constraint
-from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, OptionalOperand, Result, Results
 from lowerdeck.ir.interfaces import AllocationLike, RegionBranch, RegionExit
@@ -147,7 +146,7 @@ class _TypeAndInitialValue(Element):
         value = op.initial_value
         if value is None:
             return op.type.text
-        return f"{op.type} = {value.literal if isinstance(value, DenseElementsAttr) else 'uninitialized'}"
+        return f"{op.type} = {value.literal if isinstance(value, ElementsAttr) else 'uninitialized'}"
 
 
 class GlobalOp(Op, name="memref.global"):
@@ -168,7 +167,7 @@ class GlobalOp(Op, name="memref.global"):
         value = self.initial_value
         if value is None or value is UNIT:
             return
-        if not isinstance(value, DenseElementsAttr):
+        if not isinstance(value, ElementsAttr):
             raise self.error(f"takes dense elements or 'uninitialized' as its value, not {value.text[:80]}")
         if value.shape != self.type.shape or value.element is not self.type.element:
             raise self.error(f"is a {self.type}, but its initial value is a {value.type}")

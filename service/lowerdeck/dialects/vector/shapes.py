@@ -162,7 +162,7 @@ class ShapeCastOp(Pure, name="vector.shape_cast"):
         if isinstance(inner, ShapeCastOp) and inner.source.type is type:
             return inner.source
         if isinstance(constants[0], DenseElementsAttr):
-            return DenseElementsAttr(type, constants[0].values)
+            return constants[0].reshaped(type)
         return fold_rearrangement(self, constants, is_identity=self.source.type is type)
 
 

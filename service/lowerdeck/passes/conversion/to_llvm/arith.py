@@ -5,7 +5,7 @@ from __future__ import annotations
 from lowerdeck.dialects import arith, llvm
 from lowerdeck.dialects.semantics.constants import splat_of
 from lowerdeck.ir.attributes import FALSE, IntegerAttr, ScalarAttr
-from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.dense import DenseElementsAttr, require_data
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value
@@ -55,6 +55,7 @@ class ConvertArithToLLVM(ConversionPass, name="convert-arith-to-llvm"):
 @PATTERNS.on(arith.ConstantOp)
 def _constant(op: Operation, cv: Converter) -> Replacement:
     value, type = op.attrs["value"], cv.types.convert(op.results[0].type)
+    require_data(value, op.loc)
     if isinstance(value, DenseElementsAttr):
         if value.size > cv.context.max_constant_elements:
             limit = cv.context.max_constant_elements

@@ -7,7 +7,7 @@ from lowerdeck.dialects.llvm.attributes import ZERO
 from lowerdeck.dialects.memref.geometry import is_contiguous
 from lowerdeck.dialects.semantics.integers import unsigned
 from lowerdeck.ir.attributes import ArrayAttr, SymbolRefAttr, wrap_integer
-from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.dense import DenseElementsAttr, require_data
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import visibility
@@ -30,6 +30,7 @@ _WIDEST_WORD = 128  # bits; beyond it, targets pad differently
 def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
     type, written = op.type, op.initial_value
     _require_dense(op, type)
+    require_data(written, op.loc)
     stored = element = measure(cv, MemRefType(type.shape, type.element), dynamic_sizes=()).element
     for size in reversed(type.shape):
         stored = llvm.ArrayType(size or 0, stored)
@@ -41,7 +42,7 @@ def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
     elif isinstance(written, DenseElementsAttr) and written.size and _is_awkward_in_ptx(op, element):
         stored, value = _as_words(op, written, element)
     elif isinstance(written, DenseElementsAttr) and written.size:
-        value = written if type.rank else written.at(0)
+        value = written if type.rank else written.at(0) if written.element is written.scalar else written.complex_at(0)
     space = cv.types.pointer(type).space
     if space == SHARED_SPACE and value is ZERO and not isinstance(written, DenseElementsAttr):
         value, is_public = None, False  # a GPU's shared memory can have no first value
@@ -62,7 +63,8 @@ def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
 
 def _is_large_splat(value: DenseElementsAttr, element: Type) -> bool:
     """Zeros are short in any form. At other widths, a vector's lanes lie closer than an array's elements."""
-    return value.size > _LARGE_SPLAT and value.is_splat and any(value.values) and bit_width(element) in (8, 16, 32, 64)
+    is_packed = value.element is value.scalar and bit_width(element) in (8, 16, 32, 64)
+    return value.size > _LARGE_SPLAT and value.is_splat and not value.is_zero and is_packed
 
 
 def _as_vectors(splat: DenseElementsAttr, element: Type) -> tuple[Type, Attribute]:
