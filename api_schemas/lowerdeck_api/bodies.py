@@ -1,4 +1,4 @@
-"""Request bodies. The server judges their fields, so one that is newer than this SDK can be sent."""
+"""Request bodies. The server validates their fields, so one that is newer than this SDK can be sent."""
 
 import binascii
 import math

@@ -122,7 +122,7 @@ class Client:
 
 
 class AsyncClient:
-    """The twin of `Client` for asyncio. Calls may run concurrently."""
+    """`Client` for asyncio. Calls may run concurrently."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What both clients know about HTTP: where to send, how long to wait, when to try again, what an answer means."""
+"""The HTTP policy of both clients: the URL, timeouts, retries, and the mapping from status codes to errors."""
 
 import os
 import random
@@ -52,7 +52,7 @@ class Connection:
         self._retries = retries
 
     def request(self, http: httpx.Client | httpx.AsyncClient, call: Call) -> httpx.Request:
-        url, seconds = str(self._base).rstrip("/") + call.path, self._patience(call)
+        url, seconds = str(self._base).rstrip("/") + call.path, self._timeout_for(call)
         timeout = httpx.Timeout(seconds, connect=CONNECT_TIMEOUT_S, pool=None)
         if call.body is None:
             return http.build_request(call.method, url, headers=self._headers, timeout=timeout)
@@ -73,10 +73,10 @@ class Connection:
         if isinstance(outcome, _LOST_CONNECTION) and attempt < self._retries:
             return backoff
         if isinstance(outcome, httpx.ReadTimeout | httpx.WriteTimeout):
-            raise errors.WaitTimeoutError(f"{self.url} did not answer in {self._patience(call):g} s") from outcome
+            raise errors.WaitTimeoutError(f"{self.url} did not answer in {self._timeout_for(call):g} s") from outcome
         raise errors.TransportError(f"cannot reach {self.url}: {str(outcome) or type(outcome).__name__}") from outcome
 
-    def _patience(self, call: Call) -> float | None:
+    def _timeout_for(self, call: Call) -> float | None:
         if self._timeout is None:
             return None
         return call.wait_s + (self._timeout * call.body.jobs + call.body.run_s if call.body else self._timeout)

@@ -23,16 +23,16 @@ from lowerdeck_api import Device
 
 log = logging.getLogger(__name__)
 
-# Every name carries the format's version, so that no release reads what it does not understand.
+# Every name carries the format's version, so that a release never reads another format.
 SUBJECT = "lowerdeck.v1"
 NAME = "lowerdeck_v1"
 WORK_STREAM = f"{NAME}_work"
 WORK = f"{SUBJECT}.work"  # .DEVICE: a packed request, with the headers ANSWER_TO, REQUEST_ID and TRIES
 CANCEL = f"{SUBJECT}.cancel"  # the ANSWER_TO of work that is no longer wanted
-PRESENCE = f"{SUBJECT}.presence"  # a Presence, at every beat
-ROLL_CALL = f"{SUBJECT}.roll-call"  # asks for those at once
+PRESENCE = f"{SUBJECT}.presence"  # a Presence, at every heartbeat
+ROLL_CALL = f"{SUBJECT}.roll-call"  # asks every worker for its Presence now
 PROFILE = f"{SUBJECT}.profile"  # .WORKER: replies with a Profile
-# Headers. To ANSWER_TO a worker sends TRIES at every beat, and then STATUS and ENGINE with the packed answer.
+# Headers. To ANSWER_TO a worker sends TRIES at every heartbeat, and then STATUS and ENGINE with the packed answer.
 ANSWER_TO, REQUEST_ID, TRIES, STATUS, ENGINE = "Answer-To", "Request-Id", "Tries", "Http-Status", "Engine"
 
 DEVICES: tuple[str, ...] = get_args(Device)
@@ -68,7 +68,7 @@ def reaching_nats() -> Iterator[None]:
 
 
 class Bucket:
-    """A key-value bucket, with a way to put data of any size into one message: itself, or the name of its pieces."""
+    """A key-value bucket. `pack` fits data of any size into one message: inline, or as a reference to stored pieces."""
 
     INLINE, IN_PIECES = b"=", b"@"
 
@@ -172,7 +172,7 @@ class Broker:
             raise Unavailable("the connection to NATS is lost", 1)
 
     async def declare(self, declaration: Callable[[], Awaitable[None]]) -> None:
-        """Make streams now, and again after each reconnection: NATS may have come back empty."""
+        """Create streams now, and again after each reconnection, since NATS may have restarted with no data."""
         self._declarations.append(declaration)
         try:
             await declaration()
@@ -207,7 +207,7 @@ class Broker:
         return Bucket(await self.jetstream.key_value(bucket), min(self.client.max_payload // 2, 2**19))
 
     async def delete_message(self, stream: str, sequence: int) -> bool:
-        """Whether it was there. The client's own method would also overwrite it on disk, which is slow."""
+        """Returns whether it existed. The client's own method would also overwrite it on disk, which is slow."""
         request = json.dumps({"seq": sequence, "no_erase": True}).encode()
         reply = await self.client.request(f"$JS.API.STREAM.MSG.DELETE.{stream}", request, timeout=self.lease_s)
         return "error" not in json.loads(reply.data)

@@ -42,7 +42,7 @@ class Consumer:
         await self._client.subscribe(names.ROLL_CALL, cb=self._announce)
         await self._client.subscribe(f"{names.PROFILE}.{self._broker.id}", cb=self._describe)
         async with asyncio.TaskGroup() as tasks:
-            beating = tasks.create_task(self._beat())
+            beating = tasks.create_task(self._send_heartbeats())
             slots = [tasks.create_task(self._fill_slot()) for _ in range(self._pool.size)]
             log.info("taking %s jobs from NATS (workers: %d)", self._device, self._pool.size)
             await self._stop.wait()
@@ -73,7 +73,7 @@ class Consumer:
             if _answer_to(message) == order.data.decode():
                 task.cancel()
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
             if self._client.is_connected:
                 await self._announce()
@@ -123,10 +123,10 @@ class Consumer:
             await self._answer(message, failed_job(Status.LIMIT_EXCEEDED, "worker_killed", cause, hint))
             return
         await self._report_running(message)
-        # The count of tries must be out before the job can kill us. Only a suspect is worth a round trip.
+        # Send the count of tries before the job can kill this process. Only a retry is worth a round trip.
         await (self._client.flush() if _tries(message) > 1 else asyncio.sleep(0))
         body = await self._broker.transit.unpack(message.data)
-        if body is None:  # its sender has given it up
+        if body is None:  # the server has withdrawn it
             return
         reply = await self._pool.submit(body)
         try:
@@ -151,7 +151,7 @@ def _answer_to(message: Msg) -> str:
 
 
 def _tries(message: Msg) -> int:
-    """This one included."""
+    """The number of attempts, including this one."""
     return int((message.headers or {}).get(names.TRIES, 0)) + message.metadata.num_delivered
 
 

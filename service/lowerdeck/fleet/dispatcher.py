@@ -51,13 +51,13 @@ class Dispatcher:
         self._inbox = f"{names.SUBJECT}.answer.{broker.id}"
         self._numbers = itertools.count()
         self._dispatches: dict[str, _Dispatch] = {}
-        # The tries so far of bodies that took the last worker with them, by digest. A retry must not count from zero.
+        # By digest, the tries of bodies that were lost along with their worker, so that a resend keeps the count.
         self._lost_tries: dict[bytes, int] = {}
         self._background: set[asyncio.Task[None]] = set()
         self._closed = False
 
     async def __aenter__(self) -> Self:
-        await self._broker.client.subscribe(f"{self._inbox}.*", cb=self._hear)
+        await self._broker.client.subscribe(f"{self._inbox}.*", cb=self._on_message)
         self._following = asyncio.create_task(self._roster.follow())
         await asyncio.sleep(ROLL_CALL_S)
         return self
@@ -143,7 +143,7 @@ class Dispatcher:
             ):
                 self._in_background(self._clean_up(dispatch))
 
-    async def _hear(self, message: Msg) -> None:
+    async def _on_message(self, message: Msg) -> None:
         if (dispatch := self._dispatches.get(message.subject)) is None or message.headers is None:
             return
         dispatch.heard_at = self._clock()
@@ -165,7 +165,7 @@ class Dispatcher:
         return dispatch.answer
 
     async def _is_lost(self, dispatch: _Dispatch) -> bool:
-        """No worker has spoken of it for a while. That is as it should be only if it waits for one."""
+        """For work with no recent heartbeat: it is lost unless it is still queued for a live worker."""
         if not self._roster.slots(dispatch.device) or dispatch.sent_at < self._broker.connected_at:
             return True
         try:
@@ -188,7 +188,7 @@ class Dispatcher:
             if dispatch.answer is not None:
                 await broker.transit.discard(dispatch.answer.data)
             else:
-                # A NATS that has restarted may have given the number to other work.
+                # A NATS that has restarted may have reused the sequence number.
                 if dispatch.sequence is not None and dispatch.sent_at >= broker.connected_at:
                     await broker.delete_message(names.WORK_STREAM, dispatch.sequence)
                 await broker.client.publish(names.CANCEL, dispatch.answer_to.encode())

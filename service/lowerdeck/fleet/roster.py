@@ -1,4 +1,4 @@
-"""Which workers are up, as they tell it themselves."""
+"""The live workers, tracked by their heartbeats."""
 
 import asyncio
 from collections import defaultdict
@@ -12,7 +12,7 @@ from lowerdeck.fleet.broker import FAILURES, Broker, Presence
 from lowerdeck.workers.fair_semaphore import FairSemaphore
 from lowerdeck.workers.protocol import Profile
 
-# Work in NATS is first come, first served, so most of it waits here, where callers take turns. One request more for
+# Work in NATS is first come, first served, so most of it waits here, where it is queued fairly. One extra request for
 # each slot means that a worker never waits for a round trip.
 WORK_PER_SLOT = 2
 
@@ -39,7 +39,7 @@ class Roster:
 
     async def follow(self) -> None:
         """Runs until it is cancelled."""
-        await self._broker.client.subscribe(names.PRESENCE, cb=self._hear)
+        await self._broker.client.subscribe(names.PRESENCE, cb=self._on_presence)
         await self._broker.client.publish(names.ROLL_CALL)
         while True:
             await asyncio.sleep(self._broker.beat_s)
@@ -47,7 +47,7 @@ class Roster:
             self.members = {worker: member for worker, member in self.members.items() if member.heard_at > oldest}
             self._recount()
 
-    async def _hear(self, message: Msg) -> None:
+    async def _on_presence(self, message: Msg) -> None:
         presence = Presence.model_validate_json(message.data)
         worker, member = presence.worker, self.members.get(presence.worker)
         if not presence.slots:
@@ -61,7 +61,7 @@ class Roster:
 
     async def _fetch_profile(self, presence: Presence) -> None:
         broker = self._broker
-        with suppress(*FAILURES):  # its next beat brings another chance
+        with suppress(*FAILURES):  # retried at its next heartbeat
             reply = await broker.client.request(f"{names.PROFILE}.{presence.worker}", timeout=broker.lease_s)
             if profile := await broker.transit.unpack(reply.data):
                 self.members[presence.worker] = Member(presence, Profile.model_validate_json(profile), self._clock())

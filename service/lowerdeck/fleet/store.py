@@ -76,7 +76,7 @@ class NatsStore:
 
     async def supply_jobs(self, listener: StoreListener) -> None:
         self._listener = listener
-        await self._broker.client.subscribe(ENDED, cb=self._hear_of_end)
+        await self._broker.client.subscribe(ENDED, cb=self._on_ended)
         first_connection = self._broker.connected_at
         while True:
             # After an outage, the other servers need a moment to come back too.
@@ -97,7 +97,7 @@ class NatsStore:
         with self._reaching():
             record, _ = await self._read_record(job_id)
             if job_id in self._tickets and (record is None or record.state not in UNFINISHED):
-                await self._broker.client.publish(ENDED, job_id.encode())  # the first word of it may have been lost
+                await self._broker.client.publish(ENDED, job_id.encode())  # the first notice may have been lost
             if record is None:
                 return None
             if not record.packed_response:
@@ -155,7 +155,7 @@ class NatsStore:
             self._tickets.pop(job_id, None)
         self._tickets[job_id] = _Ticket(stored.seq, packed)
 
-    async def _hear_of_end(self, message: Msg) -> None:
+    async def _on_ended(self, message: Msg) -> None:
         job_id = message.data.decode()
         self._listener.job_ended(job_id)
         if ticket := self._tickets.pop(job_id, None):
@@ -194,7 +194,7 @@ class NatsStore:
             await self._drop(_Ticket(message.seq, message.data))
             return
         await self._write_ticket(job_id, message.data)
-        # Of several heirs, the one that deletes the old ticket wins. If that is unclear, running twice is harmless.
+        # Of competing servers, the one that deletes the old ticket wins. If that is unclear, running twice is harmless.
         with suppress(*FAILURES):
             if not await self._broker.delete_message(TICKET_STREAM, message.seq):
                 if copy := self._tickets.pop(job_id, None):

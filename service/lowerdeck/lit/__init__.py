@@ -2,5 +2,5 @@
 
 `script` and `shell` read a test. `runner` carries out its commands, which `mlir_tools` and `text_tools` stand in for;
 `expectations` is --verify-diagnostics, and `directives` and `matching` are FileCheck. `suite` runs many tests on a
-`backend`, and `reports` tells of them.
+`backend`, and `reports` formats their outcomes.
 """

@@ -1,4 +1,4 @@
-"""--verify-diagnostics: every `expected-error {{...}}` and its kin must be met, and nothing else be reported."""
+"""--verify-diagnostics: every `expected-*` comment must match a diagnostic, and no other may be reported."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -61,7 +61,7 @@ def read_expectations(module: Module) -> list[Expectation]:
 def settle(
     expectations: Sequence[Expectation], diagnostics: Sequence[Diagnostic], *, ignore_wording: bool
 ) -> list[Remark]:
-    """Mark the expectations that are met, and return what nothing expected."""
+    """Mark the expectations that are met, and return the unexpected diagnostics."""
     unexpected = []
     for remark in _remarks(diagnostics):
         with time_limit(remark.line):

@@ -24,7 +24,7 @@ class Flags:
             self._flags.append((name, value))
 
     def values(self, *names: str) -> list[str]:
-        """One for each use; empty where none is given."""
+        """One value for each occurrence of the flag; empty where it has none."""
         found = [value or "" for name, value in self._flags if name in names]
         self._flags = [flag for flag in self._flags if flag[0] not in names]
         return found

@@ -7,7 +7,7 @@ from lowerdeck.lit.outcomes import Broken, Finding, Module, Unsupported
 from lowerdeck.lit.workspace import Workspace
 from lowerdeck_api import ApiError, CompileRequest, CompileResponse, Diagnostic, Status
 
-_BEYOND_US = ("unsupported", "unsupported_type", "unknown_pass", "unknown_option")
+_UNSUPPORTED_CODES = ("unsupported", "unsupported_type", "unknown_pass", "unknown_option")
 _OUR_OWN = ("unresolved_symbol", "pass_order", "codegen_failed", "no_device", "sandbox_unavailable")
 _UNKNOWN_NAMES = ("unknown_op", "unknown_type", "unknown_attribute")
 _UNKNOWN_TO_UPSTREAM = ("ignored_option", "legacy_syntax")
@@ -15,7 +15,7 @@ _VERDICTS = (Status.OK, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
 
 
 async def run_job(workspace: Workspace, module: Module, **fields: object) -> CompileResponse:
-    """Raises where the response says more of Lowerdeck and its limits than of the test."""
+    """Raises if the job failed on a limit or a missing feature of Lowerdeck, which says nothing about the test."""
     given = {"ir": module.ir, "filename": module.filename, "pipeline": list(module.pipelines)}
     try:
         response = await workspace.backend.compile(CompileRequest.model_validate(given | fields))
@@ -27,7 +27,7 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
     response.diagnostics = [_moved(diagnostic, module) for diagnostic in kept]
     for fault in errors_in(response):
         found = finding(workspace, module, fault)
-        if fault.code in _BEYOND_US:
+        if fault.code in _UNSUPPORTED_CODES:
             raise Unsupported(found.message, found.line, found.detail)
         if response.status not in _VERDICTS or fault.code in _OUR_OWN or fault.stage == "pipeline":
             raise Broken(found.message, found.line, found.detail)
@@ -35,7 +35,7 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
 
 
 def refuse_foreign_dialects(workspace: Workspace, module: Module, diagnostics: Iterable[Diagnostic]) -> None:
-    """An unknown name in a dialect that we have is a slip. In any other, it is most likely the team's own."""
+    """An unknown name in a dialect that we have is a typo. In any other, it is probably a downstream extension."""
     for diagnostic in diagnostics:
         named = diagnostic.code in _UNKNOWN_NAMES and re.search(r"'[!#]?(\w+)\.", diagnostic.message)
         if named and named[1] not in workspace.backend.dialects:
@@ -57,7 +57,7 @@ def rendered(response: CompileResponse) -> str:
 
 
 def _moved(diagnostic: Diagnostic, module: Module) -> Diagnostic:
-    """From the lines of a piece of a file to those of the file."""
+    """Map line numbers in a piece of a file to line numbers in the file."""
     offset = module.first_line - 1
     diagnostic.line = diagnostic.line and diagnostic.line + offset
     for note in diagnostic.notes:

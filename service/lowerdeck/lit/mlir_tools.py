@@ -48,7 +48,7 @@ class _Conversion:
             raise Broken(f"--verify-diagnostics is 'all' or 'only-expected', not '{self._verify}'")
 
     async def run(self, stdin: Text, passes: list[str]) -> Exit:
-        pipeline = " ".join(f"--{shlex.quote(flag[2:])}" for flag in passes)  # the dashes tell it from a textual one
+        pipeline = " ".join(f"--{shlex.quote(flag[2:])}" for flag in passes)  # dashes mark it as flags
         outputs, modules, stderr, findings = [], [], "", []
         for given in _modules_in(self._workspace.read(self._input, stdin), self._marker, _UNREGISTERED in passes):
             module = replace(given, pipelines=(*given.pipelines, pipeline))
@@ -94,7 +94,7 @@ class _Conversion:
 
 
 def _modules_in(text: Text, marker: str | None, allows_unregistered: bool) -> Sequence[Module]:
-    """An earlier mlir-opt's modules are taken up again only if this tool would read its output the same way."""
+    """An earlier mlir-opt's modules are reused only if this tool would read its output the same way."""
     splits_alike = marker == SPLIT_MARKER or (marker is None and len(text.modules) == 1)
     was_laxer = any(_UNREGISTERED in flags for module in text.modules for flags in module.pipelines)
     if text.modules and splits_alike and (allows_unregistered or not was_laxer):

@@ -18,7 +18,7 @@ class Finding:
 
 
 class NoVerdict(Exception):
-    """Ends a test without saying what upstream's tool would have done, so `not` and XFAIL cannot make it a pass."""
+    """Aborts a test with upstream's result unknown, so `not` and XFAIL cannot make it a pass."""
 
     def __init__(self, message: str, line: int | None = None, detail: str = "") -> None:
         super().__init__(message)

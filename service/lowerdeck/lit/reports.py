@@ -1,4 +1,4 @@
-"""Outcomes as a log, as GitHub annotations and as JUnit XML. In each, a test's text stays text."""
+"""Outcomes as a log, as GitHub annotations and as JUnit XML. Each escapes the test's text."""
 
 import os
 import secrets
@@ -21,7 +21,7 @@ def as_text(outcome: Outcome, *, verbose: bool) -> str:
 
 
 def as_github(outcome: Outcome, *, verbose: bool) -> str:
-    """The log, during which the runner is told to obey nothing, and then an annotation for each finding."""
+    """The log, with workflow commands disabled, and then an annotation for each finding."""
     log, token = as_text(outcome, verbose=verbose), secrets.token_hex(16)
     lines = [f"::stop-commands::{token}\n{log}::{token}::\n"] if log else []
     if outcome.verdict.is_failure or outcome.verdict is Verdict.UNSUPPORTED:
@@ -86,7 +86,7 @@ def _escaped(text: str) -> str:
 
 
 def _visible(text: str) -> str:
-    """With escapes for what a terminal would obey, or XML could not carry."""
+    """Escapes control characters, which a terminal would interpret and XML cannot hold."""
     return "".join(c if c.isprintable() or c in "\t\n" else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -65,7 +65,7 @@ async def _run_line(workspace: Workspace, pipes: Sequence[Pipe]) -> Sequence[Fin
 
 
 async def _run_pipe(workspace: Workspace, commands: Sequence[Command]) -> Sequence[Finding]:
-    """As with `set -o pipefail`, any command's failure is the pipe's. Later commands would only repeat the news."""
+    """As with `set -o pipefail`, any command's failure is the pipe's. Only the first is reported."""
     text = Text()
     for command in commands:
         source, stdout, stderr = _open_streams(workspace, command)
@@ -111,7 +111,7 @@ async def _run_command(workspace: Workspace, words: Sequence[str], stdin: Text) 
 
 
 def _without_not(words: Sequence[str]) -> tuple[str | None, Sequence[str]]:
-    """What `not` wants of the command, and the command."""
+    """Split a command into its `not` prefix and the rest."""
     if list(words[:2]) == ["not", "--crash"]:
         return "crash", words[2:]
     return ("fail", words[1:]) if words[0] == "not" else (None, words)

@@ -22,7 +22,7 @@ class Command:
 @dataclass
 class Pipe:
     joint: str
-    """What ties it to the pipe before it: `;`, `&&` or `||`."""
+    """The operator before it: `;`, `&&` or `||`."""
     commands: list[Command]
 
 

@@ -1,4 +1,4 @@
-"""Runs tests side by side."""
+"""Runs tests concurrently."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""What the commands of one test share: its files, and the way to the compiler."""
+"""The state that one test's commands share: its files and its backend."""
 
 import os
 import re

@@ -62,7 +62,7 @@ class Authenticator:
 
 
 def _digest(secret: str) -> bytes:
-    """Of one length, so that comparing takes the same time whatever was sent."""
+    """Digests have one length, so the comparison takes constant time."""
     return hashlib.sha256(secret.encode()).digest()
 
 

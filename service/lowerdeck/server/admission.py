@@ -1,4 +1,4 @@
-"""Bounds what a server has taken on: in all, and for each caller."""
+"""Admission control: limits on the queue as a whole, and on each caller's rate and concurrency."""
 
 import math
 import time
@@ -28,7 +28,7 @@ class Admission:
         self._public_quota = Quota(settings.public_rate, settings.public_concurrency, "LOWERDECK_PUBLIC")
         self._unfinished: Counter[str] = Counter()
         self._sizes: Counter[str] = Counter()
-        self._refilled_at: OrderedDict[str, float] = OrderedDict()  # when each caller's burst is whole again
+        self._refilled_at: OrderedDict[str, float] = OrderedDict()  # when each caller's token bucket is full again
 
     def pace(self, caller: str) -> None:
         """Count one request against the caller's rate, or refuse it."""
@@ -78,7 +78,7 @@ class Admission:
 
 
 class Slot:
-    """What one request or job holds of the queue, until the `with` block ends."""
+    """One request's or job's share of the queue, held until the `with` block ends."""
 
     def __init__(self, admission: Admission, caller: str, size: int) -> None:
         self.caller = caller

@@ -1,4 +1,4 @@
-"""Spares the workers a compile that they have done, or are doing."""
+"""An LRU cache of responses, which also coalesces identical requests that are in flight."""
 
 import asyncio
 import hashlib
@@ -15,7 +15,7 @@ ENTRY_OVERHEAD_BYTES = 320
 
 
 class _InFlight:
-    """A request that is with the workers. It lands with no reply if its client gives it up."""
+    """A request that the workers are answering. If it is cancelled, it ends with no reply."""
 
     def __init__(self, caller: str) -> None:
         self.caller = caller
@@ -54,7 +54,7 @@ class Cache:
         return None
 
     async def _join(self, digest: bytes, caller: str) -> Reply | None:
-        # A request that has not started may be far back in another caller's line.
+        # A request that has not started may be far back in another caller's queue.
         while (flight := self._in_flight.get(digest)) and (flight.started or flight.caller == caller):
             await flight.done.wait()
             if flight.reply is not None:

@@ -1,4 +1,4 @@
-"""The client's side of a request: its body, and whether it is still there."""
+"""Reads a request's body, and notices when its client disconnects."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -15,7 +15,7 @@ WATCH_AFTER_S = 0.05  # most answers come sooner, and never pay for a watcher
 
 
 async def read_json_body(request: Request, slot: Slot, limit: int, setting: str = "LOWERDECK_BODY_BYTES") -> bytes:
-    """One that is too large is refused without being kept."""
+    """A body over the limit is refused before it is buffered."""
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "the body must be declared as JSON; with curl, add -H 'Content-Type: application/json'")
     if request.headers.get("content-encoding", "identity") != "identity":

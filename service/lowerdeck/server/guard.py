@@ -28,7 +28,7 @@ def _host_name(url: str) -> str:
 
 
 class SameMachineGuard:
-    """A foreign Host betrays DNS rebinding, and a foreign Origin a request that another site's page made."""
+    """Refuses a foreign Host, which means DNS rebinding, and a foreign Origin, which means a cross-site request."""
 
     def __init__(self, app: ASGIApp, allowed_hosts: Collection[str], cors_origins: Collection[str]) -> None:
         self._app = app

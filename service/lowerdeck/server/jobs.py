@@ -1,4 +1,4 @@
-"""Jobs that run while their clients are away. A job is a stored request that some server answers like any other."""
+"""Asynchronous jobs. A job is a stored request, which the server that owns it answers like any other."""
 
 import asyncio
 import contextvars
@@ -22,7 +22,7 @@ from lowerdeck_api import Status
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-POLL_S = 1  # how soon a change that no hint told of is seen, and a failed step tried again
+POLL_S = 1  # between polls of the store, and between retries of a failed step
 ID_BYTES = 16
 
 

@@ -1,4 +1,4 @@
-"""What the routes ask for, in terms of a `Backend` and with no HTTP in it."""
+"""The operations behind the routes, written against a `Backend` and free of HTTP."""
 
 import asyncio
 import hashlib
@@ -70,7 +70,7 @@ class Service:
         return responses
 
     async def submit_job(self, body: bytes, caller: str) -> str:
-        """Refuses at once all that /v1/compile would refuse."""
+        """Validates the request now, as /v1/compile would."""
         request = await self._parser.outline(body)
         self.workers.check_available()
         check_request(request, self.limits, self.workers.profile.catalog.sandbox, self.workers.devices)

@@ -1,7 +1,7 @@
 """Jobs and snippets in one SQLite file, which any number of servers on a machine may share.
 
-A server draws a number, marks its jobs with it, and locks that byte of a second file. The kernel lifts the lock when
-the server ends, however it ends, and only then may another server take the jobs over.
+A server picks a random number, marks its jobs with it, and locks that byte of a second file. The kernel releases the
+lock when the server ends, however it ends, and only then may another server take the jobs over.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ class NewerFormat(sqlite3.DatabaseError):
 
 
 def migrate(database: sqlite3.Connection, migrations: list[list[str]] = MIGRATIONS) -> None:
-    """All the missing steps, or none."""
+    """Apply the missing steps in one transaction."""
     if database.execute("PRAGMA user_version").fetchone() == (len(migrations),):
         return
     with database:

@@ -1,4 +1,4 @@
-"""All that differs between one machine and many. The queue, the cache, jobs and routes are written against this."""
+"""The interfaces behind which one machine and a fleet differ. The server is written against these alone."""
 
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple, Protocol, TypeAlias
@@ -34,7 +34,7 @@ class Workers(Protocol):
         """Answer a compile body when it is the caller's turn. Cancelling this stops the work."""
 
     async def close(self) -> None:
-        """Refuse all that waits or runs."""
+        """Refuse every waiting and running request."""
 
 
 class StoredJob(NamedTuple):
@@ -45,10 +45,10 @@ class StoredJob(NamedTuple):
 
 class StoreListener(Protocol):
     def run_job(self, job_id: str, caller: str, body: bytes) -> None:
-        """The job is this server's to finish: it is new, or the server that had it is gone."""
+        """This server now owns the job: it is new, or its previous server has died."""
 
     def job_ended(self, job_id: str) -> None:
-        """A hint, which may not come, that another server has ended the job."""
+        """A best-effort notice that another server has ended the job."""
 
 
 class StoreFull(Unavailable):
@@ -57,13 +57,13 @@ class StoreFull(Unavailable):
 
 
 class Store(Protocol):
-    """What outlives a server, in SQLite or in NATS. A method that fails raises Unavailable."""
+    """Durable jobs and snippets, in SQLite or in NATS. A method that fails raises Unavailable."""
 
     async def supply_jobs(self, listener: StoreListener) -> None:
         """Runs until it is cancelled."""
 
     async def add_job(self, job_id: str, caller: str, body: bytes) -> None:
-        """Once this returns, some server's listener will get the job, again and again until it has ended."""
+        """Once this returns, the job is delivered at least once to some server's listener."""
 
     async def read_job(self, job_id: str) -> StoredJob | None: ...
 

@@ -1,4 +1,4 @@
-"""Reads request bodies for a server, without stalling its event loop or waiting behind a compile."""
+"""Parses request bodies for a server, without blocking its event loop or waiting behind a compile."""
 
 import asyncio
 
@@ -8,13 +8,13 @@ from lowerdeck.workers.protocol import WorkerConfig
 from lowerdeck.workers.worker import StartError, Worker
 from lowerdeck_api import CompileRequest, Limits, Problem
 
-# Up to here a body takes a few milliseconds at worst. A thread would not help with more: parsers hold the GIL.
+# A body up to this size takes a few milliseconds at worst. A thread would not help with more: parsers hold the GIL.
 SMALL_BYTES = 2**17
 RECYCLE_BYTES = 2**26
 
 
 class BodyParser:
-    """A large body goes to a process of the clerk's own, which starts when the first one comes."""
+    """Small bodies are parsed inline. Large ones go to a dedicated process, started on first use."""
 
     def __init__(self, limits: Limits) -> None:
         self._config = WorkerConfig(limits=limits, recycle_bytes=RECYCLE_BYTES, engine=None)
@@ -22,21 +22,21 @@ class BodyParser:
         self._lock = asyncio.Lock()
 
     async def outline(self, body: bytes) -> CompileRequest:
-        """The request, validated, though perhaps without its text, pipeline, outputs and arguments."""
-        return parse_request(body if len(body) <= SMALL_BYTES else await self._do(parse_steps.outline, body))
+        """The validated request. A large one comes back without its text, pipeline, outputs and arguments."""
+        return parse_request(body if len(body) <= SMALL_BYTES else await self._run(parse_steps.outline, body))
 
     async def normalize(self, body: bytes) -> bytes:
-        return await self._do(parse_steps.normalize, body)
+        return await self._run(parse_steps.normalize, body)
 
     async def split_batch(self, body: bytes) -> list[bytes]:
-        return (await self._do(parse_steps.split_batch, body)).splitlines()
+        return (await self._run(parse_steps.split_batch, body)).splitlines()
 
     async def close(self) -> None:
         if self._worker is not None:
             self._worker.kill()
             await asyncio.wait([self._worker.gone])
 
-    async def _do(self, step: parse_steps.Step, body: bytes) -> bytes:
+    async def _run(self, step: parse_steps.Step, body: bytes) -> bytes:
         if len(body) <= SMALL_BYTES:
             return step(body, self._config.limits)
         async with self._lock:

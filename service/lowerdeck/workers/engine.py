@@ -1,4 +1,4 @@
-"""The compiler and its sandbox, as a worker and the serverless command line hold them."""
+"""The compiler with its sandbox, for a worker or for the command line without a server."""
 
 import logging
 from functools import cached_property
@@ -37,7 +37,7 @@ class Engine:
         return ["cpu"] if problem else ["cpu", "cuda"]
 
     def warm_up(self) -> Catalog:
-        """Do all that the first job would otherwise wait for, and say what jobs may ask."""
+        """Do the first job's one-time work in advance, and return the engine's catalog."""
         self._sandbox.start()
         job.warm_up()
         return Catalog(
@@ -54,7 +54,7 @@ class Engine:
         return job.run_job(request, self._limits, self._sandbox)
 
     def prepare_next(self) -> None:
-        """Have the next sandboxed child made ready in the background."""
+        """Prepare the next sandboxed child in the background."""
         self._sandbox.refill()
 
     def close(self) -> None:

@@ -1,17 +1,17 @@
-"""Who is served next."""
+"""Fair queuing among callers."""
 
 import asyncio
 from collections import Counter, deque
 
 
 class FairSemaphore:
-    """A semaphore that favours the caller who holds the least of it, and among equals goes round."""
+    """Serves first the caller who holds the fewest permits, and round-robin among equals."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._taken = 0
         self._held: Counter[str] = Counter()
-        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}  # the longest unserved first
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}  # least recently served first
 
     async def acquire(self, caller: str) -> None:
         if self._taken < self._capacity:

@@ -1,4 +1,4 @@
-"""Names an engine by all that decides its answers, so that no cached answer outlives a change to any of it."""
+"""Hashes an engine's code, limits and LLVM version, so that a change to any of them invalidates the cache."""
 
 import hashlib
 import platform
@@ -9,8 +9,8 @@ import lowerdeck_api
 from lowerdeck.workers.protocol import Catalog, WorkerConfig
 
 PACKAGES = [Path(package.__path__[0]) for package in (lowerdeck, lowerdeck_api)]
-# The engine's files, of whatever kind, are in every other folder.
-OTHER_FOLDERS = {"__pycache__", "fleet", "server", "lit", "cli"}
+# Folders that cannot affect an answer. Every file outside them is hashed.
+IGNORED_FOLDERS = {"__pycache__", "fleet", "server", "lit", "cli"}
 
 
 def fingerprint(config: WorkerConfig, catalog: Catalog, packages: list[Path] = PACKAGES) -> str:
@@ -19,6 +19,6 @@ def fingerprint(config: WorkerConfig, catalog: Catalog, packages: list[Path] = P
     for package in packages:
         for path in sorted(package.rglob("*")):
             name = path.relative_to(package)
-            if OTHER_FOLDERS.isdisjoint(name.parts) and path.is_file():
+            if IGNORED_FOLDERS.isdisjoint(name.parts) and path.is_file():
                 digest.update(bytes(name) + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""From the bytes a client sent to a request that this server takes, or to the reason it does not."""
+"""Parses and validates a request body, or raises the Refusal that the client gets."""
 
 import codecs
 from collections.abc import Collection
@@ -28,7 +28,7 @@ class Refusal(Exception):
 
 
 class Unavailable(Refusal):
-    """The service cannot do this now, through no fault of the request. An accepted job waits and tries again."""
+    """A transient failure of the service, not of the request. An accepted job waits and retries."""
 
     def __init__(self, detail: str, retry_after_s: int = 5) -> None:
         super().__init__(503, detail, retry_after_s=retry_after_s)

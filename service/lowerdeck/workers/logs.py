@@ -10,7 +10,7 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:
-    """What was passed as `extra={"fields": ...}`, after the id of the request or job at hand."""
+    """The current request's or job's id, then the fields passed as `extra={"fields": ...}`."""
     current = request_id.get()
     return ({"request_id": current} if current else {}) | getattr(record, "fields", {})
 

@@ -1,4 +1,4 @@
-"""What a server may need to know of a body before a worker has it. Each step is from bytes to bytes, or a Refusal."""
+"""The parsing that `BodyParser` does, inline or in its process. Each step maps bytes to bytes, or raises Refusal."""
 
 import json
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def outline(body: bytes, _: Limits) -> bytes:
 
 
 def normalize(body: bytes, _: Limits) -> bytes:
-    """The same bytes however the JSON was laid out."""
+    """A canonical form of the request, independent of the JSON's layout."""
     return parse_request(body).model_dump_json(exclude_unset=True).encode()
 
 

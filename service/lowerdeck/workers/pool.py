@@ -1,4 +1,4 @@
-"""A fixed number of warm workers, shared fairly among those who ask."""
+"""A fixed number of warm workers, shared fairly among callers."""
 
 import asyncio
 import logging
@@ -154,7 +154,7 @@ class Pool:
         return worker
 
     async def _supervise(self, worker: Worker) -> None:
-        """A worker that has only grown keeps serving until its successor is warm."""
+        """Keep one worker running. One that is merely being recycled serves until its successor is warm."""
         while True:
             self._serving.add(worker)
             self._release(worker)

@@ -1,4 +1,4 @@
-"""What the server and a worker say to each other: JSON bodies, each behind a fixed header."""
+"""The wire protocol between the server and a worker: JSON bodies, each behind a fixed header."""
 
 import json
 import struct
@@ -28,17 +28,17 @@ class Message(IntEnum):
 class Condition(IntEnum):
     HEALTHY = 0
     GROWN = 1  # has grown; may serve until its successor is warm
-    EXHAUSTED = 2  # so near the memory limit that the next job would not get its due
+    EXHAUSTED = 2  # so near the memory limit that it must not take another job
 
 
 class WorkerConfig(BaseModel):
-    """All that a worker is told. It shows in the process list, so it holds no secret."""
+    """A worker's whole configuration. It shows in the process list, so it holds no secret."""
 
     limits: Limits
     recycle_bytes: int
     unsafe_no_sandbox: bool = False
     engine: str | None = DEFAULT_ENGINE
-    """The import path of the compiler's class. A process with none is a parser."""
+    """The import path of the compiler's class. None starts a process for `BodyParser`."""
 
 
 class Catalog(BaseModel):
@@ -54,12 +54,12 @@ class Catalog(BaseModel):
 
 
 class Profile(BaseModel):
-    """What a worker says of itself."""
+    """A worker's description of itself."""
 
     catalog: Catalog
     limits: Limits
     engine: str
-    """A digest of all that decides an answer, besides the request."""
+    """The engine's fingerprint: a digest of everything but the request that affects an answer."""
 
 
 class Reply(NamedTuple):

@@ -25,13 +25,13 @@ def limit_memory(size: int) -> None:
 
 
 def hide_memory() -> None:
-    """Keep other processes of this user, such as an engine that has been taken over, out of our secrets."""
+    """Make this process non-dumpable, so that a compromised worker of the same user cannot read its secrets."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 def keep_freed_memory(size: int = MOST_KEPT_BYTES) -> None:
-    """Have glibc keep this much for reuse. Fresh pages cost more than all else that a large array goes through."""
+    """Have glibc keep this much for reuse. Page faults are most of the cost of handling a large array."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_TOP_PAD, min(size, MOST_KEPT_BYTES))
 
@@ -49,7 +49,7 @@ def postpone_garbage_collection() -> None:
 
 
 def collect_garbage() -> None:
-    """Free the last job's IR, which is cyclic, and spare later collections a look at what survived."""
+    """Free the last job's IR, which is cyclic, and exempt the survivors from later collections."""
     gc.collect()
     gc.freeze()
 

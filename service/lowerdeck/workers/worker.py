@@ -33,7 +33,7 @@ INHERITED_VARIABLES = re.compile(r"PATH|PYTHONPATH|PYTHONHOME|LD_LIBRARY_PATH|CU
 START_TIMEOUT_S = 120
 ABANDONED_GRACE_S = 0.5
 KEPT_OUTPUT_BYTES = 16384
-# The last words of Python, Rust (pydantic), C++ and LLVM when an allocation fails.
+# What Python, Rust (pydantic), C++ and LLVM print when an allocation fails.
 OUT_OF_MEMORY = re.compile(rb"MemoryError|memory allocation of \d+ bytes failed|std::bad_alloc|out of memory")
 TRACEBACK_PARTS = re.compile(r'^  File "[^"\n]+\.py", line \d+,? in [\w<>]+$|^\w+(?:Error|Exception)\b', re.MULTILINE)
 
@@ -70,7 +70,7 @@ class Worker:
             theirs.callback(os.close, their_lifeline)
             self._process = _spawn(config, their_channel.fileno(), their_lifeline)
             self._descriptors = ours.pop_all()
-        self.gone = asyncio.create_task(self._attend())
+        self.gone = asyncio.create_task(self._monitor())
 
     @property
     def busy(self) -> bool:
@@ -96,7 +96,7 @@ class Worker:
             self.profile = Profile.model_validate_json(greeting.body)
 
     async def run(self, *pieces: bytes, then: Callable[["Worker"], None] = lambda _: None) -> Reply:
-        """Answer a request whatever becomes of the process, and call `then` once that is free or gone."""
+        """Returns a reply even if the process dies. Calls `then` once the process is idle or dead."""
         assert self._writer is not None
         self._output = b""
         self._request_id = request_id.get()
@@ -114,7 +114,7 @@ class Worker:
         return reply
 
     def _abandon(self, then: Callable[["Worker"], None]) -> None:
-        """Most jobs end sooner than a successor could start, and an editor gives one up at every keystroke."""
+        """Let a cancelled job finish if it is quick: a restart costs more, and an editor cancels at every keystroke."""
         if self._timer is None:  # the answer came as the request was cancelled
             then(self)
             return
@@ -144,8 +144,8 @@ class Worker:
         self._timed_out = self.usable
         self.kill()
 
-    async def _attend(self) -> None:
-        """Follow the process from its start to its end."""
+    async def _monitor(self) -> None:
+        """Read the process's messages until it ends, then reap it."""
         assert self._process.stdout is not None
         output = asyncio.create_task(self._keep_output(self._process.stdout))
         reader, self._writer = await asyncio.open_unix_connection(sock=self._channel, limit=2**22)
@@ -195,7 +195,7 @@ class Worker:
         return f"exited with status {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
     def _post_mortem(self) -> Reply:
-        """The response to the job that the process took with it."""
+        """The response to the job that was running when the process died."""
         limits = self._config.limits
         if self._timed_out:
             message = f"the job was stopped: it passed the compile limit of {limits.compile_s:g} s"
