@@ -87,12 +87,12 @@ def environment(**settings):
 class Deployment(ExitStack):
     """Servers that share a data directory, or servers and workers that share a NATS of their own."""
 
-    def __init__(self, mode, program=STAND_IN, **settings):
+    def __init__(self, mode, program=STAND_IN, folder=None, **settings):
         if mode == "nats" and not shutil.which("nats-server"):
             pytest.skip("not installed: nats-server")
         super().__init__()
         self.mode, self.program = mode, program
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.folder = folder or Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.settings = {"port": 0, "workers": 1, "lease_s": 2, "data_dir": self.folder / "data"} | settings
         self.workers = []
         self._nats_port = "-1"
@@ -128,7 +128,8 @@ class Deployment(ExitStack):
         self.settings["nats_url"] = f"nats://deck:{NATS_PASSWORD}@127.0.0.1:{self._nats_port}"
 
     def spawn(self, command, **settings):
-        env = environment(**self.settings | settings) | {"PYTHONPATH": str(HERE)}
+        env = environment(**self.settings | settings)
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE), env.get("PYTHONPATH")]))
         with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".log", delete=False) as log:
             self._programs.append(Program(subprocess.Popen(command, env=env, stderr=log), Path(log.name)))
         return self._programs[-1]
