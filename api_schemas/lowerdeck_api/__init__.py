@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from lowerdeck_api.errors import (
+    AliasingWarning,
     ApiError,
     AuthenticationError,
     CompileError,
@@ -74,6 +75,7 @@ else:
 
 
 __all__ = [
+    "AliasingWarning",
     "ApiError",
     "AsyncClient",
     "AuthenticationError",

@@ -3,6 +3,7 @@
 import binascii
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ _MLIR_OF = {
 _FRACTION, _QUIET = np.uint16(0x7F), np.uint16(0x40)  # bits of a bf16
 _HALF = np.uint32(16)  # NumPy 1 would widen a 0-D array that is shifted by a plain integer
 _DECODED_AT_ONCE = 2**18  # characters: a multiple of 4 that stays in the processor's cache
+_OVERLAP_WORK: Any = 10_000  # candidate solutions; NumPy's stubs admit only 0 and -1
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,26 @@ def to_bytes(value: object) -> tuple[tuple[int, ...], str, memoryview]:
         raise UsageError(f"the dtype {array.dtype} cannot be sent; use astype(...) for one that can, or tolist()")
     dense = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
     return array.shape, dtype, dense.reshape(-1).view(np.uint8).data
+
+
+def find_overlap(values: Mapping[int, object]) -> tuple[int, int] | None:
+    """The positions of two arrays that have an element in common. Only those whose extents meet are compared."""
+    arrays = {at: np.asarray(value.bits if isinstance(value, BFloat16) else value) for at, value in values.items()}
+    unended: list[tuple[int, int]] = []
+    for start, end, at in sorted((*_extent(array), at) for at, array in arrays.items() if array.size):
+        unended = [(other_end, other) for other_end, other in unended if other_end > start]
+        for _, other in unended:
+            # The exact test is NP-complete in the strides. Past the budget, the extents decide.
+            if np.may_share_memory(arrays[at], arrays[other], _OVERLAP_WORK):
+                return min(at, other), max(at, other)
+        unended.append((end, at))
+    return None
+
+
+def _extent(array: NDArray[Any]) -> tuple[int, int]:
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.ctypes.data + sum(min(reach, 0) for reach in reaches)
+    return start, start + sum(map(abs, reaches)) + array.itemsize
 
 
 def from_encoded(array: EncodedArray) -> NDArray[Any]:

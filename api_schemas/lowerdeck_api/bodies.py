@@ -3,14 +3,17 @@
 import binascii
 import math
 import sys
+import traceback
+import warnings
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal, Required, TypeAlias, TypedDict
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
-from lowerdeck_api.errors import UsageError
+from lowerdeck_api.errors import AliasingWarning, UsageError
 from lowerdeck_api.models import CompileRequest, Device, Emit, ExecuteOptions, Limits, PassSpec, Target
 from lowerdeck_api.results import HAS_NUMPY
 from lowerdeck_api.values import EncodedArray
@@ -111,6 +114,7 @@ def request_body(fields: Mapping[str, Any]) -> Body:
     others = {name: value for name, value in fields.items() if name != "execute"}
     opening = _json({**others, "execute": {**execute, "args": []}}).removesuffix(b"]}}")
     arguments = _joined([_argument(index, value) for index, value in enumerate(args)])
+    _warn_of_aliases({index: value for index, value in enumerate(args) if _is_array(value)})
     timeout = execute.get("timeout_s")
     run_s = timeout if isinstance(timeout, int | float) and 0 < timeout < 1e6 else Limits().max_run_s
     return Body([opening, *arguments, b"]}}"], run_s=run_s)
@@ -151,6 +155,26 @@ def _argument(index: int, value: object) -> list[bytes | memoryview]:
         return [_json({"shape": shape, "dtype": dtype, "base64": ""}).removesuffix(b'"}'), data, b'"}']
     except UsageError as error:
         raise UsageError(f"argument {index}: {error}") from None
+
+
+def _warn_of_aliases(arrays: Mapping[int, object]) -> None:
+    if len(arrays) < 2:
+        return
+    from lowerdeck_api.arrays import find_overlap
+
+    if pair := find_overlap(arrays):
+        message = (
+            f"arguments {pair[0]} and {pair[1]} share memory, but the program gets a separate buffer for each, so a"
+            " store through one is not seen through the other. Pass a .copy() if that is intended; to alias them,"
+            " pass one array and make the views in the program"
+        )
+        warnings.warn(message, AliasingWarning, stacklevel=_frames_in_sdk() + 1)
+
+
+def _frames_in_sdk() -> int:
+    """So that a warning names the user's line, whichever method it came through."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return len(list(takewhile(lambda frame: frame.f_globals.get("__package__") == __package__, frames)))
 
 
 def _is_numpy_scalar(value: object) -> bool:

@@ -18,6 +18,10 @@ class UsageError(LowerdeckError, ValueError):
     """A value cannot be sent as it is. Nothing was sent."""
 
 
+class AliasingWarning(UserWarning):
+    """Two arguments share memory in the caller, but the program gets a separate buffer for each."""
+
+
 class JobError(LowerdeckError):
     """The server took the job, and it did not end with `ok`. `result` has what was produced before the failure."""
 

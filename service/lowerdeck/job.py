@@ -19,9 +19,12 @@ from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.frontend import Reading, print_upgraded
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.verifier import verify
 from lowerdeck.passes.base import Context, Convention
 from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable_shaders, shader_modules
+from lowerdeck.passes.conversion.to_llvm.vector.arguments import ScalarizeBooleanArguments
+from lowerdeck.passes.loops.outlining import OutlineLoops
 from lowerdeck.passes.pipeline.hints import leftovers, not_lowered
 from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, parse_pipeline
 from lowerdeck.passes.pipeline.planning import plan
@@ -29,6 +32,8 @@ from lowerdeck.passes.pipeline.running import Runner
 from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
+from lowerdeck.runtime.crashes import locating_crashes
+from lowerdeck.runtime.declarations import check_host, check_kernels, written_declarations
 from lowerdeck.runtime.kernels import prepare_kernels
 from lowerdeck.runtime.sandbox import checks_need_cpu
 from lowerdeck.syntax.cursor import ParseOptions
@@ -37,7 +42,8 @@ from lowerdeck.syntax.printer import print_module
 from lowerdeck_api import CompileRequest, CompileResponse, DeviceCode, ExecuteOptions, Limits, Status, TraceStep
 
 _LOG = logging.getLogger(__name__)
-_MACHINE_CODE = frozenset({"optimized_llvm_ir", "assembly", "device_code"})
+_HOST_CODE = frozenset({"optimized_llvm_ir", "assembly"})
+_MACHINE_CODE = _HOST_CODE | {"device_code"}
 _FRAMES_PER_LEVEL = 40
 _MAX_WARNINGS = 100
 _BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code", "upgraded"))
@@ -123,6 +129,7 @@ class Job:
             with self.timed("parse"):
                 module = self.parse()
                 entry = _find_entry(module, request.execute) if request.execute else None
+                declarations = written_declarations(module) if entry else {}
             with self.timed("passes"):
                 self.run_passes(module)
                 if "device_code" in request.emit:
@@ -130,15 +137,14 @@ class Job:
             if not self.needs_llvm:
                 return
             with self.timed("translate"):
-                try:
-                    listing = translate(
-                        module, layout if request.target.triple else None, self.limits.constant_elements
-                    )
-                except Untranslatable:
-                    raise self.not_lowered(module) from None
-                listing.verify()
+                listing = self.translate(module)
                 self.response.llvm_ir = listing.text if "llvm_ir" in request.emit else None
                 self.response.line_map = listing.line_map() if "line_map" in request.emit else None
+                if entry is not None:
+                    self.context.warnings += check_host(module, entry.name, listing.externals, declarations)
+            if entry is not None or not _HOST_CODE.isdisjoint(request.emit):
+                with self.timed("codegen"):
+                    listing = self.suit_llvm(module, listing)
             program = self.program(module, listing, entry) if entry else None
         self.generate(listing)
         if program is not None and request.execute is not None:
@@ -257,10 +263,29 @@ class Job:
         made = self.context.device_modules
         return [DeviceCode(module=each.name, format=FORMATS[each.target.kind], text=each.code) for each in made]
 
+    def translate(self, module: Operation) -> Listing:
+        target = self.request.target
+        try:
+            listing = translate(module, layout_for(target) if target.triple else None, self.limits.constant_elements)
+        except Untranslatable:
+            raise self.not_lowered(module) from None
+        listing.verify()
+        return listing
+
+    def suit_llvm(self, module: Operation, listing: Listing) -> Listing:
+        """Rewrite what LLVM would crash on, or take quadratic time over. The user's `llvm_ir` does not show this."""
+        is_split = OutlineLoops().split(module, SymbolTables())
+        has_single_booleans = any("<1 x i1>" in line for line in listing.lines)
+        if has_single_booleans:
+            ScalarizeBooleanArguments().run(module, self.context)
+        return self.translate(module) if has_single_booleans or is_split else listing
+
     def program(self, module: Operation, listing: Listing, entry: Entry) -> Program:
         assert self.request.execute is not None
         device, most = self.request.execute.device, self.limits.constant_elements
         with self.timed("codegen"):
+            for each in self.context.device_modules:
+                self.context.warnings += check_kernels(each.op)
             kernels = prepare_kernels(module, self.context.device_modules, device, most)
             text, data = listing.with_line_table(imports_data=True), list(listing.data.values())
             return Program(text, self.as_lowered(entry, module), listing.externals, kernels, data)
@@ -278,7 +303,7 @@ class Job:
     def generate(self, listing: Listing) -> None:
         optimized, assembly = (kind in self.request.emit for kind in ("optimized_llvm_ir", "assembly"))
         if optimized or assembly:
-            with self.timed("codegen"):
+            with self.timed("codegen"), locating_crashes(listing):
                 made = self.sandbox.generate(
                     listing.text,
                     self.request.target,

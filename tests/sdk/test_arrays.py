@@ -1,11 +1,12 @@
 """Values through a real server and back."""
 
+import asyncio
 import math
 
 import numpy as np
 import pytest
 
-from lowerdeck_api import CompileError, UsageError, bfloat16
+from lowerdeck_api import AliasingWarning, AsyncClient, CompileError, UsageError, bfloat16
 
 DTYPES = {
     "i1": "bool",
@@ -107,3 +108,25 @@ def test_a_wrong_argument_is_named(deck, value, error, words):
 def test_an_array_is_not_taken_for_the_list_of_arguments(deck):
     with pytest.raises(UsageError, match="one value for each parameter"):
         deck.run(identity("f32", "f32"), args=np.zeros(2, np.float32))
+
+
+GRID = np.zeros((4, 4), np.float32)
+TWO_MEMREFS = "func.func @main(%a: memref<*xf32>, %n: i32, %b: memref<*xf32>) { return }"
+
+
+@pytest.mark.parametrize("other", [GRID, GRID.T, GRID[::-1], GRID[3, 3:]])
+def test_arguments_that_share_memory_get_a_warning_at_the_callers_line(deck, other):
+    async def run_async():
+        async with AsyncClient() as client:
+            await client.run(TWO_MEMREFS, args=[GRID, 1, other])
+
+    with pytest.warns(AliasingWarning, match="arguments 0 and 2 share memory") as caught:
+        deck.run(TWO_MEMREFS, args=[GRID, 1, other])
+        asyncio.run(run_async())
+    assert [each.filename for each in caught if each.category is AliasingWarning] == [__file__] * 2
+
+
+@pytest.mark.filterwarnings("error::lowerdeck_api.AliasingWarning")
+@pytest.mark.parametrize("pair", [(GRID, GRID.copy()), (GRID[:2], GRID[2:]), (GRID[:, ::2], GRID[:, 1::2])])
+def test_disjoint_views_of_one_array_get_none(deck, pair):
+    assert deck.run(TWO_MEMREFS, args=[pair[0], 1, pair[1]]).status == "ok"

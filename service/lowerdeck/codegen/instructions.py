@@ -11,9 +11,9 @@ from lowerdeck.codegen.writer import Instruction, Writer
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.llvm import arithmetic, intrinsics, linking
 from lowerdeck.dialects.llvm.attributes import CONVENTIONS, GEP_FLAGS, OVERFLOW
-from lowerdeck.ir.attributes import DenseArrayAttr, IntegerAttr, quote
-from lowerdeck.ir.operation import Attrs, Operation, Value
-from lowerdeck.ir.types import FloatType, IntegerType, scalar_of
+from lowerdeck.ir.attributes import IntegerAttr, quote
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.types import FloatType, IntegerType, VectorType, scalar_of
 from lowerdeck.syntax.registry import OPS
 
 InstructionT = TypeVar("InstructionT", bound=Instruction)
@@ -59,13 +59,6 @@ def _opcode(op: Operation) -> str:
     return op.name[5:] + _flags(op) if op.attrs else op.name[5:]
 
 
-def _metadata(attrs: Attrs) -> str:
-    weights = attrs.get("branch_weights")
-    if not isinstance(weights, DenseArrayAttr):
-        return ""
-    return f', !prof !{{!"branch_weights", {", ".join(f"i32 {weight}" for weight in weights.values)}}}'
-
-
 # Constants.
 
 
@@ -98,9 +91,18 @@ def _binary(op: Operation, w: Writer) -> str:
     return f"{_opcode(op)} {w.types[lhs.type]} {w.names[lhs]}, {w.names[rhs]}"
 
 
-@writes(llvm.FNegOp, llvm.FreezeOp, llvm.SelectOp, llvm.ExtractElementOp, llvm.InsertElementOp)
+@writes(llvm.FNegOp, llvm.FreezeOp, llvm.SelectOp)
 def _on_typed_operands(op: Operation, w: Writer) -> str:
     return f"{_opcode(op)} {w.all_typed(op.operands)}"
+
+
+@writes(llvm.ExtractElementOp, llvm.InsertElementOp)
+def _lane(op: Operation, w: Writer) -> str:
+    *values, position = op.operands
+    vector = values[0].type_as(VectorType)
+    # A single lane can only be lane 0, or the result is poison. With AVX-512, LLVM aborts on a variable lane of one i1.
+    is_single = vector.size == 1 and not vector.scalable and not isinstance(position.op, llvm.ConstantOp)
+    return f"{_opcode(op)} {w.all_typed(values)}, {'i64 0' if is_single else w.typed(position)}"
 
 
 @writes(llvm.ICmpOp, llvm.FCmpOp)
@@ -172,19 +174,20 @@ def _access(op: llvm.LoadOp | llvm.StoreOp, w: Writer) -> str:
     if not op.attrs:
         return f"{op.name[5:]} {operands}"
     order = "" if op.ordering == "not_atomic" else f"{_scope(op.syncscope)} {op.ordering}"
-    hints = ", !nontemporal !{i32 1}" * op.nontemporal
+    hints = ", !nontemporal !{i32 1}" * op.nontemporal + w.metadata.of_access(op.attrs)
     return f"{op.name[5:]}{' atomic' * bool(order)}{_volatile(op)} {operands}{order}{_alignment(op)}{hints}"
 
 
 @writes(llvm.AtomicRMWOp)
 def _atomic_rmw(op: llvm.AtomicRMWOp, w: Writer) -> str:
-    order = f"{_scope(op.syncscope)} {op.ordering}{_alignment(op)}"
+    order = f"{_scope(op.syncscope)} {op.ordering}{_alignment(op)}{w.metadata.of_access(op.attrs)}"
     return f"atomicrmw{_volatile(op)} {op.operation.lstrip('_')} {w.all_typed(op.operands)}{order}"
 
 
 @writes(llvm.CmpXchgOp)
 def _compare_exchange(op: llvm.CmpXchgOp, w: Writer) -> str:
     order = f"{_scope(op.syncscope)} {op.success_ordering} {op.failure_ordering}{_alignment(op)}"
+    order += w.metadata.of_access(op.attrs)
     return f"cmpxchg{' weak' * op.weak}{_volatile(op)} {w.all_typed(op.operands)}{order}"
 
 
@@ -198,12 +201,13 @@ def _fence(op: llvm.FenceOp, w: Writer) -> str:
 
 @writes(llvm.BrOp)
 def _branch(op: llvm.BrOp, w: Writer) -> None:
-    w.branch(op, lambda labels: f"br {labels[0]}")
+    w.branch(op, lambda labels: f"br {labels[0]}{w.metadata.of_branch(op.attrs) if op.attrs else ''}")
 
 
 @writes(llvm.CondBrOp)
 def _conditional_branch(op: llvm.CondBrOp, w: Writer) -> None:
-    w.branch(op, lambda labels: f"br {w.typed(op.operands[0])}, {labels[0]}, {labels[1]}{_metadata(op.attrs)}")
+    metadata = w.metadata.of_branch(op.attrs)
+    w.branch(op, lambda labels: f"br {w.typed(op.operands[0])}, {labels[0]}, {labels[1]}{metadata}")
 
 
 @writes(llvm.SwitchOp)
@@ -214,7 +218,7 @@ def _switch(op: llvm.SwitchOp, w: Writer) -> None:
 
     def spell(labels: list[str]) -> str:
         cases = (f"{type} {spell_integer(n, type)}, {label}" for n, label in zip(numbers, labels[1:], strict=True))
-        return f"switch {w.typed(op.flag)}, {labels[0]} [ {'  '.join(cases)} ]{_metadata(op.attrs)}"
+        return f"switch {w.typed(op.flag)}, {labels[0]} [ {'  '.join(cases)} ]" + w.metadata.of_branch(op.attrs)
 
     w.branch(op, spell)
 
@@ -254,7 +258,8 @@ def _call(op: llvm.CallOp, w: Writer) -> str:
     tail = "" if op.tail_call == "none" else f"{op.tail_call} "
     convention = "" if op.convention == "ccc" else f" {CONVENTIONS[op.convention]}"
     result = "".join(parameter_attributes(op.res_attrs, 0, w.types))
-    return f"{tail}call{_flags(op)}{convention} {result}{type} {callee}({_arguments(op, w)}){function_attributes(op)}"
+    hints = function_attributes(op) + w.metadata.of_access(op.attrs)
+    return f"{tail}call{_flags(op)}{convention} {result}{type} {callee}({_arguments(op, w)}){hints}"
 
 
 @writes(llvm.CallIntrinsicOp)

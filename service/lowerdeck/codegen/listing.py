@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count, islice
 from typing import NamedTuple
 
 from lowerdeck.codegen import native
@@ -14,12 +15,11 @@ from lowerdeck.ir.location import Location
 _SYMBOL = re.compile(r'@(?:llvm\.[a-z_]+|[\w$.]+|"[^"]*")')
 _MAX_COLUMN = 2**16 - 1
 _DEBUG_HEADER = """
-!llvm.dbg.cu = !{!0}
-!llvm.module.flags = !{!2}
-!0 = distinct !DICompileUnit(language: DW_LANG_C, file: !1, isOptimized: true, emissionKind: LineTablesOnly)
-!1 = !DIFile(filename: "input.mlir", directory: "")
-!2 = !{i32 2, !"Debug Info Version", i32 3}
-!3 = !DISubroutineType(types: !{})"""
+!llvm.dbg.cu = !{{!{unit}}}
+!llvm.module.flags = !{{!{flag}}}
+!{unit} = distinct !DICompileUnit(language: DW_LANG_C, file: !{file}, isOptimized: true, emissionKind: LineTablesOnly)
+!{file} = !DIFile(filename: "input.mlir", directory: "")
+!{flag} = !{{i32 2, !"Debug Info Version", i32 3}}"""
 
 
 class GlobalData(NamedTuple):
@@ -75,6 +75,11 @@ class Listing:
     def line_map(self) -> list[int | None]:
         return [None if loc is None else loc.position.line for loc in self.locations]
 
+    def location_of(self, symbol: str | None) -> Location | None:
+        """Of a function's definition, given its name as LLVM spells it."""
+        pairs = zip(self.lines, self.locations, strict=True)
+        return next((loc for line, loc in pairs if line.startswith("define ") and f" {symbol}(" in line), None)
+
     def verify(self) -> None:
         """Run LLVM's verifier, which has no need of the bytes of `data`."""
         try:
@@ -99,20 +104,23 @@ class Listing:
 
         With `imports_data` the globals of `data` are only declared, and the loader must supply them.
         """
-        lines, scopes = [], [_DEBUG_HEADER]
+        nodes = count(sum(line.startswith("!") for line in self.lines))
+        unit, file, flag, scope = islice(nodes, 4)
+        lines, scopes = [], [_DEBUG_HEADER.format(unit=unit, file=file, flag=flag)]
         for line, loc in zip(self.lines if imports_data else self._whole_lines(), self.locations, strict=True):
             if loc is None:
                 lines.append(line)
                 continue
             number, column = loc.position
             if line.startswith("define "):
+                scope = next(nodes)
                 scopes.append(
-                    f'!{len(scopes) + 3} = distinct !DISubprogram(name: "f", file: !1, line: {number}, type: !3,'
-                    f" scopeLine: {number}, spFlags: DISPFlagDefinition, unit: !0)"
+                    f'!{scope} = distinct !DISubprogram(name: "f", file: !{file}, line: {number}, scopeLine: {number},'
+                    f" type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition, unit: !{unit})"
                 )
-                line = f"{line[:-1]}!dbg !{len(scopes) + 2} {{"
+                line = f"{line[:-1]}!dbg !{scope} {{"
             elif line[0] == " ":
                 place = f"line: {number}, column: {min(column, _MAX_COLUMN)}"
-                line = f"{line}, !dbg !DILocation({place}, scope: !{len(scopes) + 2})"
+                line = f"{line}, !dbg !DILocation({place}, scope: !{scope})"
             lines.append(line)
         return "\n".join(lines + scopes) + "\n"

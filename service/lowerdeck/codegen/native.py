@@ -71,6 +71,9 @@ def target_machine(machine: Machine, *, jit: bool) -> llvm.TargetMachine:
 def optimize(module: llvm.ModuleRef, machine: Machine, *, jit: bool = False) -> None:
     tuning = llvm.create_pipeline_tuning_options(machine.opt_level)
     tuning.loop_vectorization = tuning.slp_vectorization = machine.opt_level >= 2
+    # No back end selects the matrix intrinsics. The pass that expands them brings a second CSE, so it is off otherwise.
+    has_matrices = any(function.name.startswith("llvm.matrix.") for function in module.functions)
+    llvm.set_option("lowerdeck", f"--enable-matrix={int(has_matrices)}")
     builder = llvm.create_pass_builder(target_machine(machine, jit=jit), tuning)
     builder.getModulePassManager().run(module, builder)
 

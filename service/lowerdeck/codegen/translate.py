@@ -60,8 +60,8 @@ def translate(module: Operation, layout: TargetLayout | None, max_constant_eleme
     for name, entries in w.structors.items():
         listing.add(f"@{name} = appending global [{len(entries)} x {STRUCTOR}] [{', '.join(entries)}]")
     listing.extend(w.listing)
-    for declaration in w.declarations.values():
-        listing.add(declaration)
+    for line in (*w.declarations.values(), *w.metadata.definitions):
+        listing.add(line)
     return listing
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lowerdeck.codegen.listing import Listing
+from lowerdeck.codegen.metadata import Metadata
 from lowerdeck.codegen.spelling import Constants, TypeNames, spell_symbol
 from lowerdeck.dialects.llvm.symbols import GlobalValue
 from lowerdeck.ir.location import Location
@@ -29,6 +30,7 @@ class Writer:
         self.scope: Mapping[str, str] = {}
         """The name in the output of each symbol of the module that is being written."""
         self.declarations: dict[str, str] = {}
+        self.metadata = Metadata()
         self.structors: dict[str, list[str]] = {}
         self.symbols = SymbolTables()
         self._own_symbols: dict[tuple[Operation, str], str] = {}

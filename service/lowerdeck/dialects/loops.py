@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from lowerdeck.dialects.llvm.loop_annotations import LoopAnnotationAttr
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Body
 from lowerdeck.ir.interfaces import LoopLike, RegionBranch
@@ -22,7 +23,8 @@ class Loop(Op, LoopLike):
     @property
     def llvm_hints(self) -> Attrs:
         """The attributes, such as a loop annotation, that belong on the branch back to the loop's start."""
-        return {key: attr for key, attr in self.attrs.items() if key.startswith("llvm.") or attr.text[:6] == "#llvm."}
+        attrs = self.attrs.items()
+        return {key: attr for key, attr in attrs if key.startswith("llvm.") or isinstance(attr, LoopAnnotationAttr)}
 
 
 class IfLike(Op, RegionBranch):

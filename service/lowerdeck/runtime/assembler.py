@@ -12,6 +12,7 @@ from lowerdeck.codegen.devices import DeviceTarget
 from lowerdeck.codegen.listing import Listing
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.location import Location
+from lowerdeck.runtime.crashes import locating_crashes
 from lowerdeck.runtime.sandbox import Sandbox
 from lowerdeck_api import CompileRequest
 
@@ -34,9 +35,11 @@ class DeviceAssembler:
         listing.verify()
         library = self._libdevice(listing) if target.kind == "nvvm" else None
         try:
-            code = self.sandbox.assemble(listing.text, machine, library, max(self.deadline - time.monotonic(), 0.001))
+            with locating_crashes(listing):
+                seconds_left = max(self.deadline - time.monotonic(), 0.001)
+                code = self.sandbox.assemble(listing.text, machine, library, seconds_left)
         except CompileError as error:
-            error.diagnostic = replace(error.diagnostic, loc=loc)
+            error.diagnostic = replace(error.diagnostic, loc=error.diagnostic.loc or loc)
             if error.diagnostic.code == "codegen_failed":
                 raise _unselected(error.diagnostic.message, listing, target, loc) or error from None
             raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import re
 import signal
 from dataclasses import dataclass
 from typing import Annotated
@@ -11,10 +12,18 @@ from pydantic import BaseModel, Field, ValidationError
 
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, Note
 from lowerdeck.ir.location import Location
+from lowerdeck.runtime.crashes import CodegenCrash
 from lowerdeck.runtime.protocol import CODE_OFFSET, FAULT_RECORD, STACK_BYTES, Stop
 from lowerdeck_api.models import Execution, Limits, Status
 
 _LONG_MESSAGE = 1000  # Longer, it may have been cut short in the fault record.
+# These name files on the machine that built LLVM.
+_ASSERTION = re.compile(r"^.*?: Assertion [`'](.*)' failed\.$", re.MULTILINE)
+_SOURCE_POSITION = re.compile(r"(?: at)? /\S+\.(?:cpp|h|inc|def):\d+!?")
+_HINT_WARNING = re.compile(
+    r"(?P<level>warning|remark): (?:input\.mlir|<unknown>):(?P<line>\d{1,9}):(?P<column>\d{1,9}): (?P<text>.*)\n"
+)
+_MAX_HINT_WARNINGS = 20
 _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "Cannot allocate memory", "Unable to allocate section memory")
 
 
@@ -73,9 +82,23 @@ def codegen_error(fault: Fault, stderr: str, limits: Limits) -> CompileError:
         return LimitExceeded(f"code generation needs more than the stack limit of {STACK_BYTES // 2**20} MiB")
     if fault.cause == signal.SIGSYS:
         reason = "it made a system call that the sandbox forbids, as inline assembly that includes a file would"
-    else:
-        reason = stderr.strip()[:2000] or f"it crashed ({_signal_name(fault.cause)})"
-    return CompileError("codegen_failed", f"LLVM could not generate code: {reason}")
+        return CompileError("codegen_failed", f"LLVM could not generate code: {reason}")
+    reason = _SOURCE_POSITION.sub("", _ASSERTION.sub(r"its assertion `\1` failed", stderr)).strip()
+    return CodegenCrash(reason[:2000] or f"it crashed ({_signal_name(fault.cause)})")
+
+
+def split_hint_warnings(stderr: str) -> tuple[list[Diagnostic], str]:
+    """LLVM's complaints about loop annotations come ahead of what the program itself writes."""
+    warnings, end, reason = {}, 0, None
+    while found := _HINT_WARNING.match(stderr, end):
+        end, line = found.end(), int(found["line"])
+        if found["level"] == "remark":  # It explains the warning that follows.
+            reason = found["text"][:200]
+            continue
+        message = f"LLVM could not follow this loop's annotation: {reason or found['text'].partition(':')[0][:200]}"
+        loc = Location.at(line, max(int(found["column"]), 1)) if line else None
+        warnings[found[0]], reason = Diagnostic("loop_hint_ignored", message, loc, severity="warning"), None
+    return list(warnings.values())[:_MAX_HINT_WARNINGS], stderr[end:]
 
 
 def run_error(

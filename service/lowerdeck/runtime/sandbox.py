@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from lowerdeck.codegen.targets import Machine, host_triple, machine_for
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
-from lowerdeck.runtime import faults, lines, protocol, symbols
+from lowerdeck.runtime import crashes, faults, lines, protocol, symbols
 from lowerdeck.runtime.call import Call
 from lowerdeck.runtime.faults import Fault
 from lowerdeck.runtime.processes import Child, ForkServerProcess, may_have_driver, sandbox_problem
@@ -168,11 +168,17 @@ class Sandbox:
             except CompileError as error:
                 if error.diagnostic.code == "bad_entry":
                     error.diagnostic = replace(error.diagnostic, loc=program.entry.loc)
+                elif isinstance(error, crashes.CodegenCrash) and error.symbol is None:
+                    whole = f"@{program.entry.name} and what it uses"
+                    raise crashes.CodegenCrash(error.reason, whole, program.entry.loc) from None
                 raise
             codegen_ms = _ms_since(start)
             outcome = self._await_run(child, call, bytes(line_table), timeout_s)
         if outcome.execution is not None:
             outcome.execution.device = options.device
+            if "!llvm.loop" in program.llvm_ir:
+                warnings, outcome.execution.stderr = faults.split_hint_warnings(outcome.execution.stderr)
+                outcome.diagnostics.extend(warnings)
         return replace(outcome, codegen_ms=codegen_ms)
 
     def _running_server(self) -> ForkServerProcess:
@@ -227,6 +233,26 @@ class Sandbox:
             raise
 
     def _compile(
+        self, child: Child, request: Fields, blobs: Sequence[Blob], event: type[_Event], deadline: float
+    ) -> tuple[_Event, list[bytearray]]:
+        """The first blobs are the modules' texts. If LLVM crashes, further children find the function at fault."""
+
+        def crashes_on(llvm_ir: str) -> bool:
+            trial = {"job": "generate", "machine": request["machine"], "optimized": False, "assembly": True}
+            try:
+                with self._child(must_be_confined=bool(_INLINE_ASSEMBLY.search(llvm_ir))) as another:
+                    self._exchange(another, trial, [llvm_ir.encode()], _Generated, deadline)
+            except CompileError as error:
+                return isinstance(error, crashes.CodegenCrash)
+            return False
+
+        try:
+            return self._exchange(child, request, blobs, event, deadline)
+        except crashes.CodegenCrash as crash:
+            modules = [bytes(blob).decode() for blob in blobs[: 1 + len(request.get("gpu_modules") or ())]]
+            raise crashes.blame(crash, modules, crashes_on) from None
+
+    def _exchange(
         self, child: Child, request: Fields, blobs: Sequence[Blob], event: type[_Event], deadline: float
     ) -> tuple[_Event, list[bytearray]]:
         try:

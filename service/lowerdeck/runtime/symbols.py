@@ -13,13 +13,13 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_LIBM_DOUBLE = _names("""
+LIBM_DOUBLE = _names("""
     acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1 fabs fdim floor
     fma fmax fmaximum fmaximum_num fmin fminimum fminimum_num fmod frexp hypot ilogb j0 j1 jn ldexp lgamma llrint
     llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter nexttoward pow remainder remquo rint
     round roundeven scalbln scalbn sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
 """)
-LIBM = frozenset(name + suffix for name in _LIBM_DOUBLE for suffix in ("", "f", "l"))
+LIBM = frozenset(name + suffix for name in LIBM_DOUBLE for suffix in ("", "f", "l"))
 LIBC = _names("memcmp memcpy memmove memset printf putchar")
 
 # Defined in child/support.ll, under the prefix "lowerdeck.".
@@ -52,7 +52,7 @@ GPU_RUNTIME = frozenset(
 LIBDEVICE = {
     **{
         f"__nv_{name}{suffix}": name + suffix
-        for name in _LIBM_DOUBLE
+        for name in LIBM_DOUBLE
         - _names("""
             fmaximum fmaximum_num fminimum fminimum_num llrint llround lrint lround nexttoward roundeven scalbln
         """)
@@ -79,4 +79,4 @@ BUILT_IN = frozenset(
 )
 
 # What LLVM may call on its own account, besides the above and the arithmetic helpers of libgcc.
-IMPLICIT = _names("bcmp memchr strlen wcslen __stack_chk_fail") | {f"{name}f128" for name in _LIBM_DOUBLE}
+IMPLICIT = _names("bcmp memchr strlen wcslen __stack_chk_fail") | {f"{name}f128" for name in LIBM_DOUBLE}

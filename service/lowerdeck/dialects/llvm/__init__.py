@@ -150,6 +150,6 @@ UNSUPPORTED.update(
         **dict.fromkeys(("llvm.indirectbr", "llvm.blockaddress", "llvm.blocktag"), "use llvm.switch"),
         **dict.fromkeys(("llvm.mlir.ifunc", "llvm.dso_local_equivalent"), "name the symbol itself"),
         **dict.fromkeys(("llvm.intr.invariant", "llvm.intr.annotation", "llvm.intr.var", "llvm.intr.ptr"), "remove it"),
-        **dict.fromkeys(("llvm.intr.coro", "llvm.intr.matrix.column"), "use llvm.call_intrinsic"),
+        "llvm.intr.coro": "use llvm.call_intrinsic",
     }
 )

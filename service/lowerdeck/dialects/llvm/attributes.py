@@ -12,7 +12,7 @@ from lowerdeck.syntax.kinds import Cases, Enum, Flags, Kind
 from lowerdeck.syntax.printer import Printer
 from lowerdeck.syntax.registry import ATTRIBUTE_PARSERS, OPAQUE_ATTRIBUTE_DIALECTS
 
-# Debug information, alias scopes, loop annotations and the like: leaving them out changes no result.
+# Debug information, alias scopes and the like: leaving them out changes no result.
 OPAQUE_ATTRIBUTE_DIALECTS.add("llvm")
 
 

@@ -91,6 +91,8 @@ _ROWS: list[tuple[type[family.Intrinsic], str, str]] = [
     (family.InlineTransfer, "memcpy.inline memset.inline", "Copies or fills a fixed number of bytes, with no call."),
     (family.Transpose, "matrix.transpose", "Transposes a column-major matrix that is held in a vector."),
     (family.MatrixProduct, "matrix.multiply", "Multiplies column-major matrices that are held in vectors."),
+    (family.MatrixLoad, "matrix.column.major.load", "Reads a matrix, column by column, into a vector."),
+    (family.MatrixStore, "matrix.column.major.store", "Writes a matrix that is held in a vector, column by column."),
     (family.UncheckedLoad, " ".join(f"vp.{name}" for name in _PREDICATED.split()), "{}, under a mask and a length."),
     (family.UncheckedLoad, "vp.load experimental.vp.strided.load", "Reads lanes, under a mask and a length."),
     (family.UncheckedStore, "vp.store experimental.vp.strided.store", "Writes lanes, under a mask and a length."),

@@ -286,6 +286,32 @@ class MatrixProduct(Unchecked):
     immediates = ("lhs_rows", "lhs_columns", "rhs_columns")
 
 
+class MatrixAccess(Effectful):
+    """The stride is the number of elements from one column's start to the next."""
+
+    is_volatile = Attr(BOOLEAN, key="isVolatile")
+    rows = Attr(I32_ATTR)
+    columns = Attr(I32_ATTR)
+    immediates = ("isVolatile", "rows", "columns")
+    overloads = None
+
+
+class MatrixLoad(MatrixAccess):
+    address = Operand(POINTER)
+    stride = Operand(INTEGERS)
+    result = Result(VECTOR)
+    format = "$address , < stride = $stride > attr-dict : type($result) from type($address) stride type($stride)"
+
+
+class MatrixStore(MatrixAccess):
+    matrix = Operand(VECTOR)
+    address = Operand(POINTER)
+    stride = Operand(INTEGERS)
+    format = (
+        "$matrix , $address , < stride = $stride > attr-dict : type($matrix) to type($address) stride type($stride)"
+    )
+
+
 class UncheckedStore(Effectful):
     inputs = Operands(VALUE)
     overloads = None

@@ -48,9 +48,14 @@ def claim_entry(module: llvm.ModuleRef, name: str) -> llvm.ValueRef:
     return entry
 
 
+def _in_memory(type: str) -> str:
+    """Without the differences that do not show in the call frame."""
+    return _ADDRESS_SPACE.sub("", type).replace("<1 x i1>", "i1")
+
+
 def write(entry: llvm.ValueRef, signature: Signature) -> str:
     actual = entry.global_value_type
-    if _ADDRESS_SPACE.sub("", str(actual)) != signature.function_type:
+    if _in_memory(str(actual)) != _in_memory(signature.function_type):
         raise CompileError(
             "bad_entry",
             f"'{signature.name}' was lowered to {actual}, but its arguments are laid out for {signature.function_type}",

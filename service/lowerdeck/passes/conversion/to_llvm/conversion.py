@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 from typing import ClassVar
 
+from lowerdeck.dialects.dlti import declared_index_width
 from lowerdeck.dialects.llvm.types import MAX_INTEGER_WIDTH
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 from lowerdeck.rewrite.walk import Patterns
-
-_INDEX_ENTRY = re.compile(r"(?:dl_entry<\s*index\s*,|\bindex\s*=)\s*(\d{1,9})")
 
 
 class ConversionPass(Pass):
@@ -27,7 +25,8 @@ class ConversionPass(Pass):
         return LoweringOptions(index_width)
 
     def index_width(self, root: Operation) -> int:
-        width = self.index_bitwidth or _declared_index_width(root)
+        declared = declared_index_width(root)
+        width = self.index_bitwidth or (64 if declared is None else declared)
         if not 0 < width <= MAX_INTEGER_WIDTH:
             raise CompileError("invalid_option", f"an index cannot have {width} bits", hint="use 32 or 64")
         return width
@@ -37,10 +36,3 @@ class ConversionPass(Pass):
 
     def lowers(self) -> Collection[type[Operation]]:
         return self.patterns.keys()
-
-
-def _declared_index_width(root: Operation) -> int:
-    for op in (root, *root.ancestors()):
-        if "dlti.dl_spec" in op.attrs and (entry := _INDEX_ENTRY.search(op.attrs["dlti.dl_spec"].text)):
-            return int(entry[1])
-    return 64
