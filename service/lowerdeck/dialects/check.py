@@ -1,12 +1,13 @@
-"""The check dialect: what must hold for the next op to be defined. Each op ends the run if it does not.
+"""The check dialect: the preconditions of the next op. A check ends the run if its condition does not hold.
 
-The ops take memrefs as they are and need no other dialect, so they can ride through any pipeline.
+The ops take memrefs directly and compute nothing with other dialects, so they pass through any pipeline unchanged.
 """
 
 from __future__ import annotations
 
+from lowerdeck.dialects.gpu.attributes import TOKEN
 from lowerdeck.ir.constraints import ANY_MEMREF, ANY_VECTOR, INTEGER_OR_INDEX, RANKED_MEMREF
-from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalOperand
+from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalOperand, Result
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I1, INDEX, MemRefType, VectorType, scalar_of
 from lowerdeck.syntax.kinds import AFFINE_MAP, FLAG, I64_ARRAY, TypeOf
@@ -29,8 +30,8 @@ class BoundsOp(Check, name="check.bounds"):
     memref = Operand(RANKED_MEMREF)
     indices = Operands(INDEX)
     masks = Operands(ANY_VECTOR)
-    offsets = OptionalOperand(ANY_VECTOR)  # of each lane along the last dimension, in place of its position
-    shape = Attr(I64_ARRAY, default=())  # of the lanes
+    offsets = OptionalOperand(ANY_VECTOR)  # each lane's offset in the last dimension, instead of its position
+    shape = Attr(I64_ARRAY, default=())  # the shape of the accessed vector
     dims = Attr(I64_ARRAY, default=())  # the memref's dimension for each of `shape`, or -1
     clipped = Attr(I64_ARRAY, default=())  # a lane that is outside one of these dimensions is not selected
     packed = Attr(FLAG, default=False)  # the selected lanes of a row lie next to each other
@@ -49,6 +50,14 @@ class BoundsOp(Check, name="check.bounds"):
         if self.offsets is not None:
             is_integer = INTEGER_OR_INDEX.accepts(scalar_of(self.offsets.type))
             self.require(is_integer and self.offsets.type_as(VectorType).shape == shape, "integer offsets of its shape")
+
+
+class DimOp(Check, name="check.dim"):
+    """A memref has a dimension with this index."""
+
+    memref = Operand(ANY_MEMREF)
+    index = Operand(INDEX)
+    format = "$memref , $index attr-dict : type($memref)"
 
 
 class SliceOp(Check, name="check.slice"):
@@ -79,7 +88,7 @@ class CastOp(Check, name="check.cast"):
 
 class _OnAxes(Check):
     memrefs = Operands(RANKED_MEMREF)
-    dims = Attr(I64_ARRAY)  # one of each memref
+    dims = Attr(I64_ARRAY)  # a dimension of each memref
     numbers = Attr(I64_ARRAY)  # which operand of the checked op each memref is
     format = "$memrefs attr-dict : type($memrefs)"
 
@@ -90,14 +99,14 @@ class _OnAxes(Check):
 
 
 class SameSizeOp(_OnAxes, name="check.same_size"):
-    """Two dimensions have one size."""
+    """Two dimensions have the same size."""
 
     def verify(self) -> None:
         self.verify_axes(2)
 
 
 class CoversOp(_OnAxes, name="check.covers"):
-    """The first dimension holds a subscript on the first and the last trip of loops over the others."""
+    """A subscript stays inside the first dimension on the first and last iteration of loops over the others."""
 
     subscript = Attr(AFFINE_MAP)
 
@@ -119,11 +128,11 @@ class SplitOp(Check, name="check.split"):
 
 
 class SweepOp(Check, name="check.sweep"):
-    """The op at this place goes through every element of these memrefs, so they are checked at once."""
+    """The next op accesses every element of these memrefs, so they are checked in bulk."""
 
     read = Operands(RANKED_MEMREF)
     written = Operands(RANKED_MEMREF)
-    unread = Operands(RANKED_MEMREF)  # but if one is empty, so are the op's loops
+    unread = Operands(RANKED_MEMREF)  # not accessed, but the op does nothing if one is empty
     format = (
         "(? read ( $read : type($read) ) ?) (? written ( $written : type($written) ) ?)"
         " (? unread ( $unread : type($unread) ) ?) attr-dict"
@@ -135,3 +144,24 @@ class LiveOp(Check, name="check.live"):
 
     memref = Operand(ANY_MEMREF)
     format = "$memref attr-dict : type($memref)"
+
+
+class BeginOp(Check, name="check.begin"):
+    """The ops up to the next check.end stand for one asynchronous op with these dependencies."""
+
+    dependencies = Operands(TOKEN)
+    format = "[ $dependencies ] attr-dict"
+
+
+class EndOp(Check, name="check.end"):
+    """Ends what check.begin began, and gives the asynchronous op's token."""
+
+    token = Result(TOKEN)
+    format = "attr-dict"
+
+
+class WaitOp(Check, name="check.wait"):
+    """The host waits for these tokens."""
+
+    dependencies = Operands(TOKEN)
+    format = "[ $dependencies ] attr-dict"

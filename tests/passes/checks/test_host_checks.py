@@ -235,3 +235,87 @@ def test_what_only_looks_wrong_is_clean():
     )
     execution = assert_clean(ir, GRID, [1, 2, 3])
     assert (execution.results, execution.args[1]) == ([[2, 1]], [1, 7, 7])
+
+
+@pytest.mark.parametrize("index", [-1, 1, 2])
+@pytest.mark.parametrize("type", ["memref<2x?xi32>", "memref<*xi32>"])
+def test_a_dimension_must_exist(type, index):
+    body = f"%u = memref.cast %m : {M} to {type}\n%n = memref.dim %u, %i : {type} // here\nreturn %n : index"
+    ir = host(body, f"%m: {M}, %i: index", "index")
+    if index == 1:
+        assert assert_clean(ir, GRID, index, opt_level=0).results == [3]
+    else:
+        due = "out_of_bounds", f"there is no dimension {index} in a memref of rank 2", ["here"]
+        assert reports(ir, GRID, index, opt_level=0) == due
+
+
+def test_a_constant_dimension_must_exist_even_if_its_size_is_unused():
+    ir = host(f"%n = memref.dim %m, %c2 : {M} // here", f"%m: {M}")
+    assert reports(ir, GRID, opt_level=0) == (
+        "out_of_bounds",
+        "there is no dimension 2 in a memref of rank 2",
+        ["here"],
+    )
+
+
+_SET_FIRST = """func.func @set() {
+  %g = memref.get_global @g : memref<4xi32>
+  %seven = arith.constant 7 : i32
+  affine.store %seven, %g[0] : memref<4xi32>
+  return
+}"""
+
+
+@pytest.mark.parametrize("value", ["= uninitialized", ""])
+def test_a_global_with_no_value_starts_unset(value):
+    body = """call @set() : () -> ()
+    %g = memref.get_global @g : memref<4xi32>
+    %x = memref.load %g[%i] : memref<4xi32> // here
+    return %x : i32"""
+    ir = host(body, "%i: index", "i32", f'memref.global "private" @g : memref<4xi32> {value} // made\n{_SET_FIRST}')
+    message = "this reads memory that was never set, at byte 4 of a global of 16 bytes"
+    assert reports(ir, 1) == ("uninitialized_read", message, ["here", "made"])
+    assert assert_clean(ir, 0).results == [7]
+
+
+def test_an_llvm_global_is_unset_unless_it_has_a_value():
+    body = "%p = llvm.mlir.addressof @g : !llvm.ptr\n%x = llvm.load %p : !llvm.ptr -> i32 // here"
+    assert reports(host(body, before="llvm.mlir.global internal @g() : i32 // made"))[2] == ["here", "made"]
+    assert_clean(host(body, before="llvm.mlir.global internal @g(0 : i32) : i32"))
+
+
+def _scope(yielded):
+    return f"""%outer = memref.alloca(%c4) : {ROW}
+    memref.store %one, %outer[%c0] : {ROW}
+    %kept = memref.alloca_scope -> {ROW} {{ // scope
+      %inner = memref.alloca(%c4) : {ROW} // made
+      memref.alloca_scope {{
+        %innermost = memref.alloca() : memref<i32>
+        memref.store %one, %innermost[] : memref<i32>
+      }}
+      memref.store %one, %inner[%c0] : {ROW}
+      memref.alloca_scope.return {yielded} : {ROW}
+    }}
+    %x = memref.load %kept[%c0] : {ROW} // here
+    """
+
+
+@pytest.mark.parametrize("around", ["{}", "scf.for %i = %c0 to %c3 step %c1 {{\n{}}}"])
+@pytest.mark.parametrize("opt_level", [0, 2])
+def test_a_stack_buffer_ends_with_its_scope(around, opt_level):
+    message = "this reads a stack buffer of 16 bytes after its scope has ended"
+    due = "use_after_free", message, ["here", "scope", "made"]
+    assert reports(host(around.format(_scope("%inner"))), opt_level=opt_level) == due
+    assert_clean(host(around.format(_scope("%outer"))), opt_level=opt_level)
+
+
+def test_a_stack_buffer_of_a_later_block_ends_with_its_function():
+    before = f"""func.func @local(%n: index) -> {ROW} {{
+      cf.br ^later
+    ^later:
+      %b = memref.alloca(%n) : {ROW} // made
+      return %b : {ROW} // freed
+    }}"""
+    ir = host(f"%b = call @local(%c4) : (index) -> {ROW}\nmemref.store %one, %b[%c0] : {ROW} // here", before=before)
+    message = "this writes a stack buffer of 16 bytes after its function has returned"
+    assert reports(ir) == ("use_after_free", message, ["here", "freed", "made"])

@@ -10,6 +10,19 @@ D = "memref<64xi32>"
 SHADER = (Path(__file__).parents[3] / "examples/spirv/shader.mlir").read_text()
 FIRST, SECOND = (f"thread ({x}, 0, 0) of block (0, 0, 0)" for x in (0, 1))
 UNORDERED = "and nothing orders the two"
+SHUFFLE = "%width = arith.constant 32 : i32\n%got, %valid = gpu.shuffle xor %v, %one, %width : i32\n"
+LAST = "thread (31, 0, 0) of block (0, 0, 0)"
+
+
+def scope(yielded):
+    return f"""%outer = memref.alloca() : memref<i32>
+    %kept = memref.alloca_scope -> memref<i32> {{ // scope
+      %inner = memref.alloca() : memref<i32> // made
+      gpu.barrier
+      memref.store %v, %inner[] : memref<i32>
+      memref.alloca_scope.return {yielded} : memref<i32>
+    }}
+    memref.store %v, %kept[] : memref<i32> // here"""
 
 
 def only(thread, op):
@@ -73,6 +86,56 @@ FAULTS = {
         "data_race",
         f"{SECOND} writes byte 12 of a device buffer of 256 bytes, which {FIRST} reads, {UNORDERED}",
         ["here", "other", "device"],
+    ),
+    "a shuffle does not order a read before a write": (
+        kernel(
+            f"%w = memref.load %d[%c0] : {D} // other\n{SHUFFLE}"
+            + only(0, f"memref.store %got, %d[%c0] : {D} // here"),
+            threads=32,
+            setup=f"gpu.memset %d, %two : {D}, i32",
+        ),
+        "data_race",
+        f"{FIRST} writes byte 0 of a device buffer of 256 bytes, which {LAST} reads, {UNORDERED}",
+        ["here", "other", "device"],
+    ),
+    "nor two reads of different sizes": (
+        kernel(
+            only(0, f"%w = vector.load %d[%c0] : {D}, vector<4xi32>")
+            + only(1, f"%w = vector.load %d[%c0] : {D}, vector<4xi32> // other")
+            + f"{SHUFFLE}scf.if %is0 {{\nmemref.store %two, %d[%c3] : {D} // here\n}}",
+            threads=32,
+        ),
+        "data_race",
+        f"{FIRST} writes byte 12 of a device buffer of 256 bytes, which {SECOND} reads, {UNORDERED}",
+        ["here", "other", "device"],
+    ),
+    "nor atomics before a read": (
+        kernel(
+            f"%old = memref.atomic_rmw addi %v, %d[%c0] : (i32, {D}) -> i32 // other\n{SHUFFLE}"
+            + only(0, f"%w = memref.load %d[%c0] : {D} // here"),
+            threads=32,
+        ),
+        "data_race",
+        f"{FIRST} reads byte 0 of a device buffer of 256 bytes, which {LAST} atomically updates, {UNORDERED}",
+        ["here", "other", "device"],
+    ),
+    "the retry loop of an atomic orders nothing": (
+        kernel(
+            f"""%old = memref.generic_atomic_rmw %d[%c1] : {D} {{
+            ^bb0(%current: i32):
+              memref.atomic_yield %v : i32
+            }}
+            memref.store %v, %d[%c0] : {D} // here"""
+        ),
+        "data_race",
+        f"{SECOND} writes byte 0 of a device buffer of 256 bytes, which {FIRST} writes, {UNORDERED}",
+        ["here", "here", "device"],
+    ),
+    "a buffer leaves its scope": (
+        kernel(scope("%inner")),
+        "use_after_free",
+        f"{FIRST} writes a private buffer of 4 bytes after its scope has ended",
+        ["here", "scope", "made"],
     ),
     "bounds": (
         kernel(f"%i = arith.muli %ty, %c64 : index\n%w = memref.load %d[%i] : {D} // here", threads=4, rows=2),
@@ -146,6 +209,19 @@ def test_memory_on_the_wrong_side_is_a_warning():
 
 
 CORRECT = {
+    "each lane reads, shuffles and writes its own element": kernel(
+        f"""%w = memref.load %d[%tx] : {D}
+        {SHUFFLE}memref.store %got, %d[%tx] : {D}"""
+    ),
+    "a barrier after the shuffle": kernel(
+        f"%w = memref.load %d[%c0] : {D}\n{SHUFFLE}gpu.barrier\n" + only(0, f"memref.store %two, %d[%c0] : {D}")
+    ),
+    "a warp's barrier after the shuffle": kernel(
+        f"%w = memref.load %d[%c0] : {D}\n{SHUFFLE}%all = arith.constant -1 : i32\nnvvm.bar.warp.sync %all : i32\n"
+        + only(0, f"memref.store %two, %d[%c0] : {D}"),
+        threads=32,
+    ),
+    "an outer buffer passes through a scope": kernel(scope("%outer")),
     "all write one value": kernel(f"memref.store %two, %d[%c0] : {D}", blocks=2),
     "a warp's barrier": kernel(
         f"""memref.store %v, %s[%tx] : {SHARED}
@@ -169,6 +245,18 @@ CORRECT = {
 @pytest.mark.parametrize("case", CORRECT)
 def test_ordered_accesses_are_clean(case):
     assert_clean(CORRECT[case], opt_level=0)
+
+
+def test_a_device_global_with_no_value_starts_unset():
+    body = f"""%g = memref.get_global @g : {D}
+    memref.store %v, %g[%tx] : {D}
+    gpu.barrier
+    %w = memref.load %g[%mirror] : {D} // here"""
+    declaration = f'memref.global "private" @g : {D} = uninitialized // made'
+    message = f"{FIRST} reads memory that was never set, at byte 252 of a global of 256 bytes"
+    due = "uninitialized_read", message, ["here", "made"]
+    assert reports(declaration + kernel(body, threads=32), opt_level=0) == due
+    assert_clean(declaration + kernel(body), opt_level=0)
 
 
 _BARRIER = "spirv.ControlBarrier <Workgroup>, <Workgroup>, <AcquireRelease|WorkgroupMemory>"

@@ -1,6 +1,9 @@
-"""Checked execution. Two passes go around any pipeline, and runtime/checker/ is what their calls reach.
+"""Checked execution. These passes surround any pipeline, and insert calls of runtime/checker/.
 
-insertion   first: check ops state what only the types know, such as the size of each dimension
-conditions  last: those ops become calls
-memory      last: each llvm op that allocates, frees, reads or writes tells the checker, whatever it came from
+Before the pipeline, while types and tokens are still there:
+    insertion   check ops state each op's preconditions, such as the bounds of each dimension
+    streams     check ops record the order of asynchronous gpu ops
+After it, on the llvm dialect:
+    conditions  check ops become calls
+    memory      each allocation, free, load and store calls the checker, whatever op it came from
 """

@@ -1,17 +1,17 @@
-"""Check ops, and divisions, become tests of lowered values."""
+"""Lowers check ops, and the checks of divisions, to calls of the checker."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
 
-from lowerdeck.codegen.abi import ALIGNED, OFFSET, SIZES, STRIDES
+from lowerdeck.codegen.abi import ALIGNED, OFFSET, RANK, RANKED, SIZES, STRIDES
 from lowerdeck.dialects import check, llvm
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.llvm.types import is_value_type
 from lowerdeck.ir.affine import AffineExpr
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.types import I1, I64, IntegerType, MemRefType, bit_width, scalar_of
+from lowerdeck.ir.types import I1, I64, AnyMemRefType, IntegerType, MemRefType, bit_width, scalar_of
 from lowerdeck.passes.checks.buffers import bytes_touched
 from lowerdeck.passes.checks.interface import Access, Failure
 from lowerdeck.passes.checks.probe import Number, Probe
@@ -24,7 +24,7 @@ PATTERNS = Patterns[Probe]()
 
 
 class NotLowered(Exception):
-    """The pipeline has left an operand as it was, which the translation will report."""
+    """The pipeline has not lowered an operand. The translation to LLVM IR will report that."""
 
 
 def _lowered(value: Value) -> Value:
@@ -103,6 +103,13 @@ def _masked_row(
             _index(selected, place, dim, sizes[dim], p)
 
 
+@PATTERNS.on(check.DimOp)
+def _dim(op: check.DimOp, p: Probe) -> None:
+    type, index = op.memref.type, _lowered(op.index)
+    rank = type.rank if isinstance(type, MemRefType) else p.extract(_descriptor(op.memref), RANK)
+    p.fail_if([p.test("uge", index, rank)], Failure.DIMENSION, index, rank)
+
+
 @PATTERNS.on(check.SliceOp)
 def _slice(op: check.SliceOp, p: Probe) -> None:
     dynamic = {place: _lowered(value) for place, value in zip(op.filled, op.dynamic, strict=True)}
@@ -118,7 +125,7 @@ def _slice(op: check.SliceOp, p: Probe) -> None:
 
 
 def _ranked(memref: Value, rank: int, p: Probe) -> Value:
-    """The descriptor, as far as it goes at this rank."""
+    """The ranked descriptor of a memref. An unranked one is read as if it had this rank."""
     descriptor = _descriptor(memref)
     if isinstance(memref.type, MemRefType):
         return descriptor
@@ -166,7 +173,7 @@ def _same_size(op: check.SameSizeOp, p: Probe) -> None:
 
 
 def _evaluate(expr: AffineExpr, trip: Sequence[Number], p: Probe) -> Number | None:
-    """None for a subscript that divides, which only the buffer bounds."""
+    """Returns None for a subscript with a division, which is checked only against the buffer's bounds."""
     if any(expr.divisors()):
         return None
     return expr.evaluate(trip, (), int, lambda operator, lhs, rhs: (p.add if operator == "+" else p.mul)(lhs, rhs))
@@ -194,8 +201,8 @@ def _split(op: check.SplitOp, p: Probe) -> None:
 
 @PATTERNS.on(check.SweepOp)
 def _sweep(op: check.SweepOp, p: Probe) -> None:
-    """In a kernel each access is checked for races. If the op has become one, nothing of it is left on the host."""
-    if p.on_device or op.loc not in p.accessing:
+    """Skipped in a kernel, where each access needs a race check, and for an op that has become a kernel."""
+    if p.on_device or op.loc not in p.sweepable:
         return
     descriptors = {memref: _descriptor(memref) for memref in op.operands}
     shapes = {memref: range(memref.type_as(MemRefType).rank) for memref in descriptors}
@@ -214,13 +221,46 @@ def _sweep(op: check.SweepOp, p: Probe) -> None:
             aligned = p.number(p.extract(descriptor, ALIGNED))
             first = p.add(aligned, p.mul(p.extract(descriptor, OFFSET), step))
             size = p.choose(runs, bytes_touched(element, p), 0)
-            p.tell("sweep", p.ask("find", aligned), first, size, len(dims), extents, how, p.place)
+            p.tell("sweep", p.ask("find", aligned), first, size, len(dims), extents, how | p.hazards, p.place)
     p.swept.add(op.loc)
 
 
 @PATTERNS.on(check.LiveOp)
 def _live(op: check.LiveOp, p: Probe) -> None:
     p.tell("live", p.number(p.extract(_ranked(op.memref, 0, p), ALIGNED)), p.place, p.who)
+    if p.hazards & Access.STREAMED and not p.on_device:
+        _read_view(op.memref, p)
+
+
+def _read_view(memref: Value, p: Probe) -> None:
+    type, descriptor = memref.type, _descriptor(memref)
+    assert isinstance(type, AnyMemRefType)
+    rank: Number
+    if isinstance(type, MemRefType):
+        rank, address = type.rank, p.stack_slot(descriptor.type)
+        p.store(descriptor, address)
+    else:
+        rank, address = p.extract(descriptor, RANK), p.extract(descriptor, RANKED)
+    width = bit_width(p.extract(_ranked(memref, 0, p), OFFSET).type)
+    p.tell("read_view", p.number(address), rank, width, p.size_of(TypeConverter(width).convert(type.element)), p.place)
+
+
+@PATTERNS.on(check.BeginOp)
+def _begin(op: check.BeginOp, p: Probe) -> None:
+    for token in op.dependencies:
+        p.tell("depend", _lowered(token))
+    p.tell("begin", p.place)
+
+
+@PATTERNS.on(check.EndOp)
+def _end(op: check.EndOp, p: Probe) -> None:
+    op.token.replace_uses(p.value(CastOp, (p.ask("end"),), op.token.type))
+
+
+@PATTERNS.on(check.WaitOp)
+def _wait(op: check.WaitOp, p: Probe) -> None:
+    for token in op.dependencies:
+        p.tell("wait", _lowered(token))
 
 
 @PATTERNS.on(llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp)

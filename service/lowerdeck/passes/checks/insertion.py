@@ -1,15 +1,19 @@
-"""insert-checks: a check op ahead of each op that counts on something about a memref's shape."""
+"""insert-checks: a check op ahead of each op that has a precondition on a memref."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowerdeck.dialects import affine, check, func, gpu, linalg, memref, vector
+from lowerdeck.dialects import affine, check, func, gpu, linalg, llvm, memref, vector
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.affine import AffineDim, AffineMap
+from lowerdeck.ir.attributes import UNIT
+from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.symbols import visibility
 from lowerdeck.ir.types import AnyMemRefType, MemRefType, VectorType
 from lowerdeck.passes.base import Context, Pass, option
+from lowerdeck.passes.checks.streams import instrument_streams
 from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
 from lowerdeck.rewrite.walk import Patterns, Rewriter
 
@@ -17,11 +21,14 @@ PATTERNS = Patterns[Rewriter]()
 
 
 class InsertChecks(Pass, name="insert-checks"):
-    """States, ahead of each access, cast and copy, what it needs of its memrefs. lower-checks must follow."""
+    """Puts a check of its preconditions ahead of each access, cast and copy. lower-checks must follow."""
 
     kernels: bool = option(default=True, help="also in kernels; SPIR-V has no way to hold a check")
 
     def run(self, root: Operation, context: Context) -> None:
+        ops = root.walk()
+        _mark_uninitialized_globals(ops, context)
+        instrument_streams(root, ops)
         rewriter = Rewriter if self.kernels else _HostRewriter
         rewriter(root, context.symbols).apply(PATTERNS)
 
@@ -29,6 +36,23 @@ class InsertChecks(Pass, name="insert-checks"):
 class _HostRewriter(Rewriter):
     def enters(self, op: Operation) -> bool:
         return not isinstance(op, gpu.ModuleOp | gpu.LaunchOp)
+
+
+def _mark_uninitialized_globals(ops: Sequence[Operation], context: Context) -> None:
+    """A global that an initializer points to is exempt: it may be written before the checker first sees it."""
+    inner = (each for op in ops if isinstance(op, llvm.GlobalOp) for each in op.walk())
+    exempt = {context.symbols.lookup(op, op.global_name) for op in inner if isinstance(op, llvm.AddressOfOp)}
+    for op in ops:
+        if _is_uninitialized_global(op) and op not in exempt:
+            op.loc = marked(op.loc, Mark.UNINITIALIZED)
+
+
+def _is_uninitialized_global(op: Operation) -> bool:
+    if isinstance(op, memref.GlobalOp):
+        return op.initial_value is UNIT or (op.initial_value is None and visibility(op) != "public")
+    if not isinstance(op, llvm.GlobalOp) or op.externally_initialized:
+        return False
+    return op.value is None and op.initializer.is_empty and op.linkage in ("private", "internal")
 
 
 def _is_sized(buffer: Value) -> bool:
@@ -122,6 +146,12 @@ def _transfer(op: vector.TransferReadOp, builder: Rewriter) -> None:
     )
 
 
+@PATTERNS.on(memref.DimOp)
+def _dim(op: memref.DimOp, builder: Rewriter) -> None:
+    if not op.is_speculatable():
+        builder.build(check.DimOp, memref=op.source, index=op.index)
+
+
 @PATTERNS.on(memref.SubViewOp)
 def _subview(op: memref.SubViewOp, builder: Rewriter) -> None:
     window = [*op.mixed_offsets, *op.mixed_sizes, *op.mixed_strides]
@@ -184,7 +214,7 @@ def _structured(op: linalg.Structured, builder: Rewriter) -> None:
 
 
 def _sweep(op: linalg.Structured, builder: Rewriter) -> None:
-    """For an op that touches whole operands, and computes with what it reads. Its loops can then be vectorised."""
+    """Checks in bulk an op that accesses whole operands and is not a copy. Its loops can then be vectorised."""
     body = op.body.entry
     is_whole = all(map.is_projected_permutation for map in op.maps())
     buffers = [pair for pair in zip(op.operands, body.args, strict=True) if isinstance(pair[0].type, MemRefType)]
@@ -192,12 +222,13 @@ def _sweep(op: linalg.Structured, builder: Rewriter) -> None:
     if is_whole and not copies and all(_is_sized(buffer) for buffer, _ in buffers):
         read = [buffer for buffer, element in buffers if element.uses]
         unread = [buffer for buffer, element in buffers[: -len(op.outs)] if not element.uses]
+        op.loc = builder.loc = marked(op.loc, Mark.SWEPT)
         builder.build(check.SweepOp, read=read, written=op.outs, unread=unread)
 
 
 @PATTERNS.on(func.CallOp)
 def _call(op: func.CallOp, builder: Rewriter) -> None:
-    """What a built-in reads is out of the checker's sight."""
+    """The accesses of a built-in are not instrumented, so its arguments are checked at the call."""
     callee = builder.symbols.lookup(op, op.callee)
     if isinstance(callee, func.FuncOp) and callee.is_declaration:
         for argument in op.arguments:

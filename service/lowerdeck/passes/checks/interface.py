@@ -1,4 +1,4 @@
-"""What instrumented code and the checker agree on. The numbers are also written in runtime/checker/*.ll."""
+"""The interface between instrumented code and the checker. runtime/checker/*.ll repeats these numbers."""
 
 from __future__ import annotations
 
@@ -10,6 +10,12 @@ THREAD_BITS = 10
 # Who makes an access: one of these, or a thread's number in its block with the block's number above it.
 HOST = -1
 DRIVER = -2  # gpu.memcpy and gpu.memset, which reach both sides
+
+# The 64-bit words of a buffer's record. registry.ll describes them.
+RECORD_FIELDS = (
+    *("start", "host_limit", "device_limit", "shadow", "size", "kind", "made_at", "freed_at", "cells", "shift"),
+    *("link", "older", "states", "second_cells", "ended_by_scope"),
+)
 
 # The runtime's other names for the C allocator.
 ALLOCATOR_ALIASES = {
@@ -24,7 +30,7 @@ ALLOCATOR_ALIASES = {
 
 
 class Kind(IntEnum):
-    """Of a buffer."""
+    """The kind of a buffer."""
 
     UNKNOWN = 0
     HEAP = 1
@@ -45,7 +51,11 @@ class Access(IntFlag):
     ATOMIC = 2
     SAME = 4  # it writes what is there already
     NEEDS_VALUE = 8  # the bytes must have been set
-    MAY_RACE = 16
+    MAY_RACE = 16  # with another thread of the launch
+    INTERLEAVED = 32  # the lanes of a warp may take turns between two barriers, as they do at a shuffle
+    STREAMED = 64  # it may race with an asynchronous op
+    BY_DRIVER = 128
+    FREE = 256
 
 
 class Failure(IntEnum):
@@ -62,6 +72,7 @@ class Failure(IntEnum):
     SPLIT = auto()
     DIVISION = auto()
     WIDE_DIVISION = auto()
+    DIMENSION = auto()
 
 
 FAILURE_VALUES = 6

@@ -10,16 +10,18 @@ from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import check, gpu, llvm, nvvm
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.ir.attributes import UNIT
+from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cfg import erase_unreachable
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.checks import conditions
 from lowerdeck.passes.checks.buffers import Buffers
 from lowerdeck.passes.checks.insertion import InsertChecks
-from lowerdeck.passes.checks.interface import PREFIX
+from lowerdeck.passes.checks.interface import PREFIX, Access
 from lowerdeck.passes.checks.memory import Watcher
 from lowerdeck.passes.checks.pointers import Origins, repeated_accesses, undisturbed_loads
 from lowerdeck.passes.checks.probe import Probe
+from lowerdeck.passes.checks.streams import has_streams
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 from lowerdeck.passes.devices import kinds_of
@@ -31,7 +33,7 @@ _MAX_OPTIMISED = 2000  # calls in a function; past it, LLVM would take far longe
 
 
 class LowerChecks(Pass, name="lower-checks"):
-    """Has lowered host code call the run-time checker: for each check op, and for all that it does to memory."""
+    """Makes lowered host code call the run-time checker, for each check op and each operation on memory."""
 
     needs_symbol_table = True
 
@@ -41,11 +43,13 @@ class LowerChecks(Pass, name="lower-checks"):
         _reconcile(root)
         helpers = [function for function in functions if not _is_kernel(function)]
         shared_by_all = _workgroup_variables(helpers, context) if on_device else []
+        hazards = _thread_hazards(root) if on_device else Access.READ
         for function in functions:
-            _instrument(function, shared_by_all, context, on_device=on_device)
+            streamed = Access.STREAMED if has_streams(function) else Access.READ
+            _instrument(function, shared_by_all, context, hazards | streamed, on_device=on_device)
         for op in root.walk():
-            if isinstance(op, check.Check):  # Where one is left, so is an op that stops the translation.
-                op.erase()
+            if isinstance(op, check.Check):  # Its function is not lowered, which the translation will report.
+                op.replace([Builder.ahead_of(op).value(CastOp, (), type) for type in op.result_types])
         _reconcile(root)
         if functions:
             root.set_attr(_DONE, UNIT)
@@ -65,6 +69,13 @@ class LowerKernelChecks(LowerChecks, name="lower-kernel-checks"):
 
     def planned_for(self, survey: Survey, context: Context) -> Pass | None:
         return super().planned_for(survey, context) if survey.has(gpu.ModuleOp) else None
+
+
+def _thread_hazards(module: Operation) -> Access:
+    meets = any(
+        isinstance(op, nvvm.ShflOp | nvvm.VoteOp | nvvm.SyncWarpOp | llvm.CallIntrinsicOp) for op in module.walk()
+    )
+    return Access.MAY_RACE | Access.INTERLEAVED if meets else Access.MAY_RACE
 
 
 def _reconcile(root: Operation) -> None:
@@ -89,12 +100,14 @@ def _workgroup_variables(functions: Sequence[llvm.FuncOp], context: Context) -> 
     return [op for op in named if isinstance(op, llvm.GlobalOp) and op.addr_space == SHARED_SPACE]
 
 
-def _instrument(function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context: Context, *, on_device: bool) -> None:
+def _instrument(
+    function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context: Context, hazards: Access, *, on_device: bool
+) -> None:
     erase_unreachable(function.body)
     ops, is_kernel = function.walk()[1:], on_device and _is_kernel(function)
     undisturbed = undisturbed_loads(function, Origins()) if is_kernel else set()
-    repeated = set() if on_device else repeated_accesses(function)
-    p = Probe(function, context, on_device=on_device)
+    repeated = set() if on_device else repeated_accesses(function, checks_stores=Access.STREAMED in hazards)
+    p = Probe(function, context, on_device=on_device, hazards=hazards)
     buffers = Buffers(p)
     buffers.track_parameters()
     if is_kernel:
@@ -102,7 +115,7 @@ def _instrument(function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context:
         for variable in dict.fromkeys([*_workgroup_variables([function], context), *shared]):
             buffers.track_workgroup(variable)
     p.end_prologue()
-    for op in ops:
+    for op in sorted(ops, key=lambda op: not isinstance(op, check.EndOp)):  # A token is lowered before its uses.
         if (pattern := conditions.PATTERNS.get(type(op))) is not None:
             p.ahead(op)
             with contextlib.suppress(conditions.NotLowered):
@@ -112,12 +125,11 @@ def _instrument(function: llvm.FuncOp, shared: Sequence[llvm.GlobalOp], context:
     _reconcile(function)  # The casts that fed those ops would make each buffer seem to escape.
 
     watcher = Watcher(p, buffers, undisturbed)
+    buffers.track_stack([op for op in ops if op.parent is not None])
     for op in ops:
-        if isinstance(op, llvm.AllocaOp):
-            buffers.track_stack(op)
-        elif isinstance(op, llvm.AddressOfOp):
+        if isinstance(op, llvm.AddressOfOp):
             buffers.track_global(op)
-    # Calls come first: those of allocators are replaced, and an access must find the pointer that stays.
+    # Calls come first, because allocator calls are replaced and an access must look up the new pointer.
     for op in sorted(ops, key=lambda op: not (isinstance(op, llvm.CallOp) and op.results)):
         if op not in repeated:
             watcher.watch(op)

@@ -1,4 +1,4 @@
-"""Tells the checker of all that a lowered function does to memory, and of what orders its threads."""
+"""Instruments the memory operations, barriers and launches of a lowered function."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import partial
 
 from lowerdeck.dialects import gpu, llvm, nvvm
 from lowerdeck.ir.interning import Type
+from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
@@ -39,7 +40,8 @@ class Watcher:
         p.tell("access", self._buffers.record(address), p.number(address), size, flags, p.place, p.who)
 
     def _sharing(self, address: Value) -> Access:
-        return Access.MAY_RACE if self._p.on_device and not self._buffers.is_own(address) else Access.READ
+        """The flags for the races that an access at this address may be part of."""
+        return Access.READ if self._p.on_device and self._buffers.is_own(address) else self._p.hazards
 
     def load(self, op: llvm.LoadOp) -> None:
         if is_copied(op):
@@ -61,9 +63,9 @@ class Watcher:
             self._access(op.address, size, how)
 
     def store(self, op: llvm.StoreOp) -> None:
-        p, source, size = self._p, op.value.op, bytes_touched(op.value.type, self._p)
+        source, size = op.value.op, bytes_touched(op.value.type, self._p)
         if isinstance(source, llvm.LoadOp) and is_copied(op):
-            self._copy(op.address, source.address, size, p.who)
+            self._copy(op.address, source.address, size)
             return
         how = Access.WRITE | self._sharing(op.address) | (Access.ATOMIC if op.ordering != "not_atomic" else Access.READ)
         self._access(op.address, size, how, self._changes_nothing(op) if how & Access.MAY_RACE else None)
@@ -92,22 +94,23 @@ class Watcher:
         if p.on_device and _synchronises(op):
             p.tell("acquire")
 
-    def _copy(self, target: Value, source: Value, size: Number, who: Number) -> None:
-        p, ends = self._p, list[Number]()
+    def _actor(self, *, by_driver: bool) -> tuple[Number, Access]:
+        return (DRIVER, Access.BY_DRIVER) if by_driver else (self._p.who, Access.READ)
+
+    def _copy(self, target: Value, source: Value, size: Number, *, by_driver: bool = False) -> None:
+        p, ends, (who, how) = self._p, list[Number](), self._actor(by_driver=by_driver)
         for address in (target, source):
             ends += [self._buffers.record(address), p.number(address)]
-        p.tell("copy", *ends, size, p.place, who)
+        p.tell("copy", *ends, size, how | p.hazards, p.place, who)
 
-    def copy(self, op: Operation, who: int | None = None) -> None:
+    def copy(self, op: Operation, *, by_driver: bool = False) -> None:
         target, source, size, *_ = op.operands
-        self._copy(target, source, size, who or self._p.who)
+        self._copy(target, source, size, by_driver=by_driver)
 
-    def fill(self, op: Operation, width: int = 1, who: int | None = None) -> None:
-        p, (address, _, count, *_) = self._p, op.operands
-        how = Access.WRITE | self._sharing(address)
-        p.tell(
-            "span", self._buffers.record(address), p.number(address), p.mul(count, width), how, p.place, who or p.who
-        )
+    def fill(self, op: Operation, width: int = 1, *, by_driver: bool = False) -> None:
+        p, (address, _, count, *_), (who, how) = self._p, op.operands, self._actor(by_driver=by_driver)
+        how |= Access.WRITE | self._sharing(address)
+        p.tell("span", self._buffers.record(address), p.number(address), p.mul(count, width), how, p.place, who)
 
     # Vectors.
 
@@ -145,7 +148,7 @@ class Watcher:
             self.escape(op)
 
     def escape(self, op: Operation) -> None:
-        """What it writes is out of sight, so all of each buffer that it is given counts as set."""
+        """Its writes are not instrumented, so each buffer that it is given counts as initialised from then on."""
         for operand in op.operands:
             if isinstance(operand.type, llvm.PointerType):
                 self._p.tell("escape", self._buffers.record(operand))
@@ -205,9 +208,7 @@ class Watcher:
     # Kernels.
 
     def launch(self, op: gpu.LaunchFuncOp) -> None:
-        # The launch of a shader makes its pointers itself: it binds the host's buffers, as Vulkan's runner does.
-        made = (self._buffers.origins[each].value.op for each in op.arguments if each.type is llvm.PTR)
-        binds = any(isinstance(each, llvm.IntToPtrOp | llvm.AllocaOp) and each.loc is op.loc for each in made)
+        binds = has_mark(op.loc, Mark.SHADER_LAUNCH)
         if all(isinstance(size.type, IntegerType) for size in op.sizes):
             self._p.tell("launch", *op.sizes[:2], *op.sizes[3:5], op.shared_bytes or 0, binds)
             self._p.behind(op)
@@ -223,12 +224,12 @@ def _letter(type: Type) -> str:
 
 
 def _without_padding(malloc: Operation) -> tuple[Value, int] | None:
-    """An aligned memref.alloc asks for its size plus its alignment, and rounds up. The spare bytes are not its own."""
+    """The size and the alignment of an aligned memref.alloc. The bytes added for rounding up are not part of it."""
     total = malloc.operands[0].op
-    if total is None or total.name != "llvm.intr.uadd.sat" or total.loc is not malloc.loc:
+    if not has_mark(malloc.loc, Mark.PADDED) or not isinstance(total, llvm.INTRINSICS["uadd.sat"]):
         return None
     size, alignment = total.operands[0], total.operands[1].constant_int
-    return (size, alignment) if alignment and alignment > 0 and alignment.bit_count() == 1 else None
+    return (size, alignment) if alignment else None
 
 
 def _is_merged(value: Value) -> bool:
@@ -237,14 +238,24 @@ def _is_merged(value: Value) -> bool:
 
 
 def _synchronises(op: Operation) -> bool:
-    """Whether the program tests the old value for one in particular, as a lock or a last-block counter does."""
+    """Whether the program compares the old value for equality, as a lock or a count of finished blocks does."""
+    if isinstance(op, llvm.CmpXchgOp) and _is_retried(op):
+        return False
     users = [*op.results[0].uses]
     users += [user for part in users if isinstance(part, llvm.ExtractValueOp) for user in part.results[0].uses]
     return any(
-        user.loc is not op.loc
-        and (isinstance(user, llvm.CondBrOp) or (isinstance(user, llvm.ICmpOp) and user.predicate in ("eq", "ne")))
+        isinstance(user, llvm.CondBrOp) or (isinstance(user, llvm.ICmpOp) and user.predicate in ("eq", "ne"))
         for user in users
     )
+
+
+def _is_retried(op: llvm.CmpXchgOp) -> bool:
+    """Whether it is a read-modify-write loop: a branch passes the value that it found back as the expected one."""
+    expected = op.expected.op.operands[0] if isinstance(op.expected.op, llvm.BitcastOp) else op.expected
+    found = [user.results[0] for user in op.result.uses if isinstance(user, llvm.ExtractValueOp)]
+    found += [user.results[0] for value in found for user in value.uses if isinstance(user, llvm.BitcastOp)]
+    users = (user for value in found if value.type is expected.type for user in value.uses)
+    return expected.op is None and any(expected.block in user.successors for user in users)
 
 
 Rule = Callable[..., None]
@@ -274,7 +285,7 @@ _RULES: dict[str, Rule] = {
     **_named(("vp.store", "vp.scatter", "experimental.vp.strided.store"), Watcher.escape),
 }
 
-# Each with the kinds of its parameters and its result: a declaration that differs is left alone.
+# Each has a signature (p for a pointer, i for an integer). A function that is declared otherwise is not that built-in.
 _BUILT_INS: dict[str, tuple[str, Rule]] = {
     "malloc": ("i:p", Watcher.malloc),
     "aligned_alloc": ("ii:p", Watcher.aligned_alloc),
@@ -287,9 +298,9 @@ _BUILT_INS: dict[str, tuple[str, Rule]] = {
     "memrefCopy": ("ipp:", Watcher.memref_copy),
     "mgpuMemAlloc": ("ipi:p", Watcher.device_allocate),
     "mgpuMemFree": ("pp:", partial(Watcher.free, kind=Kind.DEVICE)),
-    "mgpuMemcpy": ("ppip:", partial(Watcher.copy, who=DRIVER)),
-    "mgpuMemset16": ("piip:", partial(Watcher.fill, width=2, who=DRIVER)),
-    "mgpuMemset32": ("piip:", partial(Watcher.fill, width=4, who=DRIVER)),
+    "mgpuMemcpy": ("ppip:", partial(Watcher.copy, by_driver=True)),
+    "mgpuMemset16": ("piip:", partial(Watcher.fill, width=2, by_driver=True)),
+    "mgpuMemset32": ("piip:", partial(Watcher.fill, width=4, by_driver=True)),
     "mgpuMemHostRegister": ("pi:", partial(Watcher.register, is_memref=False, is_on=True)),
     "mgpuMemHostUnregister": ("p:", partial(Watcher.register, is_memref=False, is_on=False)),
     "mgpuMemHostRegisterMemRef": ("ipi:", partial(Watcher.register, is_memref=True, is_on=True)),

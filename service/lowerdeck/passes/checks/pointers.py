@@ -1,4 +1,4 @@
-"""Where each pointer of a lowered function comes from, and which of its reads no other thread can disturb."""
+"""Finds the base of each pointer in a lowered function, and the accesses that need fewer checks."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Origins(dict[Value, Origin]):
 
 
 def stays_local(alloca: llvm.AllocaOp) -> bool:
-    """Whether all that is done with it is to load and store, by way of pointers whose origin it plainly is."""
+    """Whether it does not escape: it is only loaded from and stored to, through pointers derived directly from it."""
     pending, seen = [alloca.result], set[Operation]()
     while pending:
         value = pending.pop()
@@ -58,9 +58,12 @@ def stays_local(alloca: llvm.AllocaOp) -> bool:
     return True
 
 
-def repeated_accesses(function: llvm.FuncOp) -> set[Operation]:
-    """On the host: the loads and stores of a place that the block has just read, so that it is good and is set."""
-    numbers: dict[object, int] = {}  # Values that are computed alike get the same one.
+def repeated_accesses(function: llvm.FuncOp, *, checks_stores: bool) -> set[Operation]:
+    """The host's loads and stores of an address that their block has already loaded, and so has already checked.
+
+    `checks_stores` keeps the stores, which may race with an asynchronous read where the load did not.
+    """
+    numbers: dict[object, int] = {}  # value numbering
     repeated = set[Operation]()
     for block in function.body.blocks:
         known = set[tuple[int, Type]]()
@@ -70,7 +73,7 @@ def repeated_accesses(function: llvm.FuncOp) -> set[Operation]:
                 place = numbers.setdefault(op.address, len(numbers)), type
                 if is_copied(op):
                     known.clear()
-                elif place in known:
+                elif place in known and not (checks_stores and isinstance(op, llvm.StoreOp)):
                     repeated.add(op)
                 elif (
                     isinstance(op, llvm.LoadOp)
@@ -88,24 +91,31 @@ def repeated_accesses(function: llvm.FuncOp) -> set[Operation]:
     return repeated
 
 
+def _have_one_source(first: Operation, second: Operation) -> bool:
+    """Whether they were lowered from the same op of the submitted text."""
+    return (first.loc.source, first.loc.token) == (second.loc.source, second.loc.token)
+
+
 def is_copied(access: llvm.LoadOp | llvm.StoreOp) -> bool:
     """A load and a store that were lowered from one op, such as memref.copy or linalg.copy, only move bytes."""
     value = (access.results or access.operands)[0]
     load, (store, *others) = value.op, value.uses or (None,)
     if others or not isinstance(load, llvm.LoadOp) or not isinstance(store, llvm.StoreOp):
         return False
-    return store.value is value and store.loc is load.loc and store.parent is load.parent
+    return store.value is value and _have_one_source(load, store) and store.parent is load.parent
 
 
 def is_part_of_word(op: llvm.LoadOp | llvm.AtomicRMWOp | llvm.CmpXchgOp) -> bool:
     """SPIR-V keeps narrow elements in 32-bit words. It reads one by shifting, and writes it by `and` and then `or`."""
     if isinstance(op, llvm.LoadOp):
         users = op.result.uses
-        return bool(users) and all(isinstance(user, llvm.AShrOp | llvm.LShrOp) and user.loc is op.loc for user in users)
+        return bool(users) and all(
+            isinstance(user, llvm.AShrOp | llvm.LShrOp) and _have_one_source(user, op) for user in users
+        )
     if not isinstance(op, llvm.AtomicRMWOp) or op.operation not in ("_and", "_or"):
         return False
     others = (user for user in op.address.uses if user is not op)
-    return any(isinstance(other, llvm.AtomicRMWOp) and other.loc is op.loc for other in others)
+    return any(isinstance(other, llvm.AtomicRMWOp) and _have_one_source(other, op) for other in others)
 
 
 def is_workgroup(origin: Origin) -> bool:
@@ -113,8 +123,8 @@ def is_workgroup(origin: Origin) -> bool:
 
 
 def undisturbed_loads(kernel: llvm.FuncOp, origins: Origins) -> set[Operation]:
-    """The loads of workgroup memory that a barrier parts from every write that may be to it. They cannot race."""
-    leaders: dict[Block | Operation, Block | Operation] = {}  # each stretch starts at a block or at a barrier
+    """The loads of workgroup memory that a barrier separates from every possible write to it. They cannot race."""
+    leaders: dict[Block | Operation, Block | Operation] = {}  # union-find; a stretch starts at a block or a barrier
 
     def leader(stretch: Block | Operation) -> Block | Operation:
         while (above := leaders.get(stretch, stretch)) is not stretch:

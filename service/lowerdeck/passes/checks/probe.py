@@ -8,10 +8,11 @@ from functools import reduce
 from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
+from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, I32, I64, IntegerType, VectorType, scalar_of, with_scalar
 from lowerdeck.passes.base import Context
-from lowerdeck.passes.checks.interface import FAILURE_VALUES, HOST, PREFIX, THREAD_BITS, Failure, pack_place
+from lowerdeck.passes.checks.interface import FAILURE_VALUES, HOST, PREFIX, THREAD_BITS, Access, Failure, pack_place
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 
 Number = int | Value
@@ -20,12 +21,17 @@ Number = int | Value
 class Probe(Converter):
     """The checker takes every number and every address as an i64. It does the branching, so no block is split."""
 
-    def __init__(self, function: llvm.FuncOp, context: Context, *, on_device: bool) -> None:
+    def __init__(self, function: llvm.FuncOp, context: Context, *, on_device: bool, hazards: Access) -> None:
         super().__init__(function, context, LoweringOptions())
         self.function, self.on_device = function, on_device
-        self.accessing = {op.loc for op in function.walk() if isinstance(op, llvm.StoreOp)}
+        self.hazards = hazards
+        """The kinds of race that an access in this function may be part of."""
+        self.sweepable = {
+            op.loc for op in function.walk() if isinstance(op, llvm.StoreOp) and has_mark(op.loc, Mark.SWEPT)
+        }
+        """The marked locations of the ops that have a check.sweep, and whose stores are still in this function."""
         self.swept: set[Location] = set()
-        """Of the ops whose loads and stores have been checked all at once."""
+        """Those whose check.sweep has been lowered, so that their loads and stores need no checks of their own."""
         self.move_to(function.body.entry, function.body.entry.first)
         self.who = self._thread() if on_device else self.number(HOST)
         assert self.before is not None and self.before.prev is not None
@@ -111,7 +117,7 @@ class Probe(Converter):
         return pack_place(*self.loc.position)
 
     def tell(self, name: str, *arguments: Number, result: Type = llvm.VOID) -> Sequence[Value]:
-        """A pointer among the arguments is a buffer's record. Addresses go through `number` first."""
+        """Calls the checker. A pointer stays a pointer, so pass a program's address through `number` first."""
         values = [
             each if isinstance(each, Value) and each.type is llvm.PTR else self.number(each) for each in arguments
         ]
@@ -121,6 +127,6 @@ class Probe(Converter):
         return self.tell(name, *arguments, result=llvm.PTR)[0]
 
     def fail_if(self, conditions: Sequence[Value], failure: Failure, *values: Number) -> None:
-        """If they all hold."""
+        """Reports the failure if all the conditions hold."""
         padding = [0] * (FAILURE_VALUES - len(values))
         self.tell("fail_if", self.all_of(conditions), failure, *values, *padding, self.place, self.who)

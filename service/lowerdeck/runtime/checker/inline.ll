@@ -1,21 +1,19 @@
 ; The part of the checker that is linked into a checked program. passes/checks/interface.py explains the numbers.
 ;
-; A buffer's record is 12 words. These are the ones used here; registry.ll has them all.
-;   0 start   1 bytes that the host may reach   2 bytes that a kernel may reach
-;   3 shadow: a byte for each of the buffer's, 0xFF once that is set
-;   4 size   5 kind   8 cells: one for each 2^shift bytes   9 shift
+; registry.ll describes the words of a buffer's record.
 ; A cell holds the earliest write and the earliest read that a later access could race with. Each is two words:
 ;   a stamp: epoch << 24 | warp barriers passed << 11 | atomic << 10 | thread
 ;   block << 32 | line << 9 | column
-; In the read's stamp, the atomic bit means a plain write that an atomic has followed.
+; In the read's stamp, the atomic bit means a plain write that was followed by an atomic.
 
-@__check_unknown = external global [12 x i64]
+@__check_unknown = external global [15 x i64]
 @__check_recent = external global [256 x ptr]
-; The epoch grows at each launch, block and barrier. These are the first stamps of the present ones.
+; The epoch grows at each launch, block and barrier. These are the first stamps of the current launch, block and phase.
 @__check_launch_start = external global i64
 @__check_block_start = external global i64
 @__check_phase_start = external global i64
 @__check_warp_barriers = external global [1024 x i64]
+@__check_in_flight = external global i64
 @scratch = internal constant [64 x i8] zeroinitializer
 
 declare ptr @__check_search(i64) nounwind
@@ -28,6 +26,8 @@ declare void @__check_unset(ptr, i64, i64, i64) noreturn cold nounwind
 declare void @__check_suspect(ptr, i64, i64, i64) cold nounwind
 declare void @__check_settle(i64) nounwind
 declare void @__check_raced(ptr, i64, i64, i64, i64, ptr) noreturn cold nounwind
+declare void @__check_touch(ptr, i64, i64, i64, i64, i64) nounwind
+declare void @__check_add_second_cells(ptr) cold nounwind
 declare void @__check_refine(ptr, i64) cold nounwind
 
 define internal i64 @word(ptr %record, i64 %number) alwaysinline {
@@ -76,14 +76,14 @@ miss:
   ret ptr %found
 }
 
-define ptr @__check_global(i64 %address, i64 %size, i64 %kind, i64 %place) {
+define ptr @__check_global(i64 %address, i64 %size, i64 %kind, i64 %place, i64 %is_set) {
   %found = call ptr @__check_find(i64 %address)
   %is_new = icmp eq ptr %found, @__check_unknown
   %has_bytes = icmp ne i64 %size, 0
   %is_due = and i1 %is_new, %has_bytes
   br i1 %is_due, label %new, label %old
 new:
-  %record = call ptr @__check_track(i64 %address, i64 %size, i64 %kind, i64 %place, i64 1)
+  %record = call ptr @__check_track(i64 %address, i64 %size, i64 %kind, i64 %place, i64 %is_set)
   ret ptr %record
 old:
   ret ptr %found
@@ -92,15 +92,15 @@ old:
 define void @__check_local(ptr %record, ptr %shadow, i64 %address, i64 %size, i64 %kind, i64 %place) alwaysinline {
   call void @llvm.memset.p0.i64(ptr %shadow, i8 0, i64 %size, i1 false)
   %shadow_address = ptrtoint ptr %shadow to i64
-  %a = insertvalue [10 x i64] zeroinitializer, i64 %address, 0
-  %b = insertvalue [10 x i64] %a, i64 %size, 1
-  %c = insertvalue [10 x i64] %b, i64 %size, 2
-  %d = insertvalue [10 x i64] %c, i64 %shadow_address, 3
-  %e = insertvalue [10 x i64] %d, i64 %size, 4
-  %f = insertvalue [10 x i64] %e, i64 %kind, 5
-  %g = insertvalue [10 x i64] %f, i64 %place, 6
-  %whole = insertvalue [10 x i64] %g, i64 64, 9
-  store [10 x i64] %whole, ptr %record
+  %a = insertvalue [15 x i64] zeroinitializer, i64 %address, 0
+  %b = insertvalue [15 x i64] %a, i64 %size, 1
+  %c = insertvalue [15 x i64] %b, i64 %size, 2
+  %d = insertvalue [15 x i64] %c, i64 %shadow_address, 3
+  %e = insertvalue [15 x i64] %d, i64 %size, 4
+  %f = insertvalue [15 x i64] %e, i64 %kind, 5
+  %g = insertvalue [15 x i64] %f, i64 %place, 6
+  %whole = insertvalue [15 x i64] %g, i64 64, 9
+  store [15 x i64] %whole, ptr %record
   ret void
 }
 
@@ -113,7 +113,7 @@ define internal i1 @fits(i64 %offset, i64 %size, i64 %limit) alwaysinline {
   ret i1 %fits
 }
 
-; Whether the memory is watched. It does not return from an access that is wrong.
+; Returns whether the checker tracks this memory. An invalid access ends the run.
 define internal i1 @admit(ptr %record, i64 %address, i64 %size, i64 %how, i64 %place, i64 %who) alwaysinline {
   %start = call i64 @word(ptr %record, i64 0)
   %offset = sub i64 %address, %start
@@ -183,6 +183,21 @@ define internal i1 @has(i64 %flags, i64 %flag) alwaysinline {
   ret i1 %has
 }
 
+; Checks an access against the asynchronous ops that are in flight.
+define internal void @stream(ptr %record, i64 %offset, i64 %size, i64 %how, i64 %place, i64 %who) alwaysinline {
+  %is_streamed = call i1 @has(i64 %how, i64 64)
+  br i1 %is_streamed, label %streamed, label %done
+streamed:
+  %in_flight = load i64, ptr @__check_in_flight
+  %is_idle = icmp eq i64 %in_flight, 0
+  br i1 %is_idle, label %done, label %busy
+busy:
+  call void @__check_touch(ptr %record, i64 %offset, i64 %size, i64 %how, i64 %place, i64 %who)
+  br label %done
+done:
+  ret void
+}
+
 ; The size is not zero.
 define void @__check_access(ptr %record, i64 %address, i64 %size, i64 %how, i64 %place, i64 %who) alwaysinline {
   %start = call i64 @word(ptr %record, i64 0)
@@ -190,6 +205,7 @@ define void @__check_access(ptr %record, i64 %address, i64 %size, i64 %how, i64 
   %is_watched = call i1 @admit(ptr %record, i64 %address, i64 %size, i64 %how, i64 %place, i64 %who)
   br i1 %is_watched, label %watched, label %done
 watched:
+  call void @stream(ptr %record, i64 %offset, i64 %size, i64 %how, i64 %place, i64 %who)
   %shadow = call ptr @shadow_at(ptr %record, i64 %offset)
   %may_race = call i1 @has(i64 %how, i64 16)
   br i1 %may_race, label %race, label %value
@@ -285,7 +301,7 @@ done:
   ret void
 }
 
-; The driver reaches what either side does.
+; The driver may access both host and device memory.
 define internal i64 @side_for(ptr %record, i64 %who) alwaysinline {
   %is_driver = icmp eq i64 %who, -2
   %host_limit = call i64 @word(ptr %record, i64 1)
@@ -322,13 +338,14 @@ done:
   ret void
 }
 
-; What is unset in the source becomes unset in the target.
-define void @__check_copy(ptr %to, i64 %target, ptr %from, i64 %source, i64 %size, i64 %place, i64 %who) {
+; Copies the source's shadow to the target's. %read has the flags of the read, which the write shares.
+define void @__check_copy(ptr %to, i64 %target, ptr %from, i64 %source, i64 %size, i64 %read, i64 %place,
+                          i64 %who) {
   %is_empty = icmp eq i64 %size, 0
   br i1 %is_empty, label %done, label %some
 some:
   %in_kernel = icmp sge i64 %who, 0
-  %read = select i1 %in_kernel, i64 16, i64 0
+  %write = or i64 %read, 1
   %reader = call i64 @side_for(ptr %from, i64 %who)
   %writer = call i64 @side_for(ptr %to, i64 %who)
   call void @__check_access(ptr %from, i64 %source, i64 %size, i64 %read, i64 %place, i64 %reader)
@@ -338,9 +355,10 @@ watched:
   %to_start = call i64 @word(ptr %to, i64 0)
   %to_offset = sub i64 %target, %to_start
   %to_shadow = call ptr @shadow_at(ptr %to, i64 %to_offset)
+  call void @stream(ptr %to, i64 %to_offset, i64 %size, i64 %write, i64 %place, i64 %who)
   br i1 %in_kernel, label %race, label %mark
 race:
-  call void @race(ptr %to, i64 %to_offset, i64 %size, i64 1, i64 %place, i64 %who)
+  call void @race(ptr %to, i64 %to_offset, i64 %size, i64 %write, i64 %place, i64 %who)
   br label %mark
 mark:
   %is_unknown = icmp eq ptr %from, @__check_unknown

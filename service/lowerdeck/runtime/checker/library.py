@@ -6,55 +6,41 @@ import ctypes
 import re
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import c_int64, c_uint64
 from importlib.resources import files
+from itertools import product
 from typing import NoReturn
 
-from lowerdeck.codegen.launches import spell
-from lowerdeck.ir.diagnostics import count
-from lowerdeck.passes.checks.interface import DRIVER, FAILURE_VALUES, PREFIX, THREAD_BITS, Access, Failure, Kind
-from lowerdeck.passes.checks.interface import unpack_place as position
+from lowerdeck.passes.checks.interface import (
+    DRIVER,
+    FAILURE_VALUES,
+    HOST,
+    PREFIX,
+    THREAD_BITS,
+    Access,
+    Failure,
+    Kind,
+    pack_place,
+)
 from lowerdeck.runtime.checker import reports
-from lowerdeck.runtime.child.confinement import libc
+from lowerdeck.runtime.checker.records import Record, add_second_cells, refine_cells
+from lowerdeck.runtime.checker.reports import Party
+from lowerdeck.runtime.checker.streams import Streams
 from lowerdeck.runtime.child.jit import Jit
-from lowerdeck.runtime.child.memory import Arena
-from lowerdeck.runtime.child.utilities import OutOfMemory, ProgramFault
-
-Note = tuple[str, int, int]
+from lowerdeck.runtime.child.memory import Arena, Descriptor
+from lowerdeck.runtime.child.utilities import ProgramFault
 
 _THREADS = 1 << THREAD_BITS
-_CELL_BYTES, _READ_IN_CELL, _ATOMIC_IN_STAMP, _COLUMN_BITS = 32, 16, 1 << 10, 9
-_MAX_SHIFT = 6
+_ATOMIC_IN_STAMP, _COLUMN_BITS = 1 << 10, 9
 _MAX_WARNINGS = 50
 _MAX_SCANNED_BYTES = 2**16
-_RECORD_WORDS = "start host_limit device_limit shadow size kind made_at freed_at cells shift link older"
 _OWNED = (Kind.HEAP, Kind.DEVICE, Kind.MANAGED, Kind.KERNEL_HEAP)
 
-
-class _Record(ctypes.Structure):
-    """As registry.ll has it."""
-
-    _fields_ = tuple((name, c_uint64) for name in _RECORD_WORDS.split())
-
-    @property
-    def title(self) -> str:
-        return f"{reports.NOUNS[Kind(self.kind)]} of {count(self.size, 'byte')}"
-
-    @property
-    def notes(self) -> list[Note]:
-        on_stack = self.kind in (Kind.STACK, Kind.PRIVATE)
-        is_declared = self.kind in (Kind.GLOBAL, Kind.DEVICE_GLOBAL, Kind.WORKGROUP)
-        events = (
-            ("its function returned here" if on_stack else "it was freed here", self.freed_at),
-            (f"the buffer {'is declared' if is_declared else 'was allocated'} here", self.made_at),
-        )
-        return [(message, *position(place)) for message, place in events if place]
-
-
-# Read by the fork server, since a child can open no file.
-_REGISTRY, *_INLINE = (
-    files(__package__).joinpath(f"{name}.ll").read_text("ascii") for name in ("registry", "inline", "races")
+# Read at import, in the fork server, since a child cannot open files.
+_REGISTRY, _INLINE = (
+    "".join(files(__package__).joinpath(f"{name}.ll").read_text("ascii") for name in names)
+    for names in (("registry", "streams"), ("inline", "races"))
 )
 
 
@@ -62,6 +48,7 @@ class Checker:
     def __init__(self, jit: Jit, arena: Arena) -> None:
         self._arena = arena
         self._warnings: dict[tuple[str, int], ProgramFault] = {}
+        self._streams = Streams()
         self._held: ProgramFault | None = None
         utilities = jit.support.utilities
         callbacks: dict[str, tuple[int, Callable[..., None]]] = {
@@ -72,178 +59,190 @@ class Checker:
             "report_held": (0, self._report_held),
             "bad_free": (5, self._bad_free),
             "raced": (6, self._raced),
-            "refine": (2, _refine),
+            "refine": (2, refine_cells),
+            "add_second_cells": (1, add_second_cells),
+            "depend": (1, self._streams.depend),
+            "begin": (1, self._begin),
+            "wait": (1, self._wait),
+            "read_view": (5, self._read_view),
         }
         for name, (parameters, function) in callbacks.items():
             utilities.define(PREFIX + name, None, [c_int64] * parameters, function)
+        utilities.define(PREFIX + "end", c_int64, [], self._end)
+        utilities.define(PREFIX + "transition", c_int64, [c_int64] * 6, self._transition)
         self._symbols = jit.load_library(_REGISTRY, PREFIX)
         utilities.addresses.update(self._symbols)
         (c_uint64 * 256).from_address(self._at("recent"))[:] = [self._at("unknown")] * 256
         self._launch = (c_int64 * 6).from_address(self._at("last_launch"))
         self._search = ctypes.CFUNCTYPE(c_uint64, c_uint64)(self._at("search"))
+        self._touch = ctypes.CFUNCTYPE(None, *[c_int64] * 6)(self._at("touch"))
+        self._in_task, self._in_flight, self._generation = (
+            c_int64.from_address(self._at(name)) for name in ("in_task", "in_flight", "generation")
+        )
         track = ctypes.CFUNCTYPE(c_uint64, *[c_uint64] * 5)(self._at("track"))
         for number, segment in enumerate(arena.segments[1:], 1):
             track(arena.address(number), len(segment), Kind.ARGUMENT, 0, 1)
-        # With this linkage, only what is used stays.
-        self.inlined = re.sub(r"^define (?!internal)", "define linkonce_odr ", "".join(_INLINE), flags=re.MULTILINE)
+        # With this linkage LLVM drops the functions that the program does not use.
+        self.inlined = re.sub(r"^define (?!internal)", "define linkonce_odr ", _INLINE, flags=re.MULTILINE)
 
     def _at(self, name: str) -> int:
         return self._symbols[PREFIX + name]
 
     def _actor(self, who: int) -> str:
         if who < 0:
-            return "this"
+            return reports.HOST_ACTOR
         grid_x, grid_y, block_x, block_y = (max(size, 1) for size in self._launch[:4])
         block, thread = divmod(who, _THREADS)
-        return f"thread {_coordinates(thread, block_x, block_y)} of block {_coordinates(block, grid_x, grid_y)}"
+        return reports.thread_actor(_coordinates(thread, block_x, block_y), _coordinates(block, grid_x, grid_y))
 
-    def _warn(self, code: str, message: str, hint: str, place: int, notes: Sequence[Note] = ()) -> None:
+    def _warn(self, topic: str, place: int, warning: ProgramFault) -> None:
+        """Keeps the first warning on a topic at each place."""
         if len(self._warnings) < _MAX_WARNINGS:
-            warning = ProgramFault(code, message, hint, place=position(place), notes=notes)
-            self._warnings.setdefault((code, place), warning)
+            self._warnings.setdefault((topic, place), warning)
 
-    # What the native part calls.
+    # Callbacks for faults.
 
     def _failed(self, failure: int, *arguments: int) -> NoReturn:
         self._report_held()
         *values, place, who = arguments
-        code, message, hint = reports.FAILURES[Failure(failure)]
-        actor = f", in {self._actor(who)}" if who >= 0 else ""
-        raise ProgramFault(code, message.format(*values) + actor, hint, place=position(place))
+        raise reports.failed(Failure(failure), values, self._actor(who), place)
 
     def _unreachable(self, at: int, address: int, size: int, how: int, place: int, who: int) -> None:
-        """The access is past the limit for its side. If that is all, it is let through from now on."""
-        record, doing = _Record.from_address(at), f"{self._actor(who)} {reports.verb(how)}"
+        """An access is past its side's limit. If it is only on the wrong side, warn and allow it from now on."""
+        record, actor = Record.from_address(at), self._actor(who)
         offset = address - record.start
-        if record.freed_at or not 0 <= offset <= record.size - size:
-            self._report_held()
         if record.freed_at:
-            when = "its function has returned" if record.kind in (Kind.STACK, Kind.PRIVATE) else "it was freed"
-            title = record.title if record.size else "a buffer"
-            raise _fault("use_after_free", f"{doing} {title} after {when}", place, record.notes)
+            self._report_held()
+            raise reports.use_after_free(record, how, actor, place)
         if not 0 <= offset <= record.size - size:
-            message = f"{doing} {count(size, 'byte')} at offset {offset} of {record.title}"
-            raise _fault("out_of_bounds", message, place, record.notes)
+            self._report_held()
+            raise reports.outside_buffer(record, offset, size, how, actor, place)
         if who >= 0:
             record.device_limit = record.size
             if not self._launch[5]:
-                message = f"{doing} host memory that is not registered: {record.title}"
-                self._warn("host_memory_in_kernel", message, reports.UNREGISTERED_HINT, place, record.notes)
+                self._warn("side", place, reports.host_memory_in_kernel(record, how, actor, place))
         elif who != DRIVER:
             record.host_limit = record.size
-            message = f"the host {reports.verb(how)} {record.title}"
-            self._warn("device_memory_on_host", message, reports.DEVICE_HINT, place, record.notes)
+            self._warn("side", place, reports.device_memory_on_host(record, how, place))
 
     def _unset(self, at: int, address: int, place: int, who: int) -> None:
         self._hold_unset(at, address, place, who)
         self._report_held()
 
     def _report_held(self) -> None:
-        """It goes before any fault but a race, since what was read may be the cause."""
+        """A deferred uninitialised read takes precedence over any fault but a race, since it may be the cause."""
         if self._held is not None:
             raise self._held
 
     def _hold_unset(self, at: int, address: int, place: int, who: int) -> None:
-        record = _Record.from_address(at)
+        record = Record.from_address(at)
         offset = address - record.start
         offset += max(ctypes.string_at(record.shadow + offset, min(record.size - offset, 2**20)).find(0), 0)
-        message = f"{self._actor(who)} reads memory that was never set, at byte {offset} of {record.title}"
-        self._held = self._held or _fault("uninitialized_read", message, place, record.notes)
+        self._held = self._held or reports.uninitialized_read(record, offset, self._actor(who), place)
 
     def _bad_free(self, at: int, address: int, way: int, place: int, who: int) -> NoReturn:
-        record, actor = _Record.from_address(at), self._actor(who)
+        record, actor = Record.from_address(at), self._actor(who)
         if record.freed_at and record.kind in _OWNED:
-            raise _fault("double_free", f"{actor} frees {record.title} that is already freed", place, record.notes)
-        if record.kind == Kind.UNKNOWN:
-            what = "a global" if way == Kind.HEAP else "memory that gpu.alloc did not give"
-        else:
-            what = record.title if address == record.start else f"byte {address - record.start} of {record.title}"
-        hint = "memref.dealloc frees what memref.alloc gave, and gpu.dealloc what gpu.alloc gave"
-        raise _fault("invalid_free", f"{actor} cannot free {what}", place, record.notes, hint)
+            raise reports.double_free(record, actor, place)
+        raise reports.invalid_free(record, address - record.start, way, actor, place)
 
     def _raced(self, at: int, offset: int, how: int, place: int, who: int, other_at: int) -> NoReturn:
-        record = _Record.from_address(at)
+        record = Record.from_address(at)
         stamp, source = (c_uint64 * 2).from_address(other_at)
         block, short_place = divmod(source, 1 << 32)
-        line, column = divmod(short_place, 1 << _COLUMN_BITS)
-        other = self._actor(block * _THREADS + stamp % _THREADS)
-        is_read = (other_at - record.cells) % _CELL_BYTES == _READ_IN_CELL
+        is_read = record.is_read_slot(other_at)
         plain, marked = (Access.READ, Access.WRITE) if is_read else (Access.WRITE, Access.ATOMIC)
-        does = reports.verb(marked if stamp & _ATOMIC_IN_STAMP else plain)
-        message = (
-            f"{self._actor(who)} {reports.verb(how)} byte {offset} of {record.title}, which {other} {does},"
-            " and nothing orders the two"
+        first = Party(
+            self._actor(block * _THREADS + stamp % _THREADS),
+            marked if stamp & _ATOMIC_IN_STAMP else plain,
+            pack_place(*divmod(short_place, 1 << _COLUMN_BITS)),
         )
-        notes = [(f"{other} {does} it here", max(line, 1), max(column, 1)), *record.notes]
-        raise _fault("data_race", message, place, notes, reports.race_hint(same_block=block == who // _THREADS))
+        second = Party(self._actor(who), how, place)
+        raise reports.thread_race(record, offset, second, first, same_block=block == who // _THREADS)
+
+    # Callbacks for streams.
+
+    def _begin(self, place: int) -> None:
+        self._streams.begin(place)
+        self._publish_streams()
+
+    def _end(self) -> int:
+        token = self._streams.end()
+        self._publish_streams()
+        return token
+
+    def _wait(self, token: int) -> None:
+        self._streams.wait(token)
+        self._publish_streams()
+
+    def _publish_streams(self) -> None:
+        self._in_task.value, self._in_flight.value = self._streams.running is not None, self._streams.in_flight
+        self._generation.value += 1
+
+    def _transition(self, at: int, offset: int, state: int, how: int, place: int, who: int) -> int:
+        if (first := self._streams.conflict(state, how)) is not None:
+            second = Party(self._actor(who), how, place)
+            raise reports.stream_race(Record.from_address(at), offset, second, self._streams.running, first)
+        return self._streams.next_state(state, how, place, who)
+
+    def _read_view(self, descriptor: int, rank: int, index_width: int, element_bytes: int, place: int) -> None:
+        """A built-in is assumed to read every element of a memref that it is given."""
+        view = Descriptor.ranked(descriptor, rank, index_width)
+        record = Record.from_address(at := self._search(view.aligned))
+        if self._streams.in_flight and record.states:
+            for first, length in _runs(view):
+                offset, size = view.aligned + first * element_bytes - record.start, length * element_bytes
+                if size and 0 <= offset <= record.size - size:
+                    self._touch(at, offset, size, Access.READ, place, HOST)
 
     # The end of the run.
 
     def require_live(self, address: int) -> None:
-        """Of a returned memref."""
-        record = _Record.from_address(self._search(address))
+        """Checks the buffer of a memref that the entry returned."""
+        record = Record.from_address(self._search(address))
         if record.freed_at:
-            why = "on its stack" if record.kind == Kind.STACK else "after it was freed"
-            message, notes = f"the entry returns {record.title} {why}", record.notes
-            raise _fault("use_after_free", message, record.freed_at, notes[1:])
+            raise reports.dead_result(record)
 
     def conclude(self, *, has_returned: bool) -> list[str]:
-        """The warnings. A buffer is no leak if a result or a global leads to it."""
+        """Returns the warnings. A buffer that is reachable from a result or a global has not leaked."""
         records = [record for record in self._records() if not record.freed_at] if has_returned else []
         lost = {record.start: record for record in records if record.kind in _OWNED and record.size}
         pending = [(record.start, record.size) for record in records if record.kind in (Kind.GLOBAL, Kind.ARGUMENT)]
         pending.append((self._arena.address(0), len(self._arena.segments[0])))
         while pending and lost:
             for address in _words(*pending.pop()):
-                if record := lost.pop(_Record.from_address(self._search(address)).start, None):
+                if record := lost.pop(Record.from_address(self._search(address)).start, None):
                     pending.append((record.start, record.size))
         buffers, sizes = Counter[int](), Counter[int]()
         for record in lost.values():
             buffers[record.made_at] += 1
             sizes[record.made_at] += record.size
         for place in sorted(buffers):
-            number, size = buffers[place], count(sizes[place], "byte")
-            what = f"a buffer of {size} is" if number == 1 else f"{number} buffers of {size} in all are"
-            self._warn("leak", f"{what} allocated here and never freed", "free it on every path, or return it", place)
+            self._warn("leak", place, reports.leak(buffers[place], sizes[place], place))
         return [warning.record.decode() for warning in self._warnings.values()]
 
-    def _records(self) -> Iterator[_Record]:
+    def _records(self) -> Iterator[Record]:
         address = c_uint64.from_address(self._at("newest")).value
         while address:
-            yield (record := _Record.from_address(address))
+            yield (record := Record.from_address(address))
             address = record.older
 
 
-def _fault(code: str, message: str, place: int, notes: Sequence[Note], hint: str | None = None) -> ProgramFault:
-    return ProgramFault(code, message, hint, place=position(place), notes=notes)
+def _coordinates(number: int, width: int, height: int) -> list[int]:
+    return [number % width, number // width % height, number // (width * height)]
 
 
-def _coordinates(number: int, width: int, height: int) -> str:
-    return spell([number % width, number // width % height, number // (width * height)])
+def _runs(view: Descriptor) -> Iterator[tuple[int, int]]:
+    """The position and the length, in elements, of each contiguous run of a memref."""
+    outer, length = len(view.sizes), 1
+    while outer and view.strides[outer - 1] == length:
+        outer -= 1
+        length *= view.sizes[outer]
+    for indices in product(*map(range, view.sizes[:outer])):
+        yield view.offset + sum(index * stride for index, stride in zip(indices, view.strides, strict=False)), length
 
 
 def _words(start: int, size: int) -> Iterable[int]:
-    """Those that may be pointers."""
+    """The words of a buffer that may be pointers."""
     words = min(size, _MAX_SCANNED_BYTES) // 8
     return {word for word in struct.unpack(f"={words}Q", ctypes.string_at(start, 8 * words)) if 0 < word < 2**48}
-
-
-def _refine(at: int, needed: int) -> None:
-    """Give a buffer cells, or finer ones, each of which starts as a copy of the one that it was part of."""
-    record, shift = _Record.from_address(at), min(needed, _MAX_SHIFT)
-    size = ((record.size >> shift) + (1 << _MAX_SHIFT)) * _CELL_BYTES
-    cells = ctypes.CFUNCTYPE(c_uint64, c_uint64, c_uint64)(("calloc", libc))(size, 1)
-    if not cells:
-        raise OutOfMemory(size)
-    if record.cells:
-        old_count, parts, words = record.size >> record.shift, 1 << (record.shift - shift), _CELL_BYTES // 8
-        old = _words_at(record.cells, old_count * words)
-        new = _words_at(cells, old_count * words * parts)
-        for word in range(words * parts):
-            new[word :: words * parts] = old[word % words :: words]
-        libc.free(c_uint64(record.cells))
-    record.cells, record.shift = cells, shift
-
-
-def _words_at(address: int, number: int) -> memoryview:
-    return memoryview((ctypes.c_char * (8 * number)).from_address(address)).cast("B").cast("Q")

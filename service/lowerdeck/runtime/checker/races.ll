@@ -1,7 +1,7 @@
 ; This follows inline.ll in one module.
 ;
-; Two accesses race unless a launch, a barrier or one thread's own order lies between them, so what is
-; found does not depend on the order in which the threads ran. Thread 0 of a block is the first to start each phase.
+; Two conflicting accesses race unless they are by one thread, or a launch or a barrier separates them. So the result
+; does not depend on the order in which the threads ran. Thread 0 of a block is the first to start each phase.
 
 define internal i64 @next_epoch() alwaysinline {
   %old = load i64, ptr @__check_phase_start
@@ -58,7 +58,7 @@ define void @__check_warp_barrier(i64 %who) {
   ret void
 }
 
-; The program orders its threads by an atomic of its own, so all that went before is taken to be ordered.
+; The program synchronises through an atomic, so every earlier access is assumed to happen before every later one.
 define void @__check_acquire() {
   %start = call i64 @next_epoch()
   store i64 %start, ptr @__check_launch_start
@@ -66,7 +66,7 @@ define void @__check_acquire() {
   ret void
 }
 
-; Whether nothing orders an earlier access ahead of this one. Stamps below %floor are of no concern.
+; Whether an earlier access is concurrent with this one. Stamps below %floor happen before it.
 define internal i1 @is_unordered(i64 %earlier, i64 %now, i64 %floor, i64 %block_start) alwaysinline {
   %differences = xor i64 %earlier, %now
   %in_phase = icmp ult i64 %differences, 16777216
@@ -177,6 +177,17 @@ reads:
   br i1 %overwrites, label %raced, label %quiet
 quiet:
   %keeps_earlier = select i1 %writes, i1 %meets_write, i1 %meets_read
+  %is_interleaved = call i1 @has(i64 %how, i64 32)
+  br i1 %is_interleaved, label %second, label %update
+second:
+  %kept = select i1 %writes, i64 %write, i64 %read
+  %differences = xor i64 %kept, %now
+  %is_other_warp_or_phase = call i1 @has(i64 %differences, i64 -16776224)
+  %is_second = select i1 %is_other_warp_or_phase, i1 false, i1 %keeps_earlier
+  call void @race_in_second_cell(ptr %record, i64 %number, i64 %how, i64 %place, i64 %who, i64 %now, i64 %source,
+                                 i1 %is_second)
+  br label %update
+update:
   br i1 %keeps_earlier, label %next, label %replace
 replace:
   ; Other atomics would not race with this one, but they do with the plain write that it follows, as with a read.
@@ -203,6 +214,68 @@ next:
   br i1 %more, label %cell, label %done
 raced:
   %other = phi ptr [%write_at, %two_writes], [%read_at, %reads]
+  %byte = shl i64 %number, %shift
+  call void @__check_raced(ptr %record, i64 %byte, i64 %how, i64 %place, i64 %who, ptr %other)
+  unreachable
+done:
+  ret void
+}
+
+; A cell keeps only the first of two concurrent accesses of one kind. That is enough unless the first one's thread runs
+; again in the same phase, as it does after a shuffle. So the access of another lane of its warp goes in a second cell.
+define internal void @race_in_second_cell(ptr %record, i64 %number, i64 %how, i64 %place, i64 %who, i64 %now,
+                                          i64 %source, i1 %is_second) alwaysinline {
+  %present = call i64 @word(ptr %record, i64 13)
+  %has_cells = icmp ne i64 %present, 0
+  %is_needed = or i1 %has_cells, %is_second
+  br i1 %is_needed, label %needed, label %done, !prof !1
+needed:
+  call void @visit_second_cell(ptr %record, i64 %number, i64 %how, i64 %place, i64 %who, i64 %now, i64 %source,
+                               i1 %is_second)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @visit_second_cell(ptr %record, i64 %number, i64 %how, i64 %place, i64 %who, i64 %now,
+                                        i64 %source, i1 %is_second) noinline {
+entry:
+  %cells_at = getelementptr i64, ptr %record, i64 13
+  %present = load ptr, ptr %cells_at
+  %is_missing = icmp eq ptr %present, null
+  br i1 %is_missing, label %allocate, label %ready
+allocate:
+  call void @__check_add_second_cells(ptr %record)
+  br label %ready
+ready:
+  %cells = load ptr, ptr %cells_at
+  %write_at = getelementptr [4 x i64], ptr %cells, i64 %number
+  %read_at = getelementptr i64, ptr %write_at, i64 2
+  %write = load i64, ptr %write_at
+  %read = load i64, ptr %read_at
+  %writes = call i1 @has(i64 %how, i64 1)
+  %meets_write = call i1 @is_unordered(i64 %write, i64 %now, i64 0, i64 0)  ; in this phase only
+  %both = and i64 %write, %now
+  %are_atomic = call i1 @has(i64 %both, i64 1024)
+  %is_same = call i1 @has(i64 %how, i64 4)
+  %is_harmless = or i1 %are_atomic, %is_same
+  %races_write = select i1 %is_harmless, i1 false, i1 %meets_write
+  br i1 %races_write, label %raced, label %reads
+reads:
+  %meets_read = call i1 @is_unordered(i64 %read, i64 %now, i64 0, i64 0)
+  %overwrites = and i1 %meets_read, %writes
+  br i1 %overwrites, label %raced, label %quiet
+quiet:
+  br i1 %is_second, label %note, label %done
+note:
+  %own_at = select i1 %writes, ptr %write_at, ptr %read_at
+  %source_at = getelementptr i64, ptr %own_at, i64 1
+  store i64 %now, ptr %own_at
+  store i64 %source, ptr %source_at
+  br label %done
+raced:
+  %other = phi ptr [%write_at, %ready], [%read_at, %reads]
+  %shift = call i64 @word(ptr %record, i64 9)
   %byte = shl i64 %number, %shift
   call void @__check_raced(ptr %record, i64 %byte, i64 %how, i64 %place, i64 %who, ptr %other)
   unreachable

@@ -1,9 +1,13 @@
 ; The checker's records of buffers. The functions that are only declared here are libc's, or are in library.py.
 ;
-; A record is 12 words, and inline.ll says more of some:
-;   0 start   1 host's limit   2 kernels' limit   3 shadow   4 size   5 kind   6 where it was made
-;   7 where it was freed, or 0   8 cells   9 shift   10 the next in the quarantine or among the spares
-;   11 the record made before it
+; A record is 15 words:
+;   0 start   1 bytes that the host may access   2 bytes that a kernel may access
+;   3 shadow: a byte for each of the buffer's, 0xFF once that is set
+;   4 size   5 kind   6 where it was allocated   7 where it was freed, or 0
+;   8 race cells, one for each 2^shift bytes (see inline.ll)   9 shift
+;   10 the next record in the quarantine or among the spares   11 the record created before it
+;   12 stream states (see streams.ll)   13 second race cells (see races.ll)
+;   14 whether a scope ended this stack buffer, and not a return
 ; Records are reused and never freed, so a stale pointer to one can always be read.
 
 declare ptr @calloc(i64, i64) nobuiltin
@@ -18,7 +22,7 @@ declare void @__check_hold_unset(ptr, i64, i64, i64)
 declare void @__check_report_held() noreturn
 declare void @__check_unreachable(ptr, i64, i64, i64, i64, i64)
 
-@__check_unknown = global [12 x i64] zeroinitializer
+@__check_unknown = global [15 x i64] zeroinitializer
 @__check_recent = global [256 x ptr] zeroinitializer
 @__check_newest = global ptr null
 @__check_launch_start = global i64 16777216
@@ -112,14 +116,25 @@ define internal void @set_limits(ptr %record, i64 %host, i64 %device) {
   ret void
 }
 
+; Frees the array that a word of the record points to.
+define internal void @drop(ptr %record, i64 %number) noinline uwtable {
+  %array = call ptr @get_pointer(ptr %record, i64 %number)
+  %is_absent = icmp eq ptr %array, null
+  br i1 %is_absent, label %done, label %present
+present:
+  call void @free(ptr %array)
+  call void @put(ptr %record, i64 %number, i64 0)
+  br label %done
+done:
+  ret void
+}
+
 define internal void @drop_shadows(ptr %record) noinline uwtable {
   call void @set_limits(ptr %record, i64 0, i64 0)
-  %shadow = call ptr @get_pointer(ptr %record, i64 3)
-  %cells = call ptr @get_pointer(ptr %record, i64 8)
-  call void @free(ptr %shadow)
-  call void @free(ptr %cells)
-  call void @put(ptr %record, i64 3, i64 0)
-  call void @put(ptr %record, i64 8, i64 0)
+  call void @drop(ptr %record, i64 3)
+  call void @drop(ptr %record, i64 8)
+  call void @drop(ptr %record, i64 12)
+  call void @drop(ptr %record, i64 13)
   ret void
 }
 
@@ -142,14 +157,14 @@ reuse:
   store ptr %rest, ptr @spares
   ret ptr %spare
 new:
-  %record = call ptr @calloc(i64 12, i64 8)
+  %record = call ptr @calloc(i64 15, i64 8)
   %newest = load ptr, ptr @__check_newest
   call void @put_pointer(ptr %record, i64 11, ptr %newest)
   store ptr %record, ptr @__check_newest
   ret ptr %record
 }
 
-; A buffer takes the place of those that it overlaps, which are stack buffers that have ended.
+; A new buffer evicts the records that it overlaps, which are those of dead stack buffers.
 define ptr @__check_track(i64 %address, i64 %size, i64 %kind, i64 %place, i64 %is_set) noinline uwtable {
 entry:
   br label %search
@@ -250,14 +265,48 @@ track:
   ret ptr %record
 }
 
-define void @__check_retire(ptr %record, i64 %address, i64 %place) {
+define void @__check_retire(ptr %record, i64 %address, i64 %place, i64 %by_scope) uwtable {
   %start = call i64 @get(ptr %record, i64 0)
   %is_current = icmp eq i64 %start, %address
   br i1 %is_current, label %retire, label %done
 retire:
+  call void @release_states(ptr %record, i64 %place, i64 -1)
   call void @set_limits(ptr %record, i64 0, i64 0)
   call void @put(ptr %record, i64 7, i64 %place)
+  call void @put(ptr %record, i64 14, i64 %by_scope)
   br label %done
+done:
+  ret void
+}
+
+; A function links the stack buffers that a scope may release into a list, newest first. Each node lies on the stack
+; beside its buffer, and holds the record, the address and the previous node.
+define void @__check_push(ptr %head, ptr %node, ptr %record, i64 %address) {
+  %previous = load ptr, ptr %head
+  call void @put_pointer(ptr %node, i64 0, ptr %record)
+  call void @put(ptr %node, i64 1, i64 %address)
+  call void @put_pointer(ptr %node, i64 2, ptr %previous)
+  store ptr %node, ptr %head
+  ret void
+}
+
+; Retires the buffers that were pushed after %until.
+define void @__check_unwind(ptr %head, ptr %until, i64 %place, i64 %by_scope) uwtable {
+entry:
+  br label %test
+test:
+  %node = load ptr, ptr %head
+  %is_reached = icmp eq ptr %node, %until
+  %is_empty = icmp eq ptr %node, null
+  %is_done = or i1 %is_reached, %is_empty
+  br i1 %is_done, label %done, label %pop
+pop:
+  %record = call ptr @get_pointer(ptr %node, i64 0)
+  %address = call i64 @get(ptr %node, i64 1)
+  %previous = call ptr @get_pointer(ptr %node, i64 2)
+  call void @__check_retire(ptr %record, i64 %address, i64 %place, i64 %by_scope)
+  store ptr %previous, ptr %head
+  br label %test
 done:
   ret void
 }
@@ -299,7 +348,7 @@ define ptr @__check_realloc(i64 %address, i64 %size, i64 %place, i64 %who) uwtab
   ret ptr %memory
 }
 
-; %way is the kind that this way of freeing is for: the heap's or the device's.
+; %way is the kind of buffer that the caller frees: heap for free, device for mgpuMemFree.
 define void @__check_free(i64 %address, i64 %way, i64 %place, i64 %who) noinline uwtable {
   %record = call ptr @__check_search(i64 %address)
   %kind = call i64 @get(ptr %record, i64 5)
@@ -329,6 +378,7 @@ bad:
   call void @__check_bad_free(ptr %record, i64 %address, i64 %way, i64 %place, i64 %who)
   unreachable
 fine:
+  call void @release_states(ptr %record, i64 %place, i64 %who)
   call void @put(ptr %record, i64 7, i64 %place)
   call void @drop_shadows(ptr %record)
   call void @quarantine(ptr %record)
@@ -345,7 +395,7 @@ define internal void @count_freed(ptr %record, i64 %sign) {
   ret void
 }
 
-; It holds 64 MiB besides the last buffer, and counts 4 KiB more for each so that the tree stays small.
+; The quarantine holds 64 MiB besides the last buffer. Each buffer counts 4 KiB extra, so that the tree stays small.
 define internal void @quarantine(ptr %record) uwtable {
 entry:
   %last = load ptr, ptr @last_freed
@@ -402,8 +452,8 @@ define void @__check_launch(i64 %grid_x, i64 %grid_y, i64 %block_x, i64 %block_y
   ret void
 }
 
-; A thread has read what is unset. If one that runs later writes it with nothing between, the fault is a race, so the
-; report waits: to the next barrier for workgroup memory, and to the end of the launch for the rest.
+; A thread has read uninitialised memory. If a concurrent thread writes it later, the real fault is a race. So the report
+; is deferred: to the next barrier for workgroup memory, and to the end of the launch for other memory.
 define void @__check_suspect(ptr %record, i64 %address, i64 %place, i64 %who) uwtable {
   %held = load i64, ptr @held_kind
   %is_first = icmp eq i64 %held, 0

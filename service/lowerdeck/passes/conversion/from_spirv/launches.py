@@ -11,6 +11,7 @@ from lowerdeck.dialects.spirv.structure import DispatchOp
 from lowerdeck.ir.attributes import UNIT, SymbolRefAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import SymbolTables, nearest_table
 from lowerdeck.passes.base import Context, Pass
@@ -89,7 +90,7 @@ def _relaunch(cv: SpirvConverter, launch: Launch, shader: Shader, kernel: Symbol
             raise unsupported(launch, "gives a shader dynamic shared memory", "use Workgroup memory of a fixed size")
         fields |= {"dependencies": launch.dependencies, "async_token": launch.result_types, "stream": launch.stream}
     sizes = [*launch.sizes[:3], *_workgroup_size(cv, launch, shader)]
-    launch.replace(cv.insert(gpu.LaunchFuncOp.over(cv.loc, sizes, **fields)).results)
+    launch.replace(cv.insert(gpu.LaunchFuncOp.over(marked(cv.loc, Mark.SHADER_LAUNCH), sizes, **fields)).results)
 
 
 def _workgroup_size(cv: SpirvConverter, launch: Launch, shader: Shader) -> Sequence[Value]:

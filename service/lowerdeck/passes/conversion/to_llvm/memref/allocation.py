@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lowerdeck.dialects import llvm, memref
 from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
@@ -41,6 +42,7 @@ def _alloc(op: memref.AllocOp, cv: Converter) -> Replacement:
         (raw,) = cv.call(_allocator(cv, "aligned_alloc"), [cv.constant(alignment, size.type), size], llvm.PTR)
     else:
         size = saturating_sum(cv, size, alignment) if is_padded else size
+        cv.loc = marked(cv.loc, Mark.PADDED) if is_padded else cv.loc
         (raw,) = cv.call(_allocator(cv, "malloc"), [size], llvm.PTR)
     allocated = cast_pointer(cv, raw, pointer)
     aligned = _round_up(cv, allocated, alignment) if is_padded else allocated

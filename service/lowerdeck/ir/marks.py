@@ -1,0 +1,34 @@
+"""Facts about an op that must survive lowering, for the run-time checks to read at the end of a pipeline.
+
+A lowering drops an op's attributes but gives its location to every op that it builds, so a mark travels in the
+location. Marks are never printed, and no transformation depends on them.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from lowerdeck.ir.location import Location
+
+
+class Mark(enum.Enum):
+    UNINITIALIZED = enum.auto()  # a global with no initial value
+    SWEPT = enum.auto()  # an op whose accesses are covered by a check.sweep with the same marked location
+    PADDED = enum.auto()  # a malloc of `size + alignment` bytes, whose result is then rounded up
+    SHADER_LAUNCH = enum.auto()  # a launch that binds host buffers, as a Vulkan runner does
+
+
+class _MarkedLocation(Location):
+    __slots__ = ("marks",)
+
+    def __init__(self, loc: Location, mark: Mark) -> None:
+        super().__init__(loc.source, loc.token, loc.annotation)
+        self.marks: tuple[Mark, ...] = (mark, *(loc.marks if isinstance(loc, _MarkedLocation) else ()))
+
+
+def marked(loc: Location, mark: Mark) -> Location:
+    return _MarkedLocation(loc, mark)
+
+
+def has_mark(loc: Location, mark: Mark) -> bool:
+    return isinstance(loc, _MarkedLocation) and mark in loc.marks
