@@ -16,7 +16,7 @@ from lowerdeck.codegen.listing import Listing
 from lowerdeck.codegen.targets import layout_for
 from lowerdeck.codegen.translate import Untranslatable, modules_in, translate
 from lowerdeck.dialects.function_like import FunctionLike
-from lowerdeck.frontend import Reading, print_upgraded
+from lowerdeck.frontend import Reading
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTables
@@ -198,7 +198,7 @@ class Job:
             module = reading.module()
         finally:
             self.stage = reading.stage
-        self.response.upgraded = print_upgraded(module) if "upgraded" in self.request.emit else None
+        self.response.upgraded = reading.upgraded(module) if "upgraded" in self.request.emit else None
         if "signatures" in self.request.emit:
             shaders = runnable_shaders(module)
             self.response.signatures = [describe_function(each, shaders.get(each)) for each in _functions(module)]

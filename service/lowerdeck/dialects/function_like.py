@@ -11,6 +11,7 @@ from lowerdeck.ir.fields import Attr, Body, Operands, OptionalAttr
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation, Region, Value, types_of
+from lowerdeck.ir.slips import WrongTypes, WrongYield
 from lowerdeck.ir.types import FunctionType, spell_results, spell_types
 from lowerdeck.syntax.kinds import DICTIONARY, STRING, SYMBOL_NAME, ArrayOf
 from lowerdeck.syntax.op import Op
@@ -188,11 +189,19 @@ class ReturnLike(Op):
         if isinstance(function, FunctionLike) and self.operand_types != function.type.results:
             given, due = spell_types(self.operand_types), spell_types(function.type.results)
             message = f"returns ({given}), but {SymbolRefAttr(function.sym_name)} returns ({due})"
-            raise self.error(message, notes=[Note("the function is declared here", function.loc)])
+            raise self.error(
+                message,
+                notes=[Note("the function is declared here", function.loc)],
+                slip=WrongYield(self, self.operands, function.type.results),
+            )
 
 
 def verify_call(call: Operation, arguments: Sequence[Value], callee: FunctionLike) -> None:
     actual = FunctionType(types_of(arguments), call.result_types)
     if actual is not callee.type:
         message = f"calls {SymbolRefAttr(callee.sym_name)} as {actual}, but its type is {callee.type}"
-        raise call.error(message, notes=[Note("the function is declared here", callee.loc)])
+        raise call.error(
+            message,
+            notes=[Note("the function is declared here", callee.loc)],
+            slip=WrongTypes(arguments, callee.type.inputs),
+        )

@@ -12,6 +12,7 @@ from lowerdeck.ir.interfaces import LoopLike, RegionBranch
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Attrs, Operation, Region, Value, types_of
+from lowerdeck.ir.slips import WrongYield
 from lowerdeck.ir.types import INDEX, spell_types
 from lowerdeck.syntax.formats import ensure_terminator
 from lowerdeck.syntax.op import Op
@@ -100,8 +101,8 @@ def verify_carried(loop: Operation, inits: Sequence[Value]) -> None:
 def verify_yielded(op: Operation, terminator: Operation, values: Sequence[Value], expected: Sequence[Type]) -> None:
     if types_of(values) != tuple(expected):
         message = f"needs ({spell_types(expected)}) from {terminator.name}, but gets ({spell_types(types_of(values))})"
-        hint = None if values else f"end the region with {terminator.name} and those values"
-        raise op.error(message, hint=hint, notes=[Note("the region ends here", terminator.loc)])
+        notes = [Note("the region ends here", terminator.loc)]
+        raise op.error(message, notes=notes, slip=WrongYield(terminator, values, expected))
 
 
 def trip_count(lower: int | None, upper: int | None, step: int | None) -> int | None:

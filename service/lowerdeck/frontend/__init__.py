@@ -1,5 +1,5 @@
 """Text to a verified module, with hints for common slips."""
 
-from lowerdeck.frontend.reading import Reading, print_upgraded
+from lowerdeck.frontend.reading import Reading
 
-__all__ = ["Reading", "print_upgraded"]
+__all__ = ["Reading"]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lowerdeck import legacy
+from lowerdeck.frontend import text_slips, type_slips
+from lowerdeck.frontend.upgrading import print_upgraded
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.verifier import verify
 from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
 from lowerdeck.syntax.parser import parse_module
-from lowerdeck.syntax.printer import PrintOptions, print_module
 
 
 class Reading:
@@ -27,6 +30,31 @@ class Reading:
         self._needs_runtime = needs_runtime
 
     def module(self) -> Operation:
+        try:
+            return self._read()
+        except CompileError as error:
+            self._explain(error)
+            raise
+
+    def upgraded(self, module: Operation) -> str:
+        """The module that this reading gave, as MLIR 22. No pass may have touched it."""
+        return print_upgraded(module, self._source, self._options)
+
+    def _explain(self, error: CompileError) -> None:
+        if error.slip is None:
+            error.diagnostic = text_slips.explained(error.diagnostic, self._source)
+        elif hint := type_slips.hint_for(error.slip):
+            error.diagnostic = replace(error.diagnostic, hint=hint)
+        # A bare `return` in a region is far more often misplaced than old.
+        self._warnings[:] = [each for each in self._warnings if not self._is_at_return(each)]
+
+    def _is_at_return(self, warning: Diagnostic) -> bool:
+        if warning.loc is None:
+            return False
+        line, column = warning.loc.position
+        return self._source.line(line).startswith("return", column - 1)
+
+    def _read(self) -> Operation:
         if not self._accepts_legacy:
             return self._as_current()
         findings = legacy.Findings(self._warnings)
@@ -64,8 +92,3 @@ class Reading:
         self.stage = "verify"
         verify(module)
         return module
-
-
-def print_upgraded(module: Operation) -> str:
-    """A module that has just been read, with the names and locations that it was written with."""
-    return print_module(module, PrintOptions(debug_info=True, written_names=True))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lowerdeck.ir.location import Location
+from lowerdeck.ir.slips import Slip
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class CompileError(Exception):
         *,
         hint: str | None = None,
         notes: Sequence[Note] = (),
+        slip: Slip | None = None,
     ) -> None:
         super().__init__(message)
+        self.slip = slip
         self.diagnostic = Diagnostic(code, message, loc, hint, notes)
 
 

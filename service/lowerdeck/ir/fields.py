@@ -14,6 +14,7 @@ from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.interning import TRANSIENT, Attribute, Type, holds_transient
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Attrs, Block, Effect, Operation, OpT, Region, Value
+from lowerdeck.ir.slips import RejectedType, WrongTypes
 
 T = TypeVar("T")
 
@@ -282,9 +283,13 @@ class Signature:
             for value in values:
                 rule = field.rule
                 if isinstance(rule, Constraint) and not rule.accepts(value.type):
-                    raise op.error(f"{field.role} '{field.name}' must be {rule.description}, not {value.type}")
+                    message = f"{field.role} '{field.name}' must be {rule.description}, not {value.type}"
+                    raise op.error(message, slip=RejectedType(op, value, rule))
                 if isinstance(rule, Type) and value.type is not rule:
-                    raise op.error(f"{field.role} '{field.name}' must be {rule}, not {value.type}")
+                    raise op.error(
+                        f"{field.role} '{field.name}' must be {rule}, not {value.type}",
+                        slip=_wrong_operand(op, value, rule),
+                    )
         for field in fields:
             if isinstance(field.rule, Derived):
                 self._verify_derived(op, field, field.rule)
@@ -300,7 +305,10 @@ class Signature:
         for value in field.values(op):
             if value.type is not expected:
                 wanted = rule.description if expected is None else f"{rule.description}, {expected}"
-                raise op.error(f"{field.role} '{field.name}' must have {wanted}, but is {value.type}")
+                raise op.error(
+                    f"{field.role} '{field.name}' must have {wanted}, but is {value.type}",
+                    slip=_wrong_operand(op, value, expected),
+                )
 
     def _verify_regions(self, op: Operation) -> None:
         _verify_count(op, "region", len(op.regions), self.regions, Bodies)
@@ -309,6 +317,10 @@ class Signature:
                 too_many = field.blocks != "any" and region.first is not region.last
                 if too_many or (field.blocks == "one" and region.is_empty):
                     raise op.error(f"region '{field.name}' must have {field.blocks} block, not {len(region.blocks)}")
+
+
+def _wrong_operand(op: Operation, value: Value, due: Type | None) -> WrongTypes | None:
+    return None if due is None or value.op is op else WrongTypes([value], [due])
 
 
 def _assign_spans(fields: Sequence[ValueField]) -> bool:

@@ -11,6 +11,7 @@ from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.diagnostics import CompileError, Note
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
+from lowerdeck.ir.slips import Slip
 
 if TYPE_CHECKING:
     from lowerdeck.ir.fields import Signature
@@ -264,9 +265,15 @@ class Operation:
         return found
 
     def error(
-        self, message: str, *, code: str = "invalid_op", hint: str | None = None, notes: Sequence[Note] = ()
+        self,
+        message: str,
+        *,
+        code: str = "invalid_op",
+        hint: str | None = None,
+        notes: Sequence[Note] = (),
+        slip: Slip | None = None,
     ) -> CompileError:
-        return CompileError(code, f"'{self.full_name}' {message}", self.loc, hint=hint, notes=notes)
+        return CompileError(code, f"'{self.full_name}' {message}", self.loc, hint=hint, notes=notes, slip=slip)
 
     def __repr__(self) -> str:
         return f"<{self.full_name} at line {self.loc.position.line}>"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from lowerdeck.ir.cfg import dominance_scopes
 from lowerdeck.ir.diagnostics import CompileError, Note, count
 from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
+from lowerdeck.ir.slips import Misplaced, NoTerminator, WrongTypes
 from lowerdeck.ir.symbols import SymbolTables, visibility
 from lowerdeck.ir.types import spell_types
 
@@ -81,7 +82,11 @@ class _Verifier:
             self.visible.difference_update(values)
         for last in () if is_graph else (block.terminator for block in blocks):
             if last.is_registered and not last.is_terminator:
-                raise last.error("is the last op of a block that has no terminator", hint=_TERMINATOR_HINT)
+                raise last.error(
+                    "is the last op of a block that has no terminator",
+                    hint=_TERMINATOR_HINT,
+                    slip=NoTerminator(owner, region),
+                )
 
     def block(self, block: Block) -> list[Value]:
         defined = list(block.args)
@@ -104,7 +109,7 @@ def _verify_parent(op: Operation) -> None:
     parent = op.parent_op
     if op.parents and (parent is None or parent.name not in op.parents):
         actual = "" if parent is None else f", not in {parent.full_name}"
-        raise op.error(f"must be directly inside {' or '.join(op.parents)}{actual}")
+        raise op.error(f"must be directly inside {' or '.join(op.parents)}{actual}", slip=Misplaced(op))
     if op.is_symbol:
         if visibility(op) not in ("public", "private", "nested"):
             raise op.error("must have the visibility public, private or nested")
@@ -137,7 +142,10 @@ def _verify_edges(op: Operation) -> None:
             raise op.error(f"passes {count(len(passed), 'value')} to successor {index}, which takes {len(block.args)}")
         if types_of(passed) != block.arg_types:
             given, taken = spell_types(types_of(passed)), spell_types(block.arg_types)
-            raise op.error(f"passes ({given}) to successor {index}, which takes ({taken})")
+            raise op.error(
+                f"passes ({given}) to successor {index}, which takes ({taken})",
+                slip=WrongTypes(passed, block.arg_types),
+            )
 
 
 def _dominance_error(user: Operation, value: Value) -> CompileError:

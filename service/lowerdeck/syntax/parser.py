@@ -11,6 +11,7 @@ from lowerdeck.ir.diagnostics import CompileError, Note, count, did_you_mean
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Operation, Region, Value
+from lowerdeck.ir.slips import WrongTypes
 from lowerdeck.ir.types import FunctionType
 from lowerdeck.syntax.attribute_parser import AttributeParser
 from lowerdeck.syntax.cursor import ParseOptions, is_keyword
@@ -20,6 +21,11 @@ from lowerdeck.syntax.registry import DIALECTS, OPS
 
 # A use of a value whose type is not known yet: the position of its token.
 OperandRef = int
+
+_OUT_OF_SCOPE = (
+    "a value defined in a region is not visible after it: pass it out with scf.yield or affine.yield, "
+    "and use the op's result; a loop carries it in iter_args"
+)
 
 
 class Argument(NamedTuple):
@@ -120,7 +126,7 @@ class Parser(AttributeParser):
         if value.type is not type:
             message = f"{token} is used here as {type}, but its type is {value.type}"
             notes = [Note("it got that type here", self.loc(definition.at))]
-            raise CompileError("type_mismatch", message, self.loc(ref), notes=notes)
+            raise CompileError("type_mismatch", message, self.loc(ref), notes=notes, slip=WrongTypes([value], [type]))
         return value
 
     def known_type(self, ref: OperandRef) -> Type | None:
@@ -198,11 +204,7 @@ class Parser(AttributeParser):
         if first is not None:
             name = self.tokens[first]
             nearby = {token for token in self.tokens[max(since, first - 2000) : first] if token[:1] == "%"}
-            hint = (
-                "a value defined in a region is not visible after it"
-                if name in nearby
-                else did_you_mean(name, sorted(nearby))
-            )
+            hint = _OUT_OF_SCOPE if name in nearby else did_you_mean(name, sorted(nearby))
             raise self.error(f"{name[:80]} is not defined", first, code="undefined_value", hint=hint)
 
     # Ops.

@@ -16,6 +16,7 @@ from lowerdeck.ir.interfaces import LoopRange, RegionExit
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Folded, Operation, Value, types_of
+from lowerdeck.ir.slips import WrongYield
 from lowerdeck.ir.types import INDEX, spell_types
 from lowerdeck.syntax.kinds import AFFINE_MAP, INTEGER_SET, Integer
 from lowerdeck.syntax.op import Op
@@ -37,7 +38,8 @@ class YieldOp(Op, RegionExit, name="affine.yield"):
         assert parent is not None
         if self.operand_types != parent.result_types:
             given, needed = spell_types(self.operand_types), spell_types(parent.result_types)
-            raise self.error(f"yields ({given}), but the results of {parent.name} are ({needed})")
+            message = f"yields ({given}), but the results of {parent.name} are ({needed})"
+            raise self.error(message, slip=WrongYield(self, self.operands, parent.result_types))
 
 
 class BoundExprs(NamedTuple):

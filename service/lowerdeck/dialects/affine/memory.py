@@ -11,6 +11,7 @@ from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
 from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.operation import Effect, Value
+from lowerdeck.ir.slips import WrongSubscripts
 from lowerdeck.ir.types import I32, INDEX, MemRefType
 from lowerdeck.syntax.formats import Element, OpState
 from lowerdeck.syntax.kinds import AFFINE_MAP, BOOLEAN, Integer
@@ -42,9 +43,13 @@ class Access(AffineOp):
         return self.operands[len(self.signature.operands) - 1 :]
 
     def verify(self) -> None:
-        type = self.operands[len(self.signature.operands) - 2].type_as(MemRefType)
-        if len(self.map.results) != type.rank:
-            raise self.error(f"needs {count(type.rank, 'subscript')} for {type}, but has {len(self.map.results)}")
+        memref = self.operands[len(self.signature.operands) - 2]
+        type, given = memref.type_as(MemRefType), len(self.map.results)
+        if given != type.rank:
+            raise self.error(
+                f"needs {count(type.rank, 'subscript')} for {type}, but has {given}",
+                slip=WrongSubscripts(memref, given),
+            )
         verify_input_count(self, self.map, self.map_inputs)
 
     def verify_roles(self, roles: Roles) -> None:

@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from lowerdeck.ir.diagnostics import CompileError, Diagnostic, did_you_mean, nearest
+from lowerdeck.ir.diagnostics import CompileError, Diagnostic, did_you_mean
 from lowerdeck.passes.base import Pass
 from lowerdeck.passes.pipeline.catalog import PASSES
 from lowerdeck.passes.pipeline.legacy.names import OldPass
+from lowerdeck.passes.pipeline.unknown_names import unknown_option, unknown_pass
 
 _OPTION = re.compile(r"""\s*([^\s=]+)(?:=("[^"]*"|'[^']*'|\{[^{}]*\}|\S*))?""")
 _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
@@ -31,9 +32,7 @@ def parse_options(text: str) -> dict[str, str]:
 def make_pass(name: str, options: Mapping[str, object], warnings: list[Diagnostic]) -> Pass:
     definition = PASSES.get(name)
     if definition is None:
-        current = [key for key, other in PASSES.items() if not issubclass(other, OldPass)]
-        hint = f"did you mean '{nearest(name, current, cutoff=0)}'? GET /v1/passes lists them all"
-        raise CompileError("unknown_pass", f"there is no pass '{name[:100]}'", hint=hint)
+        raise unknown_pass(name, ["auto", *(key for key, other in PASSES.items() if not issubclass(other, OldPass))])
     fields, values = option_fields(definition), {}
     for key, value in options.items():
         if key in fields:
@@ -42,9 +41,7 @@ def make_pass(name: str, options: Mapping[str, object], warnings: list[Diagnosti
             message = f"option '{key}' of {name} changes nothing here"
             warnings.append(Diagnostic("ignored_option", message, severity="warning"))
         else:
-            known = nearest(key, [*fields, *definition.ignored_options], cutoff=0)
-            hint = f"did you mean '{known}'?" if known else "it takes no options"
-            raise CompileError("unknown_option", f"{name} has no option '{key[:100]}'", hint=hint)
+            raise unknown_option(name, key, fields, definition.ignored_options)
     return definition(**values)
 
 

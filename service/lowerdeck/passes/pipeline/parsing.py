@@ -15,6 +15,7 @@ from lowerdeck.passes.base import Pass
 from lowerdeck.passes.pipeline.legacy.names import OldPass
 from lowerdeck.passes.pipeline.legacy.spellings import ANCHORS, handed_on, old_option
 from lowerdeck.passes.pipeline.options import is_true, make_pass, parse_options, spell_pass
+from lowerdeck.passes.pipeline.pasted import reject_pasted
 from lowerdeck.syntax.printer import PrintOptions
 from lowerdeck.syntax.registry import OPS
 
@@ -102,6 +103,7 @@ class _Reader:
             elif (text := item.removeprefix("\ufeff").strip()).startswith("-"):
                 self.flags(text)
             else:
+                reject_pasted(text)
                 self.textual(text)
 
     def _old(self, old: str, today: str) -> None:
