@@ -51,6 +51,12 @@ class ElementAccess(Operation):
         return Use(self, 0 if self.results else 1)
 
 
+class ExplicitExtent(Operation):
+    """An op that never reads the sizes of its buffer: its own operands and types say how much of it is used."""
+
+    __slots__ = ()
+
+
 class CallLike(Operation):
     """An op that runs a function. The callee can use its operands only until it returns them or stores them."""
 

@@ -13,7 +13,7 @@ def kind_of_chip(chip: str) -> Literal["nvvm", "rocdl"]:
 
 
 def kinds_of(module: Operation) -> set[str]:
-    """The kinds of GPU that a gpu.module is tied to, by its targets or by what is in it."""
+    """The kinds of GPU that a gpu.module requires, judging by its targets, ops and attributes."""
     kinds = {target.dialect for target in module.targets} if isinstance(module, gpu.ModuleOp) else set()
     for op in module.walk():
         kinds.update({op.dialect, *(key.partition(".")[0] for key in op.attrs)} & {"nvvm", "rocdl"})

@@ -11,7 +11,7 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, Constraint
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
-from lowerdeck.ir.interfaces import ViewLike
+from lowerdeck.ir.interfaces import ExplicitExtent, ViewLike
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.layouts import spell_extent
 from lowerdeck.ir.operation import Effect, Folded, Value
@@ -103,7 +103,7 @@ class _Window(Op):
                 raise self.error(f"has the negative {noun} {negative[0]}")
 
 
-class SubViewOp(StridedView, _Window, name="memref.subview"):
+class SubViewOp(StridedView, _Window, ExplicitExtent, name="memref.subview"):
     """A rectangular part of a memref, with a step in each dimension; dimensions of size 1 may be dropped."""
 
     format = (
@@ -247,7 +247,7 @@ class TransposeOp(StridedView, name="memref.transpose"):
         return source if order == sorted(order) and source.type is self.type else None
 
 
-class ViewOp(Op, ViewLike, name="memref.view"):
+class ViewOp(Op, ViewLike, ExplicitExtent, name="memref.view"):
     """Bytes, from some position on, as a contiguous memref of any shape and element type."""
 
     source = Operand(_BYTES)

@@ -16,7 +16,7 @@ from lowerdeck.dialects.vector.base import (
 )
 from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, Constraint, bool_like, same_as
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Result
-from lowerdeck.ir.interfaces import ViewLike
+from lowerdeck.ir.interfaces import ExplicitExtent, ViewLike
 from lowerdeck.ir.layouts import row_major
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import INDEX, IntegerType, MemRefType, TensorType, VectorType, scalar_of
@@ -49,7 +49,7 @@ class Access(VectorOp):
     alignment = OptionalAttr(ALIGNMENT)
 
 
-class _Plain(Access):
+class _Plain(Access, ExplicitExtent):
     nontemporal = Attr(BOOLEAN, default=False)
 
 

@@ -1,4 +1,4 @@
-"""gpu-async-region: the host waits for the device only where it has something else to do."""
+"""gpu-async-region: makes GPU ops asynchronous, so that the host waits only before its own side effects."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class AsyncRegion(Pass, name="gpu-async-region"):
 
 
 def _chain(block: Block) -> None:
-    pending: Value | None = None  # the token of work that the program, as written, has waited for
+    pending: Value | None = None  # the token of the work that was synchronous and has not been awaited yet
     for op in block.ops:
         builder = Builder.ahead_of(op)
         if not isinstance(op, gpu.AsyncOp):

@@ -1,4 +1,4 @@
-"""Targets, and the compilation of each gpu.module for them."""
+"""Attaches targets to gpu.modules, and compiles each module for its targets."""
 
 from __future__ import annotations
 
@@ -11,19 +11,18 @@ from lowerdeck.codegen.translate import Untranslatable, translate
 from lowerdeck.dialects import gpu, llvm, nvvm, rocdl
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.gpu.attributes import SelectObject
-from lowerdeck.dialects.llvm.constants import flatten
 from lowerdeck.dialects.llvm.symbols import GlobalValue
 from lowerdeck.ir.attributes import UNIT, ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
 from lowerdeck.ir.builder import Builder
-from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import symbol_name
-from lowerdeck.ir.types import IntegerType
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.passes.devices import kind_of_chip, kinds_of
+from lowerdeck.passes.gpu.amd_stack import legalize_stack
+from lowerdeck.passes.gpu.ptx_globals import legalize_globals
 
 _KERNEL_MARKS = {"nvvm": nvvm.KERNEL, "rocdl": rocdl.KERNEL}
 _DEFAULT_AMD_CHIP = "gfx90a"  # target.gpu_arch names an NVIDIA chip unless it is set
@@ -52,21 +51,21 @@ class AttachTarget(Pass):
         settings: dict[str, Attribute] = {key: StringAttr(text) for key, text in texts.items() if text}
         settings.update({"O": IntegerAttr(self.O)} if self.O != AttachTarget.O else {})
         target = gpu.TargetAttr(self.dialect, DictionaryAttr.of(settings))
-        # A target that says nothing adds nothing to one that is there.
+        # A target with no settings is redundant beside another of its dialect.
         is_new = target not in root.targets and (settings or all(old.dialect != self.dialect for old in root.targets))
         if is_chosen and is_new:
             root.set_attr("targets", ArrayAttr((*root.targets, target)))
 
 
 class AttachNVVMTarget(AttachTarget, name="nvvm-attach-target"):
-    """Has each gpu.module compiled for an NVIDIA GPU."""
+    """Attaches an NVIDIA target to each gpu.module."""
 
     dialect = "nvvm"
     ignored_options = ("triple", "fast", "ftz", "l", "ptxas-cmd-options", "verify-target-arch")
 
 
 class AttachROCDLTarget(AttachTarget, name="rocdl-attach-target"):
-    """Has each gpu.module compiled for an AMD GPU."""
+    """Attaches an AMD target to each gpu.module."""
 
     dialect = "rocdl"
     ignored_options = ("triple", "abi", "wave64", "fast", "daz", "finite-only", "unsafe-math", "correct-sqrt", "l")
@@ -90,7 +89,7 @@ class ModuleToBinary(Pass, name="gpu-module-to-binary"):
             try:
                 _compile(module, context)
             except Untranslatable:
-                # Whatever needs the binary fails next, and by then can tell which passes to add where.
+                # Only a warning: whatever needs the binary fails later, with a hint that names the missing passes.
                 message = f"{self.name} leaves this module as it is, because not all of it is lowered"
                 context.warn("not_lowered", message, module.loc)
 
@@ -99,7 +98,7 @@ class ModuleToBinary(Pass, name="gpu-module-to-binary"):
 
 
 def _metadata(kernel: llvm.FuncOp) -> gpu.KernelMetadata:
-    """With the attributes of its parameters, since llvm.byval changes what a launch passes."""
+    """Includes the parameter attributes, since llvm.byval changes what a launch passes."""
     extras = {key: attr for key, attr in kernel.attrs.items() if key == "arg_attrs"}
     return gpu.KernelMetadata(kernel.sym_name, kernel.function_type, DictionaryAttr.of(extras))
 
@@ -112,12 +111,15 @@ def _compile(module: gpu.ModuleOp, context: Context) -> None:
     kernels = sorted((op for op in functions if gpu.KERNEL in op.attrs or mark in op.attrs), key=lambda op: op.sym_name)
     for kernel in kernels:
         kernel.set_attr(mark, UNIT)
-    for function in functions:  # else LLVM may send threads to different copies of a call that holds a barrier
+    for function in functions:  # stops LLVM from duplicating a call that contains a barrier
         function.set_attr("convergent", UNIT)
+    if targets[0].kind == "rocdl":
+        legalize_stack(module)
+    else:
+        legalize_globals(module, context)
     listing = translate(module, None, context.max_constant_elements)
     if targets[0].kind == "nvvm":
         _check_ptx_names(module)
-        _check_ptx_values(module)
     listed = tuple(map(_metadata, kernels))
     objects = []
     for target in targets:
@@ -132,7 +134,7 @@ def _compile(module: gpu.ModuleOp, context: Context) -> None:
 
 
 def targets_of(module: gpu.ModuleOp, context: Context) -> list[DeviceTarget]:
-    """With none attached, the kind follows from the ops. With no chip named, it is the request's."""
+    """The attached targets, or else one inferred from the module's ops. The default chip is the request's."""
     kinds, requested = sorted(kinds_of(module)), kind_of_chip(context.gpu_arch)
     if len(kinds) > 1:
         hint = "a module is lowered for one kind of GPU: give each kind a module of its own"
@@ -149,16 +151,6 @@ def _as_attribute(target: DeviceTarget) -> gpu.TargetAttr:
     settings: dict[str, Attribute] = {"O": IntegerAttr(target.opt_level), "chip": StringAttr(target.chip)}
     settings.update({"features": StringAttr(target.features)} if target.features else {})
     return gpu.TargetAttr(target.kind, DictionaryAttr.of(settings))
-
-
-def _check_ptx_values(module: gpu.ModuleOp) -> None:
-    """LLVM writes an array of i24, say, without its padding."""
-    for op in module.body.entry.ops:
-        if isinstance(op, llvm.GlobalOp) and isinstance(op.value, DenseElementsAttr) and any(op.value.values):
-            size, element = flatten(op.global_type)
-            if size > 1 and isinstance(element, IntegerType) and ((element.width + 7) // 8).bit_count() != 1:
-                hint = "use integers of 8, 16, 32 or 64 bits, or a memref.global"
-                raise op.error(f"cannot give an array of {element} a first value in PTX", code="unsupported", hint=hint)
 
 
 def _check_ptx_names(module: gpu.ModuleOp) -> None:

@@ -1,4 +1,4 @@
-"""gpu-to-llvm: the host's side of a GPU program, as calls of the runtime's `mgpu*` functions."""
+"""gpu-to-llvm: lowers the host side of a GPU program to calls of the runtime's `mgpu*` functions."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class HostConverter(Converter):
         return self.value(llvm.ZeroOp, (), llvm.PTR)
 
     def stream_for(self, op: gpu.AsyncOp) -> Value:
-        """The stream that the op runs on, which by now waits for all its dependencies."""
+        """Choose the op's stream, and make that stream wait for the op's other dependencies."""
         awaited = list(dict.fromkeys(self.get_all(op.dependencies)))
         if awaited and not starts_stream(op):
             stream = awaited.pop(0)
@@ -62,7 +62,7 @@ class HostConverter(Converter):
         return stream
 
     def finish(self, op: gpu.AsyncOp, stream: Value | None, *results: Value) -> Sequence[Value]:
-        """The op's results. An op with no token is waited for, if it ran on a stream."""
+        """Synchronize unless the op is async, destroy the streams that end here, and return the op's results."""
         if stream is not None and op.token is None:
             self.call("mgpuStreamSynchronize", [stream])
         for start in self.plan.ends_at.get(op, ()):
@@ -137,12 +137,12 @@ def _memset(op: gpu.MemsetOp, cv: HostConverter) -> Replacement:
 
 
 def _fill_by_doubling(cv: HostConverter, address: Value, count: Value, value: Value, stream: Value) -> None:
-    """The runtime fills only 16 and 32 bits. This copies one element in, and then what is filled onto what is not."""
+    """The runtime has memset only for 16 and 32 bits. Copy one element in, then keep doubling the filled prefix."""
     element, one = value.type, cv.index(1)
     slot, first = cv.stack_slot(element), cv.intrinsic("umin", (count, one), one.type)
     cv.store(value, slot)
     _copy(cv, address, slot, bytes_of(cv, element, first), stream)
-    cv.call("mgpuStreamSynchronize", [stream])  # the slot may change from here on
+    cv.call("mgpuStreamSynchronize", [stream])  # so that the slot may be reused
 
     def double() -> tuple[()]:
         spare_bits = cv.intrinsic("ctlz", (cv.like(llvm.SubOp, count, first),), one.type, {"is_zero_poison": FALSE})
@@ -171,7 +171,7 @@ def _set_device(op: gpu.SetDefaultDeviceOp, cv: HostConverter) -> Replacement:
 
 @PATTERNS.on(gpu.LaunchFuncOp)
 def _launch(op: gpu.LaunchFuncOp, cv: HostConverter) -> Replacement:
-    """The op stays, on lowered values, until the translation: only then is it known which binary it launches."""
+    """The op remains, with converted operands, until translation: its gpu.binary may not exist before then."""
     parameters = _parameters(op, cv)
     stream = cv.stream_for(op) if op.token or op.dependencies else None
     launch = gpu.LaunchFuncOp.over(
@@ -187,7 +187,7 @@ def _launch(op: gpu.LaunchFuncOp, cv: HostConverter) -> Replacement:
 
 
 def _parameters(op: gpu.LaunchFuncOp, cv: HostConverter) -> list[Value]:
-    """One for each field of a descriptor. An index takes the width that the kernel was lowered with."""
+    """The kernel's parameters: descriptors are expanded, and indices resized to the kernel's index width."""
     groups = [unpack(cv, value.type, cv.get(value), bare=cv.bare_kernels) for value in op.arguments]
     parameters = [parameter for group in groups for parameter in group]
     kernel = op.find_kernel(cv.symbols)

@@ -1,4 +1,4 @@
-"""Device code to llvm: functions, their memory, ids and assertions."""
+"""Lowers device code to llvm: functions, their memory, ids and assertions."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects import cf, gpu, llvm, memref, vector
 from lowerdeck.ir.attributes import DictionaryAttr, IntegerAttr, TypeAttr
+from lowerdeck.ir.interfaces import ElementAccess, ExplicitExtent
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, MemRefType
@@ -25,7 +26,6 @@ _NOT_CARRIED = ("function_type", "arg_attrs", "res_attrs", "known_block_size", "
 _DYNAMIC_SHARED = "__dynamic_shmem__"
 _DYNAMIC_ALIGNMENT = 16
 _LOCAL_SPACE = 5
-_BLIND_TO_SIZE = ("memref.view", "memref.subview", "memref.load", "memref.store", "vector.load", "vector.store")
 
 
 @PATTERNS.on(gpu.FuncOp)
@@ -57,7 +57,7 @@ def _alignment(dictionaries: Sequence[DictionaryAttr] | None, position: int) -> 
 
 
 def _buffer(op: Operation, cv: DeviceConverter, buffer: Value, alignment: int | None, shared_as: str | None) -> Value:
-    """A descriptor of memory that lasts as long as the kernel: the block's, given a name, or else the thread's."""
+    """Allocate for the kernel's lifetime: shared memory under the name `shared_as`, or else private memory."""
     type = buffer.type_as(MemRefType)
     pointer, layout = cv.types.pointer(type), type.layout and type.strided
     if not type.has_static_shape or (layout and None in (*layout.strides, layout.offset)):
@@ -90,7 +90,7 @@ def _is_shared(cv: DeviceConverter, buffer: Value) -> bool:
 
 @PATTERNS.on(memref.AllocOp, memref.AllocaOp)
 def _allocate(op: memref.AllocOp | memref.AllocaOp, cv: DeviceConverter) -> Replacement:
-    """Neither the heap nor the stack reaches shared memory, so a buffer there is the block's, as an attribution is."""
+    """Shared memory has no heap or stack, so an allocation there is one static buffer, like an attribution."""
     if _is_shared(cv, op.results[0]):
         return _buffer(op, cv, op.results[0], op.alignment, "__wg_buffer")
     if isinstance(op, memref.AllocaOp) and cv.types.pointer(op.type).space not in (0, _LOCAL_SPACE):
@@ -105,7 +105,7 @@ def _free(op: memref.DeallocOp, cv: DeviceConverter) -> Replacement:
 
 @PATTERNS.on(gpu.DynamicSharedMemoryOp)
 def _dynamic_shared_memory(op: gpu.DynamicSharedMemoryOp, cv: DeviceConverter) -> Replacement:
-    needs_size = not all(user.name in _BLIND_TO_SIZE for user in op.result.uses)
+    needs_size = any(_may_read_size(user, op.result) for user in op.result.uses)
     size = _as_index(cv, cv.dynamic_shared_bytes()) if needs_size else 0
     existing = cv.table.get(_DYNAMIC_SHARED)
     if isinstance(existing, llvm.GlobalOp) and existing.is_declaration and existing.addr_space == SHARED_SPACE:
@@ -113,6 +113,11 @@ def _dynamic_shared_memory(op: gpu.DynamicSharedMemoryOp, cv: DeviceConverter) -
     else:
         address = cv.shared_memory(_DYNAMIC_SHARED, llvm.ArrayType(0, I8), _DYNAMIC_ALIGNMENT, "external")
     return MemRefDescriptor.pack(cv, op.result.type_as(MemRefType), address, address, 0, [size], [1]).value
+
+
+def _may_read_size(user: Operation, buffer: Value) -> bool:
+    is_access = isinstance(user, ElementAccess) and user.accessed.value is buffer
+    return not (is_access or isinstance(user, ExplicitExtent))
 
 
 def _as_index(cv: DeviceConverter, value: Value) -> Value:

@@ -1,4 +1,4 @@
-"""From scf.parallel to gpu.launch."""
+"""Maps scf.parallel loops to blocks and threads, and converts them to gpu.launch."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 _MAPPING = "mapping"
 _SEQUENTIAL = "sequential"
 _IDENTITY = AffineMap(1, 0, (AffineDim(0),))
-_SIZE_LIMITS = (2**31 - 1, 65535, 65535, 1024, 1024, 64)  # of every card, in the order of PROCESSORS
+_SIZE_LIMITS = (2**31 - 1, 65535, 65535, 1024, 1024, 64)  # valid on every GPU, in the order of PROCESSORS
 _MAX_THREADS = 1024
-_GUESSED_TRIPS = 32  # of a loop whose bounds the host cannot tell
+_GUESSED_TRIPS = 32  # for a loop whose bounds the host cannot compute
 
 
 def _outermost_loops(root: Operation) -> list[scf.ParallelOp]:
-    """Those of the host."""
+    """The outermost parallel loops in host code."""
     barriers = scf.ParallelOp | gpu.LaunchOp | gpu.ModuleOp
     loops = (op for op in root.walk() if isinstance(op, scf.ParallelOp))
     return [loop for loop in loops if not any(isinstance(op, barriers) for op in loop.ancestors())]
@@ -61,7 +61,7 @@ class ParallelLoopsToGPU(Pass, name="convert-parallel-loops-to-gpu"):
 
     def run(self, root: Operation, context: Context) -> None:
         for loop in _mapped_loops(root):
-            if loop.parent is None or loop.enclosing(gpu.LaunchOp):  # it was inside one that is launched by now
+            if loop.parent is None or loop.enclosing(gpu.LaunchOp):  # an enclosing loop has been converted
                 continue
             if loop.results:
                 hint = "reduce with memref.atomic_rmw, or with gpu.all_reduce in a gpu.launch"
@@ -92,7 +92,7 @@ def _is_pure(op: Operation) -> bool:
 
 
 def _nest(outer: scf.ParallelOp) -> list[scf.ParallelOp]:
-    """The loops that can be spread over threads. Every thread repeats what stands between them, so that is pure."""
+    """The nested loops that can be distributed. Every thread repeats the ops between them, so those must be pure."""
     acting = [op for op in outer.body.entry.ops if not _is_pure(op)]
     inner = acting[0] if len(acting) == 1 else None
     is_spread = isinstance(inner, scf.ParallelOp) and _MAPPING in inner.attrs and not inner.results
@@ -100,14 +100,14 @@ def _nest(outer: scf.ParallelOp) -> list[scf.ParallelOp]:
 
 
 class _Launcher(IndexRewriter):
-    """Each processor strides through its dimension, so every launch size is right, and none need pass a limit."""
+    """Emits grid-stride loops, so any launch size is correct, and sizes can be clamped to a GPU's limits."""
 
     def __init__(self, outermost: scf.ParallelOp, context: Context) -> None:
         super().__init__(outermost, context.symbols)
         self.loops = _nest(outermost)
         self.inside = set(outermost.walk())
         self.sizes: list[Mixed] = [1] * len(_SIZE_LIMITS)
-        self.slots: dict[Value, int] = {}  # for each variable that is spread: its processor's position
+        self.slots: dict[Value, int] = {}  # the index in PROCESSORS of each distributed induction variable
         self.exact: set[Value] = set()  # the variables that have one processor for each trip
 
     def launch(self) -> None:
@@ -153,7 +153,7 @@ class _Launcher(IndexRewriter):
         return self.ceildiv(self.subtract(upper, lower), step)
 
     def _estimate(self, value: Value) -> Mixed | None:
-        """The value as the host sees it. A tile's size, which is a minimum, counts as the constant in it."""
+        """An estimate that the host can compute. A minimum, such as a tile's size, is estimated by its constant."""
         if value.constant_int is not None:
             return value.constant_int
         if value.block is None or value.block.parent_op not in self.inside:

@@ -67,7 +67,7 @@ class NVVMConverter(DeviceConverter):
         self.call("__assertfail", [text, file, self.word(op.loc.position.line), name, self.constant(1, I64)])
 
     def kernel_attrs(self, kernel: gpu.FuncOp) -> dict[str, Attribute]:
-        # With the block's size, ptxas keeps to the registers that so many threads can have.
+        # Given the block size, ptxas limits register use so that such a block can launch.
         size = kernel.known_block_size
         is_possible = size is not None and 0 < math.prod(size.values) <= _MAX_THREADS
         return {nvvm.KERNEL: UNIT, nvvm.MAX_THREADS: size} if size and is_possible else {nvvm.KERNEL: UNIT}

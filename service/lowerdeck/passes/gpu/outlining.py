@@ -1,4 +1,4 @@
-"""From a gpu.launch to a kernel in a module of its own."""
+"""Outlines each gpu.launch into a kernel in a module of its own."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, gpu, llvm, memref
+from lowerdeck.dialects.target_intrinsics import TargetIntrinsic
 from lowerdeck.ir.attributes import UNIT, DenseArrayAttr, IntegerAttr, StringAttr, SymbolRefAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
@@ -19,7 +20,7 @@ from lowerdeck.ir.types import I32, FunctionType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 
-_QUERIES = (gpu.BlockIdOp, gpu.ThreadIdOp, gpu.GridDimOp, gpu.BlockDimOp)  # as a launch's region takes them
+_QUERIES = (gpu.BlockIdOp, gpu.ThreadIdOp, gpu.GridDimOp, gpu.BlockDimOp)  # in the order of a launch's block arguments
 _MAX_SINK_DEPTH = 16
 
 
@@ -151,7 +152,7 @@ class _Outliner:
         return found
 
     def _symbols_for(self, kernel: gpu.FuncOp) -> dict[str, Operation]:
-        """A copy of a variable that other code uses too would silently go its own way, so that is refused."""
+        """The symbols to copy. A variable that other code uses too is refused: the two copies would diverge."""
         symbols = self._reachable(_names_used(kernel))
         own_uses = _names_used(kernel, *symbols.values())
         for name, symbol in self._reachable(name for name in symbols if self.uses[name] > own_uses[name]).items():
@@ -162,7 +163,7 @@ class _Outliner:
         return symbols
 
     def drop_device_functions(self) -> None:
-        """The host cannot keep a function with gpu ops of the device in it. One that only kernels call goes."""
+        """Erase the copied functions that contain device ops and that only kernels call: the host cannot lower them."""
         if not self.copied:
             return
         others = (op for op in self.table.block.ops if symbol_name(op) not in self.copied and not op.is_symbol_table)
@@ -173,11 +174,11 @@ class _Outliner:
 
 
 def is_device_op(op: Operation) -> bool:
-    return op.dialect in ("nvvm", "rocdl") or isinstance(op, gpu.DeviceOp)
+    return isinstance(op, TargetIntrinsic | gpu.DeviceOp)
 
 
 def _is_variable(symbol: Operation) -> bool:
-    """Whether it is memory that may change, and lasts from one launch to the next."""
+    """Whether it is a mutable global that persists between launches."""
     if isinstance(symbol, llvm.GlobalOp):
         return not symbol.constant and symbol.addr_space != SHARED_SPACE
     if isinstance(symbol, memref.GlobalOp):
@@ -188,7 +189,7 @@ def _is_variable(symbol: Operation) -> bool:
 
 
 def _kernel_of(launch: gpu.LaunchOp, arguments: list[Value]) -> gpu.FuncOp:
-    """Takes the launch's region. The kernel has no name yet."""
+    """Move the launch's region into a new kernel, which has no name yet."""
     attrs: dict[str, Attribute] = {key: launch.attrs[key] for key in launch.ATTRIBUTION_KEYS if key in launch.attrs}
     for key, sizes in (("known_grid_size", launch.sizes[:3]), ("known_block_size", launch.sizes[3:])):
         known = tuple(size.constant_int or 0 for size in sizes)

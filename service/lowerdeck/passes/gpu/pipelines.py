@@ -1,4 +1,4 @@
-"""Names that stand for a whole GPU lowering."""
+"""Passes that expand to a whole GPU pipeline, or exist for compatibility with such pipelines."""
 
 from __future__ import annotations
 

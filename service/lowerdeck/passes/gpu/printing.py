@@ -1,4 +1,4 @@
-"""gpu.printf. Each value is brought to the size that the format reads, so that none shifts those after it."""
+"""Lowers gpu.printf. Each value is converted to the size that the format reads, so later ones stay aligned."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SIGNED, _UNSIGNED, _FLOAT = "di", "ouxXcp", "fFeEgGaA"
 
 
 def _conversions(op: gpu.PrintfOp) -> Iterator[str]:
-    """One for each value that the format reads."""
+    """The conversion specifier for each value that the format reads."""
     for conversion in _CONVERSION.findall(op.text):
         if conversion == "%%":
             continue

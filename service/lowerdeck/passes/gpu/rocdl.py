@@ -55,7 +55,7 @@ class ROCDLConverter(DeviceConverter):
         self.build(rocdl.BarrierOp)
 
     def print(self, op: gpu.PrintfOp, arguments: Sequence[Value]) -> None:
-        """By the calls that HIP's printf makes."""
+        """Emit the same calls as HIP's printf."""
         zero, length = self.constant(0, I64), self.constant(len(string_bytes(op.text)) + 1, I64)
         (message,) = self.call("__ockl_printf_begin", [zero], I64)
         text = [self.string("printf_format", op.text), length, self.word(not arguments)]

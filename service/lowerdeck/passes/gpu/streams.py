@@ -1,4 +1,4 @@
-"""Tokens become streams. This finds where each stream starts, and where it is no longer needed."""
+"""Maps async tokens to streams: finds where each stream is created and where it can be destroyed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def starts_stream(op: gpu.AsyncOp) -> bool:
 class StreamPlan:
     """A stream whose tokens stay in one block is created there, and destroyed after their last use.
 
-    No place is known to come after the last use of a token that leaves its block, so it gets the default stream.
+    A token that escapes its block has no known last use, so it gets the default stream.
     """
 
     def __init__(self, root: Operation) -> None:
@@ -31,7 +31,7 @@ class StreamPlan:
 
 
 def _users(start: gpu.AsyncOp) -> list[gpu.AsyncOp] | None:
-    """The ops that run on the stream or wait for it. None if it leaves the block."""
+    """The ops that run on the stream or wait for it. None if a token escapes the block."""
     on_stream, waiting = [start], []
     for op in on_stream:
         for user in op.token.uses if op.token else ():

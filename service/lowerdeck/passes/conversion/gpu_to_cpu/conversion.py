@@ -26,6 +26,7 @@ from lowerdeck.passes.conversion.gpu_to_cpu.primitives import IDS, THREAD_IDS, E
 from lowerdeck.passes.conversion.gpu_to_cpu.shapes import block_shapes
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.passes.gpu.binaries import targets_of
+from lowerdeck.passes.gpu.data_layout import layout, sequence_layout
 
 SOURCE = "gpu_to_cpu.source"  # on a generated module: the name of the gpu.module that it stands for
 
@@ -118,7 +119,7 @@ def _describe(kernel: llvm.FuncOp, block: Shape | None, shared_limit: int, e: Em
     types = [copied or type for type, copied in zip(kernel.type.inputs, passed_by_value(kernel), strict=True)]
     shared = storage.shared_bytes(used)
     needs = (
-        ("parameters", storage.sequence_layout(map(storage.layout, types))[0], launches.MAX_PARAMETER_BYTES),
+        ("parameters", sequence_layout(map(layout, types))[0], launches.MAX_PARAMETER_BYTES),
         ("workgroup memory of a fixed size", shared, launches.MAX_STATIC_SHARED_BYTES),
         ("private memory", max(map(storage.frame_bytes, used)), launches.MAX_PRIVATE_BYTES),
     )

@@ -4,43 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from lowerdeck.codegen.abi import POINTER_BYTES
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType
+from lowerdeck.ir.types import I8, I64, IntegerType
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import LINEAR, Emitter
+from lowerdeck.passes.gpu.data_layout import layout, padded, sequence_layout
 
 SHARED_SPACE = 3
-_MAX_SCALAR_ALIGNMENT = 16
 _CACHE_LINE = 64
 _STACK_SAVE, _STACK_RESTORE = llvm.INTRINSICS["stacksave"], llvm.INTRINSICS["stackrestore"]
 _LIFETIME_MARKS = (llvm.INTRINSICS["lifetime.start"], llvm.INTRINSICS["lifetime.end"])
-
-
-def padded(size: int, alignment: int) -> int:
-    return size + -size % alignment
-
-
-def layout(type: Type) -> tuple[int, int]:
-    """A type's size and alignment in bytes, on a 64-bit host or an NVIDIA GPU."""
-    if isinstance(type, llvm.ArrayType):
-        size, alignment = layout(type.element)
-        return size * type.size, alignment
-    if isinstance(type, llvm.StructType):
-        return sequence_layout([(size, 1 if type.packed else each) for size, each in map(layout, type.fields)])
-    scalar, count = (type.element, type.size) if isinstance(type, VectorType) else (type, 1)
-    size = -(-count * (scalar.width if isinstance(scalar, IntegerType | FloatType) else 8 * POINTER_BYTES) // 8)
-    alignment = 1 << max(size - 1, 0).bit_length()
-    alignment = alignment if isinstance(type, VectorType) else min(alignment, _MAX_SCALAR_ALIGNMENT)
-    return padded(size, alignment), alignment
-
-
-def sequence_layout(members: Iterable[tuple[int, int]]) -> tuple[int, int]:
-    end, widest = 0, 1
-    for size, alignment in members:
-        end, widest = padded(end, alignment) + size, max(widest, alignment)
-    return padded(end, widest), widest
 
 
 def is_static(alloca: llvm.AllocaOp) -> bool:
