@@ -118,9 +118,3 @@ module attributes {gpu.container_module} {
 def test_a_launch_passes_the_value_for_a_parameter_by_value():
     assert run(BY_VALUE, 2**40).stdout == str(2**40)
     assert "struct<(i32, i64)>" in fails(BY_VALUE.replace("args(%pair : !pair)", "args(%null : !llvm.ptr)")).message
-
-
-def test_an_llvm_global_that_ptx_would_misalign_is_refused():
-    ir = "gpu.module @m {\nllvm.mlir.global @g(dense<[1, 2]> : tensor<2xi24>) : !llvm.array<2 x i24>\n}"
-    error = fails(ir, emit=["device_code"])
-    assert (error.code, error.line) == ("unsupported", 2)

@@ -12,14 +12,26 @@ from collections.abc import Sequence
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.llvm.attributes import PlaceholderAttr
 from lowerdeck.dialects.llvm.constants import flatten, resized
-from lowerdeck.ir.attributes import ArrayAttr, IntegerAttr, ScalarAttr, StringAttr, TypeAttr, string_bytes
+from lowerdeck.ir.attributes import (
+    ArrayAttr,
+    IntegerAttr,
+    ScalarAttr,
+    StringAttr,
+    SymbolRefAttr,
+    TypeAttr,
+    string_bytes,
+)
+from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import LimitExceeded
+from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.interning import Attribute, Type
-from lowerdeck.ir.operation import Block, Operation, Value
+from lowerdeck.ir.operation import Block, Operation, Region, Value
+from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import F32, F64, I8, I64, FloatType, IntegerType, TensorType, VectorType, bit_width
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.gpu.data_layout import layout, member_offset, padded
+from lowerdeck.syntax.kinds import I64_ARRAY
 
 _PTX_WIDTHS = (1, 8, 16, 32, 64)
 _MAX_ELEMENT_BYTES = 16
@@ -40,6 +52,34 @@ def legalize_globals(module: Operation, context: Context) -> None:
                     "keep addresses out of it, or use scalars of 8, 16, 32 or 64 bits; the cpu device is not affected"
                 )
                 context.warn("unsupported", message, op.loc, hint)
+    _prevent_splitting(module)
+
+
+def _prevent_splitting(module: Operation) -> None:
+    """LLVM splits an internal global into one for each access, of the accessed type, unless it is marked as used."""
+    table = SymbolTable(module)
+    variables = [op for op in table.block.ops if isinstance(op, llvm.GlobalOp) and _may_be_split(op)]
+    name = next((name for name in ("llvm.compiler.used", "llvm.used") if table.get(name) is None), None)
+    if not variables or name is None:
+        return
+    accesses = (op for op in module.walk() if isinstance(op, ElementAccess))
+    if all(_is_writable((op.results or op.operands)[0].type) for op in accesses):
+        return
+    type, b = llvm.ArrayType(len(variables), llvm.PTR), Builder(module.loc, Block())
+    used = b.value(llvm.PoisonOp, (), type)
+    for index, variable in enumerate(variables):
+        attrs = {"global_name": SymbolRefAttr(variable.sym_name)}
+        address = b.value(llvm.AddressOfOp, (), llvm.PointerType(variable.addr_space), attrs)
+        address = b.value(llvm.AddrSpaceCastOp, (address,), llvm.PTR) if variable.addr_space else address
+        used = b.value(llvm.InsertValueOp, (used, address), type, {"position": I64_ARRAY.wrap((index,))})
+    b.insert(llvm.ReturnOp(b.loc, (used,)))
+    fields = {"linkage": "appending", "section": "llvm.metadata", "initializer": Region(b.block)}
+    table.add(llvm.GlobalOp.build(b.loc, sym_name=name, global_type=type, **fields))
+
+
+def _may_be_split(op: llvm.GlobalOp) -> bool:
+    has_value = op.value is not None or not op.initializer.is_empty
+    return has_value and not op.constant and op.linkage in ("private", "internal")
 
 
 def _needs_rewriting(op: llvm.GlobalOp) -> bool:
