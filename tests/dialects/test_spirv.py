@@ -154,10 +154,25 @@ PAIR = "!spirv.struct<(i32, f32)>"
         ("%r = spirv.Undef : !spirv.image<f32, Dim2D, NoDepth, NonArrayed>", "not supported"),
         ("%r = spirv.Undef : !spirv.coopmatrix<8x8xf32, Subgroup, MatrixA>", "not supported"),
         ("%r = spirv.INTEL.ConvertBF16ToF %i : i32 to f32", "not supported"),
-        ("%r = spirv.GroupNonUniformElect <Subgroup> : i1", "not supported"),
+        ("%r = spirv.GroupNonUniformElect <Device> : i1", "Subgroup or Workgroup"),
+        ("%r = spirv.GroupNonUniformAllEqual <Workgroup> %i : i32, i1", "scope Subgroup, not"),
+        ("%r = spirv.GroupFAdd <Subgroup> <Reduce> %i : i32", "f16, f32 or f64"),
+        ("%r = spirv.GroupNonUniformIAdd <Subgroup> <Reduce> %i : i32 -> i64", "i64"),
+        ("%r = spirv.GroupNonUniformIAdd <Subgroup> <ClusteredReduce> %i : i32 -> i32", "needs a cluster size"),
+        ("%r = spirv.GroupNonUniformRotateKHR <Subgroup> %i, %i, cluster_size(%i) : i32, i32, i32 -> i32", "power of"),
+        ("%r = spirv.GroupNonUniformBroadcast <Subgroup> %i, %i : i32, i32", "a constant as its id"),
+        ("%r = spirv.GroupNonUniformBallotFindLSB <Subgroup> %v : vector<2xi32>, i32", "a vector of four"),
     ],
 )  # fmt: skip
 def test_invalid_ops_are_refused_at_their_line(line, words):
     head = f'spirv.func @f(%i: i32, %v: vector<2xi32>, %p: !spirv.ptr<{PAIR}, Private>) "None"'
     error = fails(f"{head} {{\n{line}\nspirv.Return\n}}", "")
     assert error.line == 2 and words in error.message
+
+
+def test_enums_that_only_discardable_attributes_use_are_read():
+    assert_round_trips("""spirv.func @f(%p: !spirv.ptr<f32, PhysicalStorageBuffer>
+        {spirv.decoration = #spirv.decoration<Aliased>}, %x: f32) "None" {
+      %y = spirv.FMul %x, %x {fp_fast_math_mode = #spirv.fastmath_mode<NotNaN|NSZ>} : f32
+      spirv.Return
+    }""")

@@ -35,6 +35,7 @@ from lowerdeck.dialects.spirv.control import (
     SwitchOp,
 )
 from lowerdeck.dialects.spirv.extended import PrintfOp
+from lowerdeck.dialects.spirv.groups import GroupOp
 from lowerdeck.dialects.spirv.memory import AccessChainOp, ControlBarrierOp, LoadOp, StoreOp, VariableOp
 from lowerdeck.dialects.spirv.structure import AddressOfOp, EntryPointOp, ExecutionModeOp, GlobalVariableOp, ModuleOp
 from lowerdeck.dialects.spirv.types import ArrayType, MatrixType, PointerType, RuntimeArrayType, StructType
@@ -62,6 +63,7 @@ __all__ = [
     "FuncOp",
     "FunctionCallOp",
     "GlobalVariableOp",
+    "GroupOp",
     "InterfaceVarAbiAttr",
     "LoadOp",
     "LoopOp",
@@ -89,8 +91,8 @@ __all__ = [
 ]
 
 
-def _refuse(advice: str, names: str, prefix: str = "") -> None:
-    UNSUPPORTED.update({f"spirv.{prefix}{name}": advice for name in names.split()})
+def _refuse(advice: str, names: str) -> None:
+    UNSUPPORTED.update({f"spirv.{name}": advice for name in names.split()})
 
 
 _refuse(
@@ -106,13 +108,3 @@ _refuse(
 _refuse("vendor extensions are left out: use core SPIR-V", "INTEL NV AMD ARM arm Tosa")
 _refuse("write a compute shader", "Kill EmitVertex EndPrimitive EXT.EmitMeshTasks EXT.SetMeshOutputs")
 _refuse("use spirv.GenericCastToPtr", "GenericCastToPtrExplicit")
-_SHARE = "share values through Workgroup memory and spirv.ControlBarrier"
-_refuse(_SHARE, "SubgroupBallot GroupFMul GroupIMul", "KHR.")
-_refuse(_SHARE, "Broadcast FAdd FMax FMin IAdd SMax SMin UMax UMin", "Group")
-_refuse(
-    _SHARE,
-    "All AllEqual Any Ballot BallotBitCount BallotFindLSB BallotFindMSB BitwiseAnd BitwiseOr BitwiseXor Broadcast"
-    " Elect FAdd FMax FMin FMul IAdd IMul LogicalAnd LogicalOr LogicalXor QuadSwap RotateKHR Shuffle ShuffleDown"
-    " ShuffleUp ShuffleXor SMax SMin UMax UMin",
-    "GroupNonUniform",
-)

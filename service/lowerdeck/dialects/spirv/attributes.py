@@ -97,6 +97,11 @@ SCOPE = _enum("scope", "CrossDevice Device Workgroup Subgroup Invocation QueueFa
 LINKAGE_TYPE = _enum("linkage_type", "Export Import LinkOnceODR")
 ROUNDING_MODE = _enum("fp_rounding_mode", "RTE RTZ RTP RTN")
 PACKED_FORMAT = _enum("packed_vector_format", "PackedVectorFormat4x8Bit")
+GROUP_OPERATION = _enum(
+    "group_operation",
+    "Reduce InclusiveScan ExclusiveScan ClusteredReduce PartitionedReduceNV PartitionedInclusiveScanNV"
+    " PartitionedExclusiveScanNV",
+)
 FUNCTION_CONTROL = _mask("function_control", "Inline DontInline Pure Const OptNoneINTEL")
 SELECTION_CONTROL = _mask("selection_control", "Flatten DontFlatten")
 LOOP_CONTROL = _mask(
@@ -112,6 +117,9 @@ MEMORY_SEMANTICS = _mask(
     "Acquire Release AcquireRelease SequentiallyConsistent UniformMemory SubgroupMemory WorkgroupMemory"
     " CrossWorkgroupMemory AtomicCounterMemory ImageMemory OutputMemory MakeAvailable MakeVisible Volatile",
 )
+# No op has a field of these kinds. They are registered so that they parse as discardable attributes.
+_enum("decoration", "Aliased Restrict AliasedPointer RestrictPointer RelaxedPrecision")
+_mask("fastmath_mode", "NotNaN NotInf NSZ AllowRecip Fast AllowContractFastINTEL AllowReassocINTEL")
 
 VERSIONS = tuple(f"v1.{minor}" for minor in range(7))
 CLIENT_APIS = ("Metal", "OpenCL", "Vulkan", "WebGPU", "Unknown")

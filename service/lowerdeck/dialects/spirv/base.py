@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from lowerdeck.dialects.spirv.attributes import TARGET_ENV_KEY, TargetEnvAttr
 from lowerdeck.dialects.spirv.types import PointerType, StructType, lanes, member_count, member_type
 from lowerdeck.ir.constraints import Derived
 from lowerdeck.ir.interning import Type
@@ -24,6 +25,16 @@ def rows(family: type[Op], summaries: Mapping[str, str]) -> None:
     """Define ops of one family, each by its name after `spirv.`."""
     for name, summary in summaries.items():
         define(family, f"spirv.{name}", summary)
+
+
+def stated_environment(op: Operation) -> TargetEnvAttr | None:
+    """The nearest spirv.target_env, on the op or around it."""
+    for holder in (op, *op.ancestors()):
+        if (written := holder.attrs.get(TARGET_ENV_KEY)) is not None:
+            if not isinstance(written, TargetEnvAttr):
+                raise holder.error(f"attribute '{TARGET_ENV_KEY}' must be a #spirv.target_env")
+            return written
+    return None
 
 
 def pointee_of(source: str) -> Derived:

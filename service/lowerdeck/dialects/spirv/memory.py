@@ -10,6 +10,7 @@ from lowerdeck.dialects.spirv.base import Pure, pointee_of, rows, verify_type, w
 from lowerdeck.dialects.spirv.types import FLOAT, INTEGER, POINTER, PointerType
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, OptionalOperand, Result
+from lowerdeck.ir.interfaces import AllocationLike, ViewLike
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation, Value
@@ -24,13 +25,13 @@ _ACCESS_KEYS = ("memory_access", "alignment", "source_memory_access", "source_al
 _ORDERS = frozenset(("Acquire", "Release", "AcquireRelease", "SequentiallyConsistent"))
 
 
-class VariableOp(Op, name="spirv.Variable"):
+class VariableOp(Op, AllocationLike, name="spirv.Variable"):
     """Memory that is private to one call of a function."""
 
     initializer = OptionalOperand()
     storage_class = Attr(STORAGE_CLASS)
-    result = Result(POINTER)
-    effects = Effect.ALLOCATE | Effect.WRITE
+    result = Result(POINTER, Effect.ALLOCATE | Effect.WRITE)
+    is_on_stack = True
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
@@ -96,7 +97,7 @@ class _Access(Op):
 class LoadOp(_Access, name="spirv.Load"):
     """Reads through a pointer."""
 
-    pointer = Operand(POINTER)
+    pointer = Operand(POINTER, Effect.READ)
     result = Result(pointee_of("pointer"))
     effects = Effect.READ | Effect.WRITE  # it may be volatile
 
@@ -115,9 +116,8 @@ class LoadOp(_Access, name="spirv.Load"):
 class StoreOp(_Access, name="spirv.Store"):
     """Writes through a pointer."""
 
-    pointer = Operand(POINTER)
+    pointer = Operand(POINTER, Effect.WRITE)
     value = Operand(pointee_of("pointer"))
-    effects = Effect.WRITE
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
@@ -135,11 +135,10 @@ class StoreOp(_Access, name="spirv.Store"):
 class CopyMemoryOp(_Access, name="spirv.CopyMemory"):
     """Copies what one pointer points to through another."""
 
-    target = Operand(POINTER)
-    source = Operand(POINTER)
+    target = Operand(POINTER, Effect.WRITE)
+    source = Operand(POINTER, Effect.READ)
     source_memory_access = Attr(MEMORY_ACCESS, default=NO_FLAGS)
     source_alignment = OptionalAttr(_ALIGNMENT)
-    effects = Effect.READ | Effect.WRITE
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
@@ -171,7 +170,7 @@ def chain_type(base: PointerType, indices: tuple[Value, ...] | list[Value]) -> T
     return found if isinstance(found, str) else PointerType(found, base.storage_class)
 
 
-class AccessChainOp(Pure, name="spirv.AccessChain"):
+class AccessChainOp(Pure, ViewLike, name="spirv.AccessChain"):
     """A pointer to a member of the composite that another points to."""
 
     base = Operand(POINTER)
@@ -183,7 +182,7 @@ class AccessChainOp(Pure, name="spirv.AccessChain"):
         verify_type(self, "result", self.result.type, chain_type(self.base.type_as(PointerType), self.indices))
 
 
-class PtrAccessChain(Pure):
+class PtrAccessChain(Pure, ViewLike):
     base = Operand(POINTER)
     element = Operand(INTEGER)
     indices = Operands(INTEGER)
@@ -211,10 +210,9 @@ def _verify_semantics(op: Operation, *semantics: frozenset[str]) -> None:
 
 
 class Atomic(Op):
-    pointer = Operand(POINTER)
+    pointer = Operand(POINTER, Effect.READ | Effect.WRITE)
     memory_scope = Attr(SCOPE)
     result = Result(pointee_of("pointer"))
-    effects = Effect.READ | Effect.WRITE
     holds = INTEGER
 
     def verify(self) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from lowerdeck.dialects import spirv
+from lowerdeck.dialects.spirv import groups
 from lowerdeck.dialects.spirv.attributes import (
     ADDRESSING_MODEL,
     FUNCTION_CONTROL,
+    GROUP_OPERATION,
     MEMORY_MODEL,
     MEMORY_SEMANTICS,
     SCOPE,
@@ -134,3 +136,17 @@ for _name, _definition in OPS.items():
         _orders = [_semantics(key) for key in _signature.attrs if key.endswith("semantics")]
         _operands = " , ".join(f"${field.name}" for field in _signature.operands)
         old_format(_name, *_UNBRACKETED, (_scope("memory_scope"), *_orders, f"{_operands} attr-dict : type($pointer)"))
+
+
+def _cluster_size_is_i32(parser: LegacyParser, state: OpState) -> None:
+    state.types["cluster_size"] = [I32] * len(state.operands.get("cluster_size", ()))
+
+
+_GROUP_OPERATION = Reader(lambda parser, state: state.attrs.update(group_operation=GROUP_OPERATION.parse_cases(parser)))
+for _reduction in groups.NON_UNIFORM_REDUCTIONS:
+    _rest = "$value (? cluster_size ( $cluster_size ) ?) attr-dict : type($value)"
+    _forms = ('"Subgroup" "Reduce" %x : T', "<Subgroup> <Reduce> %x : T -> T")
+    old_format(_reduction.name, *_forms, (_scope("execution_scope"), _GROUP_OPERATION, _rest), _cluster_size_is_i32)
+for _group_op in (groups.BallotOp, groups.BroadcastOp, groups.ElectOp, groups.GroupBroadcastOp):
+    _rest = str(_group_op.format).removeprefix("$execution_scope ")
+    old_format(_group_op.name, 'a scope as "Subgroup"', "<Subgroup>", (_scope("execution_scope"), _rest))

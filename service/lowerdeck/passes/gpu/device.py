@@ -115,11 +115,14 @@ class DeviceConverter(Converter, ABC):
         return self.like(llvm.AddOp, self.like(llvm.UDivOp, last, self.warp_size()), self.word(1))
 
     def shared_memory(self, stem: str, type: Type, alignment: int | None, linkage: str = "internal") -> Value:
-        """The address of a new global of which each block has its own."""
+        return self.shared_address(self.shared_global(stem, type, alignment, linkage))
+
+    def shared_global(self, stem: str, type: Type, alignment: int | None, linkage: str = "internal") -> str:
+        """The name of a new global of which each block has its own."""
         name = self.table.unused_name(stem)
         fields = {"global_type": type, "linkage": linkage, "addr_space": SHARED_SPACE, "alignment": alignment}
         self.table.add(llvm.GlobalOp.build(self.loc, sym_name=name, **fields))
-        return self.shared_address(name)
+        return name
 
     def shared_address(self, name: str) -> Value:
         return self.value(llvm.AddressOfOp, (), llvm.PointerType(SHARED_SPACE), {"global_name": SymbolRefAttr(name)})

@@ -14,9 +14,9 @@ RANDOM = np.random.default_rng(4)
 
 @pytest.fixture
 def glsl(tmp_path):
-    def deserialize(source):
+    def deserialize(source, environment="vulkan1.0"):
         binary = tmp_path / "shader.spv"
-        command = ["glslangValidator", "-V", "--stdin", "-S", "comp", "-o", binary]
+        command = ["glslangValidator", "--target-env", environment, "--stdin", "-S", "comp", "-o", binary]
         done = subprocess.run(command, input=f"#version 450\n{source}", capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout
         return upstream("mlir-translate-22", "--deserialize-spirv", str(binary), text="")
@@ -203,3 +203,72 @@ def test_upstream_reads_structured_control_flow_after_canonicalize(glsl):
     simplified = transform(ir, "canonicalize,cse")
     upstream("mlir-opt-22", text=simplified)
     assert dispatch(simplified, [1], np.int32([1, 2, 3, 4]))[0].tolist() == [1, -2, -3, 4]
+
+
+def subgroup_shader(glsl, size, body, helpers=""):
+    kinds = ("vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered")
+    extensions = "".join(f"#extension GL_KHR_shader_subgroup_{kind} : require\n" for kind in kinds)
+    source = f"""{extensions} layout(local_size_x = {size}) in;
+    layout(binding = 0) buffer Rows {{ uint rows[][{size}]; }};
+    {helpers}
+    void main() {{ uint i = gl_LocalInvocationIndex, x = rows[0][i]; {body} }}"""
+    return glsl(source, "vulkan1.1")
+
+
+def test_subgroup_functions_and_variables_among_the_active_invocations(glsl):
+    ids, x = np.arange(44), RANDOM.integers(1, 99, 44)
+    lane, active, one = ids % 32, ids % 8 > 1, np.ones(44, int)
+    peers = (ids[:, None] // 32 == ids // 32) & active
+    before, chosen, bit = peers & (ids < ids[:, None]), peers & (x > 50), 1 << lane
+    due = {
+        "subgroupAdd(uvec3(0, x, 1)).y": peers @ x,
+        "uint(subgroupExclusiveAdd(vec2(1, x)).y)": before @ x,
+        "subgroupClusteredMax(x, 4)": ((ids[:, None] // 4 == ids // 4) * active * x).max(1),
+        "uint(subgroupInclusiveXor(x > 50))": (before @ (x > 50).astype(int) + (x > 50)) % 2,
+        "uint(subgroupElect())": lane == 2,
+        "uint(subgroupAll(i % 8 > 1))": one,
+        "uint(subgroupAny(i == 35))": ids >= 32,
+        "uint(subgroupAllEqual(vec2(1, i == 3)))": ids >= 32,
+        "subgroupBallot(x > 50).x": chosen @ bit,
+        "subgroupBallotExclusiveBitCount(subgroupBallot(x > 50))": (chosen & before).sum(1),
+        "subgroupBallotBitCount(uvec4(7))": 3 * one,
+        "subgroupBallotFindLSB(subgroupBallot(true))": 2 * one,
+        "subgroupBallotFindMSB(subgroupBallot(true))": np.where(ids < 32, 31, 11),
+        "subgroupBroadcast(x, 3)": x[ids - lane + 3],
+        "subgroupShuffleXor(x, 1)": x[ids ^ 1],
+        "subgroupShuffle(x, gl_SubgroupInvocationID | 1)": x[ids | 1],
+        "subgroupShuffleUp(x, i & 1) + subgroupShuffleDown(x, ~i & 1)": x + x[ids ^ 1],
+        "gl_SubgroupID + 10 * gl_NumSubgroups + 100 * gl_SubgroupSize": ids // 32 + 3220,
+        "gl_SubgroupEqMask.x": bit,
+        "gl_SubgroupLtMask.x": bit - 1,
+        "gl_SubgroupLeMask.x": 2 * bit - 1,
+        "gl_SubgroupGeMask.x + gl_SubgroupGeMask.y": 2**32 - bit,
+        "gl_SubgroupGtMask.x": 2**32 - 2 * bit,
+    }
+    stores = "".join(f"rows[{row}][i] = {formula};" for row, formula in enumerate(due, 1))
+    ir = subgroup_shader(glsl, 44, f"if (i % 8 > 1) {{ subgroupBarrier(); {stores} }}")
+    (rows,) = dispatch(ir, [1], np.vstack([x, np.zeros((len(due), 44), int)]), opt_level=0)
+    for (formula, values), row in zip(due.items(), rows.reshape(-1, 44)[1:] % 2**32, strict=True):
+        np.testing.assert_array_equal(row, values * active, formula)
+
+
+def test_invocations_diverge_and_reconverge_as_the_source_is_nested(glsl):
+    helpers = """uint count() { return subgroupAdd(1u); }
+    uint peers(uint key) { for (uint k = 0; k < 9; k += 1u) { if (k == key) return count(); } return 0; }"""
+    body = """
+      if (x % 2 == 0) rows[1][i] = count(); else rows[1][i] = count();
+      rows[2][i] = peers(x % 5);
+      for (uint a = 0; a < x % 4; a += 1u)
+        for (uint b = 0; b < 3; b += 1u) { if ((x + a) % 3 == b) rows[3][i] += count(); }
+      rows[4][i] = count();
+      if (x < 30) return;
+      rows[5][i] = count();"""
+    x = RANDOM.integers(0, 99, 32)
+    (rows,) = dispatch(subgroup_shader(glsl, 32, body, helpers), [1], np.vstack([x, np.zeros((5, 32), int)]))
+
+    def alike(key, active=True):
+        return ((key[:, None] == key) & active).sum(1) * active
+
+    nested = sum(alike(x % 3, a < x % 4) for a in range(3))
+    due = [x, alike(x % 2), alike(x % 5), nested, alike(0 * x), alike(0 * x, x >= 30)]
+    np.testing.assert_array_equal(rows.reshape(6, 32), due)

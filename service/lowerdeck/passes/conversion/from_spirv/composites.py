@@ -35,7 +35,7 @@ def _member(cv: SpirvConverter, composite: Value, indices: Sequence[int]) -> Val
 def _extract(op: spirv.CompositeExtractOp, cv: SpirvConverter) -> Replacement:
     composite, indices = cv.get(op.composite), op.indices
     if _ends_in_a_lane(composite, indices):
-        return cv.lane(_member(cv, composite, indices[:-1]), indices[-1])
+        return cv.component(_member(cv, composite, indices[:-1]), indices[-1])
     return cv.extract(composite, *indices)
 
 
@@ -47,7 +47,7 @@ def _insert(op: spirv.CompositeInsertOp, cv: SpirvConverter) -> Replacement:
     return cv.with_member(composite, member, *indices) if indices else member
 
 
-PATTERNS.formula("VectorExtractDynamic")(SpirvConverter.lane)
+PATTERNS.formula("VectorExtractDynamic")(SpirvConverter.component)
 PATTERNS.formula("VectorInsertDynamic")(SpirvConverter.with_lane)
 
 

@@ -107,13 +107,17 @@ class SpirvConverter(Converter):
             return self.like(llvm.INTRINSICS[name], *operands)
         return LIBM.call(self.op, self.emitter, name, *operands)
 
-    def lane(self, vector: Value, index: int | Value) -> Value:
+    def component(self, vector: Value, index: int | Value) -> Value:
         position = self.constant(index, I32) if isinstance(index, int) else index
         return self.value(llvm.ExtractElementOp, (vector, position), scalar_of(vector.type))
 
     def lanes(self, value: Value) -> list[Value]:
         """A scalar is its own only lane."""
-        return [self.lane(value, i) for i in range(value.type.size)] if isinstance(value.type, VectorType) else [value]
+        return (
+            [self.component(value, i) for i in range(value.type.size)]
+            if isinstance(value.type, VectorType)
+            else [value]
+        )
 
     def with_lane(self, vector: Value, lane: Value, index: int | Value) -> Value:
         position = self.constant(index, I32) if isinstance(index, int) else index

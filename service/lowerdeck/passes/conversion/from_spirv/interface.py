@@ -1,26 +1,34 @@
-"""What a module shares with the world outside it: variables, entry points, barriers and printing.
+"""What a module shares with the world outside it: variables, entry points, barriers, group ops and printing.
 
-These patterns are for a module that is linked with a runtime of the user's. Those for our device are in kernels.py.
+These patterns are for a module that is linked with a runtime of the user's. Those for our device are in kernels.py
+and groups.py.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lowerdeck.dialects import llvm, spirv
 from lowerdeck.dialects.llvm.attributes import CALLING_CONVENTION
-from lowerdeck.dialects.spirv.attributes import SCOPE
+from lowerdeck.dialects.spirv import groups
+from lowerdeck.dialects.spirv.attributes import GROUP_OPERATION, SCOPE
 from lowerdeck.ir.dense import DenseElementsAttr
-from lowerdeck.ir.operation import Block, Value
-from lowerdeck.ir.types import F64, I32, FloatType, IntegerType, TensorType
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Block, Operation, Value, types_of
+from lowerdeck.ir.types import BF16, F16, F32, F64, I32, FloatType, IntegerType, TensorType, VectorType
 from lowerdeck.passes.conversion.from_spirv.constants import constant_bytes, default_scalars, dense_constant
 from lowerdeck.passes.conversion.from_spirv.converter import SpirvConverter, Table, unsupported
 from lowerdeck.passes.conversion.from_spirv.layout import layout_of
 from lowerdeck.passes.conversion.to_llvm.descriptors import cast_pointer
 from lowerdeck.rewrite.walk import Replacement
+from lowerdeck.syntax.registry import OPS
 
 PATTERNS = Table()
 
-# As the SPIR-V to LLVM translators name it, with the numbers that the specification gives its operands.
-_CONTROL_BARRIER = "_Z22__spirv_ControlBarrieriii"
+_MANGLED_INTEGERS = {1: "bb", 8: "ah", 16: "st", 32: "ij", 64: "lm"}  # signed, and unsigned
+_MANGLED_FLOATS: dict[Type, str] = {F16: "Dh", BF16: "DF16b", F32: "f", F64: "d"}
+# The numbers that the specification gives these.
+_GROUP_OPERATIONS = dict(zip(GROUP_OPERATION.cases, (0, 1, 2, 3, 6, 7, 8), strict=True))
 _SEMANTICS_BITS = {
     "Acquire": 1,
     "Release": 2,
@@ -117,18 +125,47 @@ def _execution_mode(op: spirv.ExecutionModeOp, cv: SpirvConverter) -> Replacemen
     return ()
 
 
+def _mangled(type: Type) -> str | None:
+    """As in the Itanium C++ ABI, which OpenCL's built-in functions follow."""
+    if isinstance(type, VectorType):
+        return f"Dv{type.size}_{_mangled(type.element)}"
+    if isinstance(type, IntegerType) and type.width in _MANGLED_INTEGERS:
+        return _MANGLED_INTEGERS[type.width][type.signedness != "signed"]
+    return _MANGLED_FLOATS.get(type)
+
+
+def _call_runtime(cv: SpirvConverter, op: Operation, literals: Sequence[int]) -> Replacement:
+    """Calls `__spirv_<Op>(literals..., operands...)`, by the name that the SPIR-V to LLVM translator gives it."""
+    *vendor, stem = op.name.split(".")[1:]
+    function, operands = f"__spirv_{stem}{''.join(vendor)}", cv.get_all(op.operands)
+    codes: list[str] = []
+    for written in op.operand_types:
+        if (code := _mangled(written)) is None:
+            raise unsupported(op, f"passes a {written} to a runtime", "pass its members one by one")
+        codes.append("S_" if isinstance(written, VectorType) and code in codes else code)
+    name = f"_Z{len(function)}{function}{'i' * len(literals)}{''.join(codes)}"
+    arguments = [*(cv.constant(number, I32) for number in literals), *operands]
+    type = llvm.FuncType(cv.result_type() if op.results else llvm.VOID, types_of(arguments))
+    if cv.table.get(name) is None:
+        fields = {"convention": "spir_funccc", "convergent": True, "no_unwind": True}
+        cv.table.add(llvm.FuncOp.build(cv.loc, sym_name=name, function_type=type, **fields))
+    cv.declare(name, type)
+    attrs = {"CConv": CALLING_CONVENTION.wrap("spir_funccc")}
+    return cv.insert(llvm.CallOp.to(cv.loc, name, type, arguments, attrs)).results
+
+
 @PATTERNS.on(spirv.ControlBarrierOp)
 def _barrier(op: spirv.ControlBarrierOp, cv: SpirvConverter) -> Replacement:
-    type = llvm.FuncType(llvm.VOID, (I32,) * 3)
-    if cv.table.get(_CONTROL_BARRIER) is None:
-        fields = {"convention": "spir_funccc", "convergent": True, "no_unwind": True}
-        cv.table.add(llvm.FuncOp.build(cv.loc, sym_name=_CONTROL_BARRIER, function_type=type, **fields))
-    cv.declare(_CONTROL_BARRIER, type)
     scopes = map(SCOPE.cases.index, (op.execution_scope, op.memory_scope))
-    numbers = (*scopes, sum(1 << _SEMANTICS_BITS[flag] for flag in op.memory_semantics))
-    arguments, attrs = [cv.constant(n, I32) for n in numbers], {"CConv": CALLING_CONVENTION.wrap("spir_funccc")}
-    cv.insert(llvm.CallOp.to(cv.loc, _CONTROL_BARRIER, type, arguments, attrs))
-    return ()
+    return _call_runtime(cv, op, (*scopes, sum(1 << _SEMANTICS_BITS[flag] for flag in op.memory_semantics)))
+
+
+@PATTERNS.on(*(definition for definition in OPS.values() if issubclass(definition, spirv.GroupOp)))
+def _group(op: spirv.GroupOp, cv: SpirvConverter) -> Replacement:
+    literals = [SCOPE.cases.index(op.execution_scope)] if isinstance(op, groups.Scoped) else []
+    if isinstance(op, groups.Reduction | groups.BitCountOp):
+        literals.append(_GROUP_OPERATIONS[op.group_operation])
+    return _call_runtime(cv, op, literals)
 
 
 def printf_arguments(cv: SpirvConverter, op: spirv.PrintfOp) -> list[Value]:

@@ -7,50 +7,37 @@ reach the functions that use them as further parameters.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from lowerdeck.dialects import gpu, llvm, nvvm, spirv
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.gpu.modules import KERNEL
 from lowerdeck.dialects.llvm.attributes import LINKAGE
-from lowerdeck.dialects.spirv.types import INTEGERS, lanes
 from lowerdeck.ir.attributes import UNIT, TypeAttr
 from lowerdeck.ir.diagnostics import LimitExceeded
-from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
 from lowerdeck.ir.symbols import SymbolTable
-from lowerdeck.ir.types import F32, F64, I32, FunctionType, VectorType
+from lowerdeck.ir.types import I32, FunctionType
 from lowerdeck.passes.base import Context
-from lowerdeck.passes.conversion.from_spirv import conversion, interface, memory
+from lowerdeck.passes.conversion.from_spirv import conversion, groups, interface, memory
+from lowerdeck.passes.conversion.from_spirv.built_ins import built_in
 from lowerdeck.passes.conversion.from_spirv.converter import SpirvConverter, Table, unsupported
+from lowerdeck.passes.conversion.from_spirv.device import KernelConverter
 from lowerdeck.passes.conversion.from_spirv.layout import layout_of
+from lowerdeck.passes.conversion.from_spirv.ordering import sort_blocks
 from lowerdeck.passes.conversion.from_spirv.shaders import Shader, reachable
 from lowerdeck.passes.conversion.to_llvm.descriptors import cast_pointer
-from lowerdeck.passes.conversion.to_llvm.libm import Library
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.rewrite.walk import Replacement
 
 PATTERNS = Table()
 
 _SHARED = llvm.PointerType(3)
-_LIBRARY = Library({F32: "__nv_{}f", F64: "__nv_{}"})
-_EXACT = ("fabs", "copysign", "fma", "sqrt", "ceil", "floor", "round", "roundeven", "maxnum", "minnum")
 _PROGRAM_SCOPE = ("UniformConstant", "CrossWorkgroup")
 _PLAIN_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _MAX_ADDED_OPERANDS = 1 << 20
 
 Uses = dict[spirv.FuncOp, dict[spirv.GlobalVariableOp, Value]]
-
-
-class KernelConverter(SpirvConverter):
-    def function(self, name: str, *operands: Value) -> Value:
-        if name in _EXACT:
-            return super().function(name, *operands)
-        return _LIBRARY.call(self.op, self.emitter, name, *operands)
-
-    def register(self, name: str, type: Type = I32) -> Value:
-        return self.resize(self.value(nvvm.REGISTERS[name], (), I32), type, is_signed=False)
 
 
 def make_kernels(module: gpu.ModuleOp, shaders: Sequence[Shader], context: Context) -> list[str]:
@@ -62,9 +49,11 @@ def make_kernels(module: gpu.ModuleOp, shaders: Sequence[Shader], context: Conte
             interface.check_mode(op)
         if op not in kept:
             op.erase()
+    if any(map(groups.involves_lanes, module.walk())):
+        sort_blocks(module)
     uses = _pass_variables_as_parameters([op for op in kept if isinstance(op, spirv.FuncOp)], table)
     cv = KernelConverter(module, context, {})
-    conversion.convert(cv, {**conversion.PATTERNS, **PATTERNS})
+    conversion.convert(cv, {**conversion.PATTERNS, **PATTERNS, **groups.PATTERNS})
     for op in module.body.entry.ops:
         if isinstance(op, llvm.FuncOp) and not op.is_declaration:
             op.set_attr("linkage", LINKAGE.wrap("internal"))
@@ -161,74 +150,12 @@ def _variable(op: spirv.GlobalVariableOp, cv: SpirvConverter) -> Replacement:
     return ()
 
 
-def _along(register: str, cv: KernelConverter, type: Type) -> list[Value]:
-    return [cv.register(f"{register}.{axis}", type) for axis in "xyz"]
-
-
-def _global_size(cv: KernelConverter, type: Type) -> list[Value]:
-    pairs = zip(_along("nctaid", cv, type), _along("ntid", cv, type), strict=True)
-    return [cv.like(llvm.MulOp, *pair) for pair in pairs]
-
-
-def _global_id(cv: KernelConverter, type: Type) -> list[Value]:
-    triples = zip(*(_along(register, cv, type) for register in ("ctaid", "ntid", "tid")), strict=True)
-    return [cv.like(llvm.AddOp, cv.like(llvm.MulOp, group, size), local) for group, size, local in triples]
-
-
-def _linear(cv: KernelConverter, ids: Sequence[Value], sizes: Sequence[Value]) -> Value:
-    row = cv.like(llvm.AddOp, cv.like(llvm.MulOp, ids[2], sizes[1]), ids[1])
-    return cv.like(llvm.AddOp, cv.like(llvm.MulOp, row, sizes[0]), ids[0])
-
-
-def _local_index(cv: KernelConverter, type: Type) -> Value:
-    return _linear(cv, _along("tid", cv, type), _along("ntid", cv, type))
-
-
-def _subgroup_count(cv: KernelConverter, type: Type) -> Value:
-    invocations = cv.total(llvm.MulOp, _along("ntid", cv, type))
-    return cv.arith(llvm.UDivOp, cv.arith(llvm.AddOp, invocations, nvvm.WARP_SIZE - 1), nvvm.WARP_SIZE)
-
-
-_VECTOR_BUILT_INS: dict[str, Callable[[KernelConverter, Type], list[Value]]] = {
-    "LocalInvocationId": partial(_along, "tid"),
-    "WorkgroupId": partial(_along, "ctaid"),
-    "WorkgroupSize": partial(_along, "ntid"),
-    "EnqueuedWorkgroupSize": partial(_along, "ntid"),
-    "NumWorkgroups": partial(_along, "nctaid"),
-    "GlobalInvocationId": _global_id,
-    "GlobalSize": _global_size,
-    "GlobalOffset": lambda cv, type: [cv.constant(0, type)] * 3,
-}
-_SCALAR_BUILT_INS: dict[str, Callable[[KernelConverter, Type], Value]] = {
-    "LocalInvocationIndex": _local_index,
-    "GlobalLinearId": lambda cv, type: _linear(cv, _global_id(cv, type), _global_size(cv, type)),
-    "SubgroupSize": lambda cv, type: cv.constant(nvvm.WARP_SIZE, type),
-    "SubgroupMaxSize": lambda cv, type: cv.constant(nvvm.WARP_SIZE, type),
-    "SubgroupId": lambda cv, type: cv.arith(llvm.UDivOp, _local_index(cv, type), nvvm.WARP_SIZE),
-    "SubgroupLocalInvocationId": lambda cv, type: cv.register("laneid", type),
-    "NumSubgroups": _subgroup_count,
-}
-
-
-def _built_in(cv: KernelConverter, variable: spirv.GlobalVariableOp, name: str) -> Value:
-    written, known = variable.type.pointee, (*_VECTOR_BUILT_INS, *_SCALAR_BUILT_INS)
-    if name not in known:
-        raise unsupported(variable, f"is the built-in {name[:40]}", f"a compute shader has {', '.join(known)}")
-    is_vector = name in _VECTOR_BUILT_INS
-    if not INTEGERS.accepts(written) or lanes(written) != (3 if is_vector else 1):
-        raise variable.error(f"is {name}, which is {'three integers' if is_vector else 'an integer'}, not {written}")
-    type = cv.types.convert(written)
-    if isinstance(type, VectorType):
-        return cv.composite(type, _VECTOR_BUILT_INS[name](cv, type.element))
-    return _SCALAR_BUILT_INS[name](cv, type)
-
-
 @PATTERNS.on(spirv.AddressOfOp)
 def _address(op: spirv.AddressOfOp, cv: KernelConverter) -> Replacement:
     variable = cv.symbol_of[op, op.variable]
     assert isinstance(variable, spirv.GlobalVariableOp)
     if variable.built_in is not None:
-        value, place = _built_in(cv, variable, variable.built_in), memory.allocate(cv, memory.pointee_layout(op.result))
+        value, place = built_in(cv, variable, variable.built_in), memory.allocate(cv, memory.pointee_layout(op.result))
         memory.store(cv, value, place)
         return place.address
     type = _SHARED if variable.type.storage_class == "Workgroup" else llvm.PTR
@@ -236,11 +163,11 @@ def _address(op: spirv.AddressOfOp, cv: KernelConverter) -> Replacement:
 
 
 @PATTERNS.on(spirv.ControlBarrierOp)
-def _barrier(op: spirv.ControlBarrierOp, cv: SpirvConverter) -> Replacement:
+def _barrier(op: spirv.ControlBarrierOp, cv: KernelConverter) -> Replacement:
     if op.execution_scope == "Workgroup":
-        cv.build(nvvm.Barrier0Op)
+        cv.barrier()
     elif op.execution_scope == "Subgroup":
-        cv.build(nvvm.SyncWarpOp, mask=cv.constant(-1, I32))
+        cv.build(nvvm.SyncWarpOp, mask=cv.active_lanes())
     elif op.execution_scope != "Invocation":
         raise unsupported(op, f"waits for a whole {op.execution_scope}", "split the work into two launches")
     return ()

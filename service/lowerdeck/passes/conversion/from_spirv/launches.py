@@ -6,7 +6,9 @@ from collections.abc import Collection, Sequence
 
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, gpu, spirv
+from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.dialects.gpu.modules import CONTAINER_MODULE
+from lowerdeck.dialects.nvvm import WARP_SIZE
 from lowerdeck.dialects.spirv.structure import DispatchOp
 from lowerdeck.ir.attributes import UNIT, SymbolRefAttr
 from lowerdeck.ir.builder import Builder
@@ -18,7 +20,8 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.from_spirv.arguments import kernel_arguments
 from lowerdeck.passes.conversion.from_spirv.converter import SpirvConverter, unsupported
 from lowerdeck.passes.conversion.from_spirv.kernels import make_kernels
-from lowerdeck.passes.conversion.from_spirv.shaders import Shader, Shaders
+from lowerdeck.passes.conversion.from_spirv.shaders import Shader, Shaders, reachable
+from lowerdeck.passes.conversion.to_spirv.target import Target
 from lowerdeck.rewrite.conversion import UnconvertibleType
 
 _PREFIX = "__spv__"  # what convert-gpu-to-spirv puts before the name of a gpu.module
@@ -66,6 +69,7 @@ def _replace(
     available = Shaders(source)
     shaders = {name: available.describe(name) for name in dict.fromkeys(launch.kernel.nested[0] for launch in users)}
     if users:
+        _check_subgroup_size(old, source, shaders, cv.context)
         module = Builder.ahead_of(old).build(gpu.ModuleOp, sym_name=old.sym_name, body=source.body.take())
         nearest_table(module).set_attr(CONTAINER_MODULE, UNIT)
         kernels = dict(zip(shaders, make_kernels(module, list(shaders.values()), cv.context), strict=True))
@@ -76,6 +80,27 @@ def _replace(
             except UnconvertibleType as problem:
                 raise CompileError("unsupported_type", str(problem), launch.loc, hint=problem.hint) from None
     old.erase()
+
+
+def _check_subgroup_size(old: Operation, source: spirv.ModuleOp, launched: Collection[str], context: Context) -> None:
+    """A shader with group ops gives other results on subgroups of another size than it was written for."""
+    table = context.symbols.of(source)
+    functions = [function for name in launched if (function := table.get(name)) is not None]
+    if not any(isinstance(op, spirv.GroupOp) for symbol in reachable(functions, table) for op in symbol.walk()):
+        return
+    hint = f"the cpu device's subgroups have {WARP_SIZE} invocations"
+    for op in (*old.regions[0].entry.ops, *source.body.entry.ops):
+        sizes: Sequence[int | None] = ()
+        if isinstance(op, spirv.ExecutionModeOp) and op.execution_mode == "SubgroupSize" and op.fn in launched:
+            sizes = op.values
+        elif isinstance(op, FunctionLike) and op.sym_name in launched:
+            abi = op.attrs.get(spirv.ENTRY_POINT_ABI_KEY)
+            sizes = [abi.subgroup_size] if isinstance(abi, spirv.EntryPointAbiAttr) else []
+        if sizes and sizes[0] not in (None, WARP_SIZE):
+            raise unsupported(op, f"requires subgroups of {sizes[0]}", hint)
+    if (size := Target(source).subgroup_size) != WARP_SIZE:
+        message = f"the target's subgroups have {size} invocations, so the results here may differ from the target's"
+        context.warn("subgroup_size", message, source.loc, hint)
 
 
 def _relaunch(cv: SpirvConverter, launch: Launch, shader: Shader, kernel: SymbolRefAttr) -> None:

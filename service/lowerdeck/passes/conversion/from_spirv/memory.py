@@ -130,7 +130,7 @@ def _load(cv: SpirvConverter, place: Place, access: frozenset[str]) -> Value:
         parts = [_load(cv, Place(_offset(cv, address, distance), part), access) for distance, part in layout.parts()]
         return cv.composite(type, parts)
     value = cv.load(address, type, _access_attrs(access, layout))
-    return value if lane is None else cv.lane(value, lane)
+    return value if lane is None else cv.component(value, lane)
 
 
 def store(cv: SpirvConverter, value: Value, place: Place, access: frozenset[str] = frozenset()) -> None:
@@ -143,7 +143,7 @@ def store(cv: SpirvConverter, value: Value, place: Place, access: frozenset[str]
         cv.store(value, address, _access_attrs(access, layout))
         return
     for index, (distance, part) in enumerate(layout.parts()):
-        member = cv.lane(value, index) if isinstance(value.type, VectorType) else cv.extract(value, index)
+        member = cv.component(value, index) if isinstance(value.type, VectorType) else cv.extract(value, index)
         store(cv, member, Place(_offset(cv, address, distance), part), access)
 
 

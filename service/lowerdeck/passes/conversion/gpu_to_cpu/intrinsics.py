@@ -18,6 +18,7 @@ from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     THREAD,
     Emitter,
     Suspend,
+    SuspendActiveLanes,
     SuspendInWarp,
 )
 
@@ -119,8 +120,13 @@ def _warp_barrier(op: Operation, e: Emitter) -> list[Value]:
     return []
 
 
+def gather_active_lanes(e: Emitter) -> None:
+    e.support("offer", [_lane(e), e.i32(0), e.i32(0)])
+    e.insert(SuspendActiveLanes(e.loc))
+
+
 def _active_lanes(op: Operation, e: Emitter) -> Sequence[Value]:
-    _meet(e.i32(0), e.i32(0), e)
+    gather_active_lanes(e)
     return e.support("voters", [], I32)
 
 

@@ -32,6 +32,7 @@ from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     Suspend,
     SuspendInWarp,
 )
+from lowerdeck.passes.conversion.gpu_to_cpu.reconvergence import reconverge_loops
 from lowerdeck.passes.conversion.gpu_to_cpu.storage import move_stack, thread_slot
 from lowerdeck.passes.conversion.to_llvm.converter import Position
 
@@ -63,6 +64,7 @@ class Step:
 def make_step(function: llvm.FuncOp, threads: int, e: Emitter) -> Step:
     """Rewrite `function` in place. It holds a kernel's body, with every call that may suspend inlined."""
     erase_unreachable(function.body)
+    reconverge_loops(function.body, e)
     suspensions = [op for op in function.walk() if isinstance(op, Suspend)]
     uniform: set[Value] = set()
     in_lockstep = len(suspensions) <= _MAX_PHASES and not any(isinstance(op, SuspendInWarp) for op in suspensions)

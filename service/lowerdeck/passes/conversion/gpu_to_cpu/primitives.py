@@ -51,6 +51,10 @@ class SuspendInWarp(Suspend):
     """Waits for the lanes in the mask that the thread has just passed to the scheduler's `offer`."""
 
 
+class SuspendActiveLanes(SuspendInWarp):
+    """The thread names no lanes, and goes on with those that the scheduler finds at the same point."""
+
+
 class Emitter(Converter):
     def __init__(self, module: Operation) -> None:
         super().__init__(module, Context(), LoweringOptions())

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from lowerdeck.analysis.call_graph import bottom_up, call_graph
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import gpu, spirv
+from lowerdeck.dialects.spirv.base import stated_environment
 from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Block, Operation, Region
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.passes.base import Context, Pass, option
+from lowerdeck.passes.conversion.from_spirv.device import MAX_INVOCATIONS
 from lowerdeck.passes.conversion.from_spirv.launches import converted_form
-from lowerdeck.passes.conversion.to_spirv import arithmetic, control, functions, memory, vectors
+from lowerdeck.passes.conversion.to_spirv import arithmetic, control, functions, groups, memory, vectors
 from lowerdeck.passes.conversion.to_spirv.abi import check_workgroup_size
 from lowerdeck.passes.conversion.to_spirv.kernels import write_function
-from lowerdeck.passes.conversion.to_spirv.target import Target, how_to_add, stated_environment
+from lowerdeck.passes.conversion.to_spirv.target import Target, how_to_add
 from lowerdeck.passes.conversion.to_spirv.writer import Unit
 
-__all__ = ["ConvertGpuToSpirv", "arithmetic", "control", "functions", "vectors"]  # importing these fills the tables
+# Importing these modules fills the tables of patterns.
+__all__ = ["ConvertGpuToSpirv", "arithmetic", "control", "functions", "groups", "vectors"]
 
 Sizes = tuple[int | None, ...]
 
@@ -70,10 +74,13 @@ class ConvertGpuToSpirv(Pass, name="convert-gpu-to-spirv"):
             body=Region(Block()),
         )
         words = memory.updated_in_words(module.walk(), target)
-        unit = Unit(target, symbols.of(table.add(converted)), symbols.of(module), words)
+        kernels = [op for op in module.body.entry.ops if isinstance(op, gpu.FuncOp) and op.is_kernel]
+        abis = {op: _entry_point_abi(op, list(launched.get(op, ()))) for op in kernels}
+        invocations = max((math.prod(abi.workgroup_size or [MAX_INVOCATIONS]) for abi in abis.values()), default=1)
+        unit = Unit(target, symbols.of(table.add(converted)), symbols.of(module), words, min(invocations, 1 << 31))
         for op in module.body.entry.ops:
             if isinstance(op, gpu.FuncOp) and op.is_kernel:
-                write_function(unit, op, _entry_point_abi(op, list(launched.get(op, ()))))
+                write_function(unit, op, abis[op])
             elif "gpu.kernel" in op.attrs:
                 raise op.error("is a kernel that SPIR-V cannot be made of", code="unsupported", hint="use gpu.func")
         while unit.pending:

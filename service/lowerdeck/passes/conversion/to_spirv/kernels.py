@@ -133,24 +133,30 @@ def _scalar(w: Writer, type: Type) -> Value:
     return w.wrap(w.entry.add_argument(carrier), type)
 
 
-def _built_in(w: Writer, name: str, type: Type) -> Value:
+def built_in(w: Writer, name: str, type: Type) -> Value:
     pointer = spirv.PointerType(type, "Input")
     return w.load(w.address_of(w.unit.variable(name, w.op, f"__builtin__{name}__", type=pointer, built_in=name)))
 
 
+def _along(w: Writer, name: str, axis: int, type: Type) -> Value:
+    if name == "WorkgroupSize" and w.workgroup_size:
+        return w.constant(w.workgroup_size[axis], type)
+    sizes = built_in(w, name, VectorType((3,), w.target.id_type))
+    return w.fit(w.member(sizes, axis, w.target.id_type), type, is_signed=False)
+
+
+def workgroup_extents(w: Writer) -> list[Value]:
+    return [_along(w, "WorkgroupSize", axis, I32) for axis in range(3)]
+
+
 @pattern(*_VECTOR_BUILT_INS)
 def _axis_query(op: gpu.AxisQuery, w: Writer) -> Replacement:
-    axis = "xyz".index(op.dimension)
-    if type(op) is gpu.BlockDimOp and w.workgroup_size:
-        return w.constant(w.workgroup_size[axis], INDEX)
-    lane = w.target.carrier(INDEX) if w.target.is_kernel else I32
-    sizes = _built_in(w, _VECTOR_BUILT_INS[type(op)], VectorType((3,), lane))
-    return w.fit(w.member(sizes, axis, lane), INDEX, is_signed=False)
+    return _along(w, _VECTOR_BUILT_INS[type(op)], "xyz".index(op.dimension), INDEX)
 
 
 @pattern(*SUBGROUP_BUILT_INS)
 def _subgroup_query(op: Operation, w: Writer) -> Replacement:
-    return w.fit(_built_in(w, SUBGROUP_BUILT_INS[type(op)], I32), INDEX, is_signed=False)
+    return w.fit(built_in(w, SUBGROUP_BUILT_INS[type(op)], I32), INDEX, is_signed=False)
 
 
 @pattern(gpu.PrintfOp)
@@ -189,11 +195,15 @@ def _text(w: Writer, text: str) -> spirv.GlobalVariableOp:
     return unit.variable(("text", text), w.op, "__text__", type=pointer, initializer=initializer)
 
 
-@pattern(gpu.BarrierOp)
-def _barrier(op: gpu.BarrierOp, w: Writer) -> Replacement:
+def workgroup_barrier(w: Writer) -> None:
     """It orders the accesses to buffers too, as gpu.barrier promises."""
     buffers = "CrossWorkgroupMemory" if w.target.is_kernel else "UniformMemory"
     semantics = frozenset(("AcquireRelease", "WorkgroupMemory", buffers))
     scopes = {"execution_scope": "Workgroup", "memory_scope": "Workgroup"}
     w.builder.build(spirv.ControlBarrierOp, memory_semantics=semantics, **scopes)
+
+
+@pattern(gpu.BarrierOp)
+def _barrier(op: gpu.BarrierOp, w: Writer) -> Replacement:
+    workgroup_barrier(w)
     return ()

@@ -22,7 +22,6 @@ from lowerdeck.ir.types import I32
 from lowerdeck.passes.conversion.to_spirv.constructs import Slot, Slots, deeper, repeat, switch, when
 from lowerdeck.passes.conversion.to_spirv.writer import PATTERNS, RULES, Writer
 
-_BY_SUBGROUP = "share values through workgroup memory and gpu.barrier"
 _ADVICE = {
     "cf.assert": "a shader cannot stop a run: write a flag to a buffer instead",
     "vector.mask": "run lower-vector-mask first, or select the lanes before a reduction",
@@ -33,8 +32,6 @@ _ADVICE = {
     "affine": "run lower-affine first",
     "linalg": "run convert-linalg-to-loops first",
     "vector": "use elementwise ops, loads, stores, shuffles and reductions of 1-D vectors",
-    **dict.fromkeys(("gpu.shuffle", "gpu.rotate", "gpu.subgroup_broadcast"), _BY_SUBGROUP),
-    **dict.fromkeys(("gpu.all_reduce", "gpu.subgroup_reduce"), _BY_SUBGROUP),
 }
 _DONE = -1
 

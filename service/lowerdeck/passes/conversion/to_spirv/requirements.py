@@ -5,37 +5,42 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lowerdeck.dialects import spirv
+from lowerdeck.dialects.spirv import groups
+from lowerdeck.dialects.spirv.attributes import VERSIONS
+from lowerdeck.dialects.spirv.capabilities import BROUGHT_BY, CORE_SINCE, STORAGE_BUFFER_EXTENSIONS, with_implied
 from lowerdeck.dialects.spirv.memory import Atomic
 from lowerdeck.dialects.spirv.types import SCALAR, CompositeType
 from lowerdeck.ir.attributes import ArrayAttr, SymbolRefAttr
+from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import BF16, I64, FloatType, VectorType, bit_width
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.to_spirv.abi import interface_of
-from lowerdeck.passes.conversion.to_spirv.kernels import SUBGROUP_BUILT_INS
 from lowerdeck.passes.conversion.to_spirv.target import (
     CAPABILITY_OF_FLOAT,
+    GROUP_OPERATIONS,
     NARROW_STORAGE,
     Target,
     how_to_add,
-    with_implied,
 )
 
+Need = str | tuple[str, ...]  # a capability, an extension or a version, or several of which any one is enough
 
-def _each(names: str, need: str) -> dict[str, str]:
+
+def _each(names: str, need: Need) -> dict[str, Need]:
     return dict.fromkeys(names.split(), need)
 
 
-_BUFFERS = "SPV_KHR_storage_buffer_storage_class"
-# A need is a capability, an extension or a version. Ops, storage classes, models and modes go by their names.
-_NEEDS = {
+# By the name of an op, a storage class, a model or a mode.
+_NEEDS: dict[str, Need] = {
     **_each("Simple GLSL450 GLCompute Vertex Fragment Uniform Output Private PushConstant StorageBuffer", "Shader"),
     **_each("OpenCL Kernel LocalSizeHint VecTypeHint ContractionOff spirv.Ordered spirv.Unordered", "Kernel"),
     **_each("spirv.IsFinite spirv.AtomicCompareExchangeWeak", "Kernel"),
     **_each("Physical32 Physical64 spirv.InBoundsPtrAccessChain", "Addresses"),
     **_each("PhysicalStorageBuffer PhysicalStorageBuffer64", "PhysicalStorageBufferAddresses"),
-    **_each("spirv.BitFieldInsert spirv.BitFieldSExtract spirv.BitFieldUExtract spirv.BitReverse", "Shader"),
+    **_each("spirv.BitFieldInsert spirv.BitFieldSExtract spirv.BitFieldUExtract", ("Shader", "BitInstructions")),
+    "spirv.BitReverse": ("Shader", "BitInstructions"),
     **_each("spirv.SDot spirv.UDot spirv.SUDot spirv.SDotAccSat spirv.UDotAccSat spirv.SUDotAccSat", "DotProduct"),
     **_each("TessellationControl TessellationEvaluation", "Tessellation"),
     **_each("SubgroupSize SubgroupsPerWorkgroup", "SubgroupDispatch"),
@@ -47,29 +52,13 @@ _NEEDS = {
     "spirv.EXT.ConstantCompositeReplicate": "ReplicatedCompositesEXT",
     "spirv.EXT.SpecConstantCompositeReplicate": "ReplicatedCompositesEXT",
 }
-# What a capability needs in turn.
-_BRINGS = {
-    **_each("StorageBuffer8BitAccess UniformAndStorageBuffer8BitAccess StoragePushConstant8", "SPV_KHR_8bit_storage"),
-    **_each("StorageBuffer16BitAccess StorageUniform16 StoragePushConstant16", "SPV_KHR_16bit_storage"),
-    **_each("AtomicFloat32AddEXT AtomicFloat64AddEXT", "SPV_EXT_shader_atomic_float_add"),
-    **_each("DenormPreserve DenormFlushToZero SignedZeroInfNanPreserve", "SPV_KHR_float_controls"),
-    **_each("RoundingModeRTE RoundingModeRTZ", "SPV_KHR_float_controls"),
-    "AtomicFloat16AddEXT": "SPV_EXT_shader_atomic_float16_add",
-    "BFloat16TypeKHR": "SPV_KHR_bfloat16",
-    "DotProduct": "SPV_KHR_integer_dot_product",
-    "ExpectAssumeKHR": "SPV_KHR_expect_assume",
-    "GroupNonUniform": "v1.3",
-    "PhysicalStorageBufferAddresses": "SPV_KHR_physical_storage_buffer",
-    "ReplicatedCompositesEXT": "SPV_EXT_replicated_composites",
-    "SubgroupDispatch": "v1.1",
-    "VariablePointersStorageBuffer": "SPV_KHR_variable_pointers",
-    "VulkanMemoryModel": "SPV_KHR_vulkan_memory_model",
-}
-_CORE_SINCE = {
-    **_each(f"{_BUFFERS} SPV_KHR_16bit_storage SPV_KHR_variable_pointers", "v1.3"),
-    **_each("SPV_KHR_8bit_storage SPV_KHR_physical_storage_buffer SPV_KHR_vulkan_memory_model", "v1.5"),
-    "SPV_KHR_float_controls": "v1.4",
-    "SPV_KHR_integer_dot_product": "v1.6",
+_SUBGROUP_IDS = ("GroupNonUniform", "Kernel")
+_BUILT_IN_NEEDS: dict[str, Need] = {
+    **_each("SubgroupId NumSubgroups", _SUBGROUP_IDS),
+    **_each("SubgroupSize SubgroupLocalInvocationId", (*_SUBGROUP_IDS, "SubgroupBallotKHR")),
+    **{
+        f"Subgroup{kind}Mask": ("GroupNonUniformBallot", "SubgroupBallotKHR") for kind in ("Eq", "Ge", "Gt", "Le", "Lt")
+    },
 }
 # A storage capability lets these carry a narrow scalar that the target cannot compute with.
 _CARRIERS = ("spirv.Load", "spirv.Store", "spirv.SConvert", "spirv.UConvert", "spirv.FConvert")
@@ -85,7 +74,7 @@ class UpdateVce(Pass, name="spirv-update-vce"):
         survey, table = _Survey(root), context.symbols.of(root)
         for op in root.walk():
             survey.visit(op)
-        vce = spirv.VceAttr(survey.version, tuple(with_implied(tuple(survey.capabilities))), tuple(survey.extensions))
+        vce = spirv.VceAttr(survey.version, tuple(with_implied(survey.capabilities)), tuple(survey.extensions))
         root.set_attr("vce_triple", vce)
         for op in root.body.entry.ops:
             if isinstance(op, spirv.EntryPointOp) and (function := table.get(op.fn)) is not None:
@@ -93,9 +82,33 @@ class UpdateVce(Pass, name="spirv-update-vce"):
                 op.set_attr("interface", ArrayAttr(tuple(map(SymbolRefAttr, names))))
 
 
+def _lacking(op: Operation, need: str) -> CompileError:
+    if need in VERSIONS:
+        what, hint = f"SPIR-V {need}", "raise the spirv.target_env's version"
+    elif need.startswith("SPV_"):
+        what, hint = f"the SPIR-V extension {need}", f"add {need} to the extensions of the spirv.target_env"
+    else:
+        what, hint = f"the SPIR-V capability {need}", how_to_add(need)
+    return op.error(f"needs {what}", code="unsupported", hint=hint)
+
+
+def _of_group_op(op: spirv.GroupOp) -> Iterator[Need]:
+    operation = op.group_operation if isinstance(op, groups.Reduction | groups.BitCountOp) else None
+    if operation is None or not isinstance(op, groups.NonUniformReduction):
+        yield op.capability
+    if operation == "ClusteredReduce":
+        yield "GroupNonUniformClustered"
+    elif operation is not None and operation.startswith("Partitioned"):
+        yield from ("GroupNonUniformPartitionedNV", "v1.3")
+    elif operation is not None:
+        yield op.capability if isinstance(op, groups.NonUniformReduction) else GROUP_OPERATIONS
+    if isinstance(op, groups.BroadcastOp) and not op.has_constant_id:
+        yield groups.DYNAMIC_BROADCAST_SINCE
+
+
 class _Survey:
     def __init__(self, module: spirv.ModuleOp) -> None:
-        self._target, self._is_kernel = Target(module), module.memory_model == "OpenCL"
+        self._target = Target(module)
         self._is_physical = module.addressing_model != "Logical"
         self._seen: set[tuple[Type, bool]] = set()
         self.version = "v1.0"
@@ -115,28 +128,36 @@ class _Survey:
                 for need in self._of_type(*key):
                     self._add(op, need)
 
-    def _add(self, op: Operation, need: str) -> None:
-        target = self._target
-        if need.startswith("v1."):
-            if target.is_stated and need > target.vce.version:
-                raise op.error(f"needs SPIR-V {need}", code="unsupported", hint="raise the spirv.target_env's version")
-            self.version = max(self.version, need)
-        elif need.startswith("SPV_"):
-            if need in target.vce.extensions or not target.is_stated:
-                self.extensions += [need] * (need not in self.extensions)
-            elif need in _CORE_SINCE and _CORE_SINCE[need] <= target.vce.version:
-                self._add(op, _CORE_SINCE[need])
-            else:
-                hint = f"add {need} to the extensions of the spirv.target_env"
-                raise op.error(f"needs the SPIR-V extension {need}", code="unsupported", hint=hint)
-        elif need not in self.capabilities:
-            if target.is_stated and not target.has(need):
-                raise op.error(f"needs the SPIR-V capability {need}", code="unsupported", hint=how_to_add(need))
-            self.capabilities.append(need)
-            if need in _BRINGS:
-                self._add(op, _BRINGS[need])
+    def _add(self, op: Operation, need: Need) -> None:
+        """Of several alternatives it takes the first that the target lists, or else one that its version includes."""
+        options = (need,) if isinstance(need, str) else need
+        if any(option in self.capabilities or option in self.extensions for option in options):
+            return
+        candidates = (*options, *(CORE_SINCE[option] for option in options if option in CORE_SINCE))
+        chosen = next(filter(self._is_offered, candidates), None)
+        if chosen is None:
+            raise _lacking(op, options[0])
+        if chosen in VERSIONS:
+            self.version = max(self.version, chosen)
+        elif chosen.startswith("SPV_"):
+            self.extensions.append(chosen)
+        else:
+            self.capabilities.append(chosen)
+            for capability in with_implied([chosen]):
+                if capability in BROUGHT_BY:
+                    self._add(op, BROUGHT_BY[capability])
 
-    def _of_op(self, op: Operation) -> Iterator[str]:
+    def _is_offered(self, option: str) -> bool:
+        target = self._target
+        if not target.is_stated:
+            return True
+        return (
+            option <= target.vce.version
+            if option in VERSIONS
+            else option in target.vce.extensions or target.has(option)
+        )
+
+    def _of_op(self, op: Operation) -> Iterator[Need]:
         keys = ("addressing_model", "memory_model", "execution_model", "execution_mode")
         names = (op.name, *(getattr(op, key) for key in keys if key in op.signature.attrs))
         yield from (_NEEDS[name] for name in names if name in _NEEDS)
@@ -155,10 +176,12 @@ class _Survey:
         elif isinstance(op, spirv.SelectOp):
             if isinstance(op.result.type, CompositeType) and not isinstance(op.condition.type, VectorType):
                 yield "v1.4"
-        elif isinstance(op, spirv.GlobalVariableOp) and op.built_in in SUBGROUP_BUILT_INS.values():
-            yield "Kernel" if self._is_kernel else "GroupNonUniform"
+        elif isinstance(op, spirv.GlobalVariableOp) and op.built_in in _BUILT_IN_NEEDS:
+            yield _BUILT_IN_NEEDS[op.built_in]
+        elif isinstance(op, spirv.GroupOp):
+            yield from _of_group_op(op)
 
-    def _of_type(self, type: Type, is_carried: bool) -> Iterator[str]:
+    def _of_type(self, type: Type, is_carried: bool) -> Iterator[Need]:
         pending: list[tuple[Type, str]] = [(type, "")]
         seen = set(pending)
         for part, storage in pending:
@@ -166,7 +189,7 @@ class _Survey:
             if isinstance(part, spirv.PointerType):
                 members, storage = (part.pointee,), part.storage_class
                 yield from [_NEEDS[storage]] if storage in _NEEDS else ()
-                yield from [_BUFFERS] if storage == "StorageBuffer" else ()
+                yield from [STORAGE_BUFFER_EXTENSIONS] if storage == "StorageBuffer" else ()
             elif isinstance(part, CompositeType):
                 members = part.members if isinstance(part, spirv.StructType) else (part.element,)
                 yield from ["Matrix"] if isinstance(part, spirv.MatrixType) else ()
@@ -177,7 +200,7 @@ class _Survey:
             seen.update(fresh)
             pending += fresh
 
-    def _of_scalar(self, type: Type, storage: str, is_carried: bool) -> Iterator[str]:
+    def _of_scalar(self, type: Type, storage: str, is_carried: bool) -> Iterator[Need]:
         width = bit_width(type)
         if type is BF16:
             yield "BFloat16TypeKHR"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from lowerdeck.dialects import spirv
+from lowerdeck.dialects.spirv.base import stated_environment
+from lowerdeck.dialects.spirv.capabilities import with_implied
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import F16, F32, F64, I1, I32, I64, INDEX, IntegerType, VectorType, bit_width, scalar_of
@@ -14,28 +16,14 @@ CAPABILITY_OF_FLOAT: dict[Type, str] = {F16: "Float16", F64: "Float64"}
 _ANY_SHADER = spirv.VceAttr(
     "v1.6",
     (
-        *("Shader", "Int8", "Int16", "Int64", "Int64Atomics", "Float16", "Float64", "GroupNonUniform"),
+        *("Shader", "Int8", "Int16", "Int64", "Int64Atomics", "Float16", "Float64"),
+        *(f"GroupNonUniform{kind}" for kind in ("Arithmetic", "Ballot", "Clustered", "Shuffle", "ShuffleRelative")),
         *("StorageBuffer8BitAccess", "StorageBuffer16BitAccess"),
     ),
     ("SPV_KHR_storage_buffer_storage_class", "SPV_KHR_8bit_storage", "SPV_KHR_16bit_storage"),
 )
-_IMPLIES = {
-    "Shader": "Matrix",
-    "Int64Atomics": "Int64",
-    "GenericPointer": "Addresses",
-    "VariablePointers": "VariablePointersStorageBuffer",
-    "UniformAndStorageBuffer8BitAccess": "StorageBuffer8BitAccess",
-    "StorageUniform16": "StorageBuffer16BitAccess",
-    "DotProductInput4x8Bit": "Int8",
-    **dict.fromkeys(("Vector16", "Float16Buffer", "ImageBasic"), "Kernel"),
-    **dict.fromkeys(
-        ("Geometry", "Tessellation", "VariablePointersStorageBuffer", "PhysicalStorageBufferAddresses"), "Shader"
-    ),
-    **{
-        f"GroupNonUniform{kind}": "GroupNonUniform"
-        for kind in ("Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
-    },
-}
+# Any one of these allows the group operations Reduce, InclusiveScan and ExclusiveScan.
+GROUP_OPERATIONS = ("GroupNonUniformArithmetic", "GroupNonUniformBallot", "Kernel")
 # What lets a buffer that the host fills hold elements of 8 or 16 bits.
 NARROW_STORAGE = {
     ("StorageBuffer", 8): "StorageBuffer8BitAccess",
@@ -49,24 +37,6 @@ NARROW_STORAGE = {
 }
 
 
-def with_implied(capabilities: tuple[str, ...]) -> list[str]:
-    found = list(dict.fromkeys(capabilities))
-    for capability in found:
-        if (implied := _IMPLIES.get(capability)) and implied not in found:
-            found.append(implied)
-    return found
-
-
-def stated_environment(op: Operation) -> spirv.TargetEnvAttr | None:
-    """The nearest, on the op or around it."""
-    for holder in (op, *op.ancestors()):
-        if (written := holder.attrs.get(spirv.TARGET_ENV_KEY)) is not None:
-            if not isinstance(written, spirv.TargetEnvAttr):
-                raise holder.error(f"attribute '{spirv.TARGET_ENV_KEY}' must be a #spirv.target_env")
-            return written
-    return None
-
-
 def how_to_add(capability: str) -> str:
     return f"add {capability} to the capabilities of the spirv.target_env"
 
@@ -78,7 +48,13 @@ class Target:
         self.vce = _ANY_SHADER if environment is None else environment.vce
         self.capabilities = with_implied(self.vce.capabilities)
         self.is_kernel = next((c for c in self.capabilities if c in ("Shader", "Kernel")), None) == "Kernel"
+        self.subgroup_size = (spirv.ResourceLimitsAttr() if environment is None else environment.limits).subgroup_size
         self.index = IntegerType(index_width)
+
+    @property
+    def id_type(self) -> Type:
+        """The integer type of the built-in ids and sizes of invocations and workgroups."""
+        return self.carrier(INDEX) if self.is_kernel else I32
 
     def has(self, capability: str) -> bool:
         return capability in self.capabilities

@@ -86,6 +86,7 @@ class Unit:
     table: SymbolTable  # of the spirv.module
     source: SymbolTable  # of the gpu.module
     updated_in_words: set[Type]  # scalars whose buffers hold integer words, for the sake of compare-and-swap
+    max_invocations: int  # in a workgroup of any of its kernels
     called: set[FunctionLike] = field(default_factory=set)
     pending: list[FunctionLike] = field(default_factory=list)
     symbols: dict[object, Operation] = field(default_factory=dict)
