@@ -51,6 +51,7 @@ from lowerdeck_api.models import (
     Snippet,
     Status,
     Target,
+    TextPart,
     TraceStep,
 )
 from lowerdeck_api.values import EncodedArray, Value
@@ -121,6 +122,7 @@ __all__ = [
     "Snippet",
     "Status",
     "Target",
+    "TextPart",
     "TraceStep",
     "TransportError",
     "UnavailableError",

@@ -1,7 +1,8 @@
 """The v1 wire contract. Requests refuse unknown fields; responses ignore them, so old clients keep working."""
 
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -104,6 +105,15 @@ class Note(_Response):
     column: int | None = None
 
 
+class TextPart(_Response):
+    """A piece of a message or a hint."""
+
+    text: str
+    control: str | None = None
+    """The part of the API that `text` names: a field such as `execute.entry`, an output such as `emit.mlir`, or a
+    route such as `/v1/passes`. A client may show the name of its own flag or control instead."""
+
+
 class Diagnostic(_Response):
     """One finding. Lines and columns start at 1 and refer to the submitted text."""
 
@@ -119,6 +129,25 @@ class Diagnostic(_Response):
     notes: list[Note] = []
     rendered: str = ""
     """All of the above as a terminal would show it, with the source line and a caret."""
+    message_parts: list[TextPart] | None = None
+    """`message` in pieces, if it names a part of the API."""
+    hint_parts: list[TextPart] | None = None
+    """`hint` in pieces, if it names a part of the API."""
+
+    def reworded(self, names: Mapping[str, str], otherwise: str = "{}") -> Self:
+        """A copy that calls each control as `names` does. `otherwise` formats the API's name for any other."""
+
+        def spell(parts: list[TextPart]) -> str:
+            return "".join(names.get(p.control, otherwise.format(p.text)) if p.control else p.text for p in parts)
+
+        copy = self.model_copy()
+        if self.message_parts:
+            copy.message = spell(self.message_parts)
+            copy.rendered = copy.rendered.replace(self.message, copy.message, 1)
+        if self.hint_parts and self.hint:
+            copy.hint = spell(self.hint_parts)
+            copy.rendered = copy.rendered.removesuffix(self.hint) + copy.hint
+        return copy
 
 
 class TraceStep(_Response):

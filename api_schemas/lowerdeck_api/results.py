@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any, Self
+from typing import Any, Self, get_args
+
+from pydantic import field_validator
 
 from lowerdeck_api import errors
-from lowerdeck_api.models import CompileResponse, Execution, Job, Status
+from lowerdeck_api.models import CompileResponse, Diagnostic, Emit, ExecuteOptions, Execution, Job, Status
 from lowerdeck_api.values import EncodedArray, Value
 
 HAS_NUMPY = find_spec("numpy") is not None
@@ -19,12 +21,24 @@ _ERROR_OF = {
     Status.LIMIT_EXCEEDED: errors.LimitError,
 }
 _VECTOR = re.compile(r"vector<(?:\d+x)*(\w+)>")
+_PYTHON_NAMES = {
+    **{f"execute.{name}": f"{name}=" for name in ExecuteOptions.model_fields},
+    **{f"emit.{kind}": f'emit=["{kind}"]' for kind in get_args(Emit)},
+    "allow_unregistered_dialects": "allow_unregistered_dialects=True",
+    "/v1/passes": "Client.passes()",
+    "/v1/dialects": "Client.dialects()",
+}
 
 
 class Result(CompileResponse):
     """A response. `execution` is as it came over the wire; `results` and `args` are its values, decoded."""
 
     _result_types: Sequence[str] = ()
+
+    @field_validator("diagnostics")
+    @classmethod
+    def _in_python_terms(cls, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+        return [each.reworded(_PYTHON_NAMES) for each in diagnostics]
 
     @property
     def ok(self) -> bool:

@@ -83,7 +83,8 @@ def run_job(request: CompileRequest, limits: Limits, sandbox: Sandbox, *, verify
         size = f"{limits.memory_bytes / 2**20:,g} MiB (LOWERDECK_MEMORY_BYTES)"
         failure = Diagnostic("limit_exceeded", f"compiling needs more than the memory limit of {size}")
     except RecursionError:
-        failure = Diagnostic("limit_exceeded", f"the IR nests deeper than the limit of {limits.nesting} levels allows")
+        depth = f"{limits.nesting} levels (LOWERDECK_NESTING)"
+        failure = Diagnostic("limit_exceeded", f"the IR nests too deeply for the limit of {depth}")
     except Exception as error:
         _LOG.exception("internal error in the stage %s", job.stage)
         failure = _our_fault(Diagnostic("", f"{type(error).__name__}: {error}"))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
+from typing import get_args
 
 import lowerdeck_api as api
 from lowerdeck.dialects.function_like import FunctionLike
@@ -13,6 +15,20 @@ from lowerdeck.syntax.lexer import Source
 
 _MAX_MESSAGE = 2000
 _EXCERPT = 160  # characters of a long line
+
+# How a message or a hint writes each part of the API that it may name, and that part's name on the wire.
+_FIELDS = (
+    *(f"execute.{name}" for name in api.ExecuteOptions.model_fields),
+    *(f"target.{name}" for name in api.Target.model_fields),
+    *(name for name in api.CompileRequest.model_fields if "_" in name),
+)
+CONTROLS = {
+    **{name: name for name in _FIELDS},
+    **{f"emit '{kind}'": f"emit.{kind}" for kind in get_args(api.Emit)},
+    **{verb + route: route for verb in ("GET ", "") for route in ("/v1/passes", "/v1/dialects")},
+}
+# What follows a quote or a sigil is the user's own text.
+_CONTROL = re.compile(rf"""(?<![\w.'"@%#!^$-])({"|".join(map(re.escape, CONTROLS))})(?!\w)""")
 
 
 def report(diagnostic: Diagnostic, stage: str, source: Source, filename: str) -> api.Diagnostic:
@@ -32,8 +48,19 @@ def report(diagnostic: Diagnostic, stage: str, source: Source, filename: str) ->
         suggested_pipeline=diagnostic.suggested_pipeline,
         notes=notes,
         rendered="\n".join(lines + [f"hint: {hint}"] * bool(hint)),
+        message_parts=_parts(message),
+        hint_parts=_parts(hint or ""),
         **_place(diagnostic.loc),
     )
+
+
+def _parts(text: str) -> list[api.TextPart] | None:
+    pieces = _CONTROL.split(text)
+    controls = [None, *(each for piece in pieces[1::2] for each in (CONTROLS[piece], None))]
+    parts = [
+        api.TextPart(text=piece, control=control) for piece, control in zip(pieces, controls, strict=True) if piece
+    ]
+    return parts if len(pieces) > 1 else None
 
 
 def describe_function(function: FunctionLike, shader: Shader | None = None) -> api.Signature:
@@ -63,13 +90,13 @@ def _excerpt(headline: str, loc: Location | None, source: Source, filename: str)
 
 
 def _blank(character: str) -> str:
-    """As wide on a terminal as the character."""
+    """White space of the character's width on a terminal."""
     if character == "\t":
         return character
     return "" if unicodedata.combining(character) else "  " if unicodedata.east_asian_width(character) in "WF" else " "
 
 
 def _visible(text: str) -> str:
-    """With escapes for what a terminal would obey, or JSON could not carry."""
+    """Escapes control characters and lone surrogates."""
     text = text if len(text) <= _MAX_MESSAGE else f"{text[:_MAX_MESSAGE]}..."
     return "".join(c if c.isprintable() or c in "\t\n" else c.encode("unicode_escape").decode() for c in text)

@@ -161,3 +161,19 @@ def test_a_port_in_use():
 def test_only_what_is_needed_is_imported(module, spared):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
     assert not spared & set(loaded.split())
+
+
+def test_hints_name_flags_here_and_through_a_server_but_json_names_fields(server, source):
+    here, there = lowerdeck("run", source), invoke("run", source, "--url", server.url, "--json")
+    assert "hint: set --entry to one of: scale" in here.stderr
+    assert there.stderr == here.stderr
+    assert json.loads(there.stdout)["diagnostics"][0]["hint"] == "set execute.entry to one of: scale"
+
+
+def test_passes_and_dialects_are_listed(server):
+    assert invoke("passes").stdout == invoke("passes", "--url", server.url).stdout
+    assert "\nlower-affine " in invoke("passes").stdout
+    assert "index-bitwidth=<int>" in invoke("passes", "convert-to-llvm").stdout
+    assert "\nscf.for " in invoke("dialects", "scf").stdout
+    missing = invoke("passes", "lower-afine")
+    assert (missing.exit_code, "did you mean 'lower-affine'" in missing.stderr) == (2, True)

@@ -1,6 +1,7 @@
 """The `lowerdeck` command."""
 
 from lowerdeck.cli.commands import app
+from lowerdeck.cli.listings import dialects, passes
 from lowerdeck.cli.test import test
 from lowerdeck.cli.upgrade import upgrade
 
@@ -8,6 +9,8 @@ __all__ = ["app", "main"]
 
 app.command()(test)
 app.command()(upgrade)
+app.command()(passes)
+app.command()(dialects)
 
 
 def main() -> None:

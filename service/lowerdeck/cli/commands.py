@@ -10,7 +10,6 @@ from lowerdeck.cli.errors import MISUSE, fail
 from lowerdeck.cli.inputs import load_settings, parse_argument, read_source
 from lowerdeck.cli.submit import build_request, submit
 from lowerdeck.textio import display_name
-from lowerdeck.workers.protocol import encode_response
 from lowerdeck_api import Device, Emit, Status
 
 app = typer.Typer(
@@ -111,7 +110,7 @@ def lower(
     )
     response = submit(request, url, settings)
     if as_json:
-        report.write_output(f"{encode_response(response).decode()}\n", output)
+        report.write_json(response, output)
     elif response.status is Status.OK or emit == "trace":  # the trace so far shows where a pipeline went wrong
         report.write_output(report.emitted_text(response, emit), output)
     report.conclude(response)
@@ -130,6 +129,7 @@ def run(
     timeout: Annotated[float | None, typer.Option(help="Seconds that the program may run.  [default: 10]")] = None,
     pipeline: Pipeline = "auto",
     opt_level: OptLevel = 2,
+    allow_unregistered_dialects: Unregistered = False,
     as_json: Json = False,
     url: Url = None,
     unsafe_no_sandbox: Unsafe = False,
@@ -144,11 +144,12 @@ def run(
         pipeline=pipeline,
         emit=[],
         target={"opt_level": opt_level},
+        allow_unregistered_dialects=allow_unregistered_dialects,
         execute={"entry": entry, "args": args, "device": device, "checks": checks, "timeout_s": timeout, **grid},
     )
     response = submit(request, url, settings)
     if as_json:
-        report.write_output(f"{encode_response(response).decode()}\n", None)
+        report.write_json(response, None)
     elif request.execute and response.execution:
         report.show_execution(response.execution, request.execute.args)
     report.conclude(response)

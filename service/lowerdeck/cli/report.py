@@ -2,13 +2,39 @@
 
 import sys
 from pathlib import Path
+from typing import get_args
 
 import typer
 from pydantic_core import to_json
 
 from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
 from lowerdeck.textio import write
+from lowerdeck.workers.protocol import encode_response
 from lowerdeck_api import CompileResponse, Emit, EncodedArray, Execution, Status, Value
+
+# What the command line calls the parts of the API that a diagnostic may name.
+FLAGS = {
+    **{f"emit.{kind}": f"'lowerdeck lower --emit {kind}'" for kind in get_args(Emit)},
+    "emit.upgraded": "'lowerdeck upgrade'",
+    "allow_unregistered_dialects": "--allow-unregistered-dialects",
+    "execute.args": "--arg",
+    "execute.checks": "--checks",
+    "execute.device": "--device",
+    "execute.entry": "--entry",
+    "execute.timeout_s": "--timeout",
+    "execute.workgroups": "--workgroups",
+    "target.cpu": "--cpu",
+    "target.opt_level": "--opt-level",
+    "target.triple": "--triple",
+    "/v1/dialects": "'lowerdeck dialects'",
+    "/v1/passes": "'lowerdeck passes'",
+}
+
+
+def write_json(response: CompileResponse, path: Path | None) -> None:
+    """As the HTTP API gives it, and not in the SDK's terms."""
+    plain = response.model_copy(update={"diagnostics": [each.reworded({}) for each in response.diagnostics]})
+    write_output(f"{encode_response(plain).decode()}\n", path)
 
 
 def write_output(text: str, path: Path | None, *, make_folder: bool = False) -> None:
@@ -49,7 +75,7 @@ def show_execution(execution: Execution, sent: list[Value]) -> None:
 
 def conclude(response: CompileResponse) -> None:
     for diagnostic in response.diagnostics:
-        write(sys.stderr, _whole_lines(diagnostic.rendered))
+        write(sys.stderr, _whole_lines(diagnostic.reworded(FLAGS, "the API's {}").rendered))
     if response.status is not Status.OK:
         raise typer.Exit(INPUT_FAILED)
 

@@ -49,7 +49,8 @@ def translate(module: Operation, layout: TargetLayout | None, max_constant_eleme
                 if not isinstance(op, GlobalValue) or w.linked[w.scope[op.sym_name]] is op:
                     DEFINITIONS[type(op)](op, w)
     except TooManyElements:
-        message = f"the constants expand to more than the limit of {max_constant_elements:,} elements"
+        limit = f"{max_constant_elements:,} elements (LOWERDECK_CONSTANT_ELEMENTS)"
+        message = f"the constants expand to more than the limit of {limit}"
         raise LimitExceeded(message, w.loc, hint="fill a large buffer in a loop; zeros are free") from None
 
     listing = Listing(externals=w.listing.externals)

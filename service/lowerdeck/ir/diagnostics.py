@@ -47,10 +47,11 @@ class CompileError(Exception):
 
 
 class LimitExceeded(CompileError):
-    """The request passes a stated limit, which the message names."""
+    """The request passes a limit. A message that names no setting is marked as being about a fixed limit."""
 
     def __init__(self, message: str, loc: Location | None = None, *, hint: str | None = None) -> None:
-        super().__init__("limit_exceeded", message, loc, hint=hint)
+        is_explained = "LOWERDECK_" in message or "fixed limit" in message
+        super().__init__("limit_exceeded", message if is_explained else f"{message} (a fixed limit)", loc, hint=hint)
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -8,7 +8,7 @@ from lowerdeck.ir.diagnostics import CompileError, Diagnostic
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
 
-_HINT = "'lowerdeck upgrade' rewrites the whole file as MLIR 22"
+_HINT = "emit 'upgraded' rewrites the whole file as MLIR 22"
 
 
 def old_spelling(old: str, today: str, loc: Location | None = None, hint: str | None = None) -> Diagnostic:

@@ -12,6 +12,17 @@ _OUR_OWN = ("unresolved_symbol", "pass_order", "codegen_failed", "no_device", "s
 _UNKNOWN_NAMES = ("unknown_op", "unknown_type", "unknown_attribute")
 _UNKNOWN_TO_UPSTREAM = ("ignored_option", "legacy_syntax")
 _VERDICTS = (Status.OK, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
+# What a RUN line or `lowerdeck test` calls the parts of the API that a diagnostic may name.
+_FLAGS = {
+    "allow_unregistered_dialects": "--allow-unregistered-dialect",
+    "emit.upgraded": "'lowerdeck upgrade'",
+    "execute.checks": "--checks",
+    "execute.device": "--device",
+    "execute.entry": "-e",
+    "target.opt_level": "-O",
+    "/v1/dialects": "'lowerdeck dialects'",
+    "/v1/passes": "'lowerdeck passes'",
+}
 
 
 async def run_job(workspace: Workspace, module: Module, **fields: object) -> CompileResponse:
@@ -24,7 +35,7 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
             raise Broken(error.problem.detail) from None
         raise
     kept = [each for each in response.diagnostics if each.severity == "error" or each.code not in _UNKNOWN_TO_UPSTREAM]
-    response.diagnostics = [_moved(diagnostic, module) for diagnostic in kept]
+    response.diagnostics = [_moved(diagnostic.reworded(_FLAGS, "the API's {}"), module) for diagnostic in kept]
     for fault in errors_in(response):
         found = finding(workspace, module, fault)
         if fault.code in _UNSUPPORTED_CODES:

@@ -111,7 +111,7 @@ def time_limit(line: int | None) -> Iterator[None]:
     """Python's expressions backtrack where LLVM's do not, so one may never finish. For the main thread only."""
 
     def ring(*_: object) -> None:
-        raise Broken(f"matching passed the limit of {MATCH_TIME_S} s; simplify nested repetitions", line)
+        raise Broken(f"matching passed the fixed limit of {MATCH_TIME_S} s; simplify nested repetitions", line)
 
     previous = signal.signal(signal.SIGVTALRM, ring)
     signal.setitimer(signal.ITIMER_VIRTUAL, MATCH_TIME_S)

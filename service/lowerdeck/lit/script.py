@@ -91,7 +91,7 @@ def _expand(line: Line, definitions: dict[str, str]) -> str:
         if len(text) > MAX_COMMAND_LENGTH:
             break
     if len(text) > MAX_COMMAND_LENGTH:
-        raise Broken(f"this RUN line passes the limit of {MAX_COMMAND_LENGTH:,} characters", line.number)
+        raise Broken(f"this RUN line passes the fixed limit of {MAX_COMMAND_LENGTH:,} characters", line.number)
     return text
 
 

@@ -67,7 +67,8 @@ class Workspace:
 
     def bounded(self, text: Text) -> Text:
         if len(text.content) > self.options.file_bytes:
-            raise Broken(f"a command's output passes the limit of {self.options.file_bytes} bytes")
+            limit = f"{self.options.file_bytes} bytes (LOWERDECK_BODY_BYTES)"
+            raise Broken(f"a command's output passes the limit of {limit}")
         return text
 
     def _load(self, path: str) -> Text:

@@ -226,7 +226,7 @@ class Call:
         if self.entry.index_width not in abi.INDEX_WIDTHS:
             raise Unsupported("a memref needs an index width of 8, 16, 32 or 64 bits")
         if isinstance(type, MemRefType) and type.rank > MAX_RANK:
-            raise Unsupported(f"its rank is over the limit of {MAX_RANK}")
+            raise Unsupported(f"its rank is over the fixed limit of {MAX_RANK}")
         if self.entry.bare_pointers and not _is_static(type):
             raise Unsupported("as a bare pointer, a memref needs a static shape and layout")
         return Element(type.element, self.entry.index_width)
@@ -250,14 +250,14 @@ class Call:
     def _charge(self, size: int) -> None:
         self._bytes_left -= size
         if self._bytes_left < 0:
-            limit = f"{self._limits.memory_bytes / 2**20:,g} MiB"
+            limit = f"{self._limits.memory_bytes / 2**20:,g} MiB (LOWERDECK_MEMORY_BYTES)"
             raise LimitExceeded(f"the call's values need over half of the memory limit of {limit}", self.entry.loc)
 
     def _charge_lists(self, shape: Shape) -> None:
         self._bytes_left -= max(accumulate(shape, mul, initial=1)) * _LIST_ENTRY_BYTES
         if self._bytes_left < 0:
-            limit = self._limits.body_bytes // _LIST_ENTRY_BYTES
-            message = f"a result of shape {list(shape)} takes the results past the limit of {limit:,} list entries"
+            limit = f"{self._limits.body_bytes // _LIST_ENTRY_BYTES:,} list entries (LOWERDECK_BODY_BYTES)"
+            message = f"a result of shape {list(shape)} takes the results past the limit of {limit}"
             raise LimitExceeded(message, hint='set execute.arrays to "base64"')
 
 

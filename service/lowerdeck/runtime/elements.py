@@ -74,7 +74,7 @@ class Element:
 
     def _check_shape(self, shape: Shape, outer: Pattern | None) -> None:
         if len(shape) - len(self.shape) > MAX_RANK:
-            raise BadValue(f"its rank is over the limit of {MAX_RANK}")
+            raise BadValue(f"its rank is over the fixed limit of {MAX_RANK}")
         wanted = ((None,) * (len(shape) - len(self.shape)) if outer is None else outer) + self.shape
         if len(shape) != len(wanted) or any(want not in (None, size) for size, want in zip(shape, wanted, strict=True)):
             raise BadValue(f"expected {_describe(wanted)}, got {_describe(shape)}")

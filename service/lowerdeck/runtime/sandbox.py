@@ -40,7 +40,7 @@ class CodegenTimeout(CompileError):
     def __init__(self, limits: Limits) -> None:
         super().__init__(
             "timeout",
-            f"code generation did not finish within the compile limit of {limits.compile_s:g} s",
+            f"code generation did not finish within the compile limit of {limits.compile_s:g} s (LOWERDECK_COMPILE_S)",
             hint="a lower target.opt_level compiles faster",
         )
 
@@ -146,7 +146,7 @@ class Sandbox:
             raise CompileError(
                 "foreign_target",
                 f"code for {machine.triple} cannot run on this server, which is {host_triple()}",
-                hint="leave out target.triple to execute, or ask only for assembly",
+                hint="leave out target.triple to execute, or use only emit 'assembly'",
             )
         _check_externals(program)
         call = Call(program.entry, options, self._limits)

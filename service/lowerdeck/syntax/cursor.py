@@ -103,7 +103,8 @@ class Cursor:
         self.depth -= levels
 
     def too_deep(self) -> LimitExceeded:
-        return LimitExceeded(f"nesting passes the limit of {self.options.max_nesting} levels", self.loc())
+        message = f"nesting passes the limit of {self.options.max_nesting} levels (LOWERDECK_NESTING)"
+        return LimitExceeded(message, self.loc())
 
     def keyword(self, what: str = "a keyword") -> str:
         if not is_keyword(self.token):

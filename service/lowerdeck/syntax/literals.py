@@ -161,7 +161,7 @@ def sparse_attr(
     """The same constant, dense. It may have up to `room` elements."""
     type, shape = static_type(cursor, type, at)
     if math.prod(shape) > room:
-        raise LimitExceeded(f"written out, this sparse constant passes the limit of {room} elements", cursor.loc(at))
+        raise LimitExceeded(f"this sparse constant passes the fixed limit of {room} elements", cursor.loc(at))
     coordinates = [read_number(cursor, start, I64) for start in indices.starts]
     if indices.shape is None:
         coordinates *= len(shape)

@@ -221,7 +221,7 @@ class TypeParser(Cursor, ABC):
         self.expanded_size += alias.size
         if self.expanded_size > self.options.max_expanded_size:
             limit = self.options.max_expanded_size
-            raise LimitExceeded(f"written out, the aliases pass the limit of {limit} characters", self.loc())
+            raise LimitExceeded(f"written out, the aliases pass the fixed limit of {limit} characters", self.loc())
         self.enter(alias.depth)
         self.leave(alias.depth)
         self.pos += 1

@@ -47,7 +47,8 @@ class BodyParser:
                 await self.close()
                 raise
         if worker.gone.done():
-            raise Refusal(413, "reading the body needs more time or memory than the limits allow; send less at once")
+            limits = "the limits allow (LOWERDECK_COMPILE_S, LOWERDECK_MEMORY_BYTES)"
+            raise Refusal(413, f"reading the body needs more time or memory than {limits}; send less at once")
         if reply.status != 200:
             problem = Problem.model_validate_json(reply.body)
             raise Refusal(problem.status, problem.detail, problem.errors)

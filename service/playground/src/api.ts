@@ -1,5 +1,6 @@
 // Calls to the server. Paths are relative, so that the page works behind a proxy's prefix.
 
+import { nameControls } from "./controls";
 import { fromJson, toJson } from "./json";
 import { recall } from "./storage";
 import type { CompileRequest, CompileResponse, Problem } from "./wire";
@@ -39,7 +40,9 @@ export async function get<Reply>(path: string): Promise<Reply> {
 export async function compile(request: CompileRequest, signal?: AbortSignal): Promise<CompileResponse> {
   const text = await call("v1/compile", request, signal);
   // Only a run's values need the slower, exact parser.
-  return (request.execute ? fromJson : JSON.parse)(text);
+  const response: CompileResponse = (request.execute ? fromJson : JSON.parse)(text);
+  response.diagnostics.forEach(nameControls);
+  return response;
 }
 
 export async function saveSnippet(request: CompileRequest): Promise<string> {

@@ -53,6 +53,11 @@ export interface Place {
   column: number | null;
 }
 
+export interface TextPart {
+  text: string;
+  control: string | null;
+}
+
 export interface Diagnostic extends Place {
   severity: "error" | "warning" | "remark";
   code: string;
@@ -61,6 +66,8 @@ export interface Diagnostic extends Place {
   suggested_pipeline: string | null;
   notes: (Place & { message: string })[];
   rendered: string;
+  message_parts?: TextPart[] | null;
+  hint_parts?: TextPart[] | null;
 }
 
 export interface TraceStep {

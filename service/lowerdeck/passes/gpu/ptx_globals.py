@@ -118,7 +118,8 @@ def _store_as_bytes(op: llvm.GlobalOp, max_elements: int) -> None:
     size, alignment = layout(type)
     if op.value is not None or not op.initializer.is_empty:
         if flatten(type)[0] > max_elements or size > _MAX_ELEMENT_BYTES * max_elements:
-            raise LimitExceeded(f"the constants expand to more than the limit of {max_elements:,} elements", op.loc)
+            limit = f"{max_elements:,} elements (LOWERDECK_CONSTANT_ELEMENTS)"
+            raise LimitExceeded(f"the constants expand to more than the limit of {limit}", op.loc)
         image = _evaluate(op.initializer.entry) if op.value is None else _encode(op.value, type)
         op.set_attr("value", DenseElementsAttr(TensorType((size,), I8), tuple(memoryview(image).cast("b"))))
     for block in op.initializer.blocks:

@@ -124,7 +124,7 @@ def _beyond_help(op: Operation) -> CompileError:
     if isinstance(op, gpu.DeviceOp) and op.enclosing(gpu.ModuleOp) is None:
         hint = "put it in the region of a gpu.launch, or in a function that only kernels call"
         return op.error("is in the host's code", code="not_lowered", hint=hint)
-    hint = "no pass here lowers it: rewrite it with other ops, or ask only for 'mlir'"
+    hint = "no pass here lowers it: rewrite it with other ops, or use only emit 'mlir'"
     return op.error("was not lowered to LLVM", code="not_lowered", hint=hint)
 
 

@@ -18,7 +18,7 @@ MAX_RANK = 64
 
 def limit(amount: int, most: int, noun: str, loc: Location) -> None:
     if amount > most:
-        message = f"this op would be unrolled over {amount} {noun}, past the limit of {most}"
+        message = f"this op would be unrolled over {amount} {noun}, past the fixed limit of {most}"
         raise LimitExceeded(message, loc, hint="loop over smaller vectors")
 
 

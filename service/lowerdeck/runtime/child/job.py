@@ -73,7 +73,8 @@ def _generate(channel: socket.socket, request: Fields, llvm_ir: str, libraries: 
     assembly = native.emit_assembly(module, machine) if request["assembly"] else ""
     texts = [optimized.encode(), assembly.encode()]
     if sum(map(len, texts)) > request["reply_bytes"]:
-        raise LimitExceeded(f"the generated code is larger than the limit of {request['reply_bytes']:,} bytes")
+        limit = f"{request['reply_bytes']:,} bytes (LOWERDECK_BODY_BYTES)"
+        raise LimitExceeded(f"the generated code is larger than the limit of {limit}")
     protocol.send(channel, {"event": "generated"}, texts)
 
 
@@ -163,10 +164,8 @@ class _Run:
         size = math.prod(shape) * memref.element_bytes
         self._reply_bytes_left -= size
         if self._reply_bytes_left < 0:
-            limit = self._request["reply_bytes"]
-            raise LimitExceeded(
-                f"a returned memref of shape {shape} takes the results past the limit of {limit:,} bytes"
-            )
+            limit = f"{self._request['reply_bytes']:,} bytes (LOWERDECK_BODY_BYTES)"
+            raise LimitExceeded(f"a returned memref of shape {shape} takes the results past the limit of {limit}")
         data = bytearray(size)
         if data:
             indices = ctypes.c_int64 * rank

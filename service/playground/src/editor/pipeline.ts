@@ -94,7 +94,7 @@ export class PipelineEditor {
       return completions(context, from, options);
     }
     const options = [...this.passes.values()].map(({ name, summary }) => ({ label: name, detail: summary }));
-    if (!before.trim()) options.push({ label: "auto", detail: "Choose the passes from the ops in the input." });
+    options.push({ label: "auto", detail: "Choose the remaining passes from the IR. It must come last." });
     return completions(context, from, options);
   }
 }

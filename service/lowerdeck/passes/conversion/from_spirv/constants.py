@@ -48,7 +48,8 @@ def _member_total(type: Type) -> int:
 
 def _limit(cv: SpirvConverter, size: int) -> None:
     if size > (most := cv.context.max_constant_elements):
-        raise LimitExceeded(f"a constant has more than the limit of {most:,} elements", cv.loc)
+        message = f"a constant has more than the limit of {most:,} elements (LOWERDECK_CONSTANT_ELEMENTS)"
+        raise LimitExceeded(message, cv.loc)
 
 
 def _all_of(cv: SpirvConverter, scalars: Sequence[int], type: Type) -> Iterator[int]:

@@ -98,7 +98,7 @@ def _layout(type: Type, rule: _MatrixRule | None) -> Layout:
         size = POINTER_BYTES if isinstance(type, PointerType) else round_up(bit_width(type), 8) // 8
         layout = Layout(type, size, size, size)
     if layout.size > MAX_BYTES:
-        raise UnconvertibleType(type, f"takes more than the limit of {MAX_BYTES:,} bytes")
+        raise UnconvertibleType(type, f"takes more than the fixed limit of {MAX_BYTES:,} bytes")
     return layout
 
 

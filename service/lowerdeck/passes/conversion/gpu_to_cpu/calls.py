@@ -84,7 +84,7 @@ class SuspensionInliner:
         body.collect(copies)
         self._copies_left -= len(copies)
         if self._copies_left < 0:
-            message = f"the functions with barriers or shuffles come to more than {self._limit:,} ops once inlined"
+            message = f"inlined, the functions with barriers or shuffles pass the fixed limit of {self._limit:,} ops"
             raise LimitExceeded(message, call.loc, hint="make fewer calls to them, in a loop")
 
         allocas = [op for op in copies if isinstance(op, llvm.AllocaOp)]

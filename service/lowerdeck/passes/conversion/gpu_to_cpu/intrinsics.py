@@ -61,7 +61,7 @@ def _expansion_of(op: Operation) -> Expansion | None:
 
 
 def _unsupported(op: Operation, what: str) -> Exception:
-    hint = "run it with the cuda device, or ask only for device_code"
+    hint = "run it with the cuda device, or use only emit 'device_code'"
     return op.error(f"{what} the cpu device cannot run", code="unsupported", hint=hint)
 
 
