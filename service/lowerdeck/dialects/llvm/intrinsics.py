@@ -199,8 +199,8 @@ class Prefetch(OnPointer):
 
 
 class Transfer(Effectful):
-    destination = Operand(POINTER)
-    source = Operand(POINTER)
+    destination = Operand(POINTER, Effect.WRITE)
+    source = Operand(POINTER, Effect.READ)
     size = Operand(SIGNLESS_INTEGER)
     volatile = Attr(BOOLEAN, key="isVolatile")
     arg_attrs = OptionalAttr(ArrayOf(DICTIONARY))
@@ -220,7 +220,7 @@ class MaskedAccess(Effectful):
 
 
 class MaskedLoad(MaskedAccess):
-    address = Operand(POINTERS)
+    address = Operand(POINTERS, Effect.READ)
     mask = Operand(BOOLEANS)
     pass_through = OptionalOperand(VECTOR)
     nontemporal = Attr(FLAG, default=False)
@@ -231,7 +231,7 @@ class MaskedLoad(MaskedAccess):
 
 class MaskedStore(MaskedAccess):
     value = Operand(VECTOR)
-    address = Operand(POINTERS)
+    address = Operand(POINTERS, Effect.WRITE)
     mask = Operand(bool_like("value"))
     format = "$value , $address , $mask attr-dict : type($value) , type($mask) into type($address)"
     overloads = (0, 1)
@@ -257,14 +257,14 @@ class PointerMask(Binary):
 
 
 class CopyList(Effectful):
-    destination = Operand(POINTER)
-    source = Operand(POINTER)
+    destination = Operand(POINTER, Effect.WRITE)
+    source = Operand(POINTER, Effect.READ)
     format = "$source to $destination attr-dict : type($destination) , type($source)"
 
 
 class InlineTransfer(Effectful):
-    destination = Operand(POINTER)
-    source = Operand(VALUE)
+    destination = Operand(POINTER, Effect.WRITE)
+    source = Operand(VALUE, Effect.READ)
     size = Attr(I64_ATTR, key="len")
     volatile = Attr(BOOLEAN, key="isVolatile")
     arg_attrs = OptionalAttr(ArrayOf(DICTIONARY))
@@ -297,7 +297,7 @@ class MatrixAccess(Effectful):
 
 
 class MatrixLoad(MatrixAccess):
-    address = Operand(POINTER)
+    address = Operand(POINTER, Effect.READ)
     stride = Operand(INTEGERS)
     result = Result(VECTOR)
     format = "$address , < stride = $stride > attr-dict : type($result) from type($address) stride type($stride)"
@@ -305,7 +305,7 @@ class MatrixLoad(MatrixAccess):
 
 class MatrixStore(MatrixAccess):
     matrix = Operand(VECTOR)
-    address = Operand(POINTER)
+    address = Operand(POINTER, Effect.WRITE)
     stride = Operand(INTEGERS)
     format = (
         "$matrix , $address , < stride = $stride > attr-dict : type($matrix) to type($address) stride type($stride)"
@@ -313,7 +313,7 @@ class MatrixStore(MatrixAccess):
 
 
 class UncheckedStore(Effectful):
-    inputs = Operands(VALUE)
+    inputs = Operands(VALUE, Effect.WRITE)
     overloads = None
 
 
@@ -323,5 +323,5 @@ class UncheckedLoad(Unchecked, Effectful):
 
 class Compress(Effectful):
     value = Operand(VECTOR)
-    address = Operand(POINTER)
+    address = Operand(POINTER, Effect.WRITE)
     mask = Operand(bool_like("value"))

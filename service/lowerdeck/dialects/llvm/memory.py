@@ -125,6 +125,8 @@ class GEPOp(Pure, ViewLike, name="llvm.getelementptr"):
 
 
 class _Access(_Aligned):
+    effects = Effect.UNKNOWN  # a volatile or atomic one may be neither dropped nor merged
+
     volatile = Attr(FLAG, default=False, key="volatile_")
     syncscope = OptionalAttr(STRING)
 
@@ -135,8 +137,6 @@ class _Access(_Aligned):
 
 
 class _PlainAccess(_Access, ElementAccess):
-    effects = Effect.UNKNOWN  # a volatile or atomic one may be neither dropped nor merged
-
     nontemporal = Attr(FLAG, default=False)
     invariant_group = Attr(FLAG, default=False, key="invariantGroup")
     ordering = Attr(ORDERING, default="not_atomic")
@@ -213,7 +213,7 @@ class AtomicRMWOp(_Access, name="llvm.atomicrmw"):
     """Updates memory in one step, and gives what it held."""
 
     operation = Attr(ATOMIC_OPERATION, key="bin_op")
-    address = Operand(POINTER)
+    address = Operand(POINTER, Effect.READ | Effect.WRITE)
     value = Operand(VALUE)
     ordering = Attr(ORDERING)
     result = Result(same_as("value"))
@@ -236,7 +236,7 @@ class AtomicRMWOp(_Access, name="llvm.atomicrmw"):
 class CmpXchgOp(_Access, name="llvm.cmpxchg"):
     """Stores a value if memory holds the expected one; gives what it held, and whether it stored."""
 
-    address = Operand(POINTER)
+    address = Operand(POINTER, Effect.READ | Effect.WRITE)
     expected = Operand(same_as("value"))
     value = Operand(SIGNLESS_INTEGER | POINTER)
     success_ordering = Attr(ORDERING)

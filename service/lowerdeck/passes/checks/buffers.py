@@ -36,7 +36,7 @@ def _is_dynamic(variable: llvm.GlobalOp) -> bool:
 
 
 def _scoped_allocas(ops: Sequence[Operation], entry: Block) -> set[Operation]:
-    """The allocas that may run repeatedly or be released before the return. Empty if their scopes cannot be told."""
+    """The allocas that may run repeatedly or be released before the return. Empty if a stackrestore is unpaired."""
     if any(isinstance(op, _STACK_RESTORE) and not isinstance(op.operands[0].op, _STACK_SAVE) for op in ops):
         return set()
     unscoped = set(takewhile(lambda op: op.parent is entry and not isinstance(op, _STACK_SAVE), ops))
@@ -55,7 +55,7 @@ class Buffers:
         self._scoped: Value | None = None  # the head of the run-time list of the other stack buffers
 
     def is_own(self, address: Value) -> bool:
-        """Whether it is on this function's stack."""
+        """Whether the address is on this function's stack."""
         return isinstance(self.origins[address].value.op, llvm.AllocaOp)
 
     def record(self, address: Value) -> Value:

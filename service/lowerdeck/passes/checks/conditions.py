@@ -28,7 +28,7 @@ class NotLowered(Exception):
 
 
 def _lowered(value: Value) -> Value:
-    """The pipeline has chosen the index width, so only the casts that it left know the lowered type."""
+    """Looks through the casts that the pipeline left, since only they tell which index width it chose."""
     while isinstance(value.op, CastOp) and len(value.op.operands) == 1:
         value = value.op.operands[0]
     if not is_value_type(value.type):

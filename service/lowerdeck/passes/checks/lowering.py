@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import check, gpu, llvm, nvvm
-from lowerdeck.dialects.builtin import CastOp
+from lowerdeck.dialects.builtin import CastOp, ModuleOp
 from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cfg import erase_unreachable
@@ -29,7 +29,7 @@ from lowerdeck.passes.devices import kinds_of
 _DONE = "check.lowered"
 _MAX_INLINED = 100
 _CALLS_PER_BLOCK = 32
-_MAX_OPTIMISED = 2000  # calls in a function; past it, LLVM would take far longer than the run
+_MAX_OPTIMISED = 2000  # calls in a function; with more, optimising it would take far longer than running it
 
 
 class LowerChecks(Pass, name="lower-checks"):
@@ -63,7 +63,7 @@ class LowerChecks(Pass, name="lower-checks"):
 
 
 class LowerKernelChecks(LowerChecks, name="lower-kernel-checks"):
-    """Does for each lowered gpu.module what lower-checks does for the host."""
+    """Like lower-checks, for each lowered gpu.module."""
 
     anchor = "gpu.module"
 
@@ -72,9 +72,13 @@ class LowerKernelChecks(LowerChecks, name="lower-kernel-checks"):
 
 
 def _thread_hazards(module: Operation) -> Access:
-    meets = any(
-        isinstance(op, nvvm.ShflOp | nvvm.VoteOp | nvvm.SyncWarpOp | llvm.CallIntrinsicOp) for op in module.walk()
-    )
+    meetings = (
+        nvvm.ShflOp,
+        nvvm.VoteOp,
+        nvvm.SyncWarpOp,
+        llvm.CallIntrinsicOp,
+    )  # at which a lane may wait for its warp
+    meets = any(isinstance(op, meetings) for op in module.walk())
     return Access.MAY_RACE | Access.INTERLEAVED if meets else Access.MAY_RACE
 
 
@@ -86,7 +90,7 @@ def _functions(scope: Operation) -> Iterator[llvm.FuncOp]:
     for op in scope.regions[0].entry.ops:
         if isinstance(op, llvm.FuncOp) and not op.is_declaration:
             yield op
-        elif op.name == "builtin.module":
+        elif isinstance(op, ModuleOp):
             yield from _functions(op)
 
 

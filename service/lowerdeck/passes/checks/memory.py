@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Set
 from functools import partial
 
 from lowerdeck.dialects import gpu, llvm, nvvm
+from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
 from lowerdeck.passes.checks.interface import ALLOCATOR_ALIASES, DRIVER, PREFIX, Access, Kind
-from lowerdeck.passes.checks.pointers import is_copied, is_part_of_word
+from lowerdeck.passes.checks.pointers import is_copied, is_part_of_word, written_operands
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.conversion.to_llvm.vector.lanes import length, numbers, splat
 
@@ -27,8 +28,9 @@ class Watcher:
         self._p, self._buffers, self._undisturbed = p, buffers, undisturbed
 
     def watch(self, op: Operation) -> None:
-        is_swept = op.loc in self._p.swept and isinstance(op, llvm.LoadOp | llvm.StoreOp)
-        if (rule := _RULES.get(op.name)) is not None and not is_swept:
+        if isinstance(op, ElementAccess) and op.loc in self._p.swept:
+            return
+        if (rule := _RULES.get(type(op), Watcher.escape if written_operands(op) else None)) is not None:
             self._p.ahead(op)
             rule(self, op)
 
@@ -48,7 +50,9 @@ class Watcher:
             return
         how, size = Access.NEEDS_VALUE, bytes_touched(op.result.type, self._p)
         is_merged = self._buffers.is_own(op.address) and _is_merged(op.result)
-        if is_merged or isinstance(op.result.type, llvm.StructType):  # Some members may be unset, or be padding.
+        if is_merged or isinstance(
+            op.result.type, llvm.StructType
+        ):  # Some members may be uninitialised, or be padding.
             how = Access.READ
         if is_part_of_word(op):
             how, size = Access.READ, 1
@@ -78,7 +82,7 @@ class Watcher:
         bits = IntegerType(scalar.width * (type.size if isinstance(type, VectorType) else 1))
         if bits.width > _MAX_COMPARED_BITS:
             return None
-        # The address is not known to be good yet, so the checker gives one that is.
+        # The address is not checked yet, so the checker substitutes a readable one if it is out of bounds.
         safe = p.ask("readable", self._buffers.record(op.address), p.number(op.address), bytes_touched(type, p))
         old = p.build(llvm.LoadOp, address=safe, result=bits, alignment=1).result
         return p.like(llvm.FreezeOp, p.compare("eq", old, p.value(llvm.BitcastOp, (op.value,), bits)))
@@ -118,7 +122,7 @@ class Watcher:
         """A masked load or store, a gather or a scatter."""
         p, type = self._p, (op.results or op.operands)[0].type
         address, mask = op.operands[0 if op.results else 1 :][:2]
-        how = (Access.NEEDS_VALUE if op.results else Access.WRITE) | self._sharing(address)
+        how = (Access.WRITE if written_operands(op) else Access.NEEDS_VALUE) | self._sharing(address)
         record, size, width = self._buffers.record(address), bytes_touched(scalar_of(type), p), length(mask)
         if is_packed:
             total = p.mul(p.reduced("add", p.number(mask)), size)
@@ -148,8 +152,8 @@ class Watcher:
             self.escape(op)
 
     def escape(self, op: Operation) -> None:
-        """Its writes are not instrumented, so each buffer that it is given counts as initialised from then on."""
-        for operand in op.operands:
+        """Its writes are not instrumented, so each buffer that it may write counts as initialised from then on."""
+        for operand in written_operands(op) or op.operands:
             if isinstance(operand.type, llvm.PointerType):
                 self._p.tell("escape", self._buffers.record(operand))
 
@@ -261,28 +265,28 @@ def _is_retried(op: llvm.CmpXchgOp) -> bool:
 Rule = Callable[..., None]
 
 
-def _named(names: Sequence[str], rule: Rule) -> dict[str, Rule]:
-    return dict.fromkeys((f"llvm.intr.{name}" for name in names), rule)
+def _intrinsics(names: str, rule: Rule) -> dict[type[Operation], Rule]:
+    return {llvm.INTRINSICS[name]: rule for name in names.split()}
 
 
-_RULES: dict[str, Rule] = {
-    llvm.LoadOp.name: Watcher.load,
-    llvm.StoreOp.name: Watcher.store,
-    llvm.AtomicRMWOp.name: Watcher.atomic,
-    llvm.CmpXchgOp.name: Watcher.atomic,
-    llvm.CallOp.name: Watcher.call,
-    llvm.CallIntrinsicOp.name: Watcher.escape,
-    llvm.InlineAsmOp.name: Watcher.escape,
-    gpu.LaunchFuncOp.name: Watcher.launch,
-    nvvm.Barrier0Op.name: partial(Watcher.wait, name="barrier"),
-    nvvm.BarrierOp.name: partial(Watcher.wait, name="barrier"),
-    nvvm.SyncWarpOp.name: partial(Watcher.wait, name="warp_barrier"),
-    **_named(("memcpy", "memmove"), Watcher.copy),
-    **_named(("masked.load", "masked.store", "masked.gather", "masked.scatter"), Watcher.lanes),
-    **_named(("masked.expandload", "masked.compressstore"), partial(Watcher.lanes, is_packed=True)),
-    **_named(("memset",), Watcher.fill),
-    **_named(("memcpy.inline", "memset.inline", "vastart", "vacopy", "matrix.column.major.store"), Watcher.escape),
-    **_named(("vp.store", "vp.scatter", "experimental.vp.strided.store"), Watcher.escape),
+# Any other op that writes through an operand gets `escape`.
+_RULES: dict[type[Operation], Rule] = {
+    llvm.LoadOp: Watcher.load,
+    llvm.StoreOp: Watcher.store,
+    llvm.AtomicRMWOp: Watcher.atomic,
+    llvm.CmpXchgOp: Watcher.atomic,
+    llvm.CallOp: Watcher.call,
+    llvm.CallIntrinsicOp: Watcher.escape,
+    llvm.InlineAsmOp: Watcher.escape,
+    gpu.LaunchFuncOp: Watcher.launch,
+    nvvm.Barrier0Op: partial(Watcher.wait, name="barrier"),
+    nvvm.BarrierOp: partial(Watcher.wait, name="barrier"),
+    nvvm.SyncWarpOp: partial(Watcher.wait, name="warp_barrier"),
+    **_intrinsics("memcpy memmove", Watcher.copy),
+    **_intrinsics("masked.load masked.store masked.gather masked.scatter", Watcher.lanes),
+    **_intrinsics("masked.expandload masked.compressstore", partial(Watcher.lanes, is_packed=True)),
+    **_intrinsics("memset", Watcher.fill),
+    **_intrinsics("vastart", Watcher.escape),
 }
 
 # Each has a signature (p for a pointer, i for an integer). A function that is declared otherwise is not that built-in.

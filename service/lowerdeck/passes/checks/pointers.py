@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lowerdeck.dialects import llvm, nvvm
+from lowerdeck.dialects import check, llvm, nvvm
+from lowerdeck.ir.interfaces import CallLike, ElementAccess, ViewLike, viewed
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Effect, Operation, Value
 from lowerdeck.ir.types import FloatType, IntegerType
 from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 
-_OFFSETS = (llvm.GEPOp, llvm.AddrSpaceCastOp)
+
+def written_operands(op: Operation) -> list[Value]:
+    """The operands that an op is declared to write through."""
+    if not op.signature.effects & Effect.WRITE:
+        return []
+    return [operand for position, operand in enumerate(op.operands) if op.effect_on(position) & Effect.WRITE]
 
 
 class Origin(NamedTuple):
@@ -25,8 +31,8 @@ class Origins(dict[Value, Origin]):
         value, position, passed = pointer, tuple[int, ...](), [pointer]
         while position or value not in self:
             op = value.op
-            if isinstance(op, _OFFSETS):
-                value = op.operands[0]
+            if (source := viewed(value)) is not None:
+                value = source
             elif isinstance(op, llvm.ExtractValueOp):
                 value, position = op.operands[0], (*op.position, *position)
             elif isinstance(op, llvm.InsertValueOp):
@@ -47,13 +53,11 @@ def stays_local(alloca: llvm.AllocaOp) -> bool:
     while pending:
         value = pending.pop()
         for user in value.uses.keys() - seen:
-            if isinstance(user, (*_OFFSETS, llvm.InsertValueOp, llvm.ExtractValueOp)):
+            if isinstance(user, ViewLike | llvm.InsertValueOp | llvm.ExtractValueOp):
                 seen.add(user)
                 type = user.results[0].type
                 pending += user.results if isinstance(type, llvm.PointerType | llvm.StructType | llvm.ArrayType) else ()
-            elif not isinstance(user, llvm.LoadOp | llvm.StoreOp) or (
-                isinstance(user, llvm.StoreOp) and user.value is value
-            ):
+            elif not isinstance(user, ElementAccess) or value.uses[user] != [user.accessed.position]:
                 return False
     return True
 
@@ -82,7 +86,7 @@ def repeated_accesses(function: llvm.FuncOp, *, checks_stores: bool) -> set[Oper
                 ):
                     known.add(place)
             elif op.effects is not Effect.NONE:
-                if op.dialect != "check":
+                if not isinstance(op, check.Check):
                     known.clear()
             elif len(op.results) == 1:
                 operands = [numbers.setdefault(operand, len(numbers)) for operand in op.operands]
@@ -149,10 +153,12 @@ def undisturbed_loads(kernel: llvm.FuncOp, origins: Origins) -> set[Operation]:
 
 
 def _may_write_workgroup(op: Operation, kernel: llvm.FuncOp, origins: Origins) -> bool:
-    if isinstance(op, llvm.StoreOp | llvm.AtomicRMWOp | llvm.CmpXchgOp):
-        value = origins[op.address].value
-        is_parameter = value.op is None and value.block is kernel.body.entry
-        return not is_parameter and not isinstance(value.op, llvm.AllocaOp)
-    if isinstance(op, llvm.CallOp):
-        return not (op.callee or "").startswith("__nv_")
-    return op.name.startswith(("llvm.intr.mem", "llvm.intr.masked", "llvm.intr.matrix", "llvm.intr.vp"))
+    if isinstance(op, CallLike):
+        is_libdevice = isinstance(op, llvm.CallOp) and (op.callee or "").startswith("__nv_")
+        return not is_libdevice
+    bases = (origins[pointer].value for pointer in written_operands(op))
+    return any(not _is_parameter(base, kernel) and not isinstance(base.op, llvm.AllocaOp) for base in bases)
+
+
+def _is_parameter(value: Value, function: llvm.FuncOp) -> bool:
+    return value.op is None and value.block is function.body.entry

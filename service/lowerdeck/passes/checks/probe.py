@@ -78,7 +78,7 @@ class Probe(Converter):
     # Arithmetic.
 
     def number(self, number: Number) -> Value:
-        """An integer or a pointer, or a vector of them, as i64."""
+        """Converts an integer or a pointer, or a vector of them, to i64."""
         if isinstance(number, int):
             return self.constant(int(number), I64)
         scalar, wide = scalar_of(number.type), with_scalar(number.type, I64)

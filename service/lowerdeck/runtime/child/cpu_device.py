@@ -35,7 +35,7 @@ class CpuDevice:
         self._kernel_ms: float | None = None
         self.symbols = [kernel.symbol for _, kernels in modules for kernel in kernels]
         self.addresses: Mapping[str, int] = {}
-        """Of `symbols`, once the program is compiled."""
+        """The address of each of `symbols`, set once the program is compiled."""
         utilities.define("vprintf", c_int, [c_uint64, c_uint64], _print)
         utilities.define("lowerdeck.gpu.assertion_failed", None, [c_uint64, *[c_int] * 6], _assertion_failed)
         utilities.define("lowerdeck.gpu.diverged", None, [c_int] * 7, self._diverged)
@@ -97,7 +97,7 @@ class CpuDevice:
         return 0
 
     def _nothing(self, *_: object, **__: object) -> None:
-        """There is nothing to wait for, and the host's memory is the device's."""
+        """Calls are synchronous, and the host and the device share their memory."""
 
     create_event = create_stream
     destroy_stream = await_stream = destroy_event = await_event = record_event = hold_stream = _nothing
@@ -150,7 +150,7 @@ def _stack_exhausted() -> NoReturn:
 
 
 def _print(text: int, buffer: int) -> int:
-    """CUDA's vprintf. Its arguments lie in a buffer, each aligned to its size; what it cannot convert, it prints."""
+    """CUDA's vprintf. The arguments are in a buffer, each aligned to its size. Unknown conversions stay text."""
     arguments: list[object] = []
     offset = 0
 

@@ -1,4 +1,4 @@
-; The cpu device's support library. What a program's kernels use of it is linked into them, and may be inlined.
+; The cpu device's support library. The parts that a program's kernels use are linked into them, and may be inlined.
 ; The functions that are only declared here are in cpu_device.py.
 
 declare void @lowerdeck.gpu.diverged(i32, i32, i32, i32, i32, i32, i32) noreturn
@@ -14,7 +14,7 @@ declare ptr @lowerdeck.gpu.stacks() memory(none)
 @meeting = internal global i32 0 ; a bit for each lane that waits for its warp, and not at a barrier
 @masks = internal global <32 x i32> zeroinitializer
 @offered = internal global <32 x i32> zeroinitializer
-; Of the last meeting: the lanes that took part, and what they offered.
+; The lanes that took part in the last meeting, and the words that they offered.
 @present = internal global i32 0
 @exchanged = internal global <32 x i32> zeroinitializer
 
@@ -75,8 +75,8 @@ done:
   ret void
 }
 
-; Find a meeting at which every lane in its mask has arrived, unless it is done or does not exist. Gives the lanes
-; that may go on, or none if no lane is at a meeting.
+; Find a meeting at which every lane in its mask has arrived, unless it is done or does not exist. Returns the lanes
+; that may continue, or 0 if no lane is at a meeting.
 define internal i32 @release(i32 %base, i32 %lanes, i32 %x, i32 %y, i32 %z) {
 entry:
   %waiting = load i32, ptr @meeting
@@ -92,7 +92,7 @@ search:
   br label %try
 try:
   %untried = phi i32 [%waiting, %search], [%rest, %incomplete]
-  ; The earliest point goes first, so that lanes which have parted catch up with the others.
+  ; The earliest point goes first, so that diverged lanes can reconverge.
   %candidates = bitcast i32 %untried to <32 x i1>
   %their_points = select <32 x i1> %candidates, <32 x i32> %points, <32 x i32> splat (i32 -1)
   %earliest = call i32 @llvm.vector.reduce.umin.v32i32(<32 x i32> %their_points)
@@ -120,7 +120,7 @@ complete:
   store i32 %still_waiting, ptr @meeting
   %words = load <32 x i32>, ptr @offered
   store <32 x i32> %words, ptr @exchanged
-  ; An empty mask waits for nobody, and takes in whoever is there.
+  ; An empty mask waits for no lane, and includes every lane that is already there.
   %is_open = icmp eq i32 %mask, 0
   %named = and i32 %group, %mask
   %members = select i1 %is_open, i32 %group, i32 %named
@@ -178,7 +178,7 @@ define internal i32 @in_segment(i32 %lane, i32 %position, i32 %clamp) {
   ret i32 %result
 }
 
-; A lane whose source is out of bounds keeps its own word. So does one whose source took no part, which PTX leaves open.
+; A lane whose source is out of bounds keeps its word. So does one whose source is inactive, which PTX leaves undefined.
 define internal {i32, i1} @receive(i32 %lane, i32 %source, i1 %in_bounds) {
   %present = load i32, ptr @present
   %bounded = select i1 %in_bounds, i32 %source, i32 %lane
@@ -242,7 +242,7 @@ define i32 @lowerdeck.gpu.ballot() {
   ret i32 %result
 }
 
-; ---- A stack of 16 KiB for each thread that can be suspended, for the allocas that have no fixed place.
+; ---- A stack of 16 KiB for each thread that can be suspended, for dynamic allocas.
 
 define internal ptr @stack_of(i32 %thread) {
   %stacks = call ptr @lowerdeck.gpu.stacks()
@@ -264,7 +264,7 @@ define void @lowerdeck.gpu.stack_restore(i32 %thread, ptr %state) {
   ret void
 }
 
-; Inlined, it has the line of the alloca.
+; It is inlined so that a fault has the line of the alloca.
 define ptr @lowerdeck.gpu.stack_allocate(i32 %thread, i64 %count, i64 %size, i64 %alignment) alwaysinline {
   %top_at = getelementptr i32, ptr @stack_tops, i32 %thread
   %top32 = load i32, ptr %top_at
@@ -288,7 +288,7 @@ fine:
   ret ptr %memory
 }
 
-; ---- The functions of libdevice that libm has no twin for.
+; ---- The libdevice functions that have no equivalent in libm.
 
 define float @__nv_rsqrtf(float %x) {
   %wide = fpext float %x to double

@@ -20,7 +20,7 @@ _ptr = c_uint64
 
 
 class Device(Protocol):
-    """Modules, functions, streams and events are handles that it makes up. Stream 0 is the default one."""
+    """Modules, functions, streams and events are opaque handles. Stream 0 is the default one."""
 
     def load_module(self, code: bytes, address: int, opt_level: int) -> int: ...
     def get_function(self, module: int, name: bytes) -> int: ...
@@ -40,11 +40,11 @@ class Device(Protocol):
     def register(self, address: int, size: int) -> None: ...
     def unregister(self, address: int) -> None: ...
     def finish(self) -> float | None:
-        """Wait for all work. Gives the milliseconds spent in kernels, or None if there were none."""
+        """Wait for all work. Returns the milliseconds spent in kernels, or None if there were none."""
 
 
 class _Handles(dict[int, int]):
-    """The program's handles of one kind. No number is used twice, so one that is stale never reaches the device."""
+    """The program's handles of one kind. Numbers are not reused, so a stale handle never reaches the device."""
 
     _numbers = count(1)
 
