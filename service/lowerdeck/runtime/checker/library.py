@@ -95,10 +95,10 @@ class Checker:
         block, thread = divmod(who, _THREADS)
         return reports.thread_actor(_coordinates(thread, block_x, block_y), _coordinates(block, grid_x, grid_y))
 
-    def _warn(self, topic: str, place: int, warning: ProgramFault) -> None:
-        """Keeps the first warning on a topic at each place."""
+    def _warn(self, code: str, place: int, warning: ProgramFault) -> None:
+        """Keeps the first warning with each code at each place."""
         if len(self._warnings) < _MAX_WARNINGS:
-            self._warnings.setdefault((topic, place), warning)
+            self._warnings.setdefault((code, place), warning)
 
     # Callbacks for faults.
 
@@ -120,10 +120,10 @@ class Checker:
         if who >= 0:
             record.device_limit = record.size
             if not self._launch[5]:
-                self._warn("side", place, reports.host_memory_in_kernel(record, how, actor, place))
+                self._warn("host_memory_in_kernel", place, reports.host_memory_in_kernel(record, how, actor, place))
         elif who != DRIVER:
             record.host_limit = record.size
-            self._warn("side", place, reports.device_memory_on_host(record, how, place))
+            self._warn("device_memory_on_host", place, reports.device_memory_on_host(record, how, place))
 
     def _unset(self, at: int, address: int, place: int, who: int) -> None:
         self._hold_unset(at, address, place, who)
