@@ -46,7 +46,7 @@ def lane_of(source: str) -> Derived:
 
 
 def walk_members(type: Type, indices: Sequence[int | None], *, check_bounds: bool) -> Type | str:
-    """The type at a position in a composite, or else what is wrong. None is an index that is no constant."""
+    """The type at a position in a composite, or an error message. An index of None is dynamic."""
     for index in indices:
         count = member_count(type)
         if count == 0:

@@ -84,7 +84,7 @@ class ConstantReplicateOp(Pure, name="spirv.EXT.ConstantCompositeReplicate"):
 
     @property
     def member_type(self) -> Type:
-        """Of the member, at whatever depth, that the value is."""
+        """The type of the member, at any depth, that the value is replicated into."""
         type = self.result.type
         while isinstance(type, ArrayType | MatrixType | VectorType):
             type = type.element

@@ -92,7 +92,7 @@ class FunctionCallOp(Op, CallLike, name="spirv.FunctionCall"):
 
 
 class _Return(ReturnLike):
-    """Leaves the function, from however deep in selections and loops."""
+    """Returns from the function, even from inside selections and loops."""
 
     arity: ClassVar[int]
 
@@ -210,7 +210,7 @@ class MergeOp(Op, name="spirv.mlir.merge"):
 class Construct(Op):
     """A region that control enters at its first block and leaves through a merge.
 
-    The order of the blocks is not checked: it does not change what they do.
+    The order of the blocks is not verified, since it has no meaning.
     """
 
     outputs = Results()

@@ -165,7 +165,7 @@ class CopyMemoryOp(_Access, name="spirv.CopyMemory"):
 
 
 def chain_type(base: PointerType, indices: tuple[Value, ...] | list[Value]) -> Type | str:
-    """The type of an access chain's result, or else what is wrong with the chain."""
+    """The type of an access chain's result, or an error message."""
     found = walk_members(base.pointee, [index.constant_int for index in indices], check_bounds=False)
     return found if isinstance(found, str) else PointerType(found, base.storage_class)
 

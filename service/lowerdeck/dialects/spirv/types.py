@@ -88,7 +88,7 @@ SpirvType = PointerType | ArrayType | RuntimeArrayType | MatrixType | StructType
 
 
 def member_count(type: Type) -> int | None:
-    """None for a runtime array, and 0 for what is no composite."""
+    """None for a runtime array, and 0 for a type that is not a composite."""
     if isinstance(type, StructType):
         return len(type.members)
     if isinstance(type, VectorType | ArrayType | MatrixType):
@@ -97,7 +97,7 @@ def member_count(type: Type) -> int | None:
 
 
 def member_type(type: Type, index: int) -> Type:
-    """Of a composite. Only for a struct does the index matter."""
+    """The type of a composite's member. The index matters only for a struct."""
     assert isinstance(type, CompositeType)
     return type.members[index] if isinstance(type, StructType) else type.element
 

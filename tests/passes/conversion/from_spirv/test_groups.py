@@ -237,3 +237,11 @@ def test_the_older_syntax_is_read():
     new = ["GroupNonUniformIAdd <Subgroup> <ClusteredReduce> %i cluster_size(%four) : i32, i32 -> i32"]
     new += ["GroupNonUniformFMax <Workgroup> <Reduce> %f : f32 -> f32", "GroupNonUniformElect <Subgroup> : i1"]
     assert transform(function_of(old), "") == transform(function_of(new), "")
+
+
+def test_the_checks_find_no_race_in_the_memory_that_group_ops_use():
+    ops = ["%r = spirv.GroupNonUniformShuffleXor <Workgroup> %x, %k1 : i32, i32"] * 2
+    ops.append("%r = spirv.GroupIAdd <Workgroup> <InclusiveScan> %x : i32")
+    execute = {"entry": "main", "args": [[1] * 4 * SIZE], "workgroups": [1], "checks": True}
+    response = lower(shader("i32", ops), execute=execute, target={"opt_level": 0})
+    assert not response.diagnostics and response.execution.args[0][-1] == SIZE

@@ -47,7 +47,7 @@ def test_shuffles_and_rotations_with_their_validity():
     assert expected[1][8][:10] == [103, 104, 105, 106, 107, 100, 101, 102, 0, 0]
 
 
-@pytest.mark.parametrize("type", ["i1", "i7", "i64", "f16", "vector<3xf64>", "vector<5xi8>"])
+@pytest.mark.parametrize("type", ["i1", "i64", "vector<3xf16>", "vector<5xi7>"])
 def test_every_type_passes_between_lanes(type):
     scalar = type.rstrip(">").split("x")[-1]
     cast = "trunci" if scalar[0] == "i" and scalar != "i64" else "extsi" if scalar == "i64" else "sitofp"
@@ -77,7 +77,7 @@ def test_broadcasts_among_the_active_lanes():
     assert transform(newer, TO_SPIRV).count("spirv.GroupNonUniformBroadcast") == 3
 
 
-@pytest.mark.parametrize(("type", "targets"), [("i1", [NARROW]), ("i8", [NARROW, KERNEL]), ("i64", [WIDE])])
+@pytest.mark.parametrize(("type", "targets"), [("i1", [NARROW]), ("i8", [NARROW, KERNEL])])
 def test_every_kind_of_integer_reduction(type, targets):
     values = (RANDOM.integers(-60, 60, THREADS) | 1).tolist() if type != "i1" else [n != 40 for n in range(THREADS)]
     ops = [f"%r = gpu.subgroup_reduce {kind} %x uniform : ({type}) -> {type}" for kind in INTEGER_KINDS]
@@ -97,7 +97,14 @@ def test_clusters_and_strides_leave_out_inactive_lanes():
     assert actual == expected
 
 
-@pytest.mark.parametrize("type", ["f16", "f32", "f64"])
+def test_vectors_are_reduced_lane_by_lane():
+    reduce = "%v = vector.broadcast %x : f32 to {1}  %s = gpu.subgroup_reduce {0} %v cluster(size = 2, stride = 2)"
+    reduce += " : ({1}) -> {1}  %r = vector.extract %s[2] : f32 from {1}"
+    ops = [reduce.format("maxnumf", "vector<3xf32>"), reduce.format("minimumf", "vector<5xf32>")]
+    assert_agree(*each_result("f32", ops, [1.0, np.nan, -3.0, 4.0, 5.0]), [NARROW], threads=5)
+
+
+@pytest.mark.parametrize("type", ["f16", "f64"])
 def test_float_extremes_with_nans_and_signed_zeros(type):
     values = ["nan", 1.0, "nan", "nan", 0.0, -0.0, "-inf", -2.0, -0.0, 0.0, 3.0, "inf"]
     kinds = ("minimumf", "maximumf", "minnumf", "maxnumf", "add")

@@ -1,4 +1,4 @@
-"""The host's side of a launch: from its arguments to what the kernel takes.
+"""The host's side of a launch: converts its arguments to the kernel's.
 
 A buffer is bound to the memref's own memory. Nothing is copied, so arguments may alias and sizes may be dynamic.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from lowerdeck.dialects import arith, cf, llvm, spirv
+from lowerdeck.dialects import arith, cf, gpu, llvm, spirv
 from lowerdeck.dialects.memref.queries import DimOp, ExtractAlignedPointerAsIndexOp
 from lowerdeck.dialects.spirv.types import ANY_FLOAT, VALUE, member_count
 from lowerdeck.ir.diagnostics import Note, count
@@ -30,7 +30,7 @@ def wanted(shader: Shader) -> str:
 
 
 def kernel_arguments(cv: SpirvConverter, shader: Shader, arguments: Sequence[Value]) -> list[Value]:
-    """`cv.op` is the launch."""
+    """The operands for the kernel. `cv.op` must be the launch."""
     if len(arguments) != len(shader.parameters):
         raise cv.op.error(f"passes {count(len(arguments), 'value')}, but {wanted(shader)}")
     own: list[Value] = []
@@ -75,7 +75,7 @@ def _fill(cv: SpirvConverter, parameter: Parameter, argument: Value, address: Va
 
 
 def _fitted(cv: SpirvConverter, parameter: Parameter, argument: Value, due: Type) -> Value:
-    """A target that lacks a narrow type holds it in a wider one, and chooses the width of an index."""
+    """Widens or narrows a scalar to the parameter's type, which depends on the target's types and index width."""
     given, target = argument.type, cv.types.convert(due)
     if given is INDEX and isinstance(target, IntegerType):
         return cv.value(arith.IndexCastOp, (argument,), target)
@@ -95,7 +95,7 @@ def _element_bytes(element: Type) -> int | None:
 
 
 def _memory_of(cv: SpirvConverter, parameter: Parameter, memref: Value) -> Value:
-    """The start of its buffer. The kernel applies the offset and the strides, which it has from the type."""
+    """The memref's base pointer. The kernel applies the static offset and strides itself."""
     type = memref.type_as(MemRefType)
     element, strided = _element_bytes(type.element), type.strided
     if element is None:
@@ -103,7 +103,7 @@ def _memory_of(cv: SpirvConverter, parameter: Parameter, memref: Value) -> Value
     if type.layout is not None and (strided is None or None in (*type.shape, *strided.strides, strided.offset)):
         hint = "copy it to a memref with the identity layout"
         raise _mismatch(cv, parameter, memref, "but a shader cannot know a dynamic layout", hint)
-    if cv.op.dialect == "gpu":
+    if isinstance(cv.op, gpu.LaunchFuncOp):
         _require_width(cv, parameter, memref)
         _require_stride(cv, parameter, memref, element)
     _require_room(cv, parameter, memref, element)
@@ -122,7 +122,7 @@ def _require_width(cv: SpirvConverter, parameter: Parameter, memref: Value) -> N
 
 
 def _require_stride(cv: SpirvConverter, parameter: Parameter, memref: Value, element: int) -> None:
-    """The host gives a vector of three lanes the room of four, and a shader may not."""
+    """The host pads a vector of three lanes to four, while the shader's stride may not."""
     layout = parameter.layout
     while isinstance(layout.type, spirv.StructType) and len(layout.members) == 1:
         layout = layout.members[0]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.spirv.attributes import ROUNDING_MODE
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, IntegerType, VectorType, bit_width, scalar_of
-from lowerdeck.passes.conversion.from_spirv.converter import SpirvConverter, Table, named, unsupported
+from lowerdeck.passes.conversion.from_spirv.converter import FormulaT, SpirvConverter, Table, named, unsupported
 from lowerdeck.passes.conversion.to_llvm.descriptors import cast_pointer
 from lowerdeck.passes.transforms.expand.formulas import truncate_float
 from lowerdeck.rewrite.walk import Replacement
@@ -42,7 +43,7 @@ _COUNTERPARTS: dict[str, type[Operation]] = {
     "ConvertPtrToU": llvm.PtrToIntOp,
     "ConvertUToPtr": llvm.IntToPtrOp,
 }
-# With the one rounding mode that each has.
+# Each with the only rounding mode that it supports.
 _CONVERSIONS: dict[str, tuple[type[Operation], str]] = {
     "ConvertFToS": (llvm.FPToSIOp, "RTZ"),
     "ConvertFToU": (llvm.FPToUIOp, "RTZ"),
@@ -141,9 +142,20 @@ def _subtract_with_borrow(cv: SpirvConverter, lhs: Value, rhs: Value) -> Value:
     return cv.composite(cv.result_type(), [cv.like(llvm.SubOp, lhs, rhs), borrow])
 
 
-@PATTERNS.formula("SMulExtended", "UMulExtended")
-def _extended_product(cv: SpirvConverter, lhs: Value, rhs: Value) -> Value:
-    width, is_signed = bit_width(lhs.type), cv.op.name == "spirv.SMulExtended"
+def _by_sign(name: str) -> Callable[[FormulaT], FormulaT]:
+    """Register a formula that takes `is_signed` for the two ops whose names have S and U in place of `{}`."""
+
+    def register(compute: FormulaT) -> FormulaT:
+        for letter in "SU":
+            PATTERNS.formula(name.format(letter))(partial(compute, is_signed=letter == "S"))
+        return compute
+
+    return register
+
+
+@_by_sign("{}MulExtended")
+def _extended_product(cv: SpirvConverter, lhs: Value, rhs: Value, *, is_signed: bool) -> Value:
+    width = bit_width(lhs.type)
     product = cv.like(
         llvm.MulOp, *(cv.resize(each, IntegerType(2 * width), is_signed=is_signed) for each in (lhs, rhs))
     )
@@ -172,16 +184,16 @@ def _assume(op: Operation, cv: SpirvConverter) -> Replacement:
 
 
 def _field(cv: SpirvConverter, base: Value, offset: Value, count: Value) -> tuple[Value, Value, Value]:
-    """In the base's shape: the offset, how many bits are not in the field, and whether it has any."""
+    """The offset, the number of bits outside the field, and whether it is non-empty; all in the base's shape."""
     offset, count = (cv.splat(cv.resize(each, base.type, is_signed=False), base.type) for each in (offset, count))
     return offset, cv.like(llvm.SubOp, cv.constant(bit_width(base.type), base.type), count), cv.test("ne", count, 0)
 
 
-@PATTERNS.formula("BitFieldSExtract", "BitFieldUExtract")
-def _extract_field(cv: SpirvConverter, base: Value, offset: Value, count: Value) -> Value:
+@_by_sign("BitField{}Extract")
+def _extract_field(cv: SpirvConverter, base: Value, offset: Value, count: Value, *, is_signed: bool) -> Value:
     offset, rest, has_bits = _field(cv, base, offset, count)
     at_top = cv.like(llvm.ShlOp, base, cv.like(llvm.SubOp, rest, offset))
-    shift = llvm.AShrOp if cv.op.name == "spirv.BitFieldSExtract" else llvm.LShrOp
+    shift = llvm.AShrOp if is_signed else llvm.LShrOp
     return cv.select(has_bits, cv.like(shift, at_top, rest), 0)
 
 
@@ -196,9 +208,8 @@ def _insert_field(cv: SpirvConverter, base: Value, insert: Value, offset: Value,
 PATTERNS.formula("Dot")(SpirvConverter.dot)
 
 
-@PATTERNS.formula(*(f"{signs}Dot{suffix}" for signs in ("S", "U", "SU") for suffix in ("", "AccSat")))
-def _integer_dot(cv: SpirvConverter, lhs: Value, rhs: Value, accumulator: Value | None = None) -> Value:
-    signs, type = cv.op.name.removeprefix("spirv.").partition("Dot")[0], cv.result_type()
+def _integer_dot(signs: str, cv: SpirvConverter, lhs: Value, rhs: Value, accumulator: Value | None = None) -> Value:
+    type = cv.result_type()
     if not isinstance(lhs.type, VectorType):
         lhs, rhs = (cv.value(llvm.BitcastOp, (packed,), VectorType((4,), I8)) for packed in (lhs, rhs))
     factors = cv.resize(lhs, type, is_signed=signs != "U"), cv.resize(rhs, type, is_signed=signs == "S")
@@ -208,9 +219,13 @@ def _integer_dot(cv: SpirvConverter, lhs: Value, rhs: Value, accumulator: Value 
     return cv.like(llvm.INTRINSICS["uadd.sat" if signs == "U" else "sadd.sat"], total, accumulator)
 
 
-@PATTERNS.formula("SConvert", "UConvert")
-def _resize_integer(cv: SpirvConverter, value: Value) -> Value:
-    return cv.resize(value, cv.result_type(), is_signed=cv.op.name == "spirv.SConvert")
+for _signs in ("S", "U", "SU"):
+    PATTERNS.formula(f"{_signs}Dot", f"{_signs}DotAccSat")(partial(_integer_dot, _signs))
+
+
+@_by_sign("{}Convert")
+def _resize_integer(cv: SpirvConverter, value: Value, *, is_signed: bool) -> Value:
+    return cv.resize(value, cv.result_type(), is_signed=is_signed)
 
 
 @PATTERNS.formula("FConvert")

@@ -20,7 +20,7 @@ _MAX_WEIGHT = 2**31 - 1
 
 
 def flatten_regions(root: Operation) -> None:
-    """Put the blocks of selections and loops into their functions. The last goes first, so each op moves once."""
+    """Inline the regions of selections and loops. It goes backwards, so that each op moves only once."""
     for op in reversed(root.walk()):
         if isinstance(op, Construct):
             _flatten(op)

@@ -81,7 +81,7 @@ def convert(cv: SpirvConverter, patterns: Mapping[type[Operation], Pattern]) -> 
     control.flatten_regions(cv.root)
     for op in cv.root.walk():
         if op.is_symbol_table:
-            cv.symbols.of(op)  # now, before a lowered symbol stands beside its original
+            cv.symbols.of(op)  # build the table now, before lowered symbols duplicate the names
         if type(op) in patterns:
             for reference in symbol_references(op):
                 if (symbol := cv.symbols.lookup(op, reference)) is not None:

@@ -51,7 +51,7 @@ class SpirvTypeConverter(TypeConverter):
         return None
 
     def storage(self, layout: Layout) -> Type:
-        """What to allocate for it."""
+        """The LLVM type to allocate for a layout."""
         return self.convert(layout.type) if layout.is_plain else llvm.ArrayType(layout.size, I8)
 
 
@@ -71,10 +71,10 @@ class SpirvConverter(Converter):
         self.types = SpirvTypeConverter(spaces)
         self.emitter = LLVMEmitter(self)
         self.op = root  # the one being lowered
-        self.places: dict[Value, Place] = {}  # of the pointers whose type does not tell how to read them
-        self.copies: dict[Value, Value] = {}  # where a large value that is only ever stored is kept
+        self.places: dict[Value, Place] = {}  # for pointers whose type does not determine the layout
+        self.copies: dict[Value, Value] = {}  # the address of each large value that is only ever stored
         self.constant_names: dict[tuple[SymbolTable, Attribute, Type], str] = {}
-        self.symbol_of: dict[tuple[Operation, str], Operation] = {}  # for each op and name that it uses, as written
+        self.symbol_of: dict[tuple[Operation, str], Operation] = {}  # the unconverted symbol behind each reference
 
     def result_type(self) -> Type:
         return self.types.convert(self.op.results[0].type)
@@ -96,7 +96,7 @@ class SpirvConverter(Converter):
         return self.value(definition, (value,), with_scalar(value.type, scalar))
 
     def resize(self, value: Value, like: Type, *, is_signed: bool) -> Value:
-        """An integer at the width of a type, or of its lanes."""
+        """Extend or truncate an integer to the element width of `like`."""
         if bit_width(value.type) == bit_width(like):
             return value
         return self.emitter.resize(value, scalar_of(like), is_signed=is_signed)
@@ -112,7 +112,7 @@ class SpirvConverter(Converter):
         return self.value(llvm.ExtractElementOp, (vector, position), scalar_of(vector.type))
 
     def lanes(self, value: Value) -> list[Value]:
-        """A scalar is its own only lane."""
+        """A vector's elements, or just the scalar."""
         return (
             [self.component(value, i) for i in range(value.type.size)]
             if isinstance(value.type, VectorType)
@@ -137,7 +137,7 @@ class SpirvConverter(Converter):
         return self.value(llvm.ShuffleVectorOp, (first, second), type, {"mask": I32_ARRAY.wrap(mask)})
 
     def splat(self, scalar: Value, like: Type) -> Value:
-        """In the shape of a type, which may be a scalar too."""
+        """Broadcast a scalar to the shape of `like`, which may be a scalar type."""
         if not isinstance(like, VectorType):
             return scalar
         vector = self.with_lane(self.poison(with_scalar(like, scalar.type)), scalar, 0)

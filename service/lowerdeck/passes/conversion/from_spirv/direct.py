@@ -58,7 +58,7 @@ def add_launcher(root: Operation, options: ExecuteOptions) -> None:
 
 
 def _type_for(function: spirv.FuncOp, parameter: Parameter, value: Value) -> Type:
-    """A buffer is a memref in the shape of what was sent for it."""
+    """A buffer becomes a memref with the shape of the request's argument."""
     layout = parameter.layout
     loc = parameter.variables[0].loc if parameter.variables else function.loc
 
@@ -83,7 +83,7 @@ def _type_for(function: spirv.FuncOp, parameter: Parameter, value: Value) -> Typ
 
 
 def _shape_of(value: object) -> tuple[int, ...]:
-    """By its first items. The runtime checks the others against that."""
+    """Inferred from the first item at each level. The runtime checks the others."""
     shape = []
     while isinstance(value, Sequence) and not isinstance(value, str):
         shape.append(len(value))
@@ -104,7 +104,7 @@ def shader_modules(root: Operation) -> list[spirv.ModuleOp]:
 
 
 def runnable_shaders(root: Operation) -> dict[Operation, Shader]:
-    """By their functions. What is wrong with one that is left out is told when it is run."""
+    """Keyed by function. An invalid shader is left out here, and reported when it is run."""
     found: dict[Operation, Shader] = {}
     for shaders in map(Shaders, shader_modules(root)):
         for name in shaders.entry_points:

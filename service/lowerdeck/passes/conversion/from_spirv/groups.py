@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from lowerdeck.dialects import llvm, nvvm, spirv
+from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.dialects.spirv import groups
 from lowerdeck.ir.attributes import FALSE
 from lowerdeck.ir.interning import Type
@@ -30,10 +30,6 @@ _SCANS = ("InclusiveScan", "ExclusiveScan")
 _FLOAT_IDENTITIES = {"add": 0.0, "mul": 1.0, "minnumf": math.inf, "maxnumf": -math.inf}
 
 Mover = Callable[[Value], Value]
-
-
-def involves_lanes(op: Operation) -> bool:
-    return isinstance(op, spirv.GroupOp | spirv.ControlBarrierOp) and op.execution_scope == "Subgroup"
 
 
 def _operation(op: groups.Reduction | groups.BitCountOp) -> str:

@@ -49,7 +49,7 @@ _UNSUPPORTED_MODES = ("DenormFlushToZero", "RoundingModeRTZ", "Initializer", "Fi
 
 
 def define_variable(cv: SpirvConverter, op: spirv.GlobalVariableOp, linkage: str, space: int) -> llvm.GlobalOp:
-    """With no value yet, unless it has an initializer."""
+    """The llvm global for a variable. It has a value only if the variable has an initializer."""
     layout = layout_of(op.type.pointee)
     source = None if op.initializer is None else cv.symbol_of[op, op.initializer]
     type, value = cv.types.storage(layout), None
@@ -70,7 +70,7 @@ def define_variable(cv: SpirvConverter, op: spirv.GlobalVariableOp, linkage: str
 
 
 def fill_with_zeros(cv: SpirvConverter, variable: llvm.GlobalOp) -> None:
-    """Unless it has a value."""
+    """Zero-initialize a global that has no value."""
     if variable.value is None and variable.initializer.is_empty:
         with cv.at(variable.initializer.insert(Block())):
             cv.insert(llvm.ReturnOp(cv.loc, [cv.value(llvm.ZeroOp, (), variable.global_type)]))
@@ -110,7 +110,7 @@ def check_mode(op: spirv.ExecutionModeOp) -> None:
 
 @PATTERNS.on(spirv.ExecutionModeOp)
 def _execution_mode(op: spirv.ExecutionModeOp, cv: SpirvConverter) -> Replacement:
-    """Its numbers are kept in a constant, for the runtime to read."""
+    """The mode's operands are kept in a constant, for the runtime to read."""
     check_mode(op)
     size = len(op.values)
     lowered = cv.build(
@@ -169,7 +169,7 @@ def _group(op: spirv.GroupOp, cv: SpirvConverter) -> Replacement:
 
 
 def printf_arguments(cv: SpirvConverter, op: spirv.PrintfOp) -> list[Value]:
-    """Promoted as C promotes them. The format comes first."""
+    """The format, and then the arguments after C's default promotions."""
 
     def promoted(written: Value) -> Value:
         value = cv.get(written)

@@ -41,7 +41,7 @@ Uses = dict[spirv.FuncOp, dict[spirv.GlobalVariableOp, Value]]
 
 
 def make_kernels(module: gpu.ModuleOp, shaders: Sequence[Shader], context: Context) -> list[str]:
-    """`module` holds what the spirv.module did. Gives the name of each shader's kernel."""
+    """Lower `module`, which has taken the spirv.module's body. Returns the name of each shader's kernel."""
     table, entries = context.symbols.of(module), {shader.function.sym_name for shader in shaders}
     kept = reachable([shader.function for shader in shaders], table)
     for op in module.body.entry.ops:
@@ -49,7 +49,7 @@ def make_kernels(module: gpu.ModuleOp, shaders: Sequence[Shader], context: Conte
             interface.check_mode(op)
         if op not in kept:
             op.erase()
-    if any(map(groups.involves_lanes, module.walk())):
+    if any(isinstance(op, spirv.GroupOp | spirv.ControlBarrierOp) for op in module.walk()):
         sort_blocks(module)
     uses = _pass_variables_as_parameters([op for op in kept if isinstance(op, spirv.FuncOp)], table)
     cv = KernelConverter(module, context, {})
@@ -63,7 +63,7 @@ def make_kernels(module: gpu.ModuleOp, shaders: Sequence[Shader], context: Conte
 
 
 def _is_passed(variable: Operation | None) -> bool:
-    """Whether its address differs from launch to launch, or from invocation to invocation."""
+    """Whether a variable's address varies by launch or by invocation, and so is passed as a parameter."""
     if not isinstance(variable, spirv.GlobalVariableOp) or variable.built_in is not None:
         return False
     storage = variable.type.storage_class
@@ -102,7 +102,7 @@ def _pass_variables_as_parameters(functions: Sequence[spirv.FuncOp], table: Symb
 def _write_kernel(
     cv: KernelConverter, module: gpu.ModuleOp, shader: Shader, variables: Sequence[spirv.GlobalVariableOp]
 ) -> str:
-    """It takes the function's own parameters, and then a pointer for each of the shader's blocks."""
+    """The kernel takes the function's own parameters, and then a pointer for each of the shader's blocks."""
     cv.move_to(module.body.entry)
     cv.loc, table = shader.function.loc, cv.table
     function = table.get(shader.function.sym_name)

@@ -30,7 +30,7 @@ Launch = gpu.LaunchFuncOp | DispatchOp
 
 
 def converted_form(module: gpu.ModuleOp, symbols: SymbolTables) -> spirv.ModuleOp | None:
-    """The spirv.module that was made of it, which lies beside it or inside it."""
+    """The spirv.module converted from a gpu.module: its sibling, or nested in it."""
     candidates = (symbols.lookup(module, _PREFIX + module.sym_name), *module.body.entry.ops)
     return next((op for op in candidates if isinstance(op, spirv.ModuleOp)), None)
 
@@ -119,7 +119,7 @@ def _relaunch(cv: SpirvConverter, launch: Launch, shader: Shader, kernel: Symbol
 
 
 def _workgroup_size(cv: SpirvConverter, launch: Launch, shader: Shader) -> Sequence[Value]:
-    """As in Vulkan, the shader decides it. Only a kernel that does not leaves it to the launch."""
+    """The shader's LocalSize, as in Vulkan. Without one, the launch's block size."""
     asked, size = launch.sizes[3:], shader.local_size
     if size is None and asked:
         return asked

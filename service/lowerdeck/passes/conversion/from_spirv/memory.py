@@ -84,7 +84,7 @@ def _follow(cv: SpirvConverter, op: spirv.AccessChainOp | PtrAccessChain, place:
 
 
 def _require_direct_uses(chain: Operation, target: str) -> None:
-    """Such a pointer is more than an address, so it cannot be passed on."""
+    """A pointer with a Place carries a layout or a lane besides its address, so it must not escape."""
     pointer = chain.results[0]
     for user in pointer.uses:
         is_direct = isinstance(user, spirv.LoadOp | spirv.AccessChainOp | CopyMemoryOp)
@@ -154,7 +154,7 @@ def allocate(cv: SpirvConverter, layout: Layout) -> Place:
 
 
 def _is_block(layout: Layout, access: frozenset[str]) -> bool:
-    """Whether to move it as bytes. LLVM takes a load or a store apart into scalars, which is slow for many."""
+    """Whether to copy it with memcpy. LLVM scalarizes aggregate loads and stores, which is slow for large ones."""
     is_whole = layout.is_plain and not layout.is_unsized and layout.size == layout.extent
     return is_whole and layout.size >= _BLOCK_BYTES and "Volatile" not in access
 

@@ -29,7 +29,7 @@ class Parameter(NamedTuple):
     layout: Layout
     variables: tuple[spirv.GlobalVariableOp, ...] = ()
     offset: int | None = None  # of a push constant in its block
-    is_value: bool = False  # the function takes it as it is, and not through a pointer
+    is_value: bool = False  # passed by value, not through a pointer
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Shader:
 
     @property
     def blocks(self) -> list[tuple[spirv.GlobalVariableOp, ...]]:
-        """The variables that each get one pointer from the host, in the order in which the kernel takes those."""
+        """For each pointer that the kernel takes, in order, the variables that are bound to it."""
         return list(dict.fromkeys(parameter.variables for parameter in self.parameters if parameter.variables))
 
 

@@ -79,7 +79,7 @@ for _end, _order in (("max", "gt"), ("min", "lt")):
 
 @rule(arith.RemSIOp)
 def _signed_remainder(w: Writer, type: Type, lhs: Value, rhs: Value) -> Value:
-    """By way of the magnitudes: Vulkan leaves spirv.SRem of a negative number undefined."""
+    """Computed on the magnitudes: Vulkan leaves spirv.SRem of a negative number undefined."""
     remainder = w.apply(arith.RemUIOp, magnitude(w, lhs), magnitude(w, rhs))
     return _negated_if(w, w.compare("slt", lhs, 0), remainder)
 
@@ -98,7 +98,7 @@ def _select(w: Writer, type: Type, condition: Value, if_true: Value, if_false: V
         slot = Slot(w, type)
         when(w, condition, lambda: slot.set(if_true), lambda: slot.set(if_false))
         return slot.get()
-    if isinstance(type, VectorType) and condition.type is I1:  # before version 1.4 each lane needs its own
+    if isinstance(type, VectorType) and condition.type is I1:  # before version 1.4 the condition must be a vector
         condition = w.from_lanes(VectorType(type.shape, I1), [condition] * type.size)
     return as_one("Select", w, type, condition, if_true, if_false)
 
@@ -143,7 +143,7 @@ def _bitcast(w: Writer, type: Type, value: Value) -> Value:
 
 
 def _bitcast_half(w: Writer, type: Type, value: Value) -> Value:
-    """With no Int16, an f16 and its bits meet in a pair of halves."""
+    """Without Int16, the cast goes between i32 and vector<2xf16>."""
     raw = w.raw(value)
     if isinstance(type, FloatType):
         return w.wrap(w.member(w.make("Bitcast", raw, type=_HALVES), 0, F16), type)

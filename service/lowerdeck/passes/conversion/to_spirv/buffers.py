@@ -56,7 +56,7 @@ def _power_of_two(number: int) -> int:
 
 
 def scalars_in(element: Type) -> int:
-    """With the padding that the host gives a vector."""
+    """The number of scalars in a memref's element, including a vector's padding on the host."""
     if not isinstance(element, VectorType):
         return 1
     if element.rank != 1 or element.scalable or bit_width(element) not in (8, 16, 32, 64):
@@ -93,7 +93,7 @@ class Storage(NamedTuple):
 
 
 def _reach(type: MemRefType) -> int | None:
-    """How many elements there are up to its last."""
+    """The number of elements that the memref spans, including its offset; None if that is dynamic."""
     geometry = static_geometry(type)
     if 0 in geometry.sizes:
         return 0
@@ -161,7 +161,7 @@ class Place:
         return w.fit(cell, scalar)
 
     def _encode(self, value: Value) -> Value:
-        """In its place in a cell that is otherwise zero."""
+        """The value's bits, shifted into position in a cell that is otherwise zero."""
         w, cell = self._w, self._buffer.cell
         if self._shift is None and w.raw(value).type is cell:
             return w.raw(value)
@@ -199,7 +199,7 @@ class Place:
         return MEMORY_SEMANTICS.wrap(frozenset(("AcquireRelease", f"{memory}Memory")))
 
     def update(self, compute: Callable[[Value], Value], instruction: tuple[str, Value] | None = None) -> Value:
-        """Atomically. Gives the old value. `instruction` is an op and its operand that may do the same."""
+        """An atomic update, which returns the old value. `instruction` is an equivalent atomic op and its operand."""
         w = self._w
         if self.storage_class == "Function":
             old = self.read()
@@ -213,7 +213,7 @@ class Place:
         return self._swap_until_unchanged(compute)
 
     def _swap_until_unchanged(self, compute: Callable[[Value], Value]) -> Value:
-        """It compares bits, so that a NaN does not keep it going for ever."""
+        """A compare-and-swap loop. It compares bits, so that it terminates for a NaN."""
         w, cell = self._w, self._buffer.cell
 
         def attempt(state: Sequence[Value]) -> Sequence[Value]:

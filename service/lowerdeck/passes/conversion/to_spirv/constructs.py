@@ -21,7 +21,7 @@ Step = Callable[[Sequence[Value]], Sequence[Value]]
 
 
 class Slot:
-    """Variables that hold one value. For a memref they hold where it lies, and its buffer must not change."""
+    """Variables that hold one value. For a memref they hold its offset, sizes and strides; its buffer is fixed."""
 
     def __init__(self, w: Writer, type: Type) -> None:
         self._w, self._type = w, type
@@ -127,7 +127,7 @@ def switch(w: Writer, cases: Sequence[tuple[Value, Callable[[], object]]], defau
 
 
 def choose(w: Writer, condition: Value, then: Callable[[], Value], otherwise: Value) -> Value:
-    """As a select whose first value is computed only if it is chosen."""
+    """A select that evaluates `then` only if the condition holds."""
     slot = Slot(w, otherwise.type)
     slot.set(otherwise)
     when(w, condition, lambda: slot.set(then()))
@@ -150,7 +150,7 @@ def repeat(w: Writer, goes_on: Callable[[], Value], body: Callable[[], object]) 
 def iterate(
     w: Writer, inits: Sequence[Value], goes_on: Callable[[Sequence[Value]], Value], step: Step
 ) -> Sequence[Value]:
-    """A while loop over values. Gives their last state."""
+    """A while loop over values. Returns their final values."""
     slots, state = Slots(w, types_of(inits)), list[Value]()
     slots.set(inits)
 

@@ -64,7 +64,7 @@ def _while(op: scf.WhileOp, w: Writer) -> Replacement:
 
 @pattern(scf.ParallelOp, scf.ForallOp)
 def _in_order(op: scf.ParallelOp | scf.ForallOp, w: Writer) -> Replacement:
-    """One invocation runs every trip."""
+    """Serialized: one invocation runs every iteration."""
     body = op.body.entry
     dimensions = [
         [w.constant(item, INDEX) if isinstance(item, int) else item for item in bounds]
@@ -84,7 +84,7 @@ def _in_order(op: scf.ParallelOp | scf.ForallOp, w: Writer) -> Replacement:
 
 @pattern(func.CallOp)
 def _call(op: func.CallOp, w: Writer) -> Replacement:
-    """A function that SPIR-V could not call, as it takes a memref or gives several values, is written in place."""
+    """Inlines a callee that takes a memref or returns several values, which a SPIR-V call cannot do."""
     callee = w.unit.source.get(op.callee)
     if not isinstance(callee, FunctionLike) or callee.is_declaration:
         raise w.refuse(f"calls @{op.callee}, which has no body to convert to SPIR-V", "define it in the gpu.module")

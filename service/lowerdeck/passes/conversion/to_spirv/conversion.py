@@ -102,7 +102,7 @@ def _reject_recursion(module: gpu.ModuleOp, symbols: SymbolTables) -> None:
 
 
 def _entry_point_abi(kernel: gpu.FuncOp, launches: Sequence[Sizes]) -> spirv.EntryPointAbiAttr:
-    """Where it states no workgroup size, the kernel has its known_block_size, or the one that all launches give."""
+    """The workgroup size defaults to known_block_size, or else to the constant size that all launches share."""
     abi = kernel.attrs.get(spirv.ENTRY_POINT_ABI_KEY, spirv.EntryPointAbiAttr())
     if not isinstance(abi, spirv.EntryPointAbiAttr):
         raise kernel.error(f"attribute '{spirv.ENTRY_POINT_ABI_KEY}' must be a #spirv.entry_point_abi")

@@ -100,7 +100,7 @@ def _truncate(w: Writer, x: Value) -> Value:
 
 @exact(math.RoundOp)
 def _round(w: Writer, x: Value) -> Value:
-    """GL.Round may take a half either way."""
+    """GL.Round may round ties either way."""
     size = w.apply(math.AbsFOp, x)
     whole = w.apply(math.FloorOp, size)
     goes_up = w.compare("oge", w.apply(SubFOp, size, whole), 0.5)
@@ -118,7 +118,7 @@ def _sine_and_cosine(op: math.SincosOp, w: Writer) -> Replacement:
 
 
 def _power_of_size(w: Writer, size: Value, y: Value) -> Value:
-    """Of a base that is not negative. GL.Pow is undefined at zero."""
+    """The power of a non-negative base. GL.Pow is undefined at zero."""
     power = _instruction("Pow", w, size, y)
     at_zero = w.select(w.compare("olt", y, 0.0), w.constant(real.inf, y.type), 0.0)
     power = w.select(w.apply(AndIOp, w.compare("oeq", size, 0.0), w.compare("ord", y, y)), at_zero, power)

@@ -50,7 +50,7 @@ SUBGROUP_BUILT_INS: dict[type[Operation], str] = {
 
 
 def write_function(unit: Unit, function: FunctionLike, abi: spirv.EntryPointAbiAttr | None = None) -> None:
-    """It is an entry point if it has an `abi`."""
+    """Convert a function. With an `abi`, it becomes an entry point."""
     w = Writer(unit, function, Block())
     w.workgroup_size = None if abi is None else abi.workgroup_size
     try:
@@ -81,7 +81,7 @@ def write_function(unit: Unit, function: FunctionLike, abi: spirv.EntryPointAbiA
 
 
 def _bindings(kernel: FunctionLike, types: Sequence[Type]) -> list[DictionaryAttr]:
-    """The user's, or else set 0 and the argument's position."""
+    """Each argument's stated binding, or else set 0 and the argument's position."""
     written = [each.mapping.get(spirv.INTERFACE_VAR_ABI_KEY) for each in kernel.arg_attrs or ()]
     if any(written) and not all(isinstance(abi, spirv.InterfaceVarAbiAttr) for abi in written):
         raise kernel.error(f"needs a #{spirv.INTERFACE_VAR_ABI_KEY} on every argument, or on none")
@@ -121,7 +121,7 @@ def _buffer(w: Writer, type: MemRefType) -> Value:
 
 
 def _scalar(w: Writer, type: Type) -> Value:
-    """A boolean is passed in 32 bits, and so, to a shader, is whatever else is narrower."""
+    """A boolean is passed in 32 bits. In a shader, so is every other narrower scalar."""
     carrier = w.target.carrier(type)
     if isinstance(type, VectorType):
         if w.is_split(type) or carrier is not type or bit_width(type) < (8 if w.target.is_kernel else I32.width):
@@ -196,7 +196,7 @@ def _text(w: Writer, text: str) -> spirv.GlobalVariableOp:
 
 
 def workgroup_barrier(w: Writer) -> None:
-    """It orders the accesses to buffers too, as gpu.barrier promises."""
+    """Orders accesses to buffers as well as to workgroup memory, as gpu.barrier promises."""
     buffers = "CrossWorkgroupMemory" if w.target.is_kernel else "UniformMemory"
     semantics = frozenset(("AcquireRelease", "WorkgroupMemory", buffers))
     scopes = {"execution_scope": "Workgroup", "memory_scope": "Workgroup"}

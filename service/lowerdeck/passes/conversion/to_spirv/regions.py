@@ -1,7 +1,7 @@
-"""Walks the ops of a region, and gives the branches between its blocks the structure that a shader must have.
+"""Converts the ops of a region, and turns its branches into the structured control flow that a shader needs.
 
-A variable names the block that is due, and each block runs under a test of it. Each cycle of blocks becomes a loop, so
-invocations that leave one at different times meet again before what follows, as a barrier needs.
+A variable holds the number of the next block, and each block is guarded by a test of it. Each cycle becomes a loop, so
+invocations that exit in different iterations reconverge after it, as barriers and group ops need.
 """
 
 from __future__ import annotations
@@ -11,10 +11,12 @@ from functools import partial
 from typing import Any
 
 from lowerdeck.analysis.call_graph import bottom_up
-from lowerdeck.dialects import arith, cf, ub
+from lowerdeck.dialects import arith, cf, gpu, memref, scf, ub
 from lowerdeck.dialects.branches import Edge
+from lowerdeck.dialects.function_like import ReturnLike
 from lowerdeck.ir.cfg import reverse_postorder
 from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.interfaces import RegionExit
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.symbols import symbol_references
@@ -33,13 +35,14 @@ _ADVICE = {
     "linalg": "run convert-linalg-to-loops first",
     "vector": "use elementwise ops, loads, stores, shuffles and reductions of 1-D vectors",
 }
+_EXITS = (RegionExit, ReturnLike, gpu.YieldOp, memref.AtomicYieldOp, scf.ReduceReturnOp)
 _DONE = -1
 
 Order = list["Block | Order"]  # an inner list is a cycle, which starts with its head
 
 
 def write_block(w: Writer, block: Block) -> Operation:
-    """All but its terminator, which it gives."""
+    """Convert every op but the terminator, and return that."""
     outer = w.op
     for op in block.ops[:-1]:
         w.op, w.builder.loc = op, op.loc
@@ -76,7 +79,7 @@ def _keep(w: Writer, op: Operation) -> Sequence[Value]:
 
 
 def write_region(w: Writer, region: Region, arguments: Sequence[Value], results: Sequence[Type]) -> Sequence[Value]:
-    """Gives what it yields or returns."""
+    """Convert a region in place, and return the values that it yields."""
     w.bind(region.entry.args, arguments)
     if region.first is region.last and not isinstance(region.entry.terminator, ub.UnreachableOp):
         return _yielded(write_block(w, region.entry))
@@ -84,7 +87,7 @@ def write_region(w: Writer, region: Region, arguments: Sequence[Value], results:
 
 
 def _yielded(end: Operation) -> Sequence[Value]:
-    if end.successors or not end.name.endswith(("yield", "return", "Return", "ReturnValue")):
+    if not isinstance(end, _EXITS):
         raise _no_counterpart(end)
     return end.operands
 
@@ -108,7 +111,7 @@ class _Branches:
                         self._gives[home].append(value)
 
     def _arrange(self, blocks: Sequence[Block]) -> Order:
-        """Numbers them too, so that each cycle has a range. They come in reverse postorder."""
+        """Nest blocks, given in reverse postorder, by their cycles. Numbers them so that each cycle is a range."""
         position = {block: index for index, block in enumerate(blocks)}
         graph: dict[Any, Any] = {block: [to for to in block.successors if to in position] for block in blocks}
         components: list[Any] = list(bottom_up(graph))

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from lowerdeck.dialects import spirv
 from lowerdeck.dialects.spirv import groups
+from lowerdeck.dialects.spirv.arithmetic import IntegerDot
 from lowerdeck.dialects.spirv.attributes import VERSIONS
 from lowerdeck.dialects.spirv.capabilities import BROUGHT_BY, CORE_SINCE, STORAGE_BUFFER_EXTENSIONS, with_implied
-from lowerdeck.dialects.spirv.memory import Atomic
+from lowerdeck.dialects.spirv.memory import Atomic, AtomicFAddOp
 from lowerdeck.dialects.spirv.types import SCALAR, CompositeType
 from lowerdeck.ir.attributes import ArrayAttr, SymbolRefAttr
 from lowerdeck.ir.diagnostics import CompileError
@@ -129,7 +130,7 @@ class _Survey:
                     self._add(op, need)
 
     def _add(self, op: Operation, need: Need) -> None:
-        """Of several alternatives it takes the first that the target lists, or else one that its version includes."""
+        """Record the first alternative that the target lists, or else a version in which one is core."""
         options = (need,) if isinstance(need, str) else need
         if any(option in self.capabilities or option in self.extensions for option in options):
             return
@@ -165,11 +166,11 @@ class _Survey:
             yield "Linkage"
         if op.name.startswith("spirv.CL."):
             yield "Kernel"
-        elif _NEEDS.get(op.name) == "DotProduct":
+        elif isinstance(op, IntegerDot):
             yield "DotProductInputAll" if isinstance(op.operands[0].type, VectorType) else "DotProductInput4x8BitPacked"
         elif op.name == "spirv.PtrAccessChain" and not self._is_physical:
             yield "VariablePointersStorageBuffer"
-        elif op.name == "spirv.EXT.AtomicFAdd":
+        elif isinstance(op, AtomicFAddOp):
             yield f"AtomicFloat{bit_width(op.results[0].type)}AddEXT"
         elif isinstance(op, Atomic) and op.result.type is I64:
             yield "Int64Atomics"

@@ -24,7 +24,7 @@ _ANY_SHADER = spirv.VceAttr(
 )
 # Any one of these allows the group operations Reduce, InclusiveScan and ExclusiveScan.
 GROUP_OPERATIONS = ("GroupNonUniformArithmetic", "GroupNonUniformBallot", "Kernel")
-# What lets a buffer that the host fills hold elements of 8 or 16 bits.
+# The capability for 8- or 16-bit elements in each storage class that the host can see.
 NARROW_STORAGE = {
     ("StorageBuffer", 8): "StorageBuffer8BitAccess",
     ("StorageBuffer", 16): "StorageBuffer16BitAccess",
@@ -63,13 +63,13 @@ class Target:
         return self.index.width if scalar_of(type) is INDEX else bit_width(type)
 
     def is_native(self, type: VectorType) -> bool:
-        """Whether SPIR-V has vectors of this shape. Any other is taken apart into its lanes."""
+        """Whether SPIR-V has vectors of this shape. Any other is scalarized."""
         if type.scalable:
             raise UnconvertibleType(type, "is scalable, which no SPIR-V vector is", "give it a fixed size")
         return type.rank == 1 and (2 <= type.size <= 4 or (type.size in (8, 16) and self.has("Vector16")))
 
     def carrier(self, type: Type) -> Type:
-        """Of a scalar or a native vector. An integer whose width the target lacks is sign-extended into a wider one."""
+        """The SPIR-V type of a scalar or a native vector. An integer of an unsupported width is sign-extended."""
         if isinstance(type, VectorType):
             return VectorType(type.shape, self.carrier(type.element))
         if type is I1 or type is F32 or isinstance(type, spirv.types.SpirvType):

@@ -1,7 +1,7 @@
-"""Writes the SPIR-V for a kernel, which it only reads.
+"""Builds the SPIR-V for a kernel, without changing the kernel.
 
-Patterns and formulas compute with values of the kernel's own types, which belong to no op of the result.
-`held` says what stands for each of them there: those are the *raw* values.
+Patterns and formulas compute with placeholder values of the kernel's own types. `held` maps each placeholder to the
+SPIR-V values that represent it, which are called *raw* values.
 """
 
 from __future__ import annotations
@@ -93,7 +93,7 @@ class Unit:
     size: int = 0
 
     def symbol(self, key: object, user: Operation, kind: type[OpT], stem: str, **fields: object) -> OpT:
-        """The one for `key`, which the first to ask defines. Symbols come in that order, ahead of the functions."""
+        """The symbol for `key`, defined on first use. Symbols are placed in that order, before the functions."""
         if key not in self.symbols:
             name = self.source.unused_name(self.table.unused_name(stem))
             block, last = self.table.block, next(reversed(self.symbols.values()), None)
@@ -169,7 +169,7 @@ class Writer(Emitter):
         self.builder.insert(spirv.StoreOp(self.builder.loc, (pointer, raw)))
 
     def variable(self, type: Type) -> Value:
-        """SPIR-V wants them all at the start of the function."""
+        """A new spirv.Variable, placed at the start of the function as SPIR-V requires."""
         with self.builder.at(self.entry, self.entry.first):
             pointer = spirv.PointerType(type, "Function")
             return self.make("Variable", type=pointer, attrs={"storage_class": spirv.STORAGE_CLASS.wrap("Function")})
@@ -195,7 +195,7 @@ class Writer(Emitter):
         self.held.update(list(zip(values, [self.held[meaning] for meaning in meanings], strict=True)))
 
     def signed(self, value: Value) -> Value:
-        """An integer as a raw one, which is never a boolean."""
+        """The raw, sign-extended form of an integer. A boolean becomes an i32."""
         return self._from_boolean(value, -1) if scalar_of(value.type) is I1 else self.raw(value)
 
     def unsigned(self, value: Value) -> Value:
@@ -209,7 +209,7 @@ class Writer(Emitter):
         return self.make("Select", self.raw(value), self.number(true, type), self.number(0, type), type=type)
 
     def fit(self, raw: Value, type: Type, *, is_signed: bool = True) -> Value:
-        """A raw integer of any width, extended or cut to `type`."""
+        """A raw integer of any width, extended or truncated to `type`."""
         if scalar_of(type) is I1:
             lowest = self.with_number("BitwiseAnd", raw, 1)
             return self.wrap(self.test("INotEqual", lowest, self.number(0, raw.type)), type)
@@ -229,7 +229,7 @@ class Writer(Emitter):
         return True
 
     def lanes(self, value: Value) -> list[Value]:
-        """A scalar is its own only lane."""
+        """A vector's elements, or just the scalar."""
         held, element = self.held[value], scalar_of(value.type)
         if isinstance(held, Value) and isinstance(held.type, VectorType):
             held = [self.member(held, index, held.type.element) for index in range(held.type.size)]
@@ -248,7 +248,7 @@ class Writer(Emitter):
         return type.size if isinstance(type, VectorType) else 1
 
     def each_lane(self, rule: Rule, type: Type, *operands: Value) -> Value:
-        """A scalar operand goes to every lane."""
+        """Apply a rule to each lane. A scalar operand is broadcast."""
         count = self.lane_count(type)
         columns = [self.lanes(each) if isinstance(each.type, VectorType) else [each] * count for each in operands]
         return self.from_lanes(type, [rule(self, scalar_of(type), *row) for row in zip(*columns, strict=True)])
@@ -256,7 +256,7 @@ class Writer(Emitter):
     def lanewise(self, rule: Rule, type: Type, *operands: Value) -> Value:
         return self.each_lane(rule, type, *operands) if self.is_split(type) else rule(self, type, *operands)
 
-    # What formulas are built from.
+    # The Emitter interface, which formulas use.
 
     def emit(self, definition: type[Operation], operands: tuple[Value, ...], type: Type) -> Value:
         return self.lanewise(RULES[definition], type, *operands)
