@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineMap
+from lowerdeck.ir.affine import AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineMap, symbol_exprs
 from lowerdeck.ir.interning import Attribute
 
 Extent = int | None
@@ -17,6 +17,14 @@ def spell_extent(extent: Extent) -> str:
 class StridedLayout(Attribute):
     strides: tuple[Extent, ...]
     offset: Extent = 0
+
+    def as_map(self) -> AffineMap:
+        """Its symbols stand for the offset and then the strides, where those are dynamic."""
+        parts = (self.offset, *self.strides)
+        symbols = iter(symbol_exprs(len(parts)))
+        offset, *strides = (next(symbols) if part is None else AffineConstant(part) for part in parts)
+        position = sum((AffineDim(dim) * stride for dim, stride in enumerate(strides)), offset)
+        return AffineMap(len(strides), parts.count(None), (position,))
 
     def spell(self) -> str:
         offset = "" if self.offset == 0 else f", offset: {spell_extent(self.offset)}"

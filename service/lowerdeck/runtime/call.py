@@ -201,6 +201,8 @@ class Call:
 
     def _add_memref_result(self, type: AnyMemRefType) -> _MemRefResult:
         element = self._element_of(type)
+        if isinstance(type, MemRefType):
+            _strided(type)
         descriptor = self._abi(type.rank if isinstance(type, MemRefType) else None)
         if isinstance(type, MemRefType) and self.entry.bare_pointers:
             # Only the pointer is returned. It is stored into a descriptor that is filled in from the type.
@@ -268,9 +270,14 @@ def _scalar_slots(descriptor: abi.DescriptorLayout, slot: int) -> list[tuple[str
 def _layout_of(type: AnyMemRefType, sizes: Shape) -> _Layout:
     if not isinstance(type, MemRefType):
         return _layout(sizes, (None,) * len(sizes), 0)
+    return _layout(sizes, *_strided(type))
+
+
+def _strided(type: MemRefType) -> tuple[tuple[int | None, ...], int | None]:
+    """Any other layout has been normalized away, and the function then takes a buffer of another shape."""
     if (strided := type.strides_and_offset()) is None:
         raise Unsupported("its layout is not strided")
-    return _layout(sizes, *strided)
+    return strided
 
 
 def _is_static(type: AnyMemRefType) -> bool:

@@ -184,3 +184,26 @@ def test_a_size_that_is_no_affine_symbol_gets_scf_loops():
       return
     }"""
     assert "scf.for" in upstream("mlir-opt-22", text=transform(ir, "convert-linalg-to-affine-loops"))
+
+
+AFFINE_ON_INDEX = """
+func.func @main(%table: memref<8xi32>, %out: memref<3xi32>) {
+  linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%out : memref<3xi32>) {
+  ^bb0(%old: i32):
+    %i = linalg.index 0 : index
+    %first = affine.load %table[symbol(%i) * 2] : memref<8xi32>
+    %sum = affine.for %j = 0 to %i iter_args(%partial = %first) -> i32 {
+      %x = affine.load %table[%j] : memref<8xi32>
+      %next = arith.addi %partial, %x : i32
+      affine.yield %next : i32
+    }
+    linalg.yield %sum : i32
+  }
+  return
+}"""
+
+
+@pytest.mark.parametrize("loops", ["loops", "affine-loops", "parallel-loops"])
+def test_affine_ops_on_an_index_stay_valid(loops):
+    lowered = transform(AFFINE_ON_INDEX, f"convert-linalg-to-{loops}")
+    assert run(lowered, list(range(1, 9)), [0] * 3).args[1] == [1, 4, 8]

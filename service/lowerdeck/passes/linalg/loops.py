@@ -22,6 +22,7 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.linalg import interchange
 from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
+from lowerdeck.passes.loops.lower_affine import lower_misplaced_affine_ops
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
 from lowerdeck.rewrite.walk import Replacement
 
@@ -232,22 +233,37 @@ def _size(axis: linalg.Axis, builder: IndexRewriter) -> Mixed:
     return builder.value(memref.DimOp, (axis.memref, builder.index(axis.dimension)), INDEX)
 
 
+def lower_to_loops(
+    root: Operation, symbols: SymbolTables, only: Collection[Operation] | None = None, nest: type[_Nest] = _Nest
+) -> None:
+    """Lowers the structured ops in `root`, or those of them in `only`."""
+    chosen, uses_indices = None if only is None else set(only), False
+
+    def lower(op: linalg.Structured, builder: _NestRewriter) -> Replacement:
+        nonlocal uses_indices
+        if chosen is not None and op not in chosen:
+            return None
+        uses_indices |= any(isinstance(inner, linalg.IndexOp) for inner in op.body.entry.ops)
+        sizes = [_size(axis, builder) for axis in linalg.shape_rules(op).loops]
+        if len(sizes) + sum(1 for _ in op.ancestors()) > MAX_DEPTH:
+            raise LimitExceeded(f"the loops of '{op.name}' pass the nesting limit of {MAX_DEPTH} levels", op.loc)
+        nest(op, builder, sizes).lower()
+        return ()
+
+    _NestRewriter(root, symbols).apply(dict.fromkeys(STRUCTURED_OPS, lower))
+    if uses_indices:  # a linalg.index is an affine symbol, and a loop's variable is not
+        lower_misplaced_affine_ops(root, symbols)
+    hide_forbidden_operands(root)
+
+
 class _ToLoops(Pass):
     nest: ClassVar[type[_Nest]]
 
     def run(self, root: Operation, context: Context) -> None:
-        _NestRewriter(root, context.symbols).apply(dict.fromkeys(STRUCTURED_OPS, self._lower))
-        hide_forbidden_operands(root)  # a linalg.index may stand for a symbol; a loop's variable may not
+        lower_to_loops(root, context.symbols, nest=self.nest)
 
     def lowers(self) -> Collection[type[Operation]]:
         return [*STRUCTURED_OPS, linalg.IndexOp, linalg.YieldOp]
-
-    def _lower(self, op: linalg.Structured, builder: _NestRewriter) -> Replacement:
-        sizes = [_size(axis, builder) for axis in linalg.shape_rules(op).loops]
-        if len(sizes) + sum(1 for _ in op.ancestors()) > MAX_DEPTH:
-            raise LimitExceeded(f"the loops of '{op.name}' pass the nesting limit of {MAX_DEPTH} levels", op.loc)
-        self.nest(op, builder, sizes).lower()
-        return ()
 
 
 _SEQUENTIAL_OPS = (

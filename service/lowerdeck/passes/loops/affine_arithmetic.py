@@ -9,7 +9,15 @@ from lowerdeck.dialects import arith
 from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.loops import IfLike
 from lowerdeck.dialects.mixed import Mixed
-from lowerdeck.ir.affine import DIVISIONS, AffineBinary, AffineConstant, AffineDim, AffineExpr, AffineSymbol
+from lowerdeck.ir.affine import (
+    DIVISIONS,
+    AffineBinary,
+    AffineConstant,
+    AffineDim,
+    AffineExpr,
+    AffineOperator,
+    AffineSymbol,
+)
 from lowerdeck.ir.attributes import wrap_integer
 from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Block, Operation, Value
@@ -83,6 +91,9 @@ class IndexRewriter(Rewriter):
         is_negative = arith.compare(self, "slt", remainder, self.index(0))
         return self.like(arith.SelectOp, is_negative, self.emit(arith.AddIOp, remainder, rhs), remainder)
 
+    def apply_operator(self, operator: AffineOperator, lhs: Mixed, rhs: Mixed) -> Mixed:
+        return _OPERATORS[operator](self, lhs, rhs)
+
     def extreme(self, items: Sequence[Mixed], *, is_max: bool) -> Value:
         numbers = [item for item in items if isinstance(item, int)]
         values = list(dict.fromkeys(item for item in items if isinstance(item, Value)))
@@ -115,7 +126,7 @@ class IndexRewriter(Rewriter):
             if operator == "+":
                 first, *rest = expr.summands()
                 return reduce(add, rest, compute(first))
-            return _OPERATORS[operator](self, compute(expr.lhs), compute(rhs))
+            return self.apply_operator(operator, compute(expr.lhs), compute(rhs))
 
         def add(total: Mixed, term: AffineExpr) -> Mixed:
             if isinstance(term, AffineBinary) and (term.operator, term.rhs) == ("*", _MINUS_ONE):
@@ -126,6 +137,7 @@ class IndexRewriter(Rewriter):
 
 
 _OPERATORS = {
+    "+": IndexRewriter.add,
     "*": IndexRewriter.multiply,
     "mod": IndexRewriter.mod,
     "floordiv": IndexRewriter.floordiv,

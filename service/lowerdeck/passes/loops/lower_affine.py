@@ -10,16 +10,18 @@ from lowerdeck.dialects import affine, arith, builtin, memref, scf, vector
 from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.affine.memory import Access
 from lowerdeck.dialects.affine.parallel import Bounds
+from lowerdeck.dialects.affine.roles import Roles
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Operation, Region, Value
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I1, IntegerType, bit_width
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
-from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
-from lowerdeck.rewrite.walk import Patterns
+from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands, roles_hold
+from lowerdeck.rewrite.walk import Patterns, Replacement
 
 INDEX_PATTERNS = Patterns[IndexRewriter]()
 PATTERNS = Patterns[IndexRewriter]()
@@ -209,6 +211,16 @@ def _combiner(op: Operation, kind: str, type: Type) -> Region:
     builder = Builder(op.loc, Block((type, type)))
     builder.build(scf.ReduceReturnOp, result=builder.like(_COMBINERS[kind], *builder.block.args))
     return Region(builder.block)
+
+
+def lower_misplaced_affine_ops(root: Operation, symbols: SymbolTables) -> None:
+    """Lowers just the affine ops whose operands a rewrite has turned into values that they may not have."""
+    roles = Roles()  # Each value is asked about only after all that it depends on has been rewritten.
+
+    def lower(op: Operation, rewriter: IndexRewriter) -> Replacement:
+        return None if roles_hold([op], roles) else PATTERNS[type(op)](op, rewriter)
+
+    IndexRewriter(root, symbols).apply(dict.fromkeys(PATTERNS, lower))
 
 
 class LowerAffine(Pass, name="lower-affine"):

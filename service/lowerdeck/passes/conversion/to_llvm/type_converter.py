@@ -143,7 +143,7 @@ class TypeConverter(TypeMap):
     @_convert.register
     def _(self, type: MemRefType) -> Type:
         if type.strided is None:
-            hint = "apply the map to the indices, and use a memref with the identity or a strided layout"
+            hint = "run normalize-memrefs first, which applies the map to the subscripts"
             raise UnconvertibleType(type, "has a layout that is not strided", hint)
         self.convert(type.element)
         return self.descriptor(self.pointer(type), type.rank)
