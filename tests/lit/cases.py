@@ -73,6 +73,10 @@ FAIL_EVERYWHERE = {
     "wrong_line": (f"{VERIFY}// expected-error @+1 {{{{}}}}{BAD}", ":4: error: unexpected error"),
     "wrong_words": (f"{VERIFY}// expected-error @+2 {{{{other words}}}}{BAD}", "other words"),
     "unexpected_note": (f"{VERIFY}// expected-error @+2 {{{{}}}}\n{TWICE}", "unexpected note"),
+    "only_we_accept": (
+        "// RUN: mlir-opt %s\nfunc.func @f(%p: i1) {\ncf.cond_br %p weights([0, 0]), ^a, ^a\n^a: return }",
+        "only_we_accept.mlir:3:1: error",
+    ),
     "no_check": (f"// RUN: mlir-opt %s | FileCheck %s{MAIN}", "there is no CHECK: line"),
     "slip": ('// RUN: mlir-opt %s\n%0 = "arith.constnat"() : () -> i32', "arith.constant"),
     "unregistered": ('// RUN: mlir-opt %s -allow-unregistered-dialect | mlir-opt\n"func.x"() : () -> ()', "func.x"),

@@ -84,7 +84,7 @@ class Metadata:
     def of_branch(self, attrs: Attrs) -> str:
         text = ""
         for key, attr in attrs.items():
-            if key == "branch_weights" and isinstance(attr, DenseArrayAttr):
+            if key == "branch_weights" and isinstance(attr, DenseArrayAttr) and attr.values:
                 text += f', !prof !{{!"branch_weights", {", ".join(f"i32 {weight}" for weight in attr.values)}}}'
             elif isinstance(attr, LoopAnnotationAttr) and key in ("loop_annotation", "llvm.loop_annotation"):
                 text += f", !llvm.loop {self._node(attr)}"

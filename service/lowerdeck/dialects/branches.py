@@ -13,6 +13,7 @@ from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Successor, Successors
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Effect, Operation, Value
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I1, IntegerType, VectorType
 from lowerdeck.syntax.kinds import I32_ARRAY, Instance
 from lowerdeck.syntax.op import Op
@@ -48,8 +49,12 @@ class BranchLike(Op):
             self.segments = (1, first, len(self.operands) - 1 - first)
 
     def _verify_weights(self, weights: Sequence[int] | None) -> None:
-        if weights is not None and len(weights) != len(self.successors):
+        if weights and len(weights) != len(self.successors):
             raise self.error(f"has {count(len(self.successors), 'successor')}, but {count(len(weights), 'weight')}")
+
+    def _verify_some_weight(self, weights: Sequence[int] | None) -> None:
+        if weights and not any(weights):
+            raise self.error("needs a weight that is not zero", hint="remove the weights, or make them equal")
 
 
 class Branch(BranchLike):
@@ -89,6 +94,9 @@ class CondBranch(BranchLike):
 
     def verify(self) -> None:
         self._verify_weights(self.branch_weights)
+
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        self._verify_some_weight(self.branch_weights)
 
 
 class Switch(BranchLike):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import ClassVar
 
 from lowerdeck.ir.attributes import OpaqueAttr
 from lowerdeck.ir.fields import OptionalAttr, Result
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Effect
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I32
 from lowerdeck.syntax.attribute_parser import AttributeParser
 from lowerdeck.syntax.kinds import Kind
@@ -52,3 +54,7 @@ class Register(TargetIntrinsic):
     result = Result(I32)
     format = "(? range $range ?) attr-dict : type($result)"
     effects = Effect.NONE
+
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        if self.range is not None and not re.search(r"<\s*i\d+\s*(,\s*-?\s*\w+\s*){2}>$", self.range.text):
+            raise self.error(f"needs a range such as <i32, 0, 1024>, not {self.range.text[:80]}")

@@ -90,5 +90,12 @@ class Reading:
 
     def _verified(self, module: Operation) -> Operation:
         self.stage = "verify"
-        verify(module)
+        verify(module, self._tolerate)
         return module
+
+    def _tolerate(self, error: CompileError) -> None:
+        found = replace(error.diagnostic, code="upstream_invalid", message=f"in MLIR 22, {error.diagnostic.message}")
+        if not self._accepts_legacy:
+            error.diagnostic = found
+            raise error
+        self._warnings.append(replace(found, severity="warning"))

@@ -193,6 +193,9 @@ class Operation:
     def verify_symbol_uses(self, symbols: SymbolTables) -> None:
         """Rules about the symbols that the op names. Every op has passed its other rules."""
 
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        """Rules that upstream MLIR enforces, though an op that breaks them has a meaning here. The module is valid."""
+
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
         """Existing values or constants to stand for the results, given the constant operands. Changes nothing."""
         return None

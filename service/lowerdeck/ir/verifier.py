@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lowerdeck.ir.cfg import dominance_scopes
 from lowerdeck.ir.diagnostics import CompileError, Note, count
 from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
@@ -12,18 +14,28 @@ from lowerdeck.ir.types import spell_types
 _TERMINATOR_HINT = "end it with a terminator, such as return, a yield or a branch"
 
 
-def verify(root: Operation) -> None:
-    """Raise a CompileError for the first rule that is broken."""
+def verify(root: Operation, on_tolerated: Callable[[CompileError], None] | None = None) -> None:
+    """Raise a CompileError for the first rule that is broken.
+
+    If given, `on_tolerated` then hears of each op that breaks a rule which only upstream MLIR enforces.
+    """
     verifier = _Verifier()
     verifier.op(root)
     for user in verifier.symbol_users:
         user.verify_symbol_uses(verifier.symbols)
+    if on_tolerated is not None:
+        for op in verifier.with_strict_rules:
+            try:
+                op.verify_strictly(verifier.symbols)
+            except CompileError as error:
+                on_tolerated(error)
 
 
 class _Verifier:
     def __init__(self) -> None:
         self.symbols = SymbolTables()
         self.symbol_users: list[Operation] = []
+        self.with_strict_rules: list[Operation] = []
         self.visible: set[Value] = set()
 
     def op(self, op: Operation) -> None:
@@ -40,6 +52,8 @@ class _Verifier:
             raise _dominance_error(op, next(value for value in op.operands if value not in self.visible))
         if type(op).verify_symbol_uses is not Operation.verify_symbol_uses:
             self.symbol_users.append(op)
+        if type(op).verify_strictly is not Operation.verify_strictly:
+            self.with_strict_rules.append(op)
         if op.regions:
             self.regions(op)
 

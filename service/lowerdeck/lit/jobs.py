@@ -34,6 +34,7 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
         if error.status == 413:
             raise Broken(error.problem.detail) from None
         raise
+    response = _refused_as_upstream_would(response)
     kept = [each for each in response.diagnostics if each.severity == "error" or each.code not in _UNKNOWN_TO_UPSTREAM]
     response.diagnostics = [_moved(diagnostic.reworded(_FLAGS, "the API's {}"), module) for diagnostic in kept]
     for fault in errors_in(response):
@@ -42,6 +43,16 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
             raise Unsupported(found.message, found.line, found.detail)
         if response.status not in _VERDICTS or fault.code in _OUR_OWN or fault.stage == "pipeline":
             raise Broken(found.message, found.line, found.detail)
+    return response
+
+
+def _refused_as_upstream_would(response: CompileResponse) -> CompileResponse:
+    """A test must not pass here on IR that mlir-opt refuses. Its verifier stops at the first error."""
+    for each in response.diagnostics:
+        if each.code == "upstream_invalid":
+            rendered = each.rendered.replace(": warning: ", ": error: ", 1)
+            error = each.model_copy(update={"severity": "error", "rendered": rendered})
+            return CompileResponse(status=Status.COMPILE_ERROR, diagnostics=[error])
     return response
 
 

@@ -99,8 +99,7 @@ class ApplyOp(MapOp, name="affine.apply"):
     def verify_roles(self, roles: Roles) -> None:
         for value in self.operands[self.map.dims :]:
             if roles.of(value, self) is Role.DIMENSION:
-                message = f"cannot use {value.name or 'a value'} as a symbol, because it changes with an affine loop"
-                raise self.error(message, hint="make it a dimension of the map, and pass it in ( )")
+                raise self.varying_symbol_error(value, "make it a dimension of the map, and pass it in ( )")
 
 
 class MinOp(MapOp, name="affine.min"):

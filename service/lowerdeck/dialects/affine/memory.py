@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lowerdeck.dialects.affine.inputs import InlineMapParser, can_print_inline, print_inline, verify_input_count
-from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles
+from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles, roles_during
 from lowerdeck.dialects.memref.access import Choice
 from lowerdeck.dialects.vector.memory import verify_access
 from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, element_of
@@ -12,6 +12,7 @@ from lowerdeck.ir.fields import Attr, Operand, Operands, Result
 from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.operation import Effect, Value
 from lowerdeck.ir.slips import WrongSubscripts
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I32, INDEX, MemRefType
 from lowerdeck.syntax.formats import Element, OpState
 from lowerdeck.syntax.kinds import AFFINE_MAP, BOOLEAN, Integer
@@ -52,7 +53,17 @@ class Access(AffineOp):
             )
         verify_input_count(self, self.map, self.map_inputs)
 
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        if self.map.symbols:
+            self.verify_roles(roles_during(symbols))
+
     def verify_roles(self, roles: Roles) -> None:
+        self.verify_tolerant_roles(roles)
+        for value in self.map_inputs[self.map.dims :]:
+            if roles.of(value, self) is Role.DIMENSION:
+                raise self.varying_symbol_error(value, "drop the symbol( ) around it")
+
+    def verify_tolerant_roles(self, roles: Roles) -> None:
         for value in self.map_inputs:
             if roles.of(value, self) is Role.NONE:
                 raise self.role_error(value, Role.DIMENSION)
@@ -124,3 +135,6 @@ class PrefetchOp(Access, name="affine.prefetch"):
         "attr-dict : type($memref)",
     )
     effects = Effect.WRITE  # so that it is not dropped as an unused read
+
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        """Upstream lets a prefetch have any dimension as a symbol."""

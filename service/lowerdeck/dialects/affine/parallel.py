@@ -20,6 +20,7 @@ from lowerdeck.ir.interfaces import LoopRange
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I32, INDEX, FloatType, IntegerType, TensorType, spell_types
 from lowerdeck.syntax.kinds import AFFINE_MAP, I64_ATTR, ArrayOf, Instance
 from lowerdeck.syntax.parser import Parser
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 _GROUPS = Instance(DenseElementsAttr, "dense i32 elements", lambda attr: attr.element is I32)
 _WRONG_SIGNEDNESS = {"maxs": "unsigned", "mins": "unsigned", "maxu": "signed", "minu": "signed"}
+_NOT_UPSTREAM = ("xori", "maxnumf", "minnumf")
 
 
 class Bounds(NamedTuple):
@@ -113,6 +115,13 @@ class ParallelOp(AffineOp, loops.Loop, name="affine.parallel"):
         for kind, type in zip(self.reductions, self.result_types, strict=True):
             if not _can_reduce(kind, type):
                 raise self.error(f'cannot reduce {type} with "{kind}"')
+
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        for kind, type in zip(self.reductions, self.result_types, strict=True):
+            is_signless = isinstance(type, IntegerType) and type is IntegerType(type.width)
+            if kind in _NOT_UPSTREAM or (kind in _WRONG_SIGNEDNESS and is_signless):
+                hint = "reduce with scf.parallel and scf.reduce, or with affine.for and iter_args"
+                raise self.error(f'cannot reduce {type} with "{kind}"', hint=hint)
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:

@@ -42,6 +42,14 @@ class AffineOp(Op):
                 if roles.of(value, self) < needed:
                     raise self.role_error(value, needed)
 
+    def verify_tolerant_roles(self, roles: Roles) -> None:
+        """What input must meet. Passes keep to `verify_roles`, which is upstream's rule."""
+        self.verify_roles(roles)
+
+    def varying_symbol_error(self, value: Value, hint: str) -> CompileError:
+        message = f"cannot use {value.name or 'a value'} as a symbol, because it changes with an affine loop"
+        return self.error(message, hint=hint)
+
     def role_error(self, value: Value, needed: Role) -> CompileError:
         allowed = "a constant, a value defined at the function's top level, or one computed from those"
         if needed is Role.DIMENSION:
@@ -51,11 +59,9 @@ class AffineOp(Op):
         return self.error(message, hint=f"use {allowed}; scf, arith and memref ops take any value", notes=notes)
 
     def verify_symbol_uses(self, symbols: SymbolTables) -> None:
-        # Here the ops that define the inputs are known to be valid, and `symbols` marks one run of the verifier.
+        # Here the ops that define the inputs are known to be valid.
         if self.operands:
-            if symbols not in _ROLES:
-                _ROLES[symbols] = Roles()
-            self.verify_roles(_ROLES[symbols])
+            self.verify_tolerant_roles(roles_during(symbols))
 
 
 class Roles:
@@ -118,6 +124,13 @@ class Roles:
 
 
 _ROLES: WeakKeyDictionary[SymbolTables, Roles] = WeakKeyDictionary()
+
+
+def roles_during(verification: SymbolTables) -> Roles:
+    """One cache for each run of the verifier."""
+    if verification not in _ROLES:
+        _ROLES[verification] = Roles()
+    return _ROLES[verification]
 
 
 def _is_induction_variable(argument: Value, block: Block) -> bool:

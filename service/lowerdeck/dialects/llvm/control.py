@@ -50,6 +50,9 @@ class SwitchOp(Switch, name="llvm.switch"):
         super().verify()
         self._verify_weights(self.branch_weights)
 
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        self._verify_some_weight(self.branch_weights)
+
 
 class ReturnOp(ReturnLike, name="llvm.return"):
     """Returns from a function, or gives a global's value."""

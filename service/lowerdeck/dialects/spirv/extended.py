@@ -18,7 +18,8 @@ from lowerdeck.dialects.spirv.types import (
 )
 from lowerdeck.ir.constraints import same_as
 from lowerdeck.ir.fields import Operand, Operands, Result
-from lowerdeck.ir.types import F32, VectorType
+from lowerdeck.ir.symbols import SymbolTables
+from lowerdeck.ir.types import F32, I32, VectorType, scalar_of
 from lowerdeck.syntax.op import Op
 
 _CONVERTING = "attr-dict $operand : type($operand) -> type($result)"
@@ -30,6 +31,10 @@ class NarrowFloatUnary(Unary):
 
 class WordUnary(Unary):
     operand = Operand(WORDS)
+
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        if scalar_of(self.operand.type) is not I32:
+            raise self.error(f"needs signless i32, not {self.operand.type}")
 
 
 class Ternary(Pure):
