@@ -5,7 +5,7 @@ from lowerdeck.syntax.registry import UNSUPPORTED
 _BUFFERIZE = "work on memrefs: bufferize first, for example with mlir-opt --one-shot-bufferize"
 _LOWER_FIRST = "lower it to the dialects that /v1/dialects lists before sending it"
 
-UNSUPPORTED.update(dict.fromkeys(("tensor", "bufferization", "tosa", "sparse_tensor", "shape"), _BUFFERIZE))
+UNSUPPORTED.update(dict.fromkeys(("tosa", "sparse_tensor", "shape"), _BUFFERIZE))
 UNSUPPORTED.update(
     dict.fromkeys(
         (

@@ -14,6 +14,7 @@ from lowerdeck.ir.types import (
     IntegerType,
     MemRefType,
     ShapedType,
+    TensorType,
     VectorType,
     scalar_of,
     with_scalar,
@@ -71,7 +72,9 @@ def _element(type: Type) -> Type | None:
 
 def elementwise(scalar: Constraint) -> Constraint:
     """Such a scalar, or a vector or tensor of them."""
-    return Constraint(f"{scalar.description} (or a vector of them)", lambda type: scalar.test(scalar_of(type)))
+    return Constraint(
+        f"{scalar.description} (or a vector or tensor of them)", lambda type: scalar.test(scalar_of(type))
+    )
 
 
 def is_signless(type: Type) -> bool:
@@ -86,6 +89,8 @@ ANY_FLOAT = Constraint("a float", lambda type: isinstance(type, FloatType))
 ANY_VECTOR = Constraint("a vector", lambda type: isinstance(type, VectorType))
 RANKED_MEMREF = Constraint("a ranked memref", lambda type: isinstance(type, MemRefType))
 ANY_MEMREF = Constraint("a memref", lambda type: isinstance(type, AnyMemRefType))
+ANY_TENSOR = Constraint("a tensor", lambda type: isinstance(type, TensorType))
+RANKED_TENSOR = Constraint("a ranked tensor", lambda type: isinstance(type, TensorType) and type.shape is not None)
 BOOL_LIKE = elementwise(Constraint("i1", lambda type: type is I1))
 INTEGER_LIKE = elementwise(INTEGER_OR_INDEX)
 FIXED_INTEGER_LIKE = elementwise(SIGNLESS_INTEGER)

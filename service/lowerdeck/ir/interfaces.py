@@ -57,6 +57,37 @@ class ExplicitExtent(Operation):
     __slots__ = ()
 
 
+class DestinationStyle(Operation):
+    """An op whose tensor results are updated copies of some of its operands, so that it may work in place."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def destinations(self) -> Sequence[Use]:
+        """The operand that each result starts from. There are none where the op writes to buffers."""
+
+    def is_elementwise(self, source: int, destination: int) -> bool:
+        """Whether each element of one operand is read only to compute the same element of the other."""
+        return False
+
+
+def destination_of(value: Value) -> Use | None:
+    op = value.op
+    if not isinstance(op, DestinationStyle):
+        return None
+    return next((use for result, use in zip(op.results, op.destinations(), strict=False) if result is value), None)
+
+
+class Undefined(Operation):
+    """An op that makes a tensor of some shape, whose elements may be unspecified."""
+
+    __slots__ = ()
+
+    @property
+    def has_contents(self) -> bool:
+        return False
+
+
 class CallLike(Operation):
     """An op that runs a function. The callee can use its operands only until it returns them or stores them."""
 
@@ -144,6 +175,14 @@ class Carried(NamedTuple):
     result: Value
 
 
+class Shared(NamedTuple):
+    """A tensor of which each trip of a parallel loop writes a part."""
+
+    init: Use
+    argument: Value
+    result: Value
+
+
 class LoopLike(RegionBranch):
     """An op that may run each of its regions any number of times."""
 
@@ -156,7 +195,7 @@ class LoopLike(RegionBranch):
         """One for each induction variable, outermost first."""
 
     def carried(self) -> Sequence[Carried]:
-        """Only a sequential loop with one region has any. A parallel loop's results are reductions."""
+        """Only a sequential loop with one region has any. A parallel loop's results are reductions, or shared."""
         if self.is_parallel:
             return ()
         body, count = self.regions[0].entry, len(self.results)
@@ -165,6 +204,9 @@ class LoopLike(RegionBranch):
             Carried(Use(self, first_init + i), body.args[first_argument + i], Use(body.terminator, i), result)
             for i, result in enumerate(self.results)
         ]
+
+    def shared(self) -> Sequence[Shared]:
+        return ()
 
     def channels(self) -> Iterator[Channel]:
         for each in self.carried():

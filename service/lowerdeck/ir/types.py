@@ -105,6 +105,15 @@ class TensorType(Type):
     element: Type
     encoding: Attribute | None = None
 
+    @property
+    def rank(self) -> int:
+        assert self.shape is not None
+        return len(self.shape)
+
+    @property
+    def has_static_shape(self) -> bool:
+        return self.shape is not None and None not in self.shape
+
     def spell(self) -> str:
         encoding = "" if self.encoding is None else f", {self.encoding}"
         return f"tensor<{'*x' if self.shape is None else _spell_shape(self.shape)}{self.element}{encoding}>"
@@ -182,6 +191,12 @@ def with_scalar(type: Type, scalar: Type) -> Type:
     if isinstance(type, VectorType):
         return VectorType(type.shape, scalar, type.scalable)
     return TensorType(type.shape, scalar, type.encoding) if isinstance(type, TensorType) else scalar
+
+
+def ranked_shape(type: Type) -> Shape:
+    """Of a type that the verifier has shown to be a ranked memref, a ranked tensor or a vector."""
+    assert isinstance(type, MemRefType | TensorType | VectorType) and type.shape is not None
+    return type.shape
 
 
 def bit_width(type: Type) -> int:

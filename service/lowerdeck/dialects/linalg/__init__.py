@@ -1,4 +1,4 @@
-"""The linalg dialect, on memrefs. Every op is a nest of loops around a body, which `Structured` describes."""
+"""The linalg dialect, on memrefs and tensors. A `Structured` op is a nest of loops around a body."""
 
 from lowerdeck.dialects.linalg import contractions, elementwise, named
 from lowerdeck.dialects.linalg.dimensional import BroadcastOp, MapOp, ReduceOp, TransposeOp

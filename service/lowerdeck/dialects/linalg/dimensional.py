@@ -10,15 +10,16 @@ from lowerdeck.dialects.linalg.structured import (
     MEMOIZED_MAPS,
     Structured,
     elements_of,
+    implied_results,
     parse_operands,
     print_operands,
     rank_of,
 )
 from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.builder import Builder
-from lowerdeck.ir.constraints import RANKED_MEMREF
+from lowerdeck.ir.constraints import RANKED_MEMREF, RANKED_TENSOR
 from lowerdeck.ir.fields import Attr, Operands
-from lowerdeck.ir.interning import Attribute
+from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.syntax.kinds import I64_ARRAY
@@ -28,15 +29,15 @@ from lowerdeck.syntax.registry import OPS
 
 
 class _Dimensional(Structured):
-    """Written `ins(...) outs(...) key = [...]`. Every operand is a memref."""
+    """Written `ins(...) outs(...) key = [...]`. No operand is a scalar, and the results are implied."""
 
     buffers = Operands()
     key: ClassVar[str] = ""
 
     def verify_definition(self) -> None:
         for value in self.operands:
-            if not RANKED_MEMREF.accepts(value.type):
-                raise self.error(f"needs memrefs, not {value.type}")
+            if not (RANKED_MEMREF.accepts(value.type) or RANKED_TENSOR.accepts(value.type)):
+                raise self.error(f"needs memrefs or tensors, not {value.type}")
 
     def others(self, dimensions: Sequence[int], rank: int) -> list[int]:
         """The dimensions below `rank` that are not listed."""
@@ -46,9 +47,9 @@ class _Dimensional(Structured):
         return [dimension for dimension in range(rank) if dimension not in listed]
 
     @classmethod
-    def parse_head(cls, parser: Parser, loc: Location) -> tuple[list[Value], dict[str, Attribute]]:
+    def parse_head(cls, parser: Parser, loc: Location) -> tuple[list[Value], list[Type], dict[str, Attribute]]:
         attrs = parser.attr_dict()
-        ins, outs = parse_operands(parser, cls.name, loc)
+        ins, outs = parse_operands(parser, loc)
         if len(outs) != (len(ins) if cls is ReduceOp else 1) or not outs:
             due = "one operand in 'outs'" + " for each in 'ins'" * (cls is ReduceOp)
             raise parser.error(f"'{cls.name}' takes {due}, but has {len(outs)}", loc.token)
@@ -56,7 +57,7 @@ class _Dimensional(Structured):
             parser.expect(cls.key)
             parser.expect("=")
             attrs[cls.key] = I64_ARRAY.parse(parser)
-        return ins + outs, attrs | parser.attr_dict()
+        return ins + outs, implied_results(outs), attrs | parser.attr_dict()
 
     def print(self, printer: Printer) -> str:
         listed = f" {self.key} = {list(getattr(self, self.key))}" if self.key else ""
@@ -73,20 +74,20 @@ class _WithBody(_Dimensional):
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
         if not parser.accept("{"):
-            operands, attrs = cls.parse_head(parser, loc)
-            return cls(loc, operands, (), attrs, (parser.region(parser.delimited("(", parser.argument)),))
+            operands, types, attrs = cls.parse_head(parser, loc)
+            return cls(loc, operands, types, attrs, (parser.region(parser.delimited("(", parser.argument)),))
         at = parser.pos
         name = parser.string() if parser.token.startswith('"') else parser.keyword("an op such as arith.addf")
         if name not in OPS:
             raise parser.unknown("op", name, OPS, at)
         payload_attrs = parser.attr_dict()
         parser.expect("}")
-        operands, attrs = cls.parse_head(parser, loc)
+        operands, types, attrs = cls.parse_head(parser, loc)
         builder = Builder(loc, Block(elements_of(operands)))
         elements = builder.block.args
         result = builder.value(OPS[name], cls.short_form_operands(elements), elements[-1].type, payload_attrs)
         builder.insert(YieldOp(loc, (result,)))
-        return cls(loc, operands, (), attrs, (Region(builder.block),))
+        return cls(loc, operands, types, attrs, (Region(builder.block),))
 
     def print(self, printer: Printer) -> str:
         arguments = printer.arguments(self.body.entry.args)
@@ -150,10 +151,10 @@ class _Rearranging(_Dimensional):
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
-        operands, attrs = cls.parse_head(parser, loc)
+        operands, types, attrs = cls.parse_head(parser, loc)
         body = Block(elements_of(operands))
         body.insert(YieldOp(loc, body.args[:1]))
-        return cls(loc, operands, (), attrs, (Region(body),))
+        return cls(loc, operands, types, attrs, (Region(body),))
 
 
 class TransposeOp(_Rearranging, name="linalg.transpose"):

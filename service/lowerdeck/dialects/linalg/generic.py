@@ -14,6 +14,7 @@ from lowerdeck.dialects.linalg.structured import (
     elements_of,
     parse_operands,
     print_operands,
+    print_results,
 )
 from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.attributes import ArrayAttr, DictionaryAttr, StringAttr, spell_dictionary
@@ -59,7 +60,7 @@ class GenericOp(Segmented, name="linalg.generic"):
         attrs = dict(traits.entries)
         if isinstance(written := attrs.get("iterator_types"), ArrayAttr):
             attrs["iterator_types"] = ArrayAttr(tuple(map(iterator, written.items)))
-        ins, outs = parse_operands(parser, cls.name, loc)
+        ins, outs = parse_operands(parser, loc)
         if parser.accept("attrs"):
             parser.expect("=")
             attrs.update(parser.attr_dict())
@@ -71,7 +72,7 @@ class GenericOp(Segmented, name="linalg.generic"):
         traits["iterator_types"] = ArrayAttr(tuple(map(StringAttr, self.iterator_types)))
         others = printer.attr_dict(self, (*traits, MEMOIZED_MAPS))
         head = f" {spell_dictionary(sorted(traits.items()))}{print_operands(printer, self)}"
-        return f"{head}{' attrs =' * bool(others)}{others} {printer.region(self.body)}"
+        return f"{head}{' attrs =' * bool(others)}{others} {printer.region(self.body)}{print_results(self)}"
 
 
 class _InBody(Op):

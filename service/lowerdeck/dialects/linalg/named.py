@@ -13,6 +13,7 @@ from lowerdeck.dialects.linalg.structured import (
     elements_of,
     parse_operands,
     print_operands,
+    print_results,
 )
 from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.diagnostics import count
@@ -50,7 +51,7 @@ class Named(Segmented):
                 parser.expect("=")
                 attrs[key] = parser.attribute()
         attrs.update(parser.attr_dict())
-        ins, outs = parse_operands(parser, cls.name, loc)
+        ins, outs = parse_operands(parser, loc)
         body = Region(Block(elements_of(ins + outs)))
         op = cls(loc, ins + outs, parser.optional_arrow_types(), attrs, (body,), (), (len(ins), len(outs)))
         op.signature.verify(op)  # the body can be built only for an op that is otherwise valid
@@ -63,7 +64,8 @@ class Named(Segmented):
 
     def print(self, printer: Printer) -> str:
         leading = "".join(f" {key} = {self.attrs[key]}" for key in self.shown_keys())
-        return f"{leading}{printer.attr_dict(self, (*self.leading_keys, MEMOIZED_MAPS))}{print_operands(printer, self)}"
+        attrs = printer.attr_dict(self, (*self.leading_keys, MEMOIZED_MAPS))
+        return f"{leading}{attrs}{print_operands(printer, self)}{print_results(self)}"
 
 
 class Remappable(Named):

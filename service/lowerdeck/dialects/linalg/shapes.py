@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineExpr
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.types import MemRefType
+from lowerdeck.ir.types import ranked_shape
 
 if TYPE_CHECKING:
     from lowerdeck.dialects.linalg.structured import Structured
@@ -18,14 +18,14 @@ class Axis(NamedTuple):
 
     operand: int
     dimension: int
-    memref: Value
+    array: Value
 
     @property
     def size(self) -> int | None:
-        return self.memref.type_as(MemRefType).shape[self.dimension]
+        return ranked_shape(self.array.type)[self.dimension]
 
     def __str__(self) -> str:
-        return f"dimension {self.dimension} of operand {self.operand} ({self.memref.type})"
+        return f"dimension {self.dimension} of operand {self.operand} ({self.array.type})"
 
 
 class ShapeRules(NamedTuple):

@@ -7,30 +7,33 @@ from collections.abc import Sequence
 from lowerdeck.dialects.linalg.shapes import verify_static_shapes
 from lowerdeck.dialects.loops import verify_body_arguments
 from lowerdeck.ir.affine import AffineDim, AffineMap
-from lowerdeck.ir.diagnostics import CompileError, LimitExceeded, count
+from lowerdeck.ir.diagnostics import LimitExceeded, count
 from lowerdeck.ir.fields import Body, Operands, Results
+from lowerdeck.ir.interfaces import DestinationStyle
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Effect, Value, types_of
-from lowerdeck.ir.types import MemRefType, TensorType, UnrankedMemRefType
+from lowerdeck.ir.operation import Effect, Use, Value, types_of
+from lowerdeck.ir.types import MemRefType, TensorType, UnrankedMemRefType, spell_results, spell_types
 from lowerdeck.syntax.kinds import AFFINE_MAP, ArrayOf
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
 
 MAX_LOOPS = 64
+_ARRAYS = (MemRefType, UnrankedMemRefType, TensorType)
 PARALLEL, REDUCTION = "parallel", "reduction"
 MAPS = ArrayOf(AFFINE_MAP)
 MEMOIZED_MAPS = "linalg.memoized_indexing_maps"  # a cache that upstream's generic form shows
 
 
-class Structured(Op):
+class Structured(Op, DestinationStyle):
     """Each trip reads one element of every operand, runs the body, and writes what it yields to the outputs.
 
-    The operands are the inputs and then the outputs. An input that is not a memref is the same in every trip.
+    The operands are the inputs and then the outputs. An input that is not a memref or a tensor is the same in every
+    trip. On tensors, the outputs stay as they are and the op has a result for each.
     """
 
-    tensors = Results()  # read only so that they can be refused with advice
+    tensors = Results()
     body = Body("one", "linalg.yield")
 
     @property
@@ -45,10 +48,28 @@ class Structured(Op):
     def outs(self) -> tuple[Value, ...]:
         return self.operands[self.input_count :]
 
+    @property
+    def effects(self) -> Effect:  # type: ignore[override]
+        if self.results and not any(isinstance(type, MemRefType) for type in self.operand_types):
+            return Effect.NESTED
+        return Effect.UNKNOWN
+
     def effect_on(self, position: int) -> Effect:
-        is_read = bool(self.body.entry.args[position].uses)
-        read = Effect.READ if is_read and isinstance(self.operands[position].type, MemRefType) else Effect.NONE
-        return read if position < self.input_count else read | Effect.WRITE
+        if not isinstance(self.operands[position].type, _ARRAYS):
+            return Effect.NONE
+        read = Effect.READ if self.body.entry.args[position].uses else Effect.NONE
+        if position < self.input_count:
+            return read
+        # An element that no trip writes keeps its value, so a result depends on it.
+        keeps_some = bool(self.results) and not self.maps()[position].is_permutation
+        return read | Effect.WRITE | (Effect.READ if keeps_some else Effect.NONE)
+
+    def destinations(self) -> Sequence[Use]:
+        return [Use(self, self.input_count + number) for number in range(len(self.results))]
+
+    def is_elementwise(self, source: int, destination: int) -> bool:
+        maps = self.maps()
+        return maps[source] is maps[destination] and maps[source].is_permutation
 
     def maps(self) -> Sequence[AffineMap]:
         """One for each operand."""
@@ -64,21 +85,33 @@ class Structured(Op):
         """What must hold before `maps` and `iterators` can be asked."""
 
     def verify(self) -> None:
-        refuse_tensors(self.name, self.loc, (*self.operand_types, *self.result_types))
-        if self.results:
-            raise self.error("has no results: it writes to its 'outs'")
         if not self.operands:
             raise self.error("needs operands", hint="add outs(%buffer : memref<...>)")
-        for value in self.operands:
-            if isinstance(value.type, UnrankedMemRefType):
-                raise self.error(f"needs ranked memrefs, not {value.type}", hint="memref.cast it to a ranked type")
-        for value in self.outs:
-            if not isinstance(value.type, MemRefType):
-                raise self.error(f"needs memrefs as its 'outs', not {value.type}")
+        self._verify_kinds()
         self.verify_definition()
         self._verify_maps()
         verify_static_shapes(self)
         verify_body_arguments(self, elements_of(self.operands))
+
+    def _verify_kinds(self) -> None:
+        for type in self.operand_types:
+            if isinstance(type, UnrankedMemRefType) or (isinstance(type, TensorType) and type.shape is None):
+                kind = "tensor" if isinstance(type, TensorType) else "memref"
+                raise self.error(f"needs ranked {kind}s, not {type}", hint=f"{kind}.cast it to a ranked type")
+        for value in self.outs:
+            if not isinstance(value.type, _ARRAYS):
+                raise self.error(f"needs memrefs or tensors as its 'outs', not {value.type}")
+        kinds = {value.type.__class__ for value in self.operands if isinstance(value.type, _ARRAYS)}
+        if len(kinds) > 1:
+            hint = "bufferization.to_tensor and bufferization.to_buffer convert between them"
+            raise self.error("needs either tensors or memrefs, not both", hint=hint)
+        if TensorType not in kinds and self.results:
+            raise self.error("has no results on memrefs: it writes to its 'outs'")
+        if TensorType in kinds and self.result_types != (due := types_of(self.outs)):
+            message = f"needs a result for each of its 'outs', ({spell_types(due)})"
+            raise self.error(
+                f"{message}, but has ({spell_types(self.result_types)})", hint=f"write -> {spell_results(due)}"
+            )
 
     def _verify_maps(self) -> None:
         maps = self.maps()
@@ -107,25 +140,15 @@ class Segmented(Structured):
 
 
 def rank_of(operand: Value) -> int:
-    return operand.type.rank if isinstance(operand.type, MemRefType) else 0
+    return operand.type.rank if isinstance(operand.type, MemRefType | TensorType) else 0
 
 
 def elements_of(operands: Sequence[Value]) -> list[Type]:
     """What the body sees of each operand."""
-    return [type.element if isinstance(type, MemRefType | UnrankedMemRefType) else type for type in types_of(operands)]
+    return [type.element if isinstance(type, _ARRAYS) else type for type in types_of(operands)]
 
 
-def refuse_tensors(name: str, loc: Location, types: Sequence[Type]) -> None:
-    for type in types:
-        if isinstance(type, TensorType):
-            hint = (
-                "pass memrefs in 'ins' and 'outs' and drop the result, or bufferize first:"
-                " mlir-opt --one-shot-bufferize=bufferize-function-boundaries"
-            )
-            raise CompileError("unsupported", f"'{name}' is supported on memrefs, not on {type}", loc, hint=hint)
-
-
-def parse_operands(parser: Parser, name: str, loc: Location) -> tuple[list[Value], list[Value]]:
+def parse_operands(parser: Parser, loc: Location) -> tuple[list[Value], list[Value]]:
     """`ins(%a, %b : A, B) outs(%c : C)`. Either part may be left out."""
 
     def group(keyword: str) -> list[Value]:
@@ -134,7 +157,6 @@ def parse_operands(parser: Parser, name: str, loc: Location) -> tuple[list[Value
         parser.expect("(")
         values = parser.typed_operands(loc)
         parser.expect(")")
-        refuse_tensors(name, loc, types_of(values))
         return values
 
     return group("ins"), group("outs")
@@ -143,3 +165,11 @@ def parse_operands(parser: Parser, name: str, loc: Location) -> tuple[list[Value
 def print_operands(printer: Printer, op: Structured) -> str:
     groups = (("ins", op.ins), ("outs", op.outs))
     return "".join(f" {keyword}({printer.typed(values)})" for keyword, values in groups if values)
+
+
+def print_results(op: Structured) -> str:
+    return f" -> {spell_results(op.result_types)}" if op.results else ""
+
+
+def implied_results(outs: Sequence[Value]) -> list[Type]:
+    return [value.type for value in outs if isinstance(value.type, TensorType)]

@@ -8,7 +8,7 @@ from lowerdeck.ir.constraints import Constraint
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.layouts import Extent, StridedLayout
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import AnyMemRefType, MemRefType
+from lowerdeck.ir.types import AnyMemRefType, MemRefType, TensorType, ranked_shape
 
 STRIDED_MEMREF = Constraint(
     "a ranked memref with a strided layout", lambda type: isinstance(type, MemRefType) and type.strided is not None
@@ -59,12 +59,12 @@ def verify_identity_layouts(op: Operation, *types: AnyMemRefType) -> None:
             raise op.error(f"works only on memrefs with the identity layout, not on {type}")
 
 
-def verify_dynamic_sizes(op: Operation, type: MemRefType, given: int) -> None:
-    if given != (due := type.shape.count(None)):
+def verify_dynamic_sizes(op: Operation, type: MemRefType | TensorType, given: int) -> None:
+    if given != (due := ranked_shape(type).count(None)):
         message = f"has {count(given, 'size operand')}, but {type} has {count(due, 'dynamic dimension')}"
         raise op.error(message, hint="give one size for each '?' in the shape, in order")
 
 
 def verify_indices(op: Operation, memref: Value, indices: Sequence[Value]) -> None:
-    if len(indices) != (rank := ranked(memref).rank):
+    if len(indices) != (rank := len(ranked_shape(memref.type))):
         raise op.error(f"needs one index for each dimension of {memref.type}: {rank}, not {len(indices)}")

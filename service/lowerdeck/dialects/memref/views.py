@@ -6,19 +6,19 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects.memref import rules
 from lowerdeck.dialects.memref.geometry import STATIC, Arithmetic, Geometry, T, static_geometry, strided_type
-from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, split_mixed, verify_mixed
-from lowerdeck.ir.builder import Builder
+from lowerdeck.dialects.mixed import MixedList
+from lowerdeck.dialects.windows import WINDOW_FORMAT, Window
 from lowerdeck.ir.constraints import ANY_MEMREF, RANKED_MEMREF, Constraint
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
 from lowerdeck.ir.interfaces import ExplicitExtent, ViewLike
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.layouts import spell_extent
-from lowerdeck.ir.operation import Effect, Folded, Value
+from lowerdeck.ir.operation import Effect, Folded
 from lowerdeck.ir.types import I8, INDEX, MemRefType
 from lowerdeck.syntax.affine_parser import parse_affine_map
 from lowerdeck.syntax.formats import Element, OpState
-from lowerdeck.syntax.kinds import AFFINE_MAP, I64_ARRAY
+from lowerdeck.syntax.kinds import AFFINE_MAP
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
@@ -51,77 +51,24 @@ class StridedView(Op, ViewLike):
         return self.error(f"must have the result type {due}{remark}, not {self.type}")
 
 
-class _Window(Op):
-    """Offsets, sizes and strides, each a mixed list."""
-
-    source = Operand()
-    offsets = Operands(INDEX)
-    sizes = Operands(INDEX)
-    strides = Operands(INDEX)
-    static_offsets = Attr(I64_ARRAY)
-    static_sizes = Attr(I64_ARRAY)
-    static_strides = Attr(I64_ARRAY)
-
-    @classmethod
-    def create(
-        cls,
-        builder: Builder,
-        source: Value,
-        offsets: Sequence[Mixed],
-        sizes: Sequence[Mixed],
-        strides: Sequence[Mixed],
-        type: MemRefType,
-    ) -> Value:
-        fields: dict[str, object] = {"source": source, "result": type}
-        for name, items in (("offsets", offsets), ("sizes", sizes), ("strides", strides)):
-            fields[f"static_{name}"], fields[name] = split_mixed(items)
-        return builder.build(cls, **fields).results[0]
-
-    @property
-    def mixed_offsets(self) -> list[Mixed]:
-        return mixed(self.static_offsets, self.offsets)
-
-    @property
-    def mixed_sizes(self) -> list[Mixed]:
-        return mixed(self.static_sizes, self.sizes)
-
-    @property
-    def mixed_strides(self) -> list[Mixed]:
-        return mixed(self.static_strides, self.strides)
-
-    def verify_lists(self, offsets: int, rank: int) -> None:
-        for noun, static, dynamic, due in (
-            ("offset", self.static_offsets, self.offsets, offsets),
-            ("size", self.static_sizes, self.sizes, rank),
-            ("stride", self.static_strides, self.strides, rank),
-        ):
-            if len(static) != due:
-                raise self.error(f"needs {count(due, noun)}, but has {len(static)}")
-            verify_mixed(self, noun, static, dynamic)
-            negative = [number for number in static if DYNAMIC < number < 0]
-            if negative and noun != "stride":
-                raise self.error(f"has the negative {noun} {negative[0]}")
+def _window_geometry(math: Arithmetic[T], source: Geometry[T], window: Window, kept: Sequence[int]) -> Geometry[T]:
+    offset = math.dot(source.offset, math.operands(window.mixed_offsets), source.strides)
+    sizes, steps = math.operands(window.mixed_sizes), math.operands(window.mixed_strides)
+    return Geometry(offset, [sizes[i] for i in kept], [math.mul(source.strides[i], steps[i]) for i in kept])
 
 
-class SubViewOp(StridedView, _Window, ExplicitExtent, name="memref.subview"):
+def subview_type(source: MemRefType, window: Window, kept: Sequence[int]) -> MemRefType:
+    """`kept` lists the dimensions of the source that the view has."""
+    return strided_type(_window_geometry(STATIC, static_geometry(source), window, kept), source)
+
+
+class SubViewOp(StridedView, Window, ExplicitExtent, name="memref.subview"):
     """A rectangular part of a memref, with a step in each dimension; dimensions of size 1 may be dropped."""
 
-    format = (
-        "$source",
-        MixedList("offsets", "static_offsets"),
-        MixedList("sizes", "static_sizes"),
-        MixedList("strides", "static_strides"),
-        _TYPES,
-    )
+    format = ("$source", *WINDOW_FORMAT, _TYPES)
 
     def _full_rank_type(self) -> MemRefType:
-        everything = range(self.source_type.rank)
-        return strided_type(self._window(STATIC, static_geometry(self.source_type), everything), self.source_type)
-
-    def _window(self, math: Arithmetic[T], source: Geometry[T], kept: Sequence[int]) -> Geometry[T]:
-        offset = math.dot(source.offset, math.operands(self.mixed_offsets), source.strides)
-        sizes, steps = math.operands(self.mixed_sizes), math.operands(self.mixed_strides)
-        return Geometry(offset, [sizes[i] for i in kept], [math.mul(source.strides[i], steps[i]) for i in kept])
+        return subview_type(self.source_type, self, range(self.source_type.rank))
 
     def _match_dimensions(self) -> list[int] | None:
         """Sizes and strides are matched together, as either alone can fit the wrong dimension.
@@ -147,7 +94,7 @@ class SubViewOp(StridedView, _Window, ExplicitExtent, name="memref.subview"):
         return kept
 
     def geometry(self, math: Arithmetic[T], source: Geometry[T]) -> Geometry[T]:
-        return self._window(math, source, self.kept_dimensions)
+        return _window_geometry(math, source, self, self.kept_dimensions)
 
     def verify(self) -> None:
         source = self.source_type
@@ -157,20 +104,14 @@ class SubViewOp(StridedView, _Window, ExplicitExtent, name="memref.subview"):
         if self._match_dimensions() is None:
             remark = ", or that without some dimensions of size 1" if 1 in self.static_sizes else ""
             raise self.wrong_type(self._full_rank_type(), remark)
-        windows = zip(source.shape, self.static_offsets, self.static_sizes, self.static_strides, strict=True)
-        for dimension, (extent, first, size, step) in enumerate(windows):
-            if extent is None or first == DYNAMIC:
-                continue
-            last = first if DYNAMIC in (size, step) else max(first, first + (size - 1) * step)
-            if last >= extent:
-                raise self.error(f"reaches index {last} of dimension {dimension}, whose size is {extent}")
+        self.verify_bounds(source.shape)
 
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
         is_whole = set(self.static_offsets) <= {0} and set(self.static_strides) <= {1} and not self.sizes
         return self.source if is_whole and self.type is self.source.type else None
 
 
-class ReinterpretCastOp(_Window, ViewLike, name="memref.reinterpret_cast"):
+class ReinterpretCastOp(Window, ViewLike, name="memref.reinterpret_cast"):
     """The source's buffer with a new offset, sizes and strides. The source's own offset does not count."""
 
     source = Operand(ANY_MEMREF)

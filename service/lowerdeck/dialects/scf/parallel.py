@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from lowerdeck.dialects import loops
 from lowerdeck.dialects.mixed import Mixed, mixed, parse_mixed, print_mixed, verify_mixed
 from lowerdeck.dialects.semantics.integers import portable_int
-from lowerdeck.ir.constraints import Constraint
+from lowerdeck.dialects.tensor import ParallelInsertSliceOp
+from lowerdeck.ir.constraints import RANKED_TENSOR
 from lowerdeck.ir.diagnostics import Note, count
 from lowerdeck.ir.fields import Attr, Bodies, Body, Operand, Operands, OptionalAttr, Results
-from lowerdeck.ir.interfaces import LoopRange
+from lowerdeck.ir.interfaces import LoopRange, Shared
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value, types_of
-from lowerdeck.ir.types import INDEX, TensorType, spell_results
+from lowerdeck.ir.operation import Block, Effect, Operation, Region, Use, Value, types_of
+from lowerdeck.ir.types import INDEX, spell_results
 from lowerdeck.syntax.kinds import ARRAY, I64_ARRAY
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.parser import OperandRef, Parser
 from lowerdeck.syntax.printer import Printer
 
-_RANKED_TENSOR = Constraint("a ranked tensor", lambda type: isinstance(type, TensorType) and type.shape is not None)
 _STATIC_KEYS = ("staticLowerBound", "staticUpperBound", "staticStep")
 
 
@@ -160,7 +160,7 @@ class ForallOp(LoopNest, name="scf.forall"):
     dynamic_lower_bound = Operands(INDEX)
     dynamic_upper_bound = Operands(INDEX)
     dynamic_step = Operands(INDEX)
-    shared_outputs = Operands(_RANKED_TENSOR)
+    shared_outputs = Operands(RANKED_TENSOR)
     static_lower_bound = Attr(I64_ARRAY, key="staticLowerBound")
     static_upper_bound = Attr(I64_ARRAY, key="staticUpperBound")
     static_step = Attr(I64_ARRAY, key="staticStep")
@@ -182,6 +182,10 @@ class ForallOp(LoopNest, name="scf.forall"):
     @property
     def rank(self) -> int:
         return len(self.static_lower_bound)
+
+    def shared(self) -> Sequence[Shared]:
+        first, arguments = len(self.operands) - len(self.results), self.body.entry.args[self.rank :]
+        return [Shared(Use(self, first + i), arguments[i], result) for i, result in enumerate(self.results)]
 
     def verify(self) -> None:
         for noun, (static, dynamic) in zip(("lower bound", "upper bound", "step"), self._split_bounds(), strict=True):
@@ -239,7 +243,7 @@ class ForallOp(LoopNest, name="scf.forall"):
 
 
 class InParallelOp(Op, name="scf.forall.in_parallel"):
-    """Ends the body of scf.forall. On buffers its region is empty."""
+    """Ends the body of scf.forall. Its region writes this trip's slices of the shared outputs."""
 
     body = Body("one")
     format = "$body attr-dict"
@@ -247,8 +251,12 @@ class InParallelOp(Op, name="scf.forall.in_parallel"):
     is_terminator = has_graph_regions = True
     parents = ("scf.forall",)
 
-    def verify(self) -> None:
-        if (inner := self.body.entry.first) is not None:
-            hint = "on buffers, store in the body of scf.forall and leave this region empty"
-            notes = [Note(f"it holds {inner.full_name}", inner.loc)]
-            raise self.error("may hold only ops that write a slice of a shared tensor", hint=hint, notes=notes)
+    def verify_regions(self) -> None:
+        assert self.parent is not None
+        for inner in self.body.entry.ops:
+            if not isinstance(inner, ParallelInsertSliceOp):
+                hint = "on buffers, store in the body of scf.forall and leave this region empty"
+                notes = [Note(f"it holds {inner.full_name}", inner.loc)]
+                raise self.error("may hold only ops that write a slice of a shared tensor", hint=hint, notes=notes)
+            if inner.dest.op is not None or inner.dest.block is not self.parent:
+                raise inner.error("can write only to one of the shared_outs of its scf.forall")

@@ -51,7 +51,16 @@ class Maskable(VectorOp):
     @property
     def effects(self) -> Effect:  # type: ignore[override]
         """Under a mask the op means something else, so no transform may move it or merge it with an unmasked one."""
-        return Effect.UNKNOWN if self.is_masked else self.signature.effects
+        if self.is_masked:
+            return Effect.UNKNOWN
+        return Effect.NONE if self.is_on_tensor else self.signature.effects
+
+    @property
+    def is_on_tensor(self) -> bool:
+        return any(isinstance(operand.type, TensorType) for operand in self.operands)
+
+    def is_speculatable(self) -> bool:
+        return not self.is_masked and not self.signature.effects
 
     def mask_shape(self) -> Shape:
         raise NotImplementedError
@@ -59,9 +68,6 @@ class Maskable(VectorOp):
 
 def reject_unsupported(name: str, loc: Location, types: Iterable[Type]) -> None:
     for type in types:
-        if isinstance(type, TensorType):
-            hint = "work on memrefs: bufferize first, for example with mlir-opt --one-shot-bufferize"
-            raise CompileError("unsupported_type", f"'{name}' on {type}: tensors are not supported", loc, hint=hint)
         if isinstance(type, VectorType) and type.scalable:
             message = f"'{name}' on {type}: scalable vectors are not supported"
             raise CompileError("unsupported_type", message, loc, hint=FIXED_SIZE_ADVICE)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lowerdeck.dialects.memref.rules import verify_indices
 from lowerdeck.dialects.vector.base import (
     LANES,
@@ -14,19 +16,15 @@ from lowerdeck.dialects.vector.base import (
     shape_of,
     verify_type,
 )
-from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, Constraint, bool_like, same_as
-from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Result
-from lowerdeck.ir.interfaces import ExplicitExtent, ViewLike
+from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, RANKED_TENSOR, Constraint, bool_like, same_as
+from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, OptionalResult, Result
+from lowerdeck.ir.interfaces import DestinationStyle, ExplicitExtent, ViewLike
 from lowerdeck.ir.layouts import row_major
-from lowerdeck.ir.operation import Effect, Operation, Value
-from lowerdeck.ir.types import INDEX, IntegerType, MemRefType, TensorType, VectorType, scalar_of
-from lowerdeck.syntax.formats import Element, OpState
+from lowerdeck.ir.operation import Effect, Operation, Use, Value
+from lowerdeck.ir.types import INDEX, IntegerType, MemRefType, ShapedType, TensorType, VectorType, scalar_of
 from lowerdeck.syntax.kinds import ALIGNMENT, BOOLEAN
-from lowerdeck.syntax.parser import Parser
-from lowerdeck.syntax.printer import Printer
 
-# Tensors get this far so that they can be refused with advice.
-BUFFER = Constraint("a ranked memref", lambda type: isinstance(type, MemRefType | TensorType))
+MEMREF_OR_TENSOR = RANKED_MEMREF | RANKED_TENSOR
 _OFFSETS = Constraint(
     "a vector of integers", lambda t: LANES.test(t) and (scalar_of(t) is INDEX or isinstance(scalar_of(t), IntegerType))
 )
@@ -80,18 +78,20 @@ class StoreOp(_Plain, name="vector.store"):
 
 
 class _Masked(Access):
-    base = Operand(BUFFER)
+    base = Operand(RANKED_MEMREF)
     indices = Operands(INDEX)
 
     def verify_shapes(self) -> None:
         verify_indices(self, self.base, self.indices)
-        memref, data = self.base.type_as(MemRefType), self.operands[-1]
-        if memref.element is not scalar_of(data.type):
-            raise self.error(f"needs a memref of {scalar_of(data.type)}, not {memref}")
+        base, data = self.base.type, self.operands[-1]
+        assert isinstance(base, ShapedType)
+        if base.element is not scalar_of(data.type):
+            kind = "tensor" if isinstance(base, TensorType) else "memref"
+            raise self.error(f"needs a {kind} of {scalar_of(data.type)}, not {base}")
 
 
 class MaskedRead(_Masked):
-    base = Operand(BUFFER, Effect.READ)
+    base = Operand(RANKED_MEMREF, Effect.READ)
     mask = Operand(bool_like("result"))
     pass_thru = Operand(same_as("result"))
     result = Result(LANES)
@@ -102,7 +102,7 @@ class MaskedRead(_Masked):
 
 
 class MaskedWrite(_Masked):
-    base = Operand(BUFFER, Effect.WRITE)
+    base = Operand(RANKED_MEMREF, Effect.WRITE)
     mask = Operand(bool_like("value"))
     value = Operand(LANES)
     format = "$base [ $indices ] , $mask , $value attr-dict : type($base) , type($mask) , type($value)"
@@ -138,7 +138,7 @@ class _Indexed(_Masked):
 class GatherOp(_Indexed, Maskable, name="vector.gather"):
     """Reads each lane that a mask selects from its own offset along the last dimension."""
 
-    base = Operand(BUFFER, Effect.READ)
+    base = Operand(MEMREF_OR_TENSOR, Effect.READ)
     pass_thru = Operand(same_as("result"))
     result = Result(LANES)
     format = (
@@ -150,26 +150,39 @@ class GatherOp(_Indexed, Maskable, name="vector.gather"):
         return shape_of(self.result)
 
 
-class _NoTensorResult(Element):
-    """A scatter into a tensor goes on with a result type."""
+class TensorUpdate(VectorOp, DestinationStyle):
+    """A write that may go to a tensor, and then has the updated tensor as its result."""
 
-    def parse(self, parser: Parser, state: OpState) -> None:
-        reject_unsupported("vector.scatter", state.loc, state.types["base"])
+    updated = OptionalResult(RANKED_TENSOR)
 
-    def print(self, printer: Printer, op: Operation) -> str:
-        return ""
+    def destinations(self) -> Sequence[Use]:
+        return [Use(self, position) for position, type in enumerate(self.operand_types) if isinstance(type, TensorType)]
+
+    def verify(self) -> None:
+        super().verify()
+        if self.result_types != tuple(use.value.type for use in self.destinations()):
+            raise self.error("has a result only if it writes to a tensor, and that has the tensor's type")
 
 
-class ScatterOp(_Indexed, name="vector.scatter"):
+class ScatterOp(_Indexed, TensorUpdate, name="vector.scatter"):
     """Writes each lane that a mask selects at its own offset along the last dimension."""
 
-    base = Operand(BUFFER, Effect.WRITE)
+    base = Operand(MEMREF_OR_TENSOR, Effect.WRITE)
     value = Operand(LANES)
     format = (
         "$base [ $indices ] [ $offsets ] , $mask , $value attr-dict : "
-        "type($base) , type($offsets) , type($mask) , type($value)",
-        _NoTensorResult(),
+        "type($base) , type($offsets) , type($mask) , type($value) (? -> type($updated) ?)"
     )
+
+    @property
+    def effects(self) -> Effect:  # type: ignore[override]
+        return Effect.NONE if self.results else Effect.WRITE
+
+    def is_speculatable(self) -> bool:
+        return False
+
+    def effect_on(self, position: int) -> Effect:
+        return Effect.READ | Effect.WRITE if position == 0 and self.results else super().effect_on(position)
 
 
 class TypeCastOp(Pure, ViewLike, name="vector.type_cast"):

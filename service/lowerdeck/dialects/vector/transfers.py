@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from lowerdeck.dialects.memref.rules import verify_indices
 from lowerdeck.dialects.vector.base import MASK, Maskable, Shape, reject_unsupported
-from lowerdeck.dialects.vector.memory import BUFFER
+from lowerdeck.dialects.vector.memory import MEMREF_OR_TENSOR, TensorUpdate
 from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineMap
 from lowerdeck.ir.constraints import ANY_VECTOR, element_of
 from lowerdeck.ir.diagnostics import CompileError, count
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalOperand, Result
 from lowerdeck.ir.operation import Effect, Value
-from lowerdeck.ir.types import I1, INDEX, MemRefType, VectorType
+from lowerdeck.ir.types import I1, INDEX, MemRefType, TensorType, VectorType, ranked_shape
 from lowerdeck.syntax.formats import Element, OpState
 from lowerdeck.syntax.kinds import AFFINE_MAP, BOOLEAN, ArrayOf
 from lowerdeck.syntax.parser import Parser
@@ -20,12 +22,12 @@ _BOOLEANS = ArrayOf(BOOLEAN)
 _BROADCAST = AffineConstant(0)
 
 
-def transfer_rank(memref: MemRefType, vector: VectorType) -> int:
+def transfer_rank(memref: MemRefType | TensorType, vector: VectorType) -> int:
     """How many of the vector's dimensions run along the memref. The rest lie in the memref's elements."""
     return vector.rank - (memref.element.rank if isinstance(memref.element, VectorType) else 0)
 
 
-def _default_map(memref: MemRefType, vector: VectorType) -> AffineMap | None:
+def _default_map(memref: MemRefType | TensorType, vector: VectorType) -> AffineMap | None:
     rank = transfer_rank(memref, vector)
     if not 0 <= rank <= memref.rank:
         return None
@@ -46,7 +48,7 @@ class _Attributes(Element):
 
     def print(self, printer: Printer, op: Transfer) -> str:
         implied = {
-            "permutation_map": op.permutation_map is _default_map(op.memref_type, op.vector_type),
+            "permutation_map": op.permutation_map is _default_map(op.base_type, op.vector_type),
             "in_bounds": not any(op.in_bounds),
         }
         return printer.attr_dict(op, [key for key, is_implied in implied.items() if is_implied])[1:]
@@ -61,8 +63,9 @@ class _Implied(Element):
     def parse(self, parser: Parser, state: OpState) -> None:
         memref, vector = state.types["base"][0], state.types[self.vector_field][0]
         reject_unsupported(self.name, state.loc, (memref, vector))
-        if not isinstance(memref, MemRefType) or not isinstance(vector, VectorType):
-            message = f"'{self.name}' needs a ranked memref and a vector, not {memref} and {vector}"
+        is_ranked = MEMREF_OR_TENSOR.accepts(memref)
+        if not (is_ranked and isinstance(memref, MemRefType | TensorType) and isinstance(vector, VectorType)):
+            message = f"'{self.name}' needs a ranked memref or tensor and a vector, not {memref} and {vector}"
             raise CompileError("invalid_op", message, state.loc)
         map = state.attrs.get("permutation_map") or _default_map(memref, vector)
         if not isinstance(map, AffineMap):
@@ -70,6 +73,8 @@ class _Implied(Element):
             raise CompileError("invalid_op", message, state.loc)
         state.attrs["permutation_map"] = map
         state.attrs.setdefault("in_bounds", _BOOLEANS.wrap([False] * len(map.results)))
+        if isinstance(memref, TensorType):
+            state.types["updated"] = (memref,)
         if state.operands.get("mask"):
             state.types["mask"] = (VectorType(_mask_shape(map, vector), I1),)
 
@@ -81,13 +86,17 @@ class Transfer(Maskable):
     permutation_map = Attr(AFFINE_MAP)
     in_bounds = Attr(_BOOLEANS)
 
+    is_read: ClassVar[bool]
+
     @property
-    def memref_type(self) -> MemRefType:
-        return self.operands[0 if self.results else 1].type_as(MemRefType)
+    def base_type(self) -> MemRefType | TensorType:
+        type = self.operands[0 if self.is_read else 1].type
+        assert isinstance(type, MemRefType | TensorType)
+        return type
 
     @property
     def vector_type(self) -> VectorType:
-        return (self.results or self.operands)[0].type_as(VectorType)
+        return (self.results if self.is_read else self.operands)[0].type_as(VectorType)
 
     @property
     def memref_dims(self) -> list[int | None]:
@@ -104,7 +113,7 @@ class Transfer(Maskable):
         return _mask_shape(self.permutation_map, self.vector_type)
 
     def verify_transfer(self, mask: Value | None) -> None:
-        memref, vector, map = self.memref_type, self.vector_type, self.permutation_map
+        memref, vector, map = self.base_type, self.vector_type, self.permutation_map
         rank = transfer_rank(memref, vector)
         if rank < 0:
             raise self.error(f"needs a vector of at least the rank of {memref.element}, not {vector}")
@@ -124,9 +133,9 @@ class Transfer(Maskable):
 
 
 class TransferReadOp(Transfer, name="vector.transfer_read"):
-    """Reads a block of a memref; what is masked or out of bounds is the padding."""
+    """Reads a block of a memref or a tensor; what is masked or out of bounds is the padding."""
 
-    base = Operand(BUFFER, Effect.READ)
+    base = Operand(MEMREF_OR_TENSOR, Effect.READ)
     indices = Operands(INDEX)
     padding = Operand(element_of("base"))
     mask = OptionalOperand(MASK)
@@ -137,17 +146,18 @@ class TransferReadOp(Transfer, name="vector.transfer_read"):
         ": type($base) , type($result)",
         _Implied("vector.transfer_read", "result"),
     )
+    is_read = True
 
     def verify_shapes(self) -> None:
         verify_indices(self, self.base, self.indices)
         self.verify_transfer(self.mask)
 
 
-class TransferWriteOp(Transfer, name="vector.transfer_write"):
-    """Writes a block of a memref, but for what is masked or out of bounds."""
+class TransferWriteOp(Transfer, TensorUpdate, name="vector.transfer_write"):
+    """Writes a block of a memref or a tensor, but for what is masked or out of bounds."""
 
     value = Operand(ANY_VECTOR)
-    base = Operand(BUFFER, Effect.WRITE)
+    base = Operand(MEMREF_OR_TENSOR, Effect.WRITE)
     indices = Operands(INDEX)
     mask = OptionalOperand(MASK)
     format = (
@@ -156,6 +166,16 @@ class TransferWriteOp(Transfer, name="vector.transfer_write"):
         ": type($value) , type($base)",
         _Implied("vector.transfer_write", "value"),
     )
+    is_read = False
+
+    def effect_on(self, position: int) -> Effect:
+        effect = super().effect_on(position)
+        return effect | Effect.READ if effect and self.results and not self._fills_base() else effect
+
+    def _fills_base(self) -> bool:
+        is_whole = self.permutation_map.is_identity and ranked_shape(self.base.type) == self.vector_type.shape
+        is_masked = self.mask is not None or self.is_masked
+        return is_whole and not is_masked and all(index.constant_int == 0 for index in self.indices)
 
     def verify_shapes(self) -> None:
         verify_indices(self, self.base, self.indices)

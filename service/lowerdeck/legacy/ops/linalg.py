@@ -53,7 +53,7 @@ def _transposing(parser: LegacyParser, loc: Location) -> Operation:
     definition, written = OPS[parser.tokens[loc.token]], parser.op_name
     assert issubclass(definition, Named)
     attrs = {**parser.attr_dict(), "indexing_maps": _transposing_maps(written)}
-    ins, outs = parse_operands(parser, written, loc)
+    ins, outs = parse_operands(parser, loc)
     if len(outs) != 1:
         raise parser.error(f"'{written}' takes one operand in 'outs'", loc.token, code="invalid_op")
     return _named(definition, loc, ins + outs, attrs)

@@ -187,7 +187,7 @@ def _same_size(builder: Rewriter, first: linalg.Axis, second: linalg.Axis) -> No
 
 def _axes(axes: Sequence[linalg.Axis]) -> dict[str, object]:
     return {
-        "memrefs": [axis.memref for axis in axes],
+        "memrefs": [axis.array for axis in axes],
         "dims": [axis.dimension for axis in axes],
         "numbers": [axis.operand for axis in axes],
     }

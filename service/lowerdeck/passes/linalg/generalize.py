@@ -15,16 +15,16 @@ PATTERNS: Patterns[Rewriter] = Patterns()
 @PATTERNS.on(*(definition for definition in STRUCTURED_OPS if definition is not linalg.GenericOp))
 def _generalize(op: linalg.Structured, rewriter: Rewriter) -> Replacement:
     taken = {*op.signature.attrs, *linalg.GenericOp.signature.attrs, MEMOIZED_MAPS}
-    rewriter.build(
+    return rewriter.build(
         linalg.GenericOp,
         {key: attr for key, attr in op.attrs.items() if key not in taken},
         inputs=op.ins,
         outputs=op.outs,
         indexing_maps=op.maps(),
         iterator_types=op.iterators(),
+        tensors=op.result_types,
         body=op.body.take(),
-    )
-    return ()
+    ).results
 
 
 class GeneralizeNamedOps(PatternPass, name="linalg-generalize-named-ops"):

@@ -230,7 +230,7 @@ class _AffineNest(_Nest):
 def _size(axis: linalg.Axis, builder: IndexRewriter) -> Mixed:
     if axis.size is not None:
         return axis.size
-    return builder.value(memref.DimOp, (axis.memref, builder.index(axis.dimension)), INDEX)
+    return builder.value(memref.DimOp, (axis.array, builder.index(axis.dimension)), INDEX)
 
 
 def lower_to_loops(
@@ -244,6 +244,8 @@ def lower_to_loops(
         if chosen is not None and op not in chosen:
             return None
         uses_indices |= any(isinstance(inner, linalg.IndexOp) for inner in op.body.entry.ops)
+        if op.results:
+            return None  # it waits for bufferization
         sizes = [_size(axis, builder) for axis in linalg.shape_rules(op).loops]
         if len(sizes) + sum(1 for _ in op.ancestors()) > MAX_DEPTH:
             raise LimitExceeded(f"the loops of '{op.name}' pass the nesting limit of {MAX_DEPTH} levels", op.loc)

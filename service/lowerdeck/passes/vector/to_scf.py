@@ -9,7 +9,7 @@ from lowerdeck.dialects import arith, memref, scf, vector
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import INDEX, VectorType
+from lowerdeck.ir.types import INDEX, VectorType, ranked_shape
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.vector.limits import limit_shape
@@ -33,7 +33,7 @@ class ConvertVectorToSCF(Pass, name="convert-vector-to-scf"):
 def _unroll(op: Transfer, rewriter: IndexRewriter, *, target_rank: int) -> Replacement:
     """Takes off the first dimension; the pattern then meets the transfers that it made."""
     type, dims = op.vector_type, op.memref_dims
-    if len(dims) <= target_rank or op.is_masked or op.memref_type.element is not type.element:
+    if len(dims) <= target_rank or op.is_masked or op.is_on_tensor or op.base_type.element is not type.element:
         return None
     if (run := [dim for dim in dims if dim is not None]) != sorted(run):
         return None  # whole rows and then a transposition, as convert-vector-to-llvm makes, beat strided lanes
@@ -71,7 +71,7 @@ def _slice(op: Transfer, rewriter: IndexRewriter, step: int, otherwise: Sequence
 
     if dim is None or op.in_bounds[0]:
         return transfer()
-    size = op.memref_type.shape[dim]
+    size = ranked_shape(op.base_type)[dim]
     bound = (
         rewriter.value(memref.DimOp, (op.base, rewriter.index(dim)), INDEX) if size is None else rewriter.index(size)
     )

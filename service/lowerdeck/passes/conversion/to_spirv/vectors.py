@@ -247,7 +247,7 @@ def _masked_lanes(op: Any, w: Writer) -> list[Lane]:
 
 
 def _transferred_lanes(op: vector.TransferReadOp | vector.TransferWriteOp, w: Writer) -> list[Lane]:
-    if op.memref_type.element is not op.vector_type.element:
+    if op.base_type.element is not op.vector_type.element:
         raise w.refuse("cannot transfer from a memref of vectors in SPIR-V", "use a memref of scalars")
     flags, lanes = {} if op.mask is None else _by_position(w, op.mask), list[Lane]()
     for position in _positions(w, op.vector_type):

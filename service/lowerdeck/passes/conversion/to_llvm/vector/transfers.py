@@ -63,8 +63,8 @@ class _Tile:
     """The part of a memref of scalars that a transfer covers. It has the shape of the transfer's mask."""
 
     def __init__(self, op: Transfer, cv: Converter, outer_mask: Value | None) -> None:
-        if op.memref_type.element is not op.vector_type.element:
-            message = f"cannot move the elements of {op.vector_type} to or from {op.memref_type}"
+        if op.base_type.element is not op.vector_type.element:
+            message = f"cannot move the elements of {op.vector_type} to or from {op.base_type}"
             raise op.error(message, code="unsupported", hint="use the memref's element type, and vector.bitcast")
         limit_shape(op.mask_shape(), op.loc)
         self.cv, self.shape, self._bounds = cv, op.mask_shape(), _Bounds(op, cv)
@@ -86,7 +86,7 @@ class _Tile:
 
 @PATTERNS.on(vector.TransferReadOp)
 def _read(op: vector.TransferReadOp, cv: Converter, mask: Value | None = None) -> Replacement:
-    if isinstance(op.memref_type.element, VectorType):
+    if isinstance(op.base_type.element, VectorType):
         return _transfer_vectors(op, cv)
     tile = _Tile(op, cv, mask)
     padding = functools.cache(lambda: splat(cv, cv.get(op.padding), tile.shape[-1]))
@@ -100,7 +100,7 @@ def _read(op: vector.TransferReadOp, cv: Converter, mask: Value | None = None) -
 
 @PATTERNS.on(vector.TransferWriteOp)
 def _write(op: vector.TransferWriteOp, cv: Converter, mask: Value | None = None) -> Replacement:
-    if isinstance(op.memref_type.element, VectorType):
+    if isinstance(op.base_type.element, VectorType):
         return _transfer_vectors(op, cv)
     tile = _Tile(op, cv, mask)
     rows = Rows.of(cv, op.value).spread([tile.dims.index(dim) for dim in op.memref_dims], tile.shape)
@@ -112,8 +112,8 @@ def _write(op: vector.TransferWriteOp, cv: Converter, mask: Value | None = None)
 def _transfer_vectors(op: Transfer, cv: Converter) -> Replacement:
     """On a memref of vectors, each is moved whole or not at all."""
     type, dims = op.vector_type, op.memref_dims
-    if op.memref_type.element is not VectorType(type.shape[len(dims) :], type.element) or 0 < len(dims) == type.rank:
-        message = f"needs a vector that ends in {op.memref_type.element}, not {type}"
+    if op.base_type.element is not VectorType(type.shape[len(dims) :], type.element) or 0 < len(dims) == type.rank:
+        message = f"needs a vector that ends in {op.base_type.element}, not {type}"
         raise op.error(message, code="unsupported", hint="use vector.shape_cast or vector.bitcast on the vector")
     limit_shape(type.shape, op.loc)
     bounds, parts = _Bounds(op, cv), {}

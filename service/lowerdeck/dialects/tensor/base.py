@@ -1,0 +1,45 @@
+"""What the tensor ops share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from lowerdeck.dialects.mixed import DYNAMIC, Mixed, mixed
+from lowerdeck.ir.interning import Attribute, Type
+from lowerdeck.ir.operation import Effect, Operation, Value
+from lowerdeck.ir.types import TensorType, ranked_shape
+from lowerdeck.syntax.op import Op
+
+Constants = Sequence[Attribute | None]
+
+
+class TensorOp(Op):
+    """It has no effect on memory. The effects of its operands say what it will do to their buffers."""
+
+    effects = Effect.NONE
+
+    def is_speculatable(self) -> bool:
+        return False  # once bufferized, a bad index or size is a fault
+
+
+class Sized(Op):
+    """An op whose operands and attributes give the sizes of its result."""
+
+    @abstractmethod
+    def result_sizes(self) -> Sequence[Mixed]: ...
+
+
+def tensor_type(value: Value) -> TensorType:
+    return value.type_as(TensorType)
+
+
+def fill_sizes(type: Type, dynamic_sizes: Sequence[Value]) -> list[Mixed]:
+    """The type's shape, with a value for each '?'."""
+    return mixed((DYNAMIC if size is None else size for size in ranked_shape(type)), dynamic_sizes)
+
+
+def verify_same_element(op: Operation, first: Value, *others: Value) -> None:
+    for other in others:
+        if tensor_type(other).element is not tensor_type(first).element:
+            raise op.error(f"needs one element type, but has {first.type} and {other.type}")
