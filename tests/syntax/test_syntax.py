@@ -116,7 +116,7 @@ def test_a_file_as_users_save_it_gives_the_same_result(save):
         ("call @g() : () -> ()", "declare @g"),
         ("call @f() : () -> ()", "(i32) -> ()"),
         ("%x = memref.alloc() : memref<?xf32>", "dynamic"),
-        ("%x = tensor.empty() : tensor<4xf32>", "bufferize"),
+        ("sparse_tensor.yield", "dense"),
         ("%x = arith.constant “1” : i32", "U+201C"),
         ("%x = arith.constant 1 : !missing", "!missing"),
     ],

@@ -57,7 +57,7 @@ CASES = [
     (f"linalg.exp {operands('n', 'n')}", 2, "cannot apply 'exp' to i32"),
     (f"linalg.elementwise {operands('v', 'v')}", 2, "needs the attribute 'kind'"),
     (f"linalg.fill {operands('s', 'n')}", 2, "element type, i32"),
-    (f"linalg.fill {operands('s', 's')}", 2, "needs memrefs as its 'outs'"),
+    (f"linalg.fill {operands('s', 's')}", 2, "needs memrefs or tensors as its 'outs'"),
     (f"linalg.fill {operands('s', 'u')}", 2, "needs ranked memrefs"),
     (f"linalg.fill {operands('s', 'v')} -> f32", 2, "has no results"),
     (f"linalg.transpose {operands('d', 'd')} permutation = [1, 1]", 2, "different dimensions below 2"),
@@ -83,20 +83,6 @@ def test_an_invalid_op_is_blamed(op, line, message):
     error = fails(function(op), "")
     assert message in error.message
     assert error.line == line
-
-
-@pytest.mark.parametrize(
-    "op",
-    [
-        f"%r = linalg.fill {operands('s', 't')} -> tensor<3xf32>",
-        f"%r = linalg.map {{ math.exp }} {operands('t', 't')}",
-        '%r = "linalg.map"(%t) ({ ^bb0(%p: f32): linalg.yield %p : f32 }) : (tensor<3xf32>) -> tensor<3xf32>',
-    ],
-)
-def test_tensors_are_refused_with_advice(op):
-    error = fails(function(op))
-    assert (error.code, error.line) == ("unsupported", 2)
-    assert "bufferize" in error.hint
 
 
 def test_too_many_loops_are_refused():

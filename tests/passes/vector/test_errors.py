@@ -82,13 +82,6 @@ def test_an_invalid_op_is_refused_with_the_reason(op, reason):
 @pytest.mark.parametrize(
     ("op", "advice"),
     [
-        ("vector.transfer_read %tensor[%i], %x : tensor<8xf32>, vector<4xf32>", "bufferize"),
-        ("vector.transfer_write %v, %tensor[%i] : vector<4xf32>, tensor<8xf32>", "bufferize"),
-        (
-            "vector.scatter %tensor[%i][%b], %b, %v : tensor<8xf32>, vector<4xi1>, vector<4xi1>, vector<4xf32>"
-            " -> tensor<8xf32>",
-            "bufferize",
-        ),
         ("vector.reduction <add>, %scalable : vector<[4]xf32> into f32", "fixed size"),
         ("vector.to_elements %scalable : vector<[4]xf32>", "fixed size"),
         ("vector.outerproduct %v, %scalable : vector<4xf32>, vector<[4]xf32>", "fixed size"),
