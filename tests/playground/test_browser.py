@@ -245,6 +245,14 @@ def test_links_made_elsewhere_open_or_say_why_not(blank, site):
     expect(deck.output).to_contain_text("llvm.func @f(i32)")
 
 
+def test_a_hint_names_the_pages_own_control(deck):
+    problems = deck.page.get_by_label("Problems")
+    deck.write('"toy.op"() : () -> ()')
+    expect(problems).to_contain_text("the “Allow unregistered dialects” box")
+    deck.write("func @old() { return }")
+    expect(problems).to_contain_text("the Upgrade button rewrites")
+
+
 def test_old_mlir_is_upgraded_and_undo_brings_it_back(deck):
     upgrade = deck.page.get_by_role("button", name="Upgrade")
     expect(upgrade).to_be_hidden()

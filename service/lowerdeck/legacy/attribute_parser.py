@@ -62,7 +62,7 @@ def _interface_variable(attr: Attribute) -> Attribute:
 
 
 def _flag(attr: Attribute) -> Attribute | None:
-    """Today it counts by being there, so one that is false must go."""
+    """Today it is a unit attribute, so a false one is dropped."""
     return UNIT if attr is TRUE else None if attr is FALSE else attr
 
 
@@ -108,7 +108,7 @@ class LegacyAttributeParser(LegacyTypeParser):
         return super().attribute(type)
 
     def _bare_affine(self) -> Attribute | None:
-        """`(i1) -> (i1)` could be a type too, and is one as the value of a key."""
+        """`(i1) -> (i1)` is ambiguous. As a dictionary's value it is a function type."""
         start = self.pos
         is_keyed = self.tokens[start - 1] == "=" and self.tokens[start - 2][:1] not in ("#", "%")
         if (map := self.attempt(lambda: parse_affine_map(self))) is not None:

@@ -28,7 +28,7 @@ class Form(NamedTuple):
 
 
 class Written(NamedTuple):
-    """What the text said of an op, and today's op has no place for."""
+    """Details of an op's old text that today's op cannot store."""
 
     name: str
     is_generic: bool = False  # with its attributes in the dictionary, as before there were properties
@@ -41,7 +41,7 @@ FORMS: dict[str, list[Form]] = {}
 
 
 class LegacyParser(LegacyAttributeParser):
-    """Gives ops of today's classes, which may still have old operands and attributes: `repair` sees to those."""
+    """Gives ops of today's classes, which may still have old operands and attributes: repairs fix those."""
 
     def __init__(self, source: Source, options: ParseOptions, findings: Findings) -> None:
         super().__init__(source, options, findings)
@@ -52,7 +52,7 @@ class LegacyParser(LegacyAttributeParser):
         self._successor_operands: list[list[Value]] | None = None
 
     def commit(self) -> None:
-        """The form that is being tried is the one. Call it before a value is resolved or a region is read."""
+        """Ends backtracking over forms. Call it before a value is resolved or a region is read."""
         if self._trying is not None:
             form, loc = self._trying
             self.findings.add(form.old, form.today, loc)

@@ -1,4 +1,4 @@
-"""What the rules for each dialect are written with: forms read old syntax, and repairs mend what was read."""
+"""The two kinds of rule: a form parses old syntax, and a repair rewrites a parsed op into today's shape."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def form(names: str, old: str, today: str) -> Callable[[Read], Read]:
 
 
 def require(parser: LegacyParser, holds: object) -> None:
-    """Gives up on the form, unless this holds."""
+    """Rejects the form unless the condition holds."""
     if not holds:
         raise parser.error("this is no old form of the op")
 
@@ -93,7 +93,7 @@ def repairs(names: str, *, only_in_old_files: bool = False) -> Callable[[RepairT
 
 
 class Mender(Builder):
-    """Stands just ahead of the op that is being repaired."""
+    """A builder whose insertion point is just ahead of the op under repair."""
 
     def __init__(self, parser: LegacyParser) -> None:
         super().__init__(parser.loc(0), Block())
@@ -110,7 +110,7 @@ class Mender(Builder):
         self.parser.findings.add(old, today, self.loc)
 
     def symbol(self, user: Operation, name: str) -> Operation | None:
-        """As a symbol table would have it, which can be made only of verified ops."""
+        """A symbol lookup that works before verification, which SymbolTable does not."""
         block = next((op.parent for op in user.ancestors() if op.parent_op and op.parent_op.is_symbol_table), None)
         if block not in self._symbols:
             self._symbols[block] = {symbol_name(op): op for op in block.ops} if block else {}
@@ -123,7 +123,7 @@ class Mender(Builder):
 
 
 def recast(op: Operation, definition: type[OpT], attrs: Attrs) -> OpT:
-    """Puts an op of another kind, with the same operands and regions, in the place of one that has no results."""
+    """Replaces an op that has no results by one of another class, with the same operands and regions."""
     regions = [region.take() for region in op.regions]
     made = Builder.ahead_of(op).insert(definition(op.loc, op.operands, op.result_types, attrs, regions, op.successors))
     op.replace(made.results)

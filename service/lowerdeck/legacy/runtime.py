@@ -33,7 +33,7 @@ _TYPE = "function_type"
 
 
 def rename_runtime_functions(module: Operation, findings: Findings) -> None:
-    """Only a declaration is the library's: a function with a body is the user's own."""
+    """Only declarations are renamed: a function with a body is the user's own."""
     ops = module.regions[0].entry.ops
     for nested in (op for op in ops if isinstance(op, ModuleOp)):
         rename_runtime_functions(nested, findings)
@@ -79,7 +79,7 @@ def _rename(function: func.FuncOp | llvm.FuncOp, new: str, table: SymbolTable) -
 
 
 def _define_print_i32(function: func.FuncOp | llvm.FuncOp, findings: Findings) -> None:
-    """It has no successor, so it gets a body."""
+    """Today's library has no equivalent, so the declaration gets a body."""
     if isinstance(function, func.FuncOp) and function.type is FunctionType((I32,), ()):
         findings.add(f"@{_PRINT_I32}", "vector.print", function.loc)
         body = Builder(function.loc, function.body.insert(Block([I32])))

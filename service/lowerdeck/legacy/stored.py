@@ -1,4 +1,4 @@
-"""Attributes that are stored otherwise today: under another key, or as another kind of attribute."""
+"""Attributes that are stored differently today: under another key, or as another kind of attribute."""
 
 from __future__ import annotations
 

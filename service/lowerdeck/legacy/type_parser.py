@@ -38,7 +38,7 @@ class LegacyTypeParser(Parser):
         tokens = self.tokens
         for at, token in enumerate(tokens):
             if token in _NESTED_LLVM_TYPES and tokens[at + 1][:1] == "<":
-                tokens[at] = f"!llvm.{token}"  # so that it comes to `type`
+                tokens[at] = f"!llvm.{token}"  # so that it is parsed as a dialect type
             elif token in _FUNCTIONS_OF_2021:
                 self.is_before_2022 |= tokens[at + 1][:1] == "@" or tokens[at + 1] in ("private", "(")
             elif token == "strides" and tokens[at + 1] == ":" and tokens[at - 2] != "]":
@@ -204,7 +204,7 @@ class LegacyTypeParser(Parser):
     }
 
     def memref_type(self, shape: Shape | None, element: Type, extras: list[Attribute], start: int) -> Type:
-        """Strides were sugar for a map, so the two spellings were one type, and must be one still."""
+        """Strides were sugar for a map, so the two spellings were one type, and must stay one."""
         layout = extras[0] if extras and self.is_before_2022 else None
         if isinstance(layout, AffineMap) and not layout.is_identity and (strided := _as_strided(layout)):
             self.note("a strided affine_map layout", "strided<[...], offset: N>", start)

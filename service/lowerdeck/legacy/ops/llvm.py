@@ -79,7 +79,7 @@ def _constant(op: Operation, position: int) -> IntegerAttr | None:
 
 @repairs("llvm.getelementptr", only_in_old_files=True)
 def _field_numbers(op: Operation, mender: Mender) -> None:
-    """The number of a struct's field was a value like any other index."""
+    """A struct field's number used to be an operand, like any other index."""
     indices = list(integers(op.attrs.get("rawConstantIndices")) or [DYNAMIC_INDEX] * (len(op.operands) - 1))
     element = op.attrs.get("elem_type")
     if not isinstance(element, TypeAttr) or indices.count(DYNAMIC_INDEX) != len(op.operands) - 1:

@@ -40,7 +40,7 @@ def _one_terminator(op: Operation, mender: Mender) -> None:
         ends.append(block.last)
     elif not ends or ends == ops[-1:]:
         return
-    # The regions move down, to where more names are in use.
+    # The regions move to the end of the block, where their value names could clash.
     in_scope = {value.name.partition("#")[0] for each in ops for value in each.results if value.name}
     for value in (value for end in ends for value in _defined_in(end)):
         if value.name and value.name.partition("#")[0] in in_scope:

@@ -95,7 +95,7 @@ def _unsegmented_branch(op: Operation, mender: Mender) -> None:
 
 @repairs("memref.assume_alignment", only_in_old_files=True)
 def _alignment_of_the_buffer(op: Operation, mender: Mender) -> None:
-    """It was a promise about the buffer, and is one about the first element. With an offset those differ."""
+    """The alignment was that of the buffer, and is now that of the first element. They differ if there is an offset."""
     if len(op.operands) != 1 or not isinstance(type := op.operands[0].type, MemRefType):
         return
     if not op.results:

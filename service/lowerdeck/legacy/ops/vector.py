@@ -191,7 +191,7 @@ def _flat_matrices(parser: LegacyParser, loc: Location) -> Operation:
 
 
 def _matrix_shapes(op: Operation, *keys: tuple[str, str]) -> list[VectorType]:
-    """For each operand and the result, which hold their matrices column by column, the type that shows the columns."""
+    """The 2-D types of the operands and the result, which are flat matrices in column-major order."""
     values, types = (*op.operands, *op.results), []
     for value, (rows, columns) in zip(values, keys, strict=False):
         sizes = tuple(size.value for key in (columns, rows) if isinstance(size := op.attrs.get(key), IntegerAttr))

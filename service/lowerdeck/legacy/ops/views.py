@@ -188,7 +188,7 @@ def _is_valid(op: Operation) -> bool:
     only_in_old_files=True,
 )
 def _looser_result_type(op: StridedView | memref.ReinterpretCastOp, mender: Mender) -> None:
-    """A result type could say less, or more, than the operands show. Today that takes a cast."""
+    """A result type could be more or less static than the inferred one. Today that needs a cast."""
     op.signature.verify(op)
     result, written = op.results[0], op.results[0].type
     if _is_valid(op) or (due := _due_type(op)) is None:
@@ -234,7 +234,7 @@ def _due_type(op: StridedView | memref.ReinterpretCastOp) -> MemRefType | None:
 
 
 def _window(op: memref.SubViewOp) -> Geometry[None]:
-    """Without as many dimensions of size 1 as the result lacks: first those that it cannot hold, then the outer."""
+    """Drops unit dimensions down to the result's rank: first those that do not match it, then the outermost."""
     source, sizes = static_geometry(op.source_type), STATIC.operands(op.mixed_sizes)
     offset = STATIC.dot(source.offset, STATIC.operands(op.mixed_offsets), source.strides)
     strides = [STATIC.mul(*pair) for pair in zip(source.strides, STATIC.operands(op.mixed_strides), strict=True)]

@@ -270,10 +270,6 @@ class ConvertScfToCf(Pass, name="convert-scf-to-cf"):
     """Rewrites scf's loops and conditionals as blocks and branches. Parallel loops run in order."""
 
     ignored_options = ("allow-pattern-rollback",)
-    introduces = (
-        *("cf.br", "cf.cond_br", "cf.switch", "llvm.intr.stacksave", "llvm.intr.stackrestore"),
-        *("arith.addi", "arith.subi", "arith.cmpi", "arith.constant", "arith.index_cast"),
-    )
 
     def run(self, root: Operation, context: Context) -> None:
         Flattener(root, context.symbols).apply(PATTERNS, backwards=True)

@@ -32,7 +32,7 @@ _IDLE_FLAGS = ("mlir-print-local-scope", "mlir-disable-threading", "verify-each"
 
 
 class Step(NamedTuple):
-    """`path` names the ops, each directly inside the last, that lead from the module to those that `action` runs on."""
+    """`path` is the nesting: the names of the ops from the module's children down to those that `action` runs on."""
 
     action: Pass
     path: tuple[str, ...] = ()
@@ -70,7 +70,7 @@ Item = str | tuple[str, Mapping[str, object]]
 
 
 def parse_pipeline(items: Sequence[Item], max_passes: int, *, legacy: bool = False) -> Pipeline:
-    """Each item is pipeline text, mlir-opt flags, or a pass's name with its options. `legacy`: old names count."""
+    """Each item is pipeline text, mlir-opt flags, or a pass's name with its options. `legacy` accepts old names."""
     if items == [AUTO]:
         return Pipeline(ends_in_auto=True)
     if sum(len(item) + 1 if isinstance(item, str) else len(repr(item)) for item in items) > MAX_PIPELINE_LENGTH:

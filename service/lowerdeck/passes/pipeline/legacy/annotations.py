@@ -10,7 +10,7 @@ from lowerdeck.passes.base import Context, Pass, option
 
 
 class AnnotationToBinary(Pass, name="gpu-annotation-to-binary"):
-    """Puts a gpu.binary in the place of each gpu.module, with the code that one of its attributes holds."""
+    """Replaces each gpu.module by a gpu.binary, with the code that one of its attributes holds."""
 
     annotation: str = option(default="gpu.binary", help="the attribute, such as nvvm.cubin or rocdl.hsaco")
 

@@ -1,4 +1,4 @@
-"""What else a pipeline spelled otherwise: options, anchors, and the work that a pass has since handed on."""
+"""Old options and anchors, and the passes that have since been split off from one that kept its name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ ANCHORS = {"func": "func.func", "builtin.func": "func.func", "module": "builtin.
 
 
 class OldOption(NamedTuple):
-    """`ahead` is the pass, if any, that does its work. That takes the value as `key`, or else runs if it is true."""
+    """`ahead` is the pass, if any, that replaces it. It gets the value as its option `key`, or else runs if true."""
 
     ahead: str = ""
     key: str = ""
@@ -31,7 +31,7 @@ def old_option(name: str, key: str) -> OldOption | None:
 
 
 def handed_on(action: Pass) -> str:
-    """The passes that now do the rest of what this one did in the days of the old names."""
+    """The passes that were split off from this one, which an old pipeline expects it to include."""
     if isinstance(action, ConvertFuncToLLVM):
         return f"convert-to-llvm{{index-bitwidth={action.index_bitwidth} filter-dialects=arith,cf}}"
     return ""
