@@ -98,6 +98,8 @@ def fields_of(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
         return {"ir": source, **options}
     if isinstance(source, Mapping | CompileRequest):
         return {**_as_dict(source), **options}
+    if isinstance(source, bytes | bytearray) and source[:4] == b"ML\xefR":
+        raise UsageError("this is MLIR bytecode, and only text is read; mlir-opt prints it as text")
     raise UsageError(f"expected MLIR text or a request, got {type(source).__name__}; for a file, pass its read_text()")
 
 
