@@ -1,4 +1,4 @@
-"""What the lowering of device code asks of each kind of GPU."""
+"""The interface that each kind of GPU implements for the lowering of device code."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class DeviceConverter(Converter, ABC):
 
     @abstractmethod
     def query(self, definition: type[Operation], axis: str) -> Value:
-        """What gpu.thread_id, gpu.block_id, gpu.block_dim or gpu.grid_dim gives."""
+        """The value of gpu.thread_id, gpu.block_id, gpu.block_dim or gpu.grid_dim."""
 
     @abstractmethod
     def lane(self) -> Value: ...
@@ -66,7 +66,7 @@ class DeviceConverter(Converter, ABC):
 
     @abstractmethod
     def active_lanes(self) -> Value:
-        """The lanes that have come here together."""
+        """The mask of the lanes that are executing this code together."""
 
     @abstractmethod
     def dynamic_shared_bytes(self) -> Value: ...
@@ -92,11 +92,11 @@ class DeviceConverter(Converter, ABC):
         return self.constant(number, I32)
 
     def target_intrinsic(self, name: str, type: Type) -> Value:
-        """One with no operands, for which the target's dialect has no op."""
+        """Call an intrinsic that has no operands, and for which the target's dialect has no op."""
         return self.insert(llvm.CallIntrinsicOp.of(self.loc, (), (type,), {"intrin": StringAttr(name)})).results[0]
 
     def thread_number(self) -> Value:
-        """In its block, with x counting fastest. Warps are runs of these."""
+        """The thread's linear index in its block, with x varying fastest. A warp is a range of these."""
         number = self.query(gpu.ThreadIdOp, "z")
         for axis in "yx":
             scaled = self.like(llvm.MulOp, number, self.query(gpu.BlockDimOp, axis))

@@ -1,4 +1,4 @@
-"""Ops in which threads work together: shuffles and reductions."""
+"""Lowers the collective ops: shuffles, broadcasts and reductions."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _ON_FLOATS: dict[str, type[Operation]] = {
 
 
 def _lanes_at(op: Operation, cv: DeviceConverter) -> Value:
-    """The lanes that run an op which need not be uniform."""
+    """The mask of the lanes that run an op, which may be under divergent control flow."""
     return existing_lanes(cv) if "uniform" in op.attrs or op.parent in cv.converged else cv.active_lanes()
 
 
@@ -57,7 +57,7 @@ def _shuffle(
     source = cv.like(_SOURCES[mode], lane, offset) if mode in _SOURCES else offset
     takes_part = cv.compare("ult", lane, width)
     valid = cv.like(llvm.AndOp, takes_part, cv.compare("ult", source, width))
-    # A lane must be in the mask that it gives, so one beyond the width keeps to itself.
+    # A lane must be in the mask that it gives, so one beyond the width names only itself.
     alone = cv.like(llvm.ShlOp, cv.constant(1, mask), resize(cv, lane, mask, signed=False))
     members = cv.like(llvm.SelectOp, takes_part, first_lanes(cv, width), alone)
     source = cv.like(llvm.SelectOp, valid, source, lane)

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from itertools import product
 
 import numpy as np
@@ -351,3 +352,24 @@ def test_math(device, element):
     ir = program(launch(body + store(*(f"%{n}" for n in models), element=element), block=(4, 1, 1)), element=element)
     expected = [[float(model(x)) for x in inputs] for model in models.values()]
     np.testing.assert_allclose(execute(ir, [inputs] * len(models), device).args[0], expected, rtol=1e-6)
+
+
+def _barrier_loops(count):
+    """Each loop runs twice around a barrier, and adds its induction variable to a sum."""
+    loop = """%sum{1} = scf.for %j = %c0 to %c2 step %c1 iter_args(%partial = %sum{0}) -> i32 {{
+      gpu.barrier
+      %step = arith.index_cast %j : index to i32
+      %more = arith.addi %partial, %step : i32
+      scf.yield %more : i32
+    }}\n"""
+    loops = "".join(loop.format(number, number + 1) for number in range(count))
+    return program(launch(f"%sum0 = arith.addi %ti, %i0 : i32\n{loops}{store(f'%sum{count}')}"))
+
+
+def test_a_kernel_with_many_phases_is_split_and_carries_few_values(paths):
+    response = lower(_barrier_loops(30), execute={"args": [zeros(1, [32])]}, emit=["trace"], target={"opt_level": 0})
+    assert response.execution.args[0] == [[thread + 30 for thread in range(32)]]
+    assert paths == [True]
+    host_code = response.trace[-1].mlir.partition("gpu_to_cpu.source")[2]
+    assert host_code.count("llvm.func ") > 30
+    assert max(members.count(",") for members in re.findall(r"struct<\((.*?)\)>", host_code)) < 12

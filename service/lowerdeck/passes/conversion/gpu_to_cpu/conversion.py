@@ -27,6 +27,7 @@ from lowerdeck.passes.conversion.gpu_to_cpu.shapes import block_shapes
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.passes.gpu.binaries import targets_of
 from lowerdeck.passes.gpu.data_layout import layout, sequence_layout
+from lowerdeck.passes.loops.outlining import OutlineLoops
 
 SOURCE = "gpu_to_cpu.source"  # on a generated module: the name of the gpu.module that it stands for
 
@@ -103,6 +104,8 @@ def _convert(module: ModuleOp, number: int, blocks: Mapping[str, Shape], shared_
     for index, (kernel, step) in enumerate(zip(kernels, steps, strict=True)):
         launch = Grid(kernel, step, blocks.get(kernel.sym_name), variables, e).write_launch(f"launch.{number}.{index}")
         described[index] = described[index]._replace(symbol=launch.sym_name, points=step.points)
+    # Each phase is a loop nest, and LLVM takes quadratic time over a function that has many.
+    OutlineLoops().run(module, Context())
     return described
 
 

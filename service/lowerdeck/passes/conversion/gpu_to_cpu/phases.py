@@ -38,6 +38,7 @@ from lowerdeck.passes.conversion.to_llvm.converter import Position
 
 _MAX_RECOMPUTED_OPS = 40
 _MAX_PHASES = 48  # LLVM's time grows faster than the number of loop nests in a function.
+_MAX_CARRIED = 256  # uniform values times suspensions: every phase passes on every value. The rest spill per thread.
 _MAX_GUARDED_VALUES = 1000  # A kernel with guards is compiled twice.
 
 
@@ -76,7 +77,7 @@ def make_step(function: llvm.FuncOp, threads: int, e: Emitter) -> Step:
         uniform = set(_values_of(function.body.blocks)) - found.varying if in_lockstep else set()
     splitter = _Splitter(function, threads, e)
     points = splitter.split(suspensions)
-    splitter.restore_dominance(uniform)
+    splitter.restore_dominance(uniform, _MAX_CARRIED // max(len(points), 1))
     return Step(function, points, in_lockstep, bool(splitter.guards))
 
 
@@ -115,6 +116,7 @@ class _Splitter:
         self._costs: dict[Value, int] = {}
         self._slots: dict[Value, Value] = {}
         self._carried: list[Value] = []
+        self._max_carried = 0
         self._uniform: Set[Value] = set()
         self._recipes: dict[Value, tuple[Value, ...]] = {}
         """The original operands of each value that may be rematerialised."""
@@ -167,9 +169,9 @@ class _Splitter:
         self._e.jump(self._exit, self._e.i32(point))
         op.erase()
 
-    def restore_dominance(self, uniform: Set[Value]) -> None:
+    def restore_dominance(self, uniform: Set[Value], max_carried: int) -> None:
         """Rematerialise or reload each value at the uses that its definition no longer dominates."""
-        self._uniform = uniform
+        self._uniform, self._max_carried = uniform, max_carried
         body = self._function.body
         for time, (block, entering) in enumerate(dominance_scopes(body)):
             self._spans[block] = range(time, time) if entering else range(self._spans[block].start, time)
@@ -214,7 +216,7 @@ class _Splitter:
         assert block is not None
         if value not in self._slots:
             with e.at(self._entry, self._entry.last):
-                if value in self._uniform:
+                if value in self._uniform and len(self._carried) < self._max_carried:
                     self._slots[value] = e.alloca(value.type)
                     self._carried.append(value)
                 else:
