@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import I8, I64, IntegerType
+from lowerdeck.ir.types import I8, I64
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import LINEAR, Emitter
+from lowerdeck.passes.conversion.to_llvm.descriptors import resize
 from lowerdeck.passes.gpu.data_layout import layout, padded, sequence_layout
 
 SHARED_SPACE = 3
@@ -76,6 +77,6 @@ def _off_stack(op: Operation, threads: int, thread: Value, e: Emitter) -> list[V
     if is_static(op):
         room = llvm.ArrayType(padded(size * (op.size.constant_int or 0), alignment), I8)
         return [thread_slot(room, threads, thread, e, alignment)]
-    count = e.value(llvm.ZExtOp if op.size.type_as(IntegerType).width < 64 else llvm.TruncOp, (op.size,), I64)
+    count = resize(e, op.size, I64, signed=False)
     sizes = [count, e.constant(size, I64), e.constant(alignment, I64)]
     return [*e.support("stack_allocate", [thread, *sizes], llvm.PTR)]
