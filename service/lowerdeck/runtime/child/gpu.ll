@@ -51,7 +51,7 @@ meet:
 warp_stopped:
   %next_base = add i32 %base, 32
   %more_warps = icmp ult i32 %next_base, %threads
-  br i1 %more_warps, label %warp, label %barrier
+  br i1 %more_warps, label %warp, label %barrier, !llvm.loop !0
 barrier:
   %first = load i32, ptr @points
   br label %compare
@@ -74,6 +74,9 @@ diverged:
 done:
   ret void
 }
+
+; The loop over warps stays rolled: LLVM inlines the kernel only if it has a single call site.
+!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}
 
 ; Find a meeting at which every lane in its mask has arrived, unless it is done or does not exist. Returns the lanes
 ; that may continue, or 0 if no lane is at a meeting.
