@@ -11,7 +11,7 @@ import pytest
 from lowerdeck.passes.conversion.gpu_to_cpu import conversion, phases
 from passes.conversion.gpu_to_cpu import random_kernels
 from passes.gpu.launching import execute, launch, program, require, store, zeros
-from support import lower
+from support import lower, transform
 
 WORKGROUP = "#gpu.address_space<workgroup>"
 
@@ -354,6 +354,9 @@ def test_math(device, element):
     np.testing.assert_allclose(execute(ir, [inputs] * len(models), device).args[0], expected, rtol=1e-6)
 
 
+_TO_HOST_CODE = "lower-affine,gpu-kernel-outlining,convert-scf-to-cf,convert-gpu-to-nvvm,convert-gpu-to-cpu"
+
+
 def _barrier_loops(count):
     """Each loop runs twice around a barrier, and adds its induction variable to a sum."""
     loop = """%sum{1} = scf.for %j = %c0 to %c2 step %c1 iter_args(%partial = %sum{0}) -> i32 {{
@@ -367,9 +370,9 @@ def _barrier_loops(count):
 
 
 def test_a_kernel_with_many_phases_is_split_and_carries_few_values(paths):
-    response = lower(_barrier_loops(30), execute={"args": [zeros(1, [32])]}, emit=["trace"], target={"opt_level": 0})
-    assert response.execution.args[0] == [[thread + 30 for thread in range(32)]]
+    ir = _barrier_loops(30)
+    assert execute(ir, zeros(1, [32]), opt_level=0).args[0] == [[thread + 30 for thread in range(32)]]
     assert paths == [True]
-    host_code = response.trace[-1].mlir.partition("gpu_to_cpu.source")[2]
+    host_code = transform(ir, _TO_HOST_CODE).partition("gpu_to_cpu.source")[2]
     assert host_code.count("llvm.func ") > 30
     assert max(members.count(",") for members in re.findall(r"struct<\((.*?)\)>", host_code)) < 12
