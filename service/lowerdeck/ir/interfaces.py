@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.operation import Effect, Operation, Use, Value
 
 
@@ -86,6 +87,33 @@ class Undefined(Operation):
     @property
     def has_contents(self) -> bool:
         return False
+
+
+class IndexedAccess(Operation):
+    """An op that reads or writes a memref at subscripts: one element, or a vector of consecutive elements.
+
+    The indices are the operands after the buffer.
+    """
+
+    __slots__ = ()
+
+    @property
+    def buffer(self) -> Use:
+        return next(Use(self, position) for position in range(len(self.operands)) if self.effect_on(position))
+
+    @property
+    def index_operands(self) -> Sequence[Value]:
+        return self.operands[self.buffer.position + 1 :]
+
+    @property
+    def subscript_map(self) -> AffineMap | None:
+        """The map from the indices to the subscripts, or None if the indices are the subscripts."""
+        return None
+
+    @property
+    def moved(self) -> Value:
+        """The element or the vector that it loads or stores."""
+        return (self.results or self.operands)[0]
 
 
 class CallLike(Operation):

@@ -319,3 +319,13 @@ def test_a_stack_buffer_of_a_later_block_ends_with_its_function():
     ir = host(f"%b = call @local(%c4) : (index) -> {ROW}\nmemref.store %one, %b[%c0] : {ROW} // here", before=before)
     message = "this writes a stack buffer of 16 bytes after its function has returned"
     assert reports(ir) == ("use_after_free", message, ["here", "freed", "made"])
+
+
+def test_the_region_of_an_atomic_gets_no_check():
+    body = f"""%old = memref.generic_atomic_rmw %r[%c0] : {ROW} {{
+    ^bb0(%current: i32):
+      %n = memref.dim %r, %i : {ROW}
+      %size = arith.index_cast %n : index to i32
+      memref.atomic_yield %size : i32
+    }}"""
+    assert assert_clean(host(body, f"%r: {ROW}, %i: index"), [0, 0], 0, opt_level=0).args[0] == [2, 0]

@@ -6,10 +6,11 @@ from lowerdeck.dialects.affine.inputs import InlineMapParser, can_print_inline, 
 from lowerdeck.dialects.affine.roles import AffineOp, Role, Roles, roles_during
 from lowerdeck.dialects.memref.access import Choice
 from lowerdeck.dialects.vector.memory import verify_access
+from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, element_of
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
-from lowerdeck.ir.interfaces import ElementAccess
+from lowerdeck.ir.interfaces import ElementAccess, IndexedAccess
 from lowerdeck.ir.operation import Effect, Value
 from lowerdeck.ir.slips import WrongSubscripts
 from lowerdeck.ir.symbols import SymbolTables
@@ -73,7 +74,13 @@ class Access(AffineOp):
         return can_print_inline(self.map, self.map_inputs)
 
 
-class LoadOp(Access, ElementAccess, name="affine.load"):
+class _LoadOrStore(Access, IndexedAccess):
+    @property
+    def subscript_map(self) -> AffineMap:
+        return self.map
+
+
+class LoadOp(_LoadOrStore, ElementAccess, name="affine.load"):
     """Reads the element at affine subscripts."""
 
     memref = Operand(RANKED_MEMREF, Effect.READ)
@@ -82,7 +89,7 @@ class LoadOp(Access, ElementAccess, name="affine.load"):
     format = ("$memref", _Subscripts(), "attr-dict : type($memref)")
 
 
-class StoreOp(Access, ElementAccess, name="affine.store"):
+class StoreOp(_LoadOrStore, ElementAccess, name="affine.store"):
     """Writes the element at affine subscripts."""
 
     value = Operand(element_of("memref"))
@@ -91,7 +98,7 @@ class StoreOp(Access, ElementAccess, name="affine.store"):
     format = ("$value , $memref", _Subscripts(), "attr-dict : type($memref)")
 
 
-class VectorLoadOp(Access, name="affine.vector_load"):
+class VectorLoadOp(_LoadOrStore, name="affine.vector_load"):
     """Reads a block of elements that starts at affine subscripts."""
 
     memref = Operand(RANKED_MEMREF, Effect.READ)
@@ -104,7 +111,7 @@ class VectorLoadOp(Access, name="affine.vector_load"):
         verify_access(self, self.memref, self.result)
 
 
-class VectorStoreOp(Access, name="affine.vector_store"):
+class VectorStoreOp(_LoadOrStore, name="affine.vector_store"):
     """Writes a block of elements that starts at affine subscripts."""
 
     value = Operand(ANY_VECTOR)

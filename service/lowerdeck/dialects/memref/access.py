@@ -6,7 +6,7 @@ from lowerdeck.dialects.atomics import ATOMIC_KINDS, FLOAT_KINDS, INTEGER_KINDS
 from lowerdeck.dialects.memref import rules
 from lowerdeck.ir.constraints import ANY_FLOAT, ANY_MEMREF, RANKED_MEMREF, SIGNLESS_INTEGER, Constraint, element_of
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, Result
-from lowerdeck.ir.interfaces import ElementAccess
+from lowerdeck.ir.interfaces import ElementAccess, IndexedAccess
 from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.types import I32, INDEX, FloatType, MemRefType
 from lowerdeck.syntax.formats import Element, OpState
@@ -22,7 +22,7 @@ _ATOMIC_MEMREF = Constraint(
 )
 
 
-class _PlainAccess(Op, ElementAccess):
+class _PlainAccess(Op, ElementAccess, IndexedAccess):
     nontemporal = Attr(BOOLEAN, default=False)
     alignment = OptionalAttr(ALIGNMENT)
 
@@ -99,7 +99,7 @@ class CopyOp(Op, name="memref.copy"):
         rules.verify_compatible_shapes(self, source, target)
 
 
-class AtomicRMWOp(Op, name="memref.atomic_rmw"):
+class AtomicRMWOp(Op, IndexedAccess, name="memref.atomic_rmw"):
     """Combines a value into an element in one indivisible step, and gives what the element held before."""
 
     kind = Attr(ATOMIC_KINDS)
@@ -116,7 +116,7 @@ class AtomicRMWOp(Op, name="memref.atomic_rmw"):
             raise self.error(f"{self.kind} works on {'integers' if is_float else 'floats'}, not on {self.value.type}")
 
 
-class GenericAtomicRMWOp(Op, name="memref.generic_atomic_rmw"):
+class GenericAtomicRMWOp(Op, IndexedAccess, name="memref.generic_atomic_rmw"):
     """Replaces an element, in one indivisible step, with what its region computes from it."""
 
     memref = Operand(_ATOMIC_MEMREF, Effect.READ | Effect.WRITE)

@@ -18,7 +18,7 @@ from lowerdeck.dialects.vector.base import (
 )
 from lowerdeck.ir.constraints import ANY_VECTOR, RANKED_MEMREF, RANKED_TENSOR, Constraint, bool_like, same_as
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, OptionalResult, Result
-from lowerdeck.ir.interfaces import DestinationStyle, ExplicitExtent, ViewLike
+from lowerdeck.ir.interfaces import DestinationStyle, ExplicitExtent, IndexedAccess, ViewLike
 from lowerdeck.ir.layouts import row_major
 from lowerdeck.ir.operation import Effect, Operation, Use, Value
 from lowerdeck.ir.types import INDEX, IntegerType, MemRefType, ShapedType, TensorType, VectorType, scalar_of
@@ -51,7 +51,7 @@ class _Plain(Access, ExplicitExtent):
     nontemporal = Attr(BOOLEAN, default=False)
 
 
-class LoadOp(_Plain, name="vector.load"):
+class LoadOp(_Plain, IndexedAccess, name="vector.load"):
     """Reads a block of a memref."""
 
     base = Operand(RANKED_MEMREF, Effect.READ)
@@ -64,7 +64,7 @@ class LoadOp(_Plain, name="vector.load"):
         verify_access(self, self.base, self.result)
 
 
-class StoreOp(_Plain, name="vector.store"):
+class StoreOp(_Plain, IndexedAccess, name="vector.store"):
     """Writes a block of a memref."""
 
     value = Operand(ANY_VECTOR)

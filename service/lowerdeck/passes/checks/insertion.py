@@ -8,14 +8,15 @@ from lowerdeck.dialects import affine, check, func, gpu, linalg, llvm, memref, v
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.affine import AffineDim, AffineMap
 from lowerdeck.ir.attributes import UNIT
+from lowerdeck.ir.interfaces import IndexedAccess
 from lowerdeck.ir.marks import Mark, marked
-from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.operation import Effect, Operation, Use, Value
 from lowerdeck.ir.symbols import visibility
 from lowerdeck.ir.types import AnyMemRefType, MemRefType, VectorType
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.checks.streams import instrument_streams
-from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
 from lowerdeck.rewrite.walk import Patterns, Rewriter
+from lowerdeck.syntax.registry import OPS
 
 PATTERNS = Patterns[Rewriter]()
 
@@ -55,6 +56,10 @@ def _is_uninitialized_global(op: Operation) -> bool:
     return op.value is None and op.initializer.is_empty and op.linkage in ("private", "internal")
 
 
+def _implementing(interface: type[Operation]) -> list[type[Operation]]:
+    return [definition for definition in OPS.values() if issubclass(definition, interface)]
+
+
 def _is_sized(buffer: Value) -> bool:
     """Asking for the size of dynamic shared memory would change how it is lowered. The checker knows it anyway."""
     return isinstance(buffer.type, MemRefType) and not isinstance(buffer.op, gpu.DynamicSharedMemoryOp)
@@ -89,28 +94,19 @@ def _outer_masks(op: Operation, builder: Rewriter) -> list[Value]:
     return [outer.mask]
 
 
-@PATTERNS.on(memref.LoadOp, memref.StoreOp, memref.AtomicRMWOp, memref.GenericAtomicRMWOp)
-def _element(op: memref.LoadOp, builder: Rewriter) -> None:
-    _bounds(builder, op.memref, op.indices)
-
-
-@PATTERNS.on(affine.LoadOp, affine.StoreOp, affine.VectorLoadOp, affine.VectorStoreOp)
-def _affine(op: affine.LoadOp, builder: Rewriter) -> None:
-    indices = [
-        op.indices[subscript.position]
-        if isinstance(subscript, AffineDim)
-        else builder.build(
-            affine.ApplyOp, map=AffineMap(op.map.dims, op.map.symbols, (subscript,)), inputs=op.indices
-        ).result
-        for subscript in op.map.results
-    ]
-    moved = (op.results or op.operands)[0]
-    _bounds(builder, op.memref, indices, **(_trailing(op.memref, moved) if isinstance(moved.type, VectorType) else {}))
-
-
-@PATTERNS.on(vector.LoadOp, vector.StoreOp)
-def _vector(op: vector.LoadOp, builder: Rewriter) -> None:
-    _bounds(builder, op.base, op.indices, **_trailing(op.base, (op.results or op.operands)[0]))
+@PATTERNS.on(*_implementing(IndexedAccess))
+def _access(op: IndexedAccess, builder: Rewriter) -> None:
+    buffer, indices, map = op.buffer.value, op.index_operands, op.subscript_map
+    if map is not None:
+        indices = [
+            indices[subscript.position]
+            if isinstance(subscript, AffineDim)
+            else builder.build(
+                affine.ApplyOp, map=AffineMap(map.dims, map.symbols, (subscript,)), inputs=indices
+            ).result
+            for subscript in map.results
+        ]
+    _bounds(builder, buffer, indices, **(_trailing(buffer, op.moved) if isinstance(op.moved.type, VectorType) else {}))
 
 
 @PATTERNS.on(vector.MaskedLoadOp, vector.MaskedStoreOp, vector.ExpandLoadOp, vector.CompressStoreOp)
@@ -148,7 +144,8 @@ def _transfer(op: vector.TransferReadOp, builder: Rewriter) -> None:
 
 @PATTERNS.on(memref.DimOp)
 def _dim(op: memref.DimOp, builder: Rewriter) -> None:
-    if not op.is_speculatable():
+    """The region of an atomic may hold no op with effects, and so no check."""
+    if not op.is_speculatable() and not any(isinstance(outer, memref.GenericAtomicRMWOp) for outer in op.ancestors()):
         builder.build(check.DimOp, memref=op.source, index=op.index)
 
 
@@ -201,7 +198,7 @@ def _copy(op: memref.CopyOp | gpu.MemcpyOp, builder: Rewriter) -> None:
             _same_size(builder, linalg.Axis(0, dim, first), linalg.Axis(1, dim, second))
 
 
-@PATTERNS.on(*STRUCTURED_OPS)
+@PATTERNS.on(*_implementing(linalg.Structured))
 def _structured(op: linalg.Structured, builder: Rewriter) -> None:
     rules = linalg.shape_rules(op)
     for first, second in rules.equal:
@@ -217,13 +214,13 @@ def _sweep(op: linalg.Structured, builder: Rewriter) -> None:
     """Checks in bulk an op that accesses whole operands and is not a copy. Its loops can then be vectorised."""
     body = op.body.entry
     is_whole = all(map.is_projected_permutation for map in op.maps())
-    buffers = [pair for pair in zip(op.operands, body.args, strict=True) if isinstance(pair[0].type, MemRefType)]
-    copies = any(body.terminator in element.uses for _, element in buffers)
-    if is_whole and not copies and all(_is_sized(buffer) for buffer, _ in buffers):
-        read = [buffer for buffer, element in buffers if element.uses]
-        unread = [buffer for buffer, element in buffers[: -len(op.outs)] if not element.uses]
+    buffers = [Use(op, position) for position, type in enumerate(op.operand_types) if isinstance(type, MemRefType)]
+    copies = any(body.terminator in body.args[use.position].uses for use in buffers)
+    if is_whole and buffers and not copies and all(_is_sized(use.value) for use in buffers):
+        read, written = ([use.value for use in buffers if use.effect & each] for each in (Effect.READ, Effect.WRITE))
+        unread = [use.value for use in buffers if not use.effect]
         op.loc = builder.loc = marked(op.loc, Mark.SWEPT)
-        builder.build(check.SweepOp, read=read, written=op.outs, unread=unread)
+        builder.build(check.SweepOp, read=read, written=written, unread=unread)
 
 
 @PATTERNS.on(func.CallOp)
