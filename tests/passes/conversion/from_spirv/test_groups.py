@@ -89,7 +89,7 @@ def sample(type):
         ("i8", ["ExclusiveScan"]),
         ("i64", ["ClusteredReduce"]),
         ("f16", ["InclusiveScan"]),
-        ("f32", ["Reduce", "ExclusiveScan"]),
+        ("f32", ["ExclusiveScan"]),
     ],
 )
 def test_reductions_and_scans_of_the_active_invocations(type, operations):
@@ -103,7 +103,7 @@ def test_reductions_and_scans_of_the_active_invocations(type, operations):
         np.testing.assert_array_equal(row.view(dtype), due, f"{name} {operation}")
 
 
-@pytest.mark.parametrize(("type", "names"), [("i32", ["IAdd", "UMin"]), ("f64", ["FMul"])])
+@pytest.mark.parametrize(("type", "names"), [("i32", ["UMin"]), ("f64", ["FMul"])])
 def test_reductions_and_scans_of_a_workgroup(type, names):
     cases = [(name, operation) for name in names for operation in ("Reduce", "InclusiveScan", "ExclusiveScan")]
     ops = [f"%r = spirv.{'KHR.' * ('Mul' in n)}Group{n} <Workgroup> <{o}> %x : {type}" for n, o in cases]

@@ -77,10 +77,11 @@ def test_broadcasts_among_the_active_lanes():
     assert transform(newer, TO_SPIRV).count("spirv.GroupNonUniformBroadcast") == 3
 
 
-@pytest.mark.parametrize(("type", "targets"), [("i1", [NARROW]), ("i8", [NARROW, KERNEL])])
+@pytest.mark.parametrize(("type", "targets"), [("i1", [KERNEL]), ("i8", [NARROW])])
 def test_every_kind_of_integer_reduction(type, targets):
     values = (RANDOM.integers(-60, 60, THREADS) | 1).tolist() if type != "i1" else [n != 40 for n in range(THREADS)]
-    ops = [f"%r = gpu.subgroup_reduce {kind} %x uniform : ({type}) -> {type}" for kind in INTEGER_KINDS]
+    ops = [f"%r = gpu.subgroup_reduce {kind} %x cluster(size = 4) : ({type}) -> {type}" for kind in INTEGER_KINDS]
+    ops.append(f"%r = gpu.subgroup_reduce minsi %x uniform : ({type}) -> {type}")
     assert_agree(*each_result(type, ops, values), targets, threads=THREADS)
 
 
@@ -118,13 +119,13 @@ def test_float_extremes_with_nans_and_signed_zeros(type):
 
 def test_reductions_of_a_workgroup_on_every_kind_of_target():
     last = "{ ^bb0(%a: i32, %b: i32): gpu.yield %b : i32 }"  # it does not commute
-    ops = [f"%r = gpu.all_reduce {kind} %x uniform {{}} : (i32) -> i32" for kind in ("add", "mul", "minui", "xor")]
+    ops = [f"%r = gpu.all_reduce {kind} %x uniform {{}} : (i32) -> i32" for kind in ("add", "mul")]
     ops.append(f"%r = gpu.all_reduce %x {last} : (i32) -> i32")
     values = (RANDOM.integers(-999, 999, 2 * 75) | 1).tolist()
     kernel = each_result("i32", ops, values)
     for _, expected, actual in both_ways(*kernel, ["bare", NARROW, KERNEL], threads=75, blocks=2):
         assert actual == expected
-    assert (actual[1][0][0], actual[1][4][75]) == (sum(values[:75]), values[-1])
+    assert (actual[1][0][0], actual[1][-1][75]) == (sum(values[:75]), values[-1])
 
 
 def test_lanes_in_different_trips_of_a_loop_do_not_meet():

@@ -40,7 +40,7 @@ def _scalar_count(type: Type) -> int:
 
 @cache
 def _member_total(type: Type) -> int:
-    """At every depth."""
+    """The number of members, nested ones included."""
     if isinstance(type, spirv.StructType):
         return sum(1 + _member_total(member) for member in type.members)
     return type.size * (1 + _member_total(type.element)) if isinstance(type, spirv.ArrayType) else 0
@@ -53,7 +53,7 @@ def _limit(cv: SpirvConverter, size: int) -> None:
 
 
 def _all_of(cv: SpirvConverter, scalars: Sequence[int], type: Type) -> Iterator[int]:
-    """Scalars that repeat, written out."""
+    """Expands a splat to all its scalars."""
     _limit(cv, _scalar_count(type))
     return islice(cycle(scalars), _scalar_count(type))
 
@@ -82,7 +82,7 @@ def default_scalars(cv: SpirvConverter, constant: Operation) -> Sequence[int]:
 
 
 def dense_constant(cv: SpirvConverter, scalars: Sequence[int], type: Type) -> Attribute | None:
-    """None for a type with a struct in it."""
+    """A scalar or dense attribute, or None if the type contains a struct."""
     shape, element = [], cv.types.convert(type)
     while isinstance(element, llvm.ArrayType | VectorType):
         shape.append(element.size)
@@ -148,7 +148,7 @@ def _reference(op: ReferenceOfOp, cv: SpirvConverter) -> Replacement:
 
 @PATTERNS.on(SpecConstantOp, SpecConstantCompositeOp, SpecConstantReplicateOp)
 def _specialization_constant(op: SpecSymbol, cv: SpirvConverter) -> Replacement:
-    """Each use has become its default."""
+    """Dropped: every use is replaced by its default value."""
     cv.table.symbols.pop(op.sym_name, None)
     return ()
 

@@ -23,7 +23,7 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.types import I1, VectorType, bit_width
 from lowerdeck.rewrite.conversion import UnconvertibleType
 
-POINTER_BYTES = 8  # the room that one takes in a composite, on every target
+POINTER_BYTES = 8  # in a composite, on every target
 MAX_BYTES = 1 << 40
 
 
@@ -33,8 +33,8 @@ class Layout:
 
     type: Type
     size: int
-    alignment: int  # where it goes when no offset is given
-    scalar_alignment: int  # all that an explicit layout promises
+    alignment: int  # natural, for when no offset is given
+    scalar_alignment: int  # the most that an explicit layout guarantees
     is_plain: bool = True  # the bytes are those of its LLVM type, so one load or store moves it
     stride: int = 0
     offsets: tuple[int, ...] = ()
@@ -43,7 +43,7 @@ class Layout:
     is_unsized: bool = False  # it holds a runtime array, which counts for no bytes
 
     def member(self, index: int) -> tuple[int, Layout]:
-        """Its offset and layout."""
+        """A member's offset and layout."""
         if isinstance(self.type, StructType):
             return self.offsets[index], self.members[index]
         return index * self.stride, self.members[0]
