@@ -50,6 +50,10 @@ services:
     command: [worker, --device, cuda, --workers, "1"]
     deploy:
       resources:
+        # The sandbox cannot bound a CUDA run's threads or shared mappings, so the container does.
+        limits:
+          memory: ${CUDA_WORKER_MEMORY:-8g}
+          pids: 512
         reservations:
           devices:
             - driver: nvidia
@@ -60,11 +64,13 @@ services:
     <<: *confined
     image: nats:2.10-alpine
     # Through a file, so that the password is in no process's arguments.
+    # By default JetStream syncs every two minutes, and a power cut would lose jobs that were accepted.
     entrypoint: [sh, -ec]
     command:
       - |
         printf 'authorization { user: lowerdeck, password: "%s" }\n' "$$NATS_PASSWORD" > /tmp/nats.conf
-        exec nats-server --config /tmp/nats.conf --jetstream --store_dir /data
+        echo 'jetstream { store_dir: /data, sync_interval: always }' >> /tmp/nats.conf
+        exec nats-server --config /tmp/nats.conf
     environment:
       NATS_PASSWORD: ${NATS_PASSWORD:?make one with openssl rand -hex 24}
     tmpfs: [/tmp]

@@ -1,7 +1,9 @@
 """Each operation as the requests that it makes and how it reads their answers. Nothing here does I/O."""
 
 import functools
+import re
 import time
+import uuid
 from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -28,6 +30,7 @@ class Call:
     body: Body | None = None
     wait_s: float = 0
     """How long the server is asked to hold its answer."""
+    idempotency_key: str | None = None
 
 
 Operation: TypeAlias = Generator[Call, bytearray, T]
@@ -65,8 +68,13 @@ def batch(sources: Iterable[Source], options: Mapping[str, Any]) -> Operation[li
     return _read(_Batch, (yield Call("POST", "/v1/batch", batch_body(bodies)))).responses if bodies else []
 
 
-def submit(source: Source, options: Mapping[str, Any]) -> Operation[JobResult]:
-    return _read(JobResult, (yield Call("POST", "/v1/jobs", request_body(fields_of(source, options)))))
+def submit(source: Source, options: Mapping[str, Any], key: str | None) -> Operation[JobResult]:
+    if key is None:
+        key = str(uuid.uuid4())
+    elif not (isinstance(key, str) and re.fullmatch(r"[!-~]{1,255}", key)):
+        raise UsageError("idempotency_key is 1 to 255 printable ASCII characters, with no spaces")
+    body = request_body(fields_of(source, options))
+    return _read(JobResult, (yield Call("POST", "/v1/jobs", body, idempotency_key=key)))
 
 
 def job(which: Job | str, wait_s: float) -> Operation[JobResult]:

@@ -60,9 +60,11 @@ class Client:
         """One result for each request, in order. The options apply wherever a request does not set its own."""
         return self._perform(calls.batch(sources, options))
 
-    def submit(self, source: Source, **options: Unpack[CompileOptions]) -> JobResult:
-        """Start a job, and return at once."""
-        return self._perform(calls.submit(source, options))
+    def submit(
+        self, source: Source, *, idempotency_key: str | None = None, **options: Unpack[CompileOptions]
+    ) -> JobResult:
+        """Start a job, and return at once. Retries, and calls with one `idempotency_key`, share one job."""
+        return self._perform(calls.submit(source, options, idempotency_key))
 
     def job(self, job: Job | str, *, wait_s: float = 0) -> JobResult:
         """A job's state, as soon as it ends or after `wait_s`."""
@@ -158,9 +160,11 @@ class AsyncClient:
         """One result for each request, in order. The options apply wherever a request does not set its own."""
         return await self._perform(calls.batch(sources, options))
 
-    async def submit(self, source: Source, **options: Unpack[CompileOptions]) -> JobResult:
-        """Start a job, and return at once."""
-        return await self._perform(calls.submit(source, options))
+    async def submit(
+        self, source: Source, *, idempotency_key: str | None = None, **options: Unpack[CompileOptions]
+    ) -> JobResult:
+        """Start a job, and return at once. Retries, and calls with one `idempotency_key`, share one job."""
+        return await self._perform(calls.submit(source, options, idempotency_key))
 
     async def job(self, job: Job | str, *, wait_s: float = 0) -> JobResult:
         """A job's state, as soon as it ends or after `wait_s`."""

@@ -57,6 +57,8 @@ class Connection:
         if call.body is None:
             return http.build_request(call.method, url, headers=self._headers, timeout=timeout)
         headers = self._headers | {"Content-Type": "application/json", "Content-Length": str(call.body.size)}
+        if call.idempotency_key is not None:
+            headers["Idempotency-Key"] = call.idempotency_key
         content = call.body.chunks() if isinstance(http, httpx.Client) else call.body.async_chunks()
         return http.build_request(call.method, url, headers=headers, content=content, timeout=timeout)
 
@@ -65,7 +67,8 @@ class Connection:
         backoff = min(FIRST_PAUSE_S * 2.0 ** min(attempt, 16), LONGEST_PAUSE_S / 2) * random.uniform(1, 1.5)
         if isinstance(outcome, Answer):
             refusal = self._refusal(*outcome)
-            if isinstance(refusal, errors.UnavailableError) and attempt < self._retries:
+            is_transient = isinstance(refusal, errors.UnavailableError) and refusal.problem.type != errors.NO_DEVICE
+            if is_transient and attempt < self._retries:
                 pause = max(refusal.retry_after or 0, backoff)
                 if pause <= LONGEST_PAUSE_S:
                     return pause

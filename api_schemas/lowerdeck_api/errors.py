@@ -9,6 +9,9 @@ from lowerdeck_api.models import Diagnostic, Problem
 if TYPE_CHECKING:
     from lowerdeck_api.results import Result
 
+NO_DEVICE = "urn:lowerdeck:no-device"
+"""The `Problem.type` of a 503 that a retry would not mend: no worker offers the device."""
+
 
 class LowerdeckError(Exception):
     """The root of the tree."""
@@ -82,7 +85,7 @@ class InvalidRequestError(ApiError):
 
 
 class UnavailableError(ApiError):
-    """429 or 503, still so after the retries."""
+    """429 or 503, after the retries. A missing device is not retried."""
 
 
 class TransportError(LowerdeckError):

@@ -5,6 +5,7 @@ import pytest
 from lowerdeck.fleet.consumer import MAX_TRIES, work
 from lowerdeck.settings import Settings
 from lowerdeck.workers.worker import StartError
+from lowerdeck_api.errors import NO_DEVICE
 from server.harness import NATS_PASSWORD, Deployment, eventually, problem
 
 
@@ -43,7 +44,9 @@ def test_devices_are_those_of_the_workers_that_are_up(deployment, server):
     cuda.kill()
     server.await_workers(1)
     assert server.client.get("/v1/info").json()["devices"] == ["cpu"]
-    assert "no CUDA worker" in problem(run_on("cuda"), 503)["detail"]
+    refusal = problem(run_on("cuda"), 503)
+    assert "no CUDA worker" in refusal["detail"]
+    assert refusal["type"] != NO_DEVICE  # it may be restarting, so clients should retry
 
 
 def test_work_passes_from_worker_to_worker(deployment, server, gate, threads):

@@ -25,6 +25,7 @@ def test_a_released_store_opens_whole(mode, tmp_path):
             problem(other.client.get(next(iter(results))), 404)
 
             again = [owner.client.post("/v1/jobs", json={"ir": ""}, headers={"Idempotency-Key": "k"}) for _ in "12"]
+            assert again[0].json()["id"] == again[1].json()["id"]
             assert owner.job(again[0].headers["location"], wait=60)["response"]["status"] == "ok"
         assert "Traceback" not in deployment.logs()
 

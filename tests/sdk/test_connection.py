@@ -116,3 +116,15 @@ def test_a_bad_setting_is_refused_at_once(settings):
     with pytest.raises(api.UsageError) as caught:
         api.Client(**settings)
     assert "sec ret" not in str(caught.value)
+
+
+def test_every_attempt_of_a_submit_has_the_same_key_and_each_submit_its_own(script):
+    job = {"id": "0" * 32, "state": "queued"}
+    answers = [httpx.ReadError(""), refusal(503), job, job, job]
+    for key in (None, None, "build-7"):
+        script.call(answers, "submit", "", idempotency_key=key)
+    first, second, third, other, given = (request.headers["idempotency-key"] for request in script.requests)
+    assert first == second == third != other
+    assert (given, json.loads(script.requests[-1].content)) == ("build-7", {"ir": ""})
+    with pytest.raises(api.UsageError, match="idempotency_key"):
+        script.call(answers, "submit", "", idempotency_key="é\n")

@@ -98,7 +98,7 @@ class Deployment(ExitStack):
         self._nats_port = "-1"
         self._programs = []
         self.callback(self._stop_all)
-        if mode == "nats":
+        if mode == "nats" and "nats_url" not in settings:
             self.start_nats()
 
     def start(self, **settings):
@@ -116,14 +116,14 @@ class Deployment(ExitStack):
         self.callback(server.client.close)
         return server
 
-    def start_worker(self, device="cpu"):
-        self.workers.append(self.spawn([*self.program, "worker", "--device", device]))
+    def start_worker(self, device="cpu", **settings):
+        self.workers.append(self.spawn([*self.program, "worker", "--device", device], **settings))
         return self.workers[-1]
 
-    def start_nats(self):
+    def start_nats(self, *flags):
         """Again on the same port and with the same storage, if it has run before."""
         address = ["-a", "127.0.0.1", "-p", self._nats_port, "--user", "deck", "--pass", NATS_PASSWORD]
-        self.nats = self.spawn(["nats-server", "-js", "-sd", self.folder / "nats", *address])
+        self.nats = self.spawn(["nats-server", "-js", "-sd", self.folder / "nats", *address, *flags])
         self._nats_port = self.nats.await_log(r"client connections on 127.0.0.1:(\d+)\n")[1]
         self.settings["nats_url"] = f"nats://deck:{NATS_PASSWORD}@127.0.0.1:{self._nats_port}"
 

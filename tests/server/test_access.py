@@ -1,11 +1,13 @@
 """Keys, limits, fairness, and what the logs and metrics show."""
 
+import asyncio
 import json
 import socket
 
 import pytest
 from pydantic import ValidationError
 
+from lowerdeck.server.proxies import behind_proxies
 from lowerdeck.server.serve import serve
 from lowerdeck.settings import Settings
 from lowerdeck.workers.worker import StartError
@@ -87,6 +89,29 @@ def test_a_public_server_limits_each_address_and_each_key_by_itself():
         assert "LOWERDECK_KEY_RATE" in problem(info("192.0.2.3", bearer(KEYS["ci"])), 429)["detail"]
         problem(info("192.0.2.4", bearer("not-the-key")), 401)
         problem(server.client.get("/metrics"), 401)
+
+
+@pytest.mark.parametrize(
+    ("trusted", "forwarded", "client"),
+    [
+        ("*", ["192.0.2.66, 192.0.2.1"], "192.0.2.1"),
+        ("*", ["192.0.2.66", "192.0.2.67,192.0.2.1"], "192.0.2.1"),
+        ("*", [], "127.0.0.1"),
+        ("127.0.0.0/8,198.51.100.0/24", ["192.0.2.66, 192.0.2.1, 198.51.100.7"], "192.0.2.1"),
+        ("198.51.100.0/24", ["192.0.2.66"], "127.0.0.1"),
+        ("", ["192.0.2.66"], "127.0.0.1"),
+    ],
+)
+def test_a_client_cannot_choose_its_own_address(trusted, forwarded, client):
+    seen = []
+
+    async def app(scope, receive, send):
+        seen.append(scope["client"][0])
+
+    headers = [(b"x-forwarded-for", value.encode()) for value in forwarded]
+    scope = {"type": "http", "client": ("127.0.0.1", 1), "headers": headers}
+    asyncio.run(behind_proxies(app, Settings(trusted_proxies=trusted).trusted_proxies)(scope, None, None))
+    assert seen == [client]
 
 
 @pytest.mark.parametrize(

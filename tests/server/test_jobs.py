@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from server.harness import eventually, problem, running
+from lowerdeck_api import Client, UnavailableError
+from server.harness import KEYS, eventually, problem, running
 
 LARGE = "é" * 700_000  # past NATS's limit on a message, and past what the event loop parses
 
@@ -121,3 +122,13 @@ def test_a_snippet_is_named_by_its_content(ci, docs):
     request = {"ir": "<b>é</b>", "execute": {"args": [2**70, "nan"]}}
     assert store(**request) == store(execute=request["execute"], ir=request["ir"]) != store(ir=request["ir"])
     assert docs.client.get(f"/v1/snippets/{store(**request)}").json() == request
+
+
+@pytest.mark.parametrize("method", ["compile", "submit"])
+def test_the_sdk_does_not_wait_for_a_device_that_no_worker_has(ci, monkeypatch, method):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    series = f'lowerdeck_requests_total{{code="503",route="{method.replace("submit", "submit_job")}"}}'
+    before = ci.metric(series)
+    with Client(ci.url, api_key=KEYS["ci"]) as deck, pytest.raises(UnavailableError, match="no CUDA worker"):
+        getattr(deck, method)("pid", execute={"device": "cuda"})
+    assert ci.metric(series) == before + 1

@@ -40,7 +40,8 @@ def test_a_small_store_that_forgets_results_quickly(mode):
     with Deployment(mode, store_bytes=2**20, result_ttl_s=1.5) as deployment:
         server = deployment.start()
         assert not (deployment.folder / "data").exists()
-        job = server.submit("fill 2000000")
+        key = {"Idempotency-Key": "expires"}
+        job = server.client.post("/v1/jobs", json={"ir": "fill 2000000"}, headers=key).headers["location"]
         assert server.job(job, wait=30)["response"]["diagnostics"][0]["code"] == "store_full"
 
         replies = [server.client.post("/v1/snippets", json={"ir": letter * 100_000}) for letter in "abcdefghijkl"]
@@ -49,11 +50,13 @@ def test_a_small_store_that_forgets_results_quickly(mode):
         assert server.compile("echo still")["mlir"] == "still"
 
         eventually(lambda: server.client.get(job).status_code == 404)
+        assert server.client.post("/v1/jobs", json={"ir": "pid"}, headers=key).status_code == 202
         assert server.client.get(f"/v1/snippets/{replies[0].json()['id']}").json() == {"ir": "a" * 100_000}
         if mode == "local":
             with closing(sqlite3.connect(deployment.folder / "data" / "lowerdeck.sqlite3")) as database:
                 assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
                 eventually(lambda: database.execute("SELECT count(*) FROM jobs").fetchone() == (0,))
+                assert database.execute("SELECT count(*) FROM claims").fetchone() == (0,)
 
 
 def test_a_migration_keeps_the_data_and_is_all_or_nothing():

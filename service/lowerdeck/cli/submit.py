@@ -48,7 +48,5 @@ def _post(request: CompileRequest, url: str) -> CompileResponse:
     from lowerdeck_api import Client
 
     # No timeout: the server bounds each job, and only it knows its limits and its queue.
-    # A GPU that is missing is not worth waiting for, as a full queue is.
-    wants_gpu = request.execute is not None and request.execute.device != "cpu"
-    with Client(url, timeout=None, retries=0 if wants_gpu else RETRIES) as deck:
+    with Client(url, timeout=None, retries=RETRIES) as deck:
         return deck.compile(request)

@@ -52,7 +52,7 @@ def test(
         fail(MISUSE, str(error))
     features = (*suite.FEATURES, *(feature or []), *(["checks"] if checks else []))
     options = Options(features, settings.body_bytes, device, checks, ignore_wording)
-    connect = backend.remote(url, device) if url else backend.local(settings, min(jobs or settings.workers, len(tests)))
+    connect = backend.remote(url) if url else backend.local(settings, min(jobs or settings.workers, len(tests)))
     describe = partial(reports.as_github if format == "github" else reports.as_text, verbose=verbose)
     try:
         outcomes = asyncio.run(suite.run_suite(tests, connect, options, jobs, describe))

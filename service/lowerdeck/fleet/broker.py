@@ -5,17 +5,20 @@ import json
 import logging
 import math
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Self, get_args
 
 from nats.aio.client import Client
 from nats.errors import Error as NatsError
-from nats.js.api import AckPolicy, ConsumerConfig, DiscardPolicy, RetentionPolicy, StreamConfig
-from nats.js.errors import APIError, NotFoundError
+from nats.errors import NoRespondersError
+from nats.js.errors import APIError, KeyNotFoundError, NotFoundError
 from nats.js.kv import KeyValue
 from pydantic import BaseModel
 
+from lowerdeck.fleet.streams import NANOSECONDS, Capacity, call_api, ensure_stream
 from lowerdeck.settings import Settings
 from lowerdeck.workers.intake import Unavailable
 from lowerdeck.workers.worker import StartError
@@ -37,9 +40,10 @@ ANSWER_TO, REQUEST_ID, TRIES, STATUS, ENGINE = "Answer-To", "Request-Id", "Tries
 
 DEVICES: tuple[str, ...] = get_args(Device)
 CONNECT_TIMEOUT_S = 10
+ELECTION_S = 30
 TRANSIT_TTL_S = 3600
-NAME_IN_USE = 10058  # JetStream's code for a stream that exists with other settings
-NO_ROOM = (10002, 10023, 10047, 10077)  # and those for a limit on storage
+NO_LEADER = 10008  # JetStream's code for "temporarily unavailable"
+NO_ROOM = (10002, 10023, 10047, 10077)  # JetStream's codes for a limit on storage
 FAILURES = (NatsError, TimeoutError, OSError)
 
 
@@ -72,8 +76,9 @@ class Bucket:
 
     INLINE, IN_PIECES = b"=", b"@"
 
-    def __init__(self, bucket: KeyValue, piece_bytes: int) -> None:
-        self.kv = bucket
+    def __init__(self, kv: KeyValue, bind: Callable[[], Awaitable[KeyValue]], piece_bytes: int) -> None:
+        self.kv = kv
+        self._bind = bind
         self._piece_bytes = piece_bytes
 
     @classmethod
@@ -81,10 +86,13 @@ class Bucket:
         return not packed.startswith(cls.IN_PIECES)
 
     async def get(self, key: str) -> KeyValue.Entry | None:
-        try:
-            return await self.kv.get(key)
-        except NotFoundError:
-            return None
+        with suppress(KeyNotFoundError):
+            try:
+                return await self.kv.get(key)
+            except NoRespondersError:  # another process has replicated the bucket, which turns direct reads off
+                self.kv = await self._bind()
+                return await self.kv.get(key)
+        return None
 
     async def pack(self, data: bytes) -> bytes:
         size = self._piece_bytes
@@ -175,36 +183,34 @@ class Broker:
         """Create streams now, and again after each reconnection, since NATS may have restarted with no data."""
         self._declarations.append(declaration)
         try:
-            await declaration()
+            await _through_elections(declaration)
         except FAILURES as error:
-            raise StartError(f"cannot set up JetStream: {error!r}; is nats-server running with -js?") from None
+            advice = "nats-server needs -js, and a cluster needs a quorum and LOWERDECK_NATS_REPLICAS nodes"
+            raise StartError(f"cannot set up JetStream: {error!r}; {advice}") from None
 
-    async def declare_stream(self, name: str, subjects: str, **options: Any) -> None:
-        config = StreamConfig(
-            name=name, subjects=[subjects], num_replicas=self._settings.nats_replicas, discard=DiscardPolicy.NEW
-        ).evolve(**options)
-        try:
-            await self.jetstream.add_stream(config)
-        except APIError as error:
-            if error.err_code != NAME_IN_USE:
-                raise
-            await self.jetstream.update_stream(config)
+    def capacity(self, field: str, setting: str, value: float) -> Capacity:
+        return Capacity(field, int(value), setting, setting in self._settings.model_fields_set)
 
-    async def declare_bucket(self, name: str, ttl_s: float = 0, max_bytes: int = -1) -> Bucket:
-        """Declared as the stream that a bucket is, since a bucket's settings cannot otherwise be changed."""
+    async def declare_stream(self, name: str, subjects: str, *capacities: Capacity, **options: Any) -> None:
+        replicas = self.capacity("num_replicas", "nats_replicas", self._settings.nats_replicas)
+        config = {"name": name, "subjects": [subjects], "storage": "file", "discard": "new", **options}
+        await ensure_stream(self.client, config, [replicas, *capacities])
+
+    async def declare_bucket(self, name: str, *capacities: Capacity, **options: Any) -> Bucket:
+        """Declared as its underlying stream, since a bucket's settings cannot otherwise be changed."""
         bucket = f"{NAME}_{name}"
         await self.declare_stream(
             f"KV_{bucket}",
             f"$KV.{bucket}.>",
+            *capacities,
             max_msgs_per_subject=1,
-            max_age=ttl_s,
-            max_bytes=max_bytes,
-            duplicate_window=1,
+            duplicate_window=NANOSECONDS,
             allow_rollup_hdrs=True,
-            # Replicas would answer direct reads too, and may lag behind the leader.
-            allow_direct=self._settings.nats_replicas == 1,
+            allow_direct=True,
+            **options,
         )
-        return Bucket(await self.jetstream.key_value(bucket), min(self.client.max_payload // 2, 2**19))
+        bind = partial(self.jetstream.key_value, bucket)
+        return Bucket(await bind(), bind, min(self.client.max_payload // 2, 2**19))
 
     async def delete_message(self, stream: str, sequence: int) -> bool:
         """Returns whether it existed. The client's own method would also overwrite it on disk, which is slow."""
@@ -213,19 +219,28 @@ class Broker:
         return "error" not in json.loads(reply.data)
 
     async def _declare_work(self) -> None:
-        self.transit = await self.declare_bucket("transit", TRANSIT_TTL_S)
-        await self.declare_stream(WORK_STREAM, f"{WORK}.*", retention=RetentionPolicy.WORK_QUEUE, max_age=TRANSIT_TTL_S)
+        ttl = TRANSIT_TTL_S * NANOSECONDS
+        self.transit = await self.declare_bucket("transit", max_age=ttl)
+        await self.declare_stream(WORK_STREAM, f"{WORK}.*", retention="workqueue", max_age=ttl)
         for device in DEVICES:
-            # No max_deliver: NATS would drop the work in silence, where a worker gives it up with an answer.
-            config = ConsumerConfig(
-                durable_name=device,
-                filter_subject=f"{WORK}.{device}",
-                ack_policy=AckPolicy.EXPLICIT,
-                ack_wait=self.lease_s,
-                max_ack_pending=65536,
-                max_waiting=65536,
-            )
-            await self.jetstream.add_consumer(WORK_STREAM, config)
+            await self._declare_consumer(device)
+
+    async def _declare_consumer(self, device: str) -> None:
+        """The longest lease wins: a shorter one would redeliver work that a live worker still holds."""
+        # No max_deliver: NATS would drop the work silently, whereas a worker gives it up with an answer.
+        config: dict[str, Any] = {
+            "durable_name": device,
+            "filter_subject": f"{WORK}.{device}",
+            "ack_policy": "explicit",
+            "ack_wait": 0,
+            "max_ack_pending": 65536,
+            "max_waiting": 65536,
+        }
+        with suppress(NotFoundError):
+            config = (await call_api(self.client, f"CONSUMER.INFO.{WORK_STREAM}.{device}"))["config"]
+        if config["ack_wait"] < (lease := int(self.lease_s * NANOSECONDS)):
+            request = {"stream_name": WORK_STREAM, "config": config | {"ack_wait": lease}}
+            await call_api(self.client, f"CONSUMER.DURABLE.CREATE.{WORK_STREAM}.{device}", request)
 
     async def _note_error(self, error: Exception) -> None:
         text = str(error) or type(error).__name__
@@ -238,4 +253,16 @@ class Broker:
         self.connected_at = asyncio.get_running_loop().time()
         for declaration in self._declarations:
             with suppress(Unavailable), reaching_nats():
-                await declaration()
+                await _through_elections(declaration)
+
+
+async def _through_elections(declaration: Callable[[], Awaitable[None]]) -> None:
+    """Retry while a cluster has no leader, which lasts some seconds after a node is lost."""
+    deadline = time.monotonic() + ELECTION_S
+    while True:
+        try:
+            return await declaration()
+        except (TimeoutError, APIError) as error:
+            if time.monotonic() > deadline or (isinstance(error, APIError) and error.err_code != NO_LEADER):
+                raise
+        await asyncio.sleep(0.5)

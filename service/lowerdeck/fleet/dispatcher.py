@@ -15,7 +15,7 @@ from lowerdeck.fleet import broker as names
 from lowerdeck.fleet.broker import FAILURES, Broker, Bucket, reaching_nats
 from lowerdeck.fleet.roster import Roster
 from lowerdeck.workers.body_parser import BodyParser
-from lowerdeck.workers.intake import NO_CUDA_WORKER, Unavailable
+from lowerdeck.workers.intake import NO_CUDA_WORKER, NoDevice, Unavailable
 from lowerdeck.workers.logs import request_id
 from lowerdeck.workers.protocol import Profile, Reply
 
@@ -90,8 +90,11 @@ class Dispatcher:
         if self._closed:
             raise Unavailable("the server is shutting down")
         self._broker.check_connected()
-        if not self._roster.slots(device):
-            raise Unavailable(NO_CUDA_WORKER if device == "cuda" else NO_CPU_WORKER)
+        if self._roster.slots(device):
+            return
+        if device == "cpu":
+            raise Unavailable(NO_CPU_WORKER)
+        raise Unavailable(NO_CUDA_WORKER) if self._roster.may_return(device) else NoDevice(NO_CUDA_WORKER)
 
     async def submit(self, body: bytes, caller: str, on_start: Callable[[], object]) -> Reply:
         execute = (await self._parser.outline(body)).execute

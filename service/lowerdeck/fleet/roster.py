@@ -15,6 +15,7 @@ from lowerdeck.workers.protocol import Profile
 # Work in NATS is first come, first served, so most of it waits here, where it is queued fairly. One extra request for
 # each slot means that a worker never waits for a round trip.
 WORK_PER_SLOT = 2
+RESTART_S = 60  # how long a device's last worker may be merely restarting
 
 
 @dataclass
@@ -31,11 +32,15 @@ class Roster:
         """That of the CPU worker that joined last, and of another only if there is none."""
         self.semaphores: defaultdict[str, FairSemaphore] = defaultdict(lambda: FairSemaphore(1))
         self._broker = broker
+        self._last_seen: dict[str, float] = {}
         self._clock = asyncio.get_running_loop().time
         self._profile_requests: dict[str, asyncio.Task[None]] = {}
 
     def slots(self, device: str) -> int:
         return sum(member.presence.slots for member in self.members.values() if member.presence.device == device)
+
+    def may_return(self, device: str) -> bool:
+        return device in self._last_seen and self._clock() - self._last_seen[device] < RESTART_S
 
     async def follow(self) -> None:
         """Runs until it is cancelled."""
@@ -49,6 +54,7 @@ class Roster:
 
     async def _on_presence(self, message: Msg) -> None:
         presence = Presence.model_validate_json(message.data)
+        self._last_seen[presence.device] = self._clock()
         worker, member = presence.worker, self.members.get(presence.worker)
         if not presence.slots:
             self.members.pop(worker, None)

@@ -2,6 +2,10 @@
 
 An unfinished job has a ticket, which holds its request under a subject that names the server that has it. When a
 server no longer answers, another moves its tickets to a subject of its own.
+
+A job with an idempotency key is stored first and claims the key last, by compare-and-set, so a claim always names a
+whole job. It runs only once it holds the claim. Its ticket carries the key, so that whoever takes over from a server
+that died in between completes the claim or drops the job.
 """
 
 import asyncio
@@ -15,8 +19,9 @@ from nats.errors import NoRespondersError
 from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
 
 from lowerdeck.fleet.broker import FAILURES, NAME, SUBJECT, Broker, BrokerFull, Bucket, reaching_nats
+from lowerdeck.fleet.streams import NANOSECONDS
 from lowerdeck.settings import Settings
-from lowerdeck.workers.backend import UNFINISHED, State, StoredJob, StoreFull, StoreListener
+from lowerdeck.workers.backend import UNFINISHED, Claim, IdempotencyKey, State, StoredJob, StoreFull, StoreListener
 from lowerdeck.workers.intake import Unavailable
 
 log = logging.getLogger(__name__)
@@ -25,6 +30,7 @@ TICKET_STREAM = f"{NAME}_tickets"
 TICKET = f"{SUBJECT}.ticket"  # .SERVER.JOB: a packed request
 ALIVE = f"{SUBJECT}.alive"  # .SERVER: replies with nothing
 ENDED = f"{SUBJECT}.ended"  # the id of a job
+KEY_HEADER = "Idempotency-Key"  # on a ticket: the fields of an IdempotencyKey
 
 
 class _Record(NamedTuple):
@@ -67,11 +73,13 @@ class NatsStore:
         await self._broker.client.subscribe(f"{ALIVE}.{self._broker.id}", cb=_answer)
 
     async def _declare(self) -> None:
-        settings = self._settings
+        broker, settings = self._broker, self._settings
+        size = broker.capacity("max_bytes", "store_bytes", settings.store_bytes)
         # NATS reserves a bucket's limit at once, so none is set unless the operator asks for one.
-        max_bytes = settings.store_bytes if "store_bytes" in settings.model_fields_set else -1
-        self._jobs = await self._broker.declare_bucket("jobs", settings.result_ttl_s, max_bytes)
-        self._snippets = await self._broker.declare_bucket("snippets", max_bytes=max_bytes)
+        sizes = [size] if size.is_explicit else []
+        ttl = broker.capacity("max_age", "result_ttl_s", min(settings.result_ttl_s * NANOSECONDS, 2**62))
+        self._jobs = await broker.declare_bucket("jobs", ttl, *sizes)
+        self._snippets = await broker.declare_bucket("snippets", *sizes)
         await self._broker.declare_stream(TICKET_STREAM, f"{TICKET}.*.*")
 
     async def supply_jobs(self, listener: StoreListener) -> None:
@@ -86,12 +94,28 @@ class NatsStore:
                     await self._adopt_orphans()
             await asyncio.sleep(self._broker.lease_s / 4)
 
-    async def add_job(self, job_id: str, caller: str, body: bytes) -> None:
+    async def add_job(self, job_id: str, caller: str, body: bytes, key: IdempotencyKey | None) -> Claim | None:
         with self._reaching():
             packed = await self._jobs.pack(body)
             await self._jobs.kv.put(job_id, _Record(caller, "queued").encode())
-            await self._write_ticket(job_id, packed)
+            await self._write_ticket(job_id, packed, key)
+            if key is not None:
+                ticket, self._tickets[job_id] = self._tickets[job_id], None
+                assert ticket is not None
+                try:
+                    claim = await self._claim(key, job_id, ticket)
+                finally:
+                    self._tickets.pop(job_id, None)  # after a failure, the next sweep settles the orphaned ticket
+                if claim.job_id != job_id:
+                    return claim
+                self._tickets[job_id] = ticket
         self._listener.run_job(job_id, caller, body)
+        return None
+
+    async def read_claim(self, key: IdempotencyKey) -> Claim | None:
+        with self._reaching():
+            entry = await self._jobs.get(f"claim.{key.name}")
+            return Claim(*entry.value.decode().split()) if entry and entry.value else None
 
     async def read_job(self, job_id: str) -> StoredJob | None:
         with self._reaching():
@@ -147,10 +171,25 @@ class NatsStore:
                 await self._jobs.kv.update(job_id, _Record(record.caller, state, packed_response).encode(), revision)
                 return True
 
-    async def _write_ticket(self, job_id: str, packed: bytes) -> None:
+    async def _claim(self, key: IdempotencyKey, job_id: str, ticket: _Ticket) -> Claim:
+        """Returns the claim that holds the key. If that is another job's, this one is removed."""
+        claim: Claim | None = None
+        while claim is None:
+            try:
+                claim = Claim(job_id, key.body_digest)
+                await self._jobs.kv.update(f"claim.{key.name}", " ".join(claim).encode(), last=0)
+            except KeyWrongLastSequenceError:
+                claim = await self.read_claim(key)  # None if it has just expired
+        if claim.job_id != job_id:
+            await self._jobs.kv.delete(job_id)
+            await self._drop(ticket)
+        return claim
+
+    async def _write_ticket(self, job_id: str, packed: bytes, key: IdempotencyKey | None = None) -> None:
+        subject, headers = f"{TICKET}.{self._broker.id}.{job_id}", {KEY_HEADER: " ".join(key)} if key else None
         self._tickets[job_id] = None
         try:
-            stored = await self._broker.jetstream.publish(f"{TICKET}.{self._broker.id}.{job_id}", packed)
+            stored = await self._broker.jetstream.publish(subject, packed, headers=headers)
         finally:
             self._tickets.pop(job_id, None)
         self._tickets[job_id] = _Ticket(stored.seq, packed)
@@ -190,9 +229,15 @@ class NatsStore:
         assert message.seq is not None and message.data is not None
         record, _ = await self._read_record(job_id)
         body = await self._jobs.unpack(message.data)
+        orphan = _Ticket(message.seq, message.data)
         if record is None or record.state not in UNFINISHED or body is None:
-            await self._drop(_Ticket(message.seq, message.data))
+            await self._drop(orphan)
             return
+        # A job that has started held its claim, which may since have expired.
+        if record.state == "queued" and (key := (message.headers or {}).get(KEY_HEADER)):
+            claim = await self._claim(IdempotencyKey(*key.split()), job_id, orphan)
+            if claim.job_id != job_id:
+                return
         await self._write_ticket(job_id, message.data)
         # Of competing servers, the one that deletes the old ticket wins. If that is unclear, running twice is harmless.
         with suppress(*FAILURES):

@@ -34,10 +34,10 @@ async def local(settings: Settings, workers: int) -> AsyncIterator[Backend]:
 
 
 @asynccontextmanager
-async def remote(url: str, device: str) -> AsyncIterator[Backend]:
+async def remote(url: str) -> AsyncIterator[Backend]:
     from lowerdeck_api import AsyncClient
 
     async with AsyncClient(url) as deck:  # with few retries, so that a wrong URL is soon reported
         info, dialects = await deck.info(), await deck.dialects()
-    async with AsyncClient(url, timeout=None, retries=RETRIES if device in info.devices else 0) as deck:
+    async with AsyncClient(url, timeout=None, retries=RETRIES) as deck:
         yield Backend(deck.compile, {dialect.name for dialect in dialects}, max(info.workers, 1))

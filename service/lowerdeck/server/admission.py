@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from lowerdeck.server.access import LOCAL, has_key
 from lowerdeck.settings import Settings
+from lowerdeck.workers.backend import Usage
 from lowerdeck.workers.intake import Refusal, Unavailable
 
 BURST_S = 5  # a caller who has been quiet may send this many seconds' worth at once
@@ -20,7 +21,7 @@ class Quota(NamedTuple):
 
 
 class Admission:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, has_peers: bool = False) -> None:
         self.count = 0
         self.bytes = 0
         self._settings = settings
@@ -29,6 +30,9 @@ class Admission:
         self._unfinished: Counter[str] = Counter()
         self._sizes: Counter[str] = Counter()
         self._refilled_at: OrderedDict[str, float] = OrderedDict()  # when each caller's token bucket is full again
+        self._has_peers = has_peers
+        self._unreported: Counter[str] = Counter()
+        self._unfinished_on_peers: dict[str, dict[str, int]] = {}
 
     def pace(self, caller: str) -> None:
         """Count one request against the caller's rate, or refuse it."""
@@ -41,6 +45,29 @@ class Admission:
 
     def charge(self, caller: str, requests: int) -> None:
         """This may leave the caller in debt, so that a batch can be larger than a burst."""
+        if self._has_peers and caller != LOCAL:
+            self._unreported[caller] += requests
+        self._take_tokens(caller, requests)
+
+    def report_usage(self) -> Usage:
+        requests, self._unreported = self._unreported, Counter()
+        return Usage({caller: count for caller, count in self._unfinished.items() if caller != LOCAL}, requests)
+
+    def note_peer_usage(self, server: str, usage: Usage) -> None:
+        for caller, requests in usage.requests.items():
+            self._take_tokens(caller, requests)
+        if usage.unfinished:
+            self._unfinished_on_peers[server] = usage.unfinished
+        else:
+            self._unfinished_on_peers.pop(server, None)
+
+    def _unfinished_anywhere(self, caller: str) -> int:
+        count = self._unfinished[caller]
+        for unfinished in self._unfinished_on_peers.values():
+            count += unfinished.get(caller, 0)
+        return count
+
+    def _take_tokens(self, caller: str, requests: int) -> None:
         if quota := self._quota(caller):
             self._refilled_at[caller] = max(self._refilled_at.pop(caller, 0), time.monotonic()) + requests / quota.rate
             if len(self._refilled_at) > MAX_CALLERS:
@@ -48,7 +75,7 @@ class Admission:
 
     def admit(self, caller: str) -> "Slot":
         self.pace(caller)
-        if (quota := self._quota(caller)) and self._unfinished[caller] >= quota.concurrency:
+        if (quota := self._quota(caller)) and self._unfinished_anywhere(caller) >= quota.concurrency:
             detail = f"the limit is {quota.concurrency} unfinished requests and jobs ({quota.setting}_CONCURRENCY)"
             raise Refusal(429, detail, retry_after_s=1)
         if self.count >= self._settings.queue_size:

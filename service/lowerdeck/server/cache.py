@@ -37,7 +37,7 @@ class Cache:
         self._in_flight: dict[bytes, _InFlight] = {}
 
     async def answer(self, body: bytes, caller: str, on_start: Callable[[], object] = lambda: None) -> Reply:
-        digest = _digest(body) if len(body) <= SMALL_BYTES else await asyncio.to_thread(_digest, body)
+        digest = await digest_of(body)
         source, reply = "cache", self._look_up(digest)
         if reply is None and digest in self._in_flight and may_be_cached(await self._parser.outline(body)):
             source, reply = "shared", await self._join(digest, caller)
@@ -85,6 +85,10 @@ class Cache:
         self.size += _cost(self._replies[key])
         while self.size > self._capacity:
             self.size -= _cost(self._replies.popitem(last=False)[1])
+
+
+async def digest_of(body: bytes) -> bytes:
+    return _digest(body) if len(body) <= SMALL_BYTES else await asyncio.to_thread(_digest, body)
 
 
 def _digest(body: bytes) -> bytes:

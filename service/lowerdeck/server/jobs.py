@@ -13,11 +13,11 @@ from lowerdeck.server.access import may_see
 from lowerdeck.server.admission import Admission, Slot
 from lowerdeck.server.cache import Cache
 from lowerdeck.server.problems import as_response
-from lowerdeck.workers.backend import UNFINISHED, Store, StoredJob, StoreFull
-from lowerdeck.workers.intake import Refusal, Unavailable
+from lowerdeck.workers.backend import UNFINISHED, Claim, IdempotencyKey, Store, StoredJob, StoreFull
+from lowerdeck.workers.intake import Refusal, Unavailable, invalid_fields
 from lowerdeck.workers.logs import request_id
 from lowerdeck.workers.protocol import Reply, failed_job
-from lowerdeck_api import Status
+from lowerdeck_api import FieldError, Status
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -36,10 +36,25 @@ class Jobs:
         self._endings: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()  # kept alive by their waiters
         self._draining = False
 
-    async def submit(self, caller: str, body: bytes) -> str:
+    async def submit(self, caller: str, body: bytes, key: IdempotencyKey | None) -> tuple[str, StoredJob]:
         job_id = secrets.token_hex(ID_BYTES)
-        await self._store.add_job(job_id, caller, body)
-        return job_id
+        earlier = await self._store.add_job(job_id, caller, body, key)
+        if key is not None and earlier is not None:
+            return await self._replay(earlier, key)
+        return job_id, StoredJob(caller, "queued")
+
+    async def find(self, key: IdempotencyKey) -> tuple[str, StoredJob] | None:
+        """The job that was submitted with this key, if any."""
+        claim = await self._store.read_claim(key)
+        return claim and await self._replay(claim, key)
+
+    async def _replay(self, claim: Claim, key: IdempotencyKey) -> tuple[str, StoredJob]:
+        if claim.body_digest != key.body_digest:
+            message = "it was already used with a different body; resend the same bytes, or use a new key for a new job"
+            raise invalid_fields([FieldError(path="Idempotency-Key", message=message)])
+        if (job := await self._store.read_job(claim.job_id)) is None:
+            raise Unavailable("the job with this Idempotency-Key has just expired; a retry makes a new one", 1)
+        return claim.job_id, job
 
     async def read(self, job_id: str, caller: str, wait_s: float = 0) -> StoredJob:
         """The job once it has ended, or as it is after `wait_s`."""

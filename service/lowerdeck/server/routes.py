@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from importlib.metadata import version
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -33,6 +33,12 @@ from lowerdeck_api import (
 VERSION = version("lowerdeck")
 MAX_WAIT_S = 60
 ID = re.compile("[0-9a-f]{32}")
+IDEMPOTENCY_KEY = Header(
+    alias="Idempotency-Key",
+    min_length=1,
+    max_length=255,
+    description="The same key and body give the same job. The same key with another body is a 422.",
+)
 POST_PROBLEMS = documented_problems(401, 413, 415, 422, 429, 503)
 ID_PROBLEMS = documented_problems(401, 404, 422, 429, 503)
 GET_PROBLEMS = documented_problems(401, 429, 503)
@@ -102,12 +108,12 @@ def _add_jobs(router: APIRouter, service: Service) -> None:
         responses=POST_PROBLEMS,
         openapi_extra=documented_body(CompileRequest),
     )
-    async def submit_job(request: Request) -> Response:
+    async def submit_job(request: Request, key: Annotated[str | None, IDEMPOTENCY_KEY] = None) -> Response:
         """Store a compile and answer at once. It will be finished even if this server is killed."""
         with service.admission.admit(request.scope["caller"]) as slot:
             body = await read_json_body(request, slot, service.settings.body_bytes)
-            job_id = await service.submit_job(body, slot.caller)
-        return _json(_job_json(job_id, StoredJob(slot.caller, "queued")), 202, {"Location": f"/v1/jobs/{job_id}"})
+            job_id, job = await service.submit_job(body, slot.caller, key)
+        return _json(_job_json(job_id, job), 202, {"Location": f"/v1/jobs/{job_id}"})
 
     @router.get("/v1/jobs/{id}", response_model=Job, responses=ID_PROBLEMS)
     async def get_job(

@@ -13,8 +13,10 @@ import uvloop
 from lowerdeck.fleet.broker import Broker
 from lowerdeck.fleet.dispatcher import Dispatcher
 from lowerdeck.fleet.store import NatsStore
+from lowerdeck.fleet.usage import UsageGossip
 from lowerdeck.server.app import create_app
 from lowerdeck.server.guard import is_loopback
+from lowerdeck.server.proxies import behind_proxies
 from lowerdeck.server.service import Service
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
@@ -36,14 +38,13 @@ class _Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         settings = service.settings
         config = uvicorn.Config(
-            create_app(service),
+            behind_proxies(create_app(service), settings.trusted_proxies),
             http="httptools",
             ws="none",
             lifespan="off",
             log_config=None,
             access_log=False,
-            proxy_headers=bool(settings.trusted_proxies),
-            forwarded_allow_ips=settings.trusted_proxies,
+            proxy_headers=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=int(settings.grace_s) + 2,
@@ -52,7 +53,7 @@ class _Server(uvicorn.Server):
         self._service = service
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        self._supplying = asyncio.create_task(self._service.store.supply_jobs(self._service.jobs))
+        self._background = asyncio.create_task(self._service.run_in_background())
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -60,7 +61,7 @@ class _Server(uvicorn.Server):
         service, settings = self._service, self._service.settings
         service.draining = True
         await asyncio.sleep(settings.drain_delay_s)
-        self._supplying.cancel()
+        self._background.cancel()
         requests = asyncio.create_task(super().shutdown(sockets))
         await asyncio.gather(service.jobs.drain(settings.grace_s), asyncio.wait([requests], timeout=settings.grace_s))
         await service.workers.close()
@@ -105,7 +106,7 @@ async def _open_backend(settings: Settings, engine: str, parser: BodyParser, sta
         broker = await stack.enter_async_context(Broker(settings))
         shared_store = NatsStore(broker, settings)
         await shared_store.open()
-        return Backend(await stack.enter_async_context(Dispatcher(broker, parser)), shared_store)
+        return Backend(await stack.enter_async_context(Dispatcher(broker, parser)), shared_store, UsageGossip(broker))
     store = await stack.enter_async_context(SqliteStore(settings))
     pool = await stack.enter_async_context(Pool.for_settings(settings, engine))
     pool.log_warnings()

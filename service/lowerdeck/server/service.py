@@ -4,12 +4,12 @@ import asyncio
 import hashlib
 
 from lowerdeck.server.admission import Admission, Slot
-from lowerdeck.server.cache import Cache
+from lowerdeck.server.cache import Cache, digest_of
 from lowerdeck.server.jobs import Jobs
 from lowerdeck.server.metrics import Metrics
 from lowerdeck.server.problems import as_response
 from lowerdeck.settings import Settings
-from lowerdeck.workers.backend import Backend
+from lowerdeck.workers.backend import Backend, IdempotencyKey, StoredJob
 from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.intake import Refusal, Unavailable, check_request
 from lowerdeck_api import Limits
@@ -21,11 +21,11 @@ SERVER_LIMITS = ("body_bytes", "batch", "snippet_bytes")
 class Service:
     def __init__(self, settings: Settings, backend: Backend, parser: BodyParser) -> None:
         self.settings = settings
-        self.workers, self.store = backend
+        self.workers, self.store, self._peers = backend
         self.draining = False
         self._parser = parser
         self.metrics = Metrics()
-        self.admission = Admission(settings)
+        self.admission = Admission(settings, has_peers=self._peers is not None)
         self.cache = Cache(self.workers, parser, settings.cache_bytes, self.metrics)
         self.jobs = Jobs(self.store, self.cache, self.admission)
         self.metrics.watch("queue_size", "Requests and jobs that wait or run.", lambda: self.admission.count)
@@ -38,6 +38,13 @@ class Service:
         return self.workers.profile.limits.model_copy(
             update={name: getattr(self.settings, name) for name in SERVER_LIMITS}
         )
+
+    async def run_in_background(self) -> None:
+        """Runs until it is cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.store.supply_jobs(self.jobs))
+            if self._peers is not None:
+                tasks.create_task(self._peers.share_usage(self.admission))
 
     def check_ready(self) -> None:
         if self.draining:
@@ -69,12 +76,18 @@ class Service:
                 lane.cancel()
         return responses
 
-    async def submit_job(self, body: bytes, caller: str) -> str:
-        """Validates the request now, as /v1/compile would."""
+    async def submit_job(self, body: bytes, caller: str, given_key: str | None) -> tuple[str, StoredJob]:
+        """Validates the request now, as /v1/compile would. A repeat gets its job even if no worker is up."""
+        key = None
+        if given_key is not None:
+            name = hashlib.sha256(f"{caller}\n{given_key}".encode()).hexdigest()
+            key = IdempotencyKey(name, (await digest_of(body)).hex())
+            if earlier := await self.jobs.find(key):
+                return earlier
         request = await self._parser.outline(body)
-        self.workers.check_available()
+        self.workers.check_available(request.execute.device if request.execute else "cpu")
         check_request(request, self.limits, self.workers.profile.catalog.sandbox, self.workers.devices)
-        return await self.jobs.submit(caller, body)
+        return await self.jobs.submit(caller, body, key)
 
     async def add_snippet(self, body: bytes) -> str:
         body = await self._parser.normalize(body)

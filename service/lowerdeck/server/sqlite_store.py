@@ -17,7 +17,7 @@ from errno import EDQUOT, ENOSPC
 from typing import Any, Self, TypeVar
 
 from lowerdeck.settings import Settings
-from lowerdeck.workers.backend import UNFINISHED, State, StoredJob, StoreFull, StoreListener
+from lowerdeck.workers.backend import UNFINISHED, Claim, IdempotencyKey, State, StoredJob, StoreFull, StoreListener
 from lowerdeck.workers.intake import Unavailable
 from lowerdeck.workers.worker import StartError
 
@@ -37,7 +37,12 @@ MIGRATIONS = [
         "CREATE TABLE requests (id TEXT PRIMARY KEY, body BLOB NOT NULL)",
         "CREATE TABLE snippets (id TEXT PRIMARY KEY, body BLOB NOT NULL)",
     ],
+    [
+        "CREATE TABLE claims (key TEXT PRIMARY KEY, job TEXT NOT NULL UNIQUE, body_digest TEXT NOT NULL)",
+        "CREATE TRIGGER expire_claim AFTER DELETE ON jobs BEGIN DELETE FROM claims WHERE job = OLD.id; END",
+    ],
 ]
+READ_CLAIM = "SELECT job, body_digest FROM claims JOIN jobs ON job = id WHERE key = ? AND (ended IS NULL OR ended >= ?)"
 
 
 class NewerFormat(sqlite3.DatabaseError):
@@ -95,13 +100,25 @@ class SqliteStore:
                         listener.run_job(*job)
             await asyncio.sleep(SWEEP_EVERY_S)
 
-    async def add_job(self, job_id: str, caller: str, body: bytes) -> None:
-        def insert(database: sqlite3.Connection) -> None:
+    async def add_job(self, job_id: str, caller: str, body: bytes, key: IdempotencyKey | None) -> Claim | None:
+        def insert(database: sqlite3.Connection) -> Claim | None:
+            if key is not None:
+                database.execute("BEGIN IMMEDIATE")  # so that no other server claims it between the read and the write
+                if rows := database.execute(READ_CLAIM, (key.name, self._oldest_end())).fetchall():
+                    return Claim(*rows[0])
+                database.execute("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", (key.name, job_id, key.body_digest))
             database.execute("INSERT INTO jobs VALUES (?, ?, 'queued', ?, NULL, NULL)", (job_id, caller, self._server))
             database.execute("INSERT INTO requests VALUES (?, ?)", (job_id, body))
+            return None
 
-        await self._transact(insert)
-        self._listener.run_job(job_id, caller, body)
+        earlier = await self._transact(insert)
+        if earlier is None:
+            self._listener.run_job(job_id, caller, body)
+        return earlier
+
+    async def read_claim(self, key: IdempotencyKey) -> Claim | None:
+        row = await self._read(READ_CLAIM, key.name, self._oldest_end())
+        return Claim(*row) if row else None
 
     async def read_job(self, job_id: str) -> StoredJob | None:
         query = "SELECT caller, state, response FROM jobs WHERE id = ? AND (ended IS NULL OR ended >= ?)"

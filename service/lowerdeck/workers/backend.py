@@ -27,8 +27,8 @@ class Workers(Protocol):
     def engines(self) -> Collection[str]:
         """The `Profile.engine` of every worker that is up."""
 
-    def check_available(self) -> None:
-        """Raises Unavailable if no request could be answered now."""
+    def check_available(self, device: str = "cpu") -> None:
+        """Raises Unavailable if no request for the device could be answered now."""
 
     async def submit(self, body: bytes, caller: str, on_start: Callable[[], object]) -> Reply:
         """Answer a compile body when it is the caller's turn. Cancelling this stops the work."""
@@ -41,6 +41,19 @@ class StoredJob(NamedTuple):
     caller: str
     state: State
     response: bytes | None = None
+
+
+class IdempotencyKey(NamedTuple):
+    name: str
+    """A digest of the caller and the key that it sent."""
+    body_digest: str
+
+
+class Claim(NamedTuple):
+    """The job that an idempotency key belongs to, and the digest of the body that made it."""
+
+    job_id: str
+    body_digest: str
 
 
 class StoreListener(Protocol):
@@ -62,8 +75,13 @@ class Store(Protocol):
     async def supply_jobs(self, listener: StoreListener) -> None:
         """Runs until it is cancelled."""
 
-    async def add_job(self, job_id: str, caller: str, body: bytes) -> None:
-        """Once this returns, the job is delivered at least once to some server's listener."""
+    async def add_job(self, job_id: str, caller: str, body: bytes, key: IdempotencyKey | None) -> Claim | None:
+        """Once this returns None, the job is delivered at least once to some server's listener.
+
+        If another job has claimed the key, nothing is added, and that claim is returned.
+        """
+
+    async def read_claim(self, key: IdempotencyKey) -> Claim | None: ...
 
     async def read_job(self, job_id: str) -> StoredJob | None: ...
 
@@ -75,6 +93,28 @@ class Store(Protocol):
     async def read_snippet(self, snippet_id: str) -> bytes | None: ...
 
 
+class Usage(NamedTuple):
+    """What each caller uses of one server."""
+
+    unfinished: dict[str, int]
+    requests: dict[str, int]
+    """Those counted against its rate since the last report."""
+
+
+class UsageLedger(Protocol):
+    def report_usage(self) -> Usage: ...
+
+    def note_peer_usage(self, server: str, usage: Usage) -> None: ...
+
+
+class Peers(Protocol):
+    """The other API servers of a fleet."""
+
+    async def share_usage(self, ledger: UsageLedger) -> None:
+        """Runs until it is cancelled."""
+
+
 class Backend(NamedTuple):
     workers: Workers
     store: Store
+    peers: Peers | None = None

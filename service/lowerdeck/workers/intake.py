@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from lowerdeck_api import CompileRequest, FieldError, Limits, Problem, SandboxInfo
+from lowerdeck_api.errors import NO_DEVICE
 
 MAX_ERRORS = 10
 MAX_NAME_LENGTH = 60
@@ -34,6 +35,14 @@ class Unavailable(Refusal):
         super().__init__(503, detail, retry_after_s=retry_after_s)
 
 
+class NoDevice(Unavailable):
+    """No worker offers the device, and none is expected back. Its problem type tells clients not to retry."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail)
+        self.problem.type = NO_DEVICE
+
+
 def may_be_cached(request: CompileRequest) -> bool:
     return request.cache and request.execute is None
 
@@ -54,10 +63,9 @@ def check_request(request: CompileRequest, limits: Limits, sandbox: SandboxInfo,
         message = f"{execute.timeout_s:g} s is above the limit of {limits.max_run_s:g} s (LOWERDECK_MAX_RUN_S)"
         raise invalid_fields([FieldError(path="execute.timeout_s", message=message)])
     if execute.device == "cuda" and "cuda" not in devices:
-        raise Refusal(503, NO_CUDA_WORKER)
+        raise NoDevice(NO_CUDA_WORKER)
     if sandbox.state == "unavailable":
-        raise Refusal(
-            503,
+        raise NoDevice(
             f"programs cannot be confined on this machine, so none is run: {sandbox.problem}. "
             "To run trusted programs anyway, start lowerdeck with --unsafe-no-sandbox",
         )

@@ -15,7 +15,7 @@ from lowerdeck.workers.worker import StartError, Worker
 log = logging.getLogger(__name__)
 
 RESTART_PAUSE_S = 1
-TRIES = 3  # for a job whose worker is killed from outside, which may not be the job's fault
+TRIES = 3  # for a job whose worker or sandboxed child is killed from outside, which may not be the job's fault
 
 
 class Pool:
@@ -78,13 +78,14 @@ class Pool:
                 reply = await worker.run(body, then=self._release)
                 if self._closed:
                     self.check_available()
-                if not worker.killed_from_outside:
+                if not reply.was_killed:
                     break
         finally:
             self._semaphore.release(caller)
         return reply
 
-    def check_available(self) -> None:
+    def check_available(self, device: str = "cpu") -> None:
+        """All workers are alike here, so `check_request` is what refuses a device."""
         if self._closed:
             raise Unavailable("the server is shutting down")
         if self._cannot_start and not any(worker.usable for worker in self._serving):

@@ -86,6 +86,8 @@ class JobLoop(RequestLoop):
             # The sandbox generates machine code before it runs it, under a compile limit of its own.
             self._send(Message.MORE_TIME, b"%f" % (limits.compile_s + limits.run_seconds(request.execute)))
         response = self._engine.run(request)
+        if response.status is Status.LIMIT_EXCEEDED and any(d.code == "worker_killed" for d in response.diagnostics):
+            return Message.CHILD_KILLED, encode_response(response)
         repeatable = may_be_cached(request) and response.status in (Status.OK, Status.COMPILE_ERROR)
         return Message.CACHEABLE if repeatable else Message.RESPONSE, encode_response(response)
 

@@ -23,6 +23,7 @@ class Message(IntEnum):
     RESPONSE = 3  # a CompileResponse
     PROBLEM = 4  # a Problem
     CACHEABLE = 5  # a CompileResponse that the same request would get again
+    CHILD_KILLED = 6  # a CompileResponse of a job whose sandboxed child was killed from outside
 
 
 class Condition(IntEnum):
@@ -69,6 +70,8 @@ class Reply(NamedTuple):
     body: bytes
     engine: str = ""
     """The `Profile.engine` that would give this answer again; empty if the answer must not be cached."""
+    was_killed: bool = False
+    """Whether the worker or its child was killed from outside, so that another try may succeed."""
 
     @property
     def outcome(self) -> str:

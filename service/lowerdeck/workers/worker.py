@@ -81,10 +81,6 @@ class Worker:
         """What it printed during its last request, or while it started."""
         return self._output.decode(errors="replace").strip()
 
-    @property
-    def killed_from_outside(self) -> bool:
-        return self._process.returncode == -signal.SIGKILL and self._ended_by_itself
-
     async def ready(self, timeout_s: float = START_TIMEOUT_S) -> None:
         """Wait for the warm-up."""
         self._kill_at(self._loop.time() + timeout_s)
@@ -166,7 +162,8 @@ class Worker:
             cause = "passed its deadline" if self._timed_out else self._ending()
             log.warning("worker %d %s\n%s", self._process.pid, cause, _without_input(self.output))
         if self.busy:
-            self._reply.set_result(self._post_mortem())
+            was_killed = self._ended_by_itself and self._process.returncode == -signal.SIGKILL
+            self._reply.set_result(self._post_mortem()._replace(was_killed=was_killed))
 
     def _receive(self, message: Message, condition: Condition, body: bytes) -> None:
         if message is Message.MORE_TIME:
@@ -175,7 +172,8 @@ class Worker:
         self._cancel_timer()
         if self.busy:
             status = Problem.model_validate_json(body).status if message is Message.PROBLEM else 200
-            self._reply.set_result(Reply(status, body, self.profile.engine if message is Message.CACHEABLE else ""))
+            engine = self.profile.engine if message is Message.CACHEABLE else ""
+            self._reply.set_result(Reply(status, body, engine, was_killed=message is Message.CHILD_KILLED))
         if condition is Condition.GROWN:
             self.needs_successor.set()
         elif condition is Condition.EXHAUSTED:
