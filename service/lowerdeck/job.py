@@ -19,12 +19,12 @@ from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.frontend import Reading
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.verifier import verify
 from lowerdeck.passes.base import Context, Convention
 from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable_shaders, shader_modules
 from lowerdeck.passes.conversion.to_llvm.vector.arguments import ScalarizeBooleanArguments
-from lowerdeck.passes.loops.outlining import OutlineLoops
+from lowerdeck.passes.loops.outlining import split_for_llvm
+from lowerdeck.passes.loops.sharing import SharedLines
 from lowerdeck.passes.pipeline.hints import leftovers, not_lowered
 from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, parse_pipeline
 from lowerdeck.passes.pipeline.planning import plan
@@ -113,6 +113,7 @@ class Job:
         self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch)
         self.source = Source("")
         self.pipeline = Pipeline()
+        self.shared_lines: SharedLines | None = None
         self.stage = "request"
         self.deadline = time.monotonic() + limits.compile_s
         self.context.assemble = DeviceAssembler(sandbox, request, self.deadline, self.context.warn)
@@ -275,11 +276,11 @@ class Job:
 
     def suit_llvm(self, module: Operation, listing: Listing) -> Listing:
         """Rewrite what LLVM would crash on, or take quadratic time over. The user's `llvm_ir` does not show this."""
-        is_split = OutlineLoops().split(module, SymbolTables())
+        self.shared_lines = split_for_llvm(module)
         has_single_booleans = any("<1 x i1>" in line for line in listing.lines)
         if has_single_booleans:
             ScalarizeBooleanArguments().run(module, self.context)
-        return self.translate(module) if has_single_booleans or is_split else listing
+        return self.translate(module) if has_single_booleans or self.shared_lines is not None else listing
 
     def program(self, module: Operation, listing: Listing, entry: Entry) -> Program:
         assert self.request.execute is not None
@@ -289,7 +290,9 @@ class Job:
                 self.context.warnings += check_kernels(each.op)
             kernels = prepare_kernels(module, self.context.device_modules, device, most)
             text, data = listing.with_line_table(imports_data=True), list(listing.data.values())
-            return Program(text, self.as_lowered(entry, module), listing.externals, kernels, data)
+            return Program(
+                text, self.as_lowered(entry, module), listing.externals, kernels, data, self.shared_lines or {}
+            )
 
     def as_lowered(self, entry: Entry, module: Operation) -> Entry:
         """Of several functions with the entry's name the first counts, as when they are linked."""

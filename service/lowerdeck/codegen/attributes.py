@@ -33,6 +33,7 @@ _FUNCTION_KEYWORDS = frozenset(
         *("cold", "hot", "minsize", "mustprogress", "naked", "nobuiltin", "nocallback", "noduplicate", "nofree"),
         *("noimplicitfloat", "nomerge", "norecurse", "noredzone", "noreturn", "nosync", "null_pointer_is_valid"),
         *("optsize", "presplitcoroutine", "returns_twice", "speculatable", "ssp", "sspreq", "sspstrong", "strictfp"),
+        "uwtable",
     )
 )
 

@@ -33,7 +33,8 @@ class Fault:
     """A signal, a `Stop`, or 0 if the child ended or fell silent with neither."""
     detail: int | None = None
     text: str = ""
-    code_offset: int | None = None
+    code_offsets: tuple[int, ...] = ()
+    """Of the program's innermost frame and its caller, as far as they were found."""
 
     @staticmethod
     def read(record: bytes, exit_code: int | None) -> Fault:
@@ -41,9 +42,9 @@ class Fault:
             return Fault(max(-(exit_code or 0), 0))
         cause, detail, length = FAULT_RECORD.unpack_from(record)
         rest = record[FAULT_RECORD.size :]
-        text, offset = rest[:length], rest[length:]
-        code_offset = CODE_OFFSET.unpack(offset)[0] if len(offset) == CODE_OFFSET.size else None
-        return Fault(cause, detail, text.decode(errors="replace"), code_offset)
+        text, frames = rest[:length], rest[length:]
+        offsets = () if len(frames) % CODE_OFFSET.size else (offset for (offset,) in CODE_OFFSET.iter_unpack(frames))
+        return Fault(cause, detail, text.decode(errors="replace"), tuple(offsets))
 
 
 _Position = Annotated[int, Field(ge=1, lt=2**31)]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from lowerdeck.ir.location import Location
+from lowerdeck.passes.loops.sharing import SharedLines
 
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_COLUMN, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 0, 1, 2, 3, 5, 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
@@ -42,6 +43,18 @@ class _Reader:
             if byte < 0x80:
                 return value - (0x80 << shift) if signed and byte & 0x40 else value
         raise EOFError
+
+
+class LineTable(NamedTuple):
+    dwarf: bytes
+    shared: SharedLines
+
+    def locate(self, offsets: Sequence[int]) -> Location | None:
+        """From a frame and its caller. In a function that several loop nests share, the call tells them apart."""
+        loc = locate(self.dwarf, offsets[0]) if offsets else None
+        call = locate(self.dwarf, offsets[1]) if self.shared and len(offsets) > 1 else None
+        own = self.shared.get(call.position, {}).get(loc.position) if call and loc else None
+        return Location.at(*own) if own else loc
 
 
 def locate(line_table: bytes, offset: int) -> Location | None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lowerdeck.ir.diagnostics import Diagnostic
     from lowerdeck.ir.interning import Type
     from lowerdeck.ir.location import Location
+    from lowerdeck.passes.loops.sharing import SharedLines
     from lowerdeck_api.models import Execution, Status
 
 
@@ -47,6 +48,7 @@ class Program:
     gpu_modules: Sequence[HostedModule] = ()
     data: Sequence[GlobalData] = ()
     """The globals that `llvm_ir` only declares, with their bytes."""
+    shared_lines: SharedLines = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

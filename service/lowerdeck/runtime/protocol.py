@@ -27,7 +27,7 @@ FORK_COLD, FORK_WARM = b"c", b"w"
 # The fork server's last word on a child: its exit code, or its signal negated.
 EXIT_CODE = struct.Struct("=i")
 # A stopped program writes this to FAULT_FD: a signal or a `Stop`, a detail, and the length of the text that follows.
-# After the text comes a CODE_OFFSET, if a frame of the program was found on the stack.
+# After the text comes a CODE_OFFSET, if a frame of the program was found on the stack, and perhaps one for its caller.
 FAULT_RECORD = struct.Struct("=qQQ")
 CODE_OFFSET = struct.Struct("=Q")
 

@@ -173,7 +173,7 @@ class Sandbox:
                     raise crashes.CodegenCrash(error.reason, whole, program.entry.loc) from None
                 raise
             codegen_ms = _ms_since(start)
-            outcome = self._await_run(child, call, bytes(line_table), timeout_s)
+            outcome = self._await_run(child, call, lines.LineTable(bytes(line_table), program.shared_lines), timeout_s)
         if outcome.execution is not None:
             outcome.execution.device = options.device
             if "!llvm.loop" in program.llvm_ir:
@@ -265,7 +265,7 @@ class Sandbox:
         except BrokenMessage:
             raise faults.codegen_error(_fault_of(child), self._output(child).stderr, self._limits) from None
 
-    def _await_run(self, child: Child, call: Call, line_table: bytes, timeout_s: float) -> Outcome:
+    def _await_run(self, child: Child, call: Call, line_table: lines.LineTable, timeout_s: float) -> Outcome:
         start = time.monotonic()
         returned = None
         try:
@@ -282,9 +282,9 @@ class Sandbox:
         except BrokenMessage:
             fault = _fault_of(child)
         run_ms, output = _ms_since(start), self._output(child)
-        loc = None if fault.code_offset is None else lines.locate(line_table, fault.code_offset)
+        loc = line_table.locate(fault.code_offsets)
         status, diagnostic = faults.run_error(fault, loc, output, self._limits, timeout_s)
-        if diagnostic.code == "segfault" and returned is not None and fault.code_offset is None:
+        if diagnostic.code == "segfault" and returned is not None and not fault.code_offsets:
             message = "the results could not be read: a returned memref is invalid, or the program damaged the heap"
             hint = "a memref that was freed, or that came from memref.alloca, cannot be returned"
             diagnostic = Diagnostic("segfault", message, call.entry.loc, hint)

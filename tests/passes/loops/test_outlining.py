@@ -40,19 +40,53 @@ def test_many_loops_are_outlined_for_machine_code_only(pipeline):
     assert response.execution.results == [[x + sum(range(66)) for x in range(8)]]
     assert len(functions(response.llvm_ir)) == 1
     parts = [parameters for name, parameters in functions(response.optimized_llvm_ir) if name != "@main"]
-    assert len(parts) == 66
-    assert sum(parameters.count("noalias") for parameters in parts) == 2 * 66 - 1
+    # The first layer reads the caller's buffer. The others share a function, which takes their constant.
+    assert sorted((parameters.count("noalias"), parameters.count("i32")) for parameters in parts) == [(1, 0), (2, 1)]
 
 
 def test_a_function_with_few_loops_is_left_whole():
     assert len(functions(lower(layers(20), emit=["optimized_llvm_ir"]).optimized_llvm_ir)) == 1
 
 
-@pytest.mark.parametrize("checks", [False, True])
-def test_a_fault_in_an_outlined_loop_names_its_line(checks):
-    execute = {"args": [[0] * 8, 2**44], "checks": checks}
-    [fault] = respond(layers(66, "%far"), execute=execute, target={"opt_level": 0}).diagnostics
-    assert fault.line == 6 * 64 + 4
+def test_a_fault_in_an_outlined_loop_names_its_line():
+    ir = layers(4, "%far")
+    [fault] = respond(ir, pipeline=split(ir), execute={"args": [[0] * 8, 2**44]}, target={"opt_level": 0}).diagnostics
+    assert (fault.code, fault.line) == ("segfault", 6 * 2 + 4)
+
+
+@pytest.mark.parametrize("level", [0, 2])
+@pytest.mark.parametrize("culprit", [0, 41])
+def test_a_fault_in_a_shared_function_names_the_line_in_its_own_loop(level, culprit):
+    loops = "".join(
+        f"""affine.for %i = 0 to %n {{
+          %x = memref.load %m[{"%far" if k == culprit else "%near"}] : memref<?xi32>
+          memref.store %x, %m[%i] : memref<?xi32>
+        }}\n"""
+        for k in range(70)
+    )
+    ir = f"func.func @main(%m: memref<?xi32>, %n: index, %near: index, %far: index) {{\n{loops}return }}"
+    fields = {"emit": ["optimized_llvm_ir"], "target": {"opt_level": level}}
+    response = respond(ir, execute={"args": [[1, 2], 2, 0, 2**44]}, **fields)
+    assert len(functions(response.optimized_llvm_ir)) == 2
+    assert [(each.code, each.line) for each in response.diagnostics] == [("segfault", 4 * culprit + 3)]
+
+
+def test_only_equal_nests_share_a_function_and_each_keeps_its_data():
+    rng, expected, globals, loops = random.Random(1), np.zeros(8), "", ""
+    for k in range(70):
+        start, stop, op, weights = rng.randrange(2), rng.choice([7, 8]), rng.choice(["addf", "subf"]), [k, 1] * 4
+        expected[start:stop] += np.array(weights)[start:stop] * (k % 5) * (1 if op == "addf" else -1)
+        globals += f"memref.global constant @w{k} : memref<8xf64> = dense<{[float(w) for w in weights]}>\n"
+        loops += f"""%w{k} = memref.get_global @w{k} : memref<8xf64>
+        affine.for %i = {start} to {stop} {{
+          %x = affine.load %m[%i] : memref<8xf64>  %w = affine.load %w{k}[%i] : memref<8xf64>
+          %c = arith.constant {k % 5}.0 : f64  %p = arith.mulf %w, %c : f64  %y = arith.{op} %x, %p : f64
+          affine.store %y, %m[%i] : memref<8xf64>
+        }}\n"""
+    ir = f"{globals}func.func @main(%m: memref<8xf64>) {{\n{loops}return }}"
+    response = lower(ir, emit=["optimized_llvm_ir"], execute={"args": [[0] * 8]})
+    assert response.execution.args == [expected.tolist()]
+    assert len(functions(response.optimized_llvm_ir)) == 1 + 2 * 2 * 2
 
 
 def test_llvm_does_not_inline_many_loops_into_one_function():

@@ -19,21 +19,21 @@ from lowerdeck.ir.types import scalar_of
 
 _ALLOCATORS = ("malloc", "calloc", "aligned_alloc")
 _MAX_STEPS = 8  # How far an address is followed towards its base.
-_CONSTANTS = (llvm.ConstantOp, llvm.ZeroOp, llvm.UndefOp, llvm.PoisonOp, llvm.AddressOfOp)
+CONSTANTS = (llvm.ConstantOp, llvm.ZeroOp, llvm.UndefOp, llvm.PoisonOp, llvm.AddressOfOp)
 _TIED_TO_FRAME = (llvm.AllocaOp, llvm.InlineAsmOp, intrinsics.StackSave, intrinsics.OnPointer)
 _SHARES_MEMORY = (llvm.CallOp, llvm.CallIntrinsicOp, llvm.AtomicRMWOp, llvm.CmpXchgOp, llvm.FenceOp, llvm.VaArgOp)
 
 
 def extract_loop(
     function: llvm.FuncOp, loop: NaturalLoop, incoming: Mapping[Block, list[Block]], symbols: SymbolTables
-) -> None:
-    """Does nothing if the loop has several exits or depends on the stack frame. The header stays, to make the call."""
+) -> llvm.CallOp | None:
+    """Returns the call, which takes the header's place. None if the loop has several exits or needs the stack frame."""
     blocks = _with_failure_blocks(loop.blocks, incoming)
     ops = [op for block in blocks for op in block.ops]
     inside = set(blocks)
     exits = [block.terminator for block in blocks for successor in block.successors if successor not in inside]
     if len(exits) != 1 or not all(map(_can_move, ops)):
-        return
+        return None
 
     site, location = loop.header, loop.header.terminator.loc
     entry, header, leave = Block(), Block(site.arg_types), Block()
@@ -71,6 +71,7 @@ def extract_loop(
     }
     for user in users:
         user.set_operands([results.get(operand, operand) for operand in user.operands])
+    return call
 
 
 def _with_failure_blocks(blocks: list[Block], incoming: Mapping[Block, list[Block]]) -> list[Block]:
@@ -117,8 +118,8 @@ def _import_values(ops: Sequence[Operation], entry: Builder) -> list[Value]:
             return value
         if value not in copies.values:
             op = value.op
-            is_offset = isinstance(op, llvm.GEPOp) and all(isinstance(v.op, _CONSTANTS) for v in op.operands[1:])
-            if op is not None and (isinstance(op, _CONSTANTS) or (is_offset and steps < _MAX_STEPS)):
+            is_offset = isinstance(op, llvm.GEPOp) and all(isinstance(v.op, CONSTANTS) for v in op.operands[1:])
+            if op is not None and (isinstance(op, CONSTANTS) or (is_offset and steps < _MAX_STEPS)):
                 for operand in op.operands:
                     imported(operand, steps + 1)
                 entry.insert(copies.op(op))

@@ -20,6 +20,7 @@ from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I32
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops.extraction import extract_loop
+from lowerdeck.passes.loops.sharing import SharedLines, share_nests
 
 _NOT_INTERLEAVED = loop_options(ANNOTATION, interleave=loop_options("loop_interleave", count=IntegerAttr(1, I32)))
 
@@ -32,16 +33,14 @@ class OutlineLoops(Pass, name="llvm-outline-loops"):
     needs_symbol_table = True
 
     def run(self, root: Operation, context: Context) -> None:
-        self.split(root, context.symbols)
+        _Splitter(self.max_loops, context.symbols).run(root)
 
-    def split(self, root: Operation, symbols: SymbolTables) -> bool:
-        """Returns whether anything changed."""
-        splitter = _Splitter(self.max_loops, symbols)
-        for component in bottom_up(call_graph(root, symbols)):
-            for function in component:
-                if isinstance(function, llvm.FuncOp):
-                    splitter.visit(function)
-        return splitter.has_changed
+
+def split_for_llvm(module: Operation) -> SharedLines | None:
+    """The pass, after which equal nests share one function. None if nothing changed."""
+    splitter = _Splitter(OutlineLoops().max_loops, SymbolTables())
+    splitter.run(module)
+    return share_nests(splitter.calls, splitter.symbols) if splitter.has_changed else None
 
 
 class _Splitter:
@@ -50,10 +49,16 @@ class _Splitter:
     def __init__(self, limit: int, symbols: SymbolTables) -> None:
         self.limit, self.symbols = limit, symbols
         self.weights: dict[Operation | None, int] = {}
+        self.calls: list[llvm.CallOp] = []
         self.has_changed = False
 
-    def visit(self, function: llvm.FuncOp) -> None:
-        """Callees come first."""
+    def run(self, root: Operation) -> None:
+        for component in bottom_up(call_graph(root, self.symbols)):
+            for function in component:
+                if isinstance(function, llvm.FuncOp):
+                    self._visit(function)
+
+    def _visit(self, function: llvm.FuncOp) -> None:
         loops = natural_loops(function.body)
         weight = len(loops) + sum(self._calls(function.body.blocks).values())
         if weight > self.limit:
@@ -100,7 +105,8 @@ class _Splitter:
         if nest.parent is None and not nest.children and not any(map(_is_annotated, latches)):
             for latch in latches:
                 latch.set_attr("loop_annotation", _NOT_INTERLEAVED)
-        extract_loop(function, nest, incoming, self.symbols)
+        if call := extract_loop(function, nest, incoming, self.symbols):
+            self.calls.append(call)
 
 
 def _may_split(function: llvm.FuncOp) -> bool:

@@ -45,13 +45,15 @@ define void @lowerdeck.stop(i64 %cause, i64 %detail, ptr %text, i64 %length) noi
   store [3 x i64] %whole, ptr %record
   call i64 @write(i32 4, ptr %record, i64 24)
   call i64 @write(i32 4, ptr %text, i64 %length)
-  call i32 @_Unwind_Backtrace(ptr @visit_frame, ptr null)
+  %is_caller = alloca i1
+  store i1 false, ptr %is_caller
+  call i32 @_Unwind_Backtrace(ptr @visit_frame, ptr %is_caller)
   call void @_exit(i32 1)
   unreachable
 }
 
-; Report the innermost frame that belongs to the program, and end there.
-define internal i32 @visit_frame(ptr %context, ptr %unused) uwtable {
+; Report the innermost frame that belongs to the program, then its caller if it has unwind tables, and end there.
+define internal i32 @visit_frame(ptr %context, ptr %is_caller_at) uwtable {
   %interrupted_at = alloca i32
   %report = alloca i64
   %pc = call i64 @_Unwind_GetIPInfo(ptr %context, ptr %interrupted_at)
@@ -62,10 +64,14 @@ define internal i32 @visit_frame(ptr %context, ptr %unused) uwtable {
   %address = sub i64 %pc, %back
   %offset = call i64 @offset_in(ptr @lowerdeck.code_range, i64 %address)
   %found = icmp sge i64 %offset, 0
-  br i1 %found, label %done, label %next
-done:
+  br i1 %found, label %in_program, label %next
+in_program:
   store i64 %offset, ptr %report
   call i64 @write(i32 4, ptr %report, i64 8)
+  %is_caller = load i1, ptr %is_caller_at
+  store i1 true, ptr %is_caller_at
+  br i1 %is_caller, label %done, label %next
+done:
   call void @_exit(i32 1)
   unreachable
 next:
