@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lowerdeck_api.errors import UsageError
+from lowerdeck_api.small_floats import SMALL_FLOATS, values_of
 from lowerdeck_api.values import EncodedArray
 
 _NUMPY_OF = {"i1": "bool", "f16": "float16", "f32": "float32", "f64": "float64"}
@@ -19,7 +20,10 @@ _MLIR_OF = {
     **{f"int{width}": f"i{width}" for width in (8, 16, 32, 64)},
     **{f"uint{width}": f"ui{width}" for width in (8, 16, 32, 64)},
     "bfloat16": "bf16",  # of the package ml_dtypes, which JAX uses
+    **SMALL_FLOATS,
 }
+_AS_FLOAT32 = ("bf16", "tf32", *SMALL_FLOATS.values())
+_BELOW_TF32 = np.uint32(13)  # the bits of a float32 that a tf32 lacks
 _FRACTION, _QUIET = np.uint16(0x7F), np.uint16(0x40)  # bits of a bf16
 _HALF = np.uint32(16)  # NumPy 1 would widen a 0-D array that is shifted by a plain integer
 _DECODED_AT_ONCE = 2**18  # characters: a multiple of 4 that stays in the processor's cache
@@ -96,6 +100,10 @@ def from_encoded(array: EncodedArray) -> NDArray[Any]:
     count = math.prod(array.shape)
     if array.dtype == "bf16":
         return _widen_bfloat(data.view("<u2")).reshape(array.shape)
+    if array.dtype == "tf32":
+        return np.asarray(data.view("<u4") << _BELOW_TF32).view(np.float32).reshape(array.shape)
+    if array.dtype in SMALL_FLOATS.values():
+        return values_of(array.dtype)[data].reshape(array.shape)
     dtype = _numpy_dtype(array.dtype, index_bytes=data.size // count if count else 8)
     if dtype.hasobject and count:
         signed = not array.dtype.startswith("u")
@@ -105,7 +113,7 @@ def from_encoded(array: EncodedArray) -> NDArray[Any]:
 
 
 def from_lists(values: object, element: str) -> NDArray[Any]:
-    return np.array(values, _numpy_dtype("f32" if element == "bf16" else element, index_bytes=8))
+    return np.array(values, _numpy_dtype("f32" if element in _AS_FLOAT32 else element, index_bytes=8))
 
 
 def _numpy_dtype(element: str, index_bytes: int) -> np.dtype[Any]:

@@ -17,6 +17,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from lowerdeck.dialects.llvm.types import FLOAT_NAMES
+from lowerdeck.ir import packing
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.types import FloatType, IndexType, IntegerType
 
@@ -24,7 +26,6 @@ Rows: TypeAlias = NDArray[np.uint8]
 
 _MAX_INTEGER_WIDTH = 8192  # Python refuses to write much wider integers in decimal.
 _INTEGER_DTYPE = re.compile(r"(i|si|ui)([1-9]\d{0,3})")
-_LLVM_FLOATS = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
 _NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 
 
@@ -143,20 +144,41 @@ class Integer(Scalar):
 
 
 class Float(Scalar):
-    def __init__(self, name: str, width: int) -> None:
-        super().__init__(name, _LLVM_FLOATS[name], width)
+    """A format that LLVM has no type for is passed as an integer of its width."""
+
+    def __init__(self, type: FloatType) -> None:
+        super().__init__(type.name, FLOAT_NAMES.get(type.name, f"i{type.width}"), type.width)
+        self._type = type
 
     def parse(self, values: Sequence[Any]) -> Rows:
         if not {float}.issuperset(map(type, values)):
             values = [self._double(value, position) for position, value in enumerate(values)]
         doubles = np.array(values, dtype=np.float64)
-        with np.errstate(all="ignore"):
-            rows = self._rows(_to_bfloat(doubles) if self.name == "bf16" else doubles.astype(f"<f{self.size}"))
-        overflowed = np.flatnonzero(np.isinf(self._doubles(rows)) & np.isfinite(doubles))
-        if overflowed.size:
-            position = int(overflowed[0])
+        rows = self._rows(packing.numbers_to_bits(doubles, self._type).astype(f"<u{self.size}", copy=False))
+        outside = np.flatnonzero(self._is_outside(doubles, self._doubles(rows)))
+        if outside.size:
+            position = int(outside[0])
             raise BadValue(f"{doubles[position]:g} is outside the range of {self.name}", position)
         return rows
+
+    def _is_outside(self, given: NDArray[np.float64], rounded: NDArray[np.float64]) -> NDArray[np.bool_]:
+        format = self._type.format
+        outside: NDArray[np.bool_] = (np.isinf(given) != np.isinf(rounded)) | (np.isnan(given) != np.isnan(rounded))
+        if format.specials == "none":  # It saturates.
+            largest, next_largest = format.decode(format.largest), format.decode(format.largest - 1)
+            outside |= np.abs(given) >= largest + (largest - next_largest) / 2
+        if not format.is_signed:
+            outside |= given == 0
+        return outside
+
+    def accept(self, rows: Rows, dtype: str) -> Rows:
+        if self.width < 8 * self.size and (outside := np.flatnonzero(self._bits(rows) >> self.width)).size:
+            raise BadValue(f"{self.name} has {self.width} bits, but a higher one is set", int(outside[0]))
+        return rows
+
+    def from_memory(self, rows: Rows) -> Rows:
+        """LLVM leaves the bits beyond the width unspecified."""
+        return rows if self.width == 8 * self.size else self._rows(self._bits(rows) & ((1 << self.width) - 1))
 
     def values(self, rows: Rows) -> NDArray[Any]:
         doubles = self._doubles(rows)
@@ -183,23 +205,12 @@ class Float(Scalar):
         except OverflowError:
             raise BadValue(f"{reprlib.repr(value)} is outside the range of {self.name}", position) from None
 
+    def _bits(self, rows: Rows) -> NDArray[Any]:
+        return np.ascontiguousarray(rows).reshape(-1).view(f"<u{self.size}")
+
     def _doubles(self, rows: Rows) -> NDArray[np.float64]:
-        data = np.ascontiguousarray(rows).reshape(-1)
-        if self.name == "bf16":
-            narrow = (data.view("<u2").astype(np.uint32) << 16).view(np.float32)
-        else:
-            narrow = data.view(f"<f{self.size}")
         with np.errstate(invalid="ignore"):
-            return narrow.astype(np.float64)
-
-
-def _to_bfloat(doubles: NDArray[np.float64]) -> NDArray[np.uint16]:
-    """Round once, to a multiple of the last place at each value's exponent. The result is then an exact f32."""
-    _, exponents = np.frexp(doubles)
-    last_place = np.maximum(exponents, -125) - 8
-    rounded = np.ldexp(np.rint(np.ldexp(doubles, -last_place)), last_place)
-    bits: NDArray[np.uint16] = (rounded.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-    return bits
+            return packing.bits_to_numbers(self._bits(rows), self._type).astype(np.float64)
 
 
 def scalar_for(type: Type, index_width: int) -> Scalar:
@@ -207,9 +218,9 @@ def scalar_for(type: Type, index_width: int) -> Scalar:
         return Integer("index", index_width)
     if isinstance(type, IntegerType) and 0 < type.width <= _MAX_INTEGER_WIDTH:
         return Integer(str(type), type.width)
-    if isinstance(type, FloatType) and type.name in _LLVM_FLOATS:
-        return Float(type.name, type.width)
+    if isinstance(type, FloatType) and type.width <= 64:
+        return Float(type)
     raise Unsupported(
-        f"only integers of up to {_MAX_INTEGER_WIDTH} bits, index, f16, bf16, f32 and f64 can be,"
+        f"only integers of up to {_MAX_INTEGER_WIDTH} bits, index and floats of up to 64 bits can be,"
         " and vectors and memrefs of them"
     )

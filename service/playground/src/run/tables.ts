@@ -62,7 +62,8 @@ function table(rows: Value[], oldRows: (Value | undefined)[], elementType: strin
 /** What was sent was rounded to the element type on its way in, which is no change of the program's. */
 function isSame(value: Value, sent: Value, elementType: string): boolean {
   if (typeof value === "boolean") return value === Boolean(sent);
-  const precision = { f32: 24, f16: 11, bf16: 8 }[elementType];
+  const fractionBits = /^f\dE\dM(\d)/.exec(elementType)?.[1];
+  const precision = fractionBits ? Number(fractionBits) + 1 : { f32: 24, tf32: 11, f16: 11, bf16: 8 }[elementType];
   if (precision && typeof value === "number" && typeof sent === "number") {
     return Math.abs(value - sent) <= 2 ** (Math.floor(Math.log2(Math.abs(sent))) - precision);
   }

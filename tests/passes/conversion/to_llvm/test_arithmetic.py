@@ -140,9 +140,6 @@ HUGE = "vector<1000000x1000000xi8>"
 @pytest.mark.parametrize(
     ("ir", "code"),
     [
-        (function("arith.addf %x, %x : f8E5M2", "f8E5M2"), "unsupported_type"),
-        (function("arith.extf %x : f8E4M3FN to f32", "f8E4M3FN", "f32"), "unsupported_type"),
-        (function("math.absf %x : vector<2xtf32>", "vector<2xtf32>"), "unsupported_type"),
         (function("arith.truncf %x upward : f128 to f80", "f128", "f80"), "unsupported"),
         (function("arith.index_cast %x : memref<i8> to memref<index>", "memref<i8>", "memref<index>"), "unsupported"),
         (function(f"arith.negf %x : {ROWS}", ROWS), "limit_exceeded"),

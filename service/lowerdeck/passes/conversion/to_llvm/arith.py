@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from lowerdeck.dialects import arith, llvm
 from lowerdeck.dialects.semantics.constants import splat_of
 from lowerdeck.ir.attributes import FALSE, IntegerAttr, ScalarAttr
@@ -38,7 +40,7 @@ from lowerdeck.passes.conversion.to_llvm.elementwise import (
 )
 from lowerdeck.passes.transforms.expand.arith import ROUNDED_DIVISIONS, Formula, scale_and_cast
 from lowerdeck.passes.transforms.expand.formulas import extreme_float, truncate_float
-from lowerdeck.passes.transforms.expand.small_floats import bf16_to_f32
+from lowerdeck.passes.transforms.expand.small_floats import bf16_to_f32, convert, is_small
 from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[Converter]()
@@ -186,19 +188,26 @@ def _round_to_odd(e: LLVMEmitter, value: Value, *, is_signed: bool) -> Value:
     return e.apply(arith.AndIOp, e.apply(arith.OrIOp, value, carry), e.apply(arith.XOrIOp, dropped, -1))
 
 
+_on_any_floats = partial(on_rows, takes_small_floats=True)
+
+
 @PATTERNS.on(arith.ExtFOp)
-@on_rows
+@_on_any_floats
 def _extend_float(op: arith.ExtFOp, e: LLVMEmitter, value: Value) -> Value:
-    target = scalar_of(op.result.type)
-    if scalar_of(value.type) is BF16 and bit_width(target) > F64.width:
+    source, target = scalar_of(op.input.type), scalar_of(op.result.type)
+    if is_small(source) or is_small(target):
+        return convert(e, value, source, target)
+    if source is BF16 and bit_width(target) > F64.width:
         value = bf16_to_f32(e, value)  # LLVM's x86 back end gets this wrong for vectors in one step
     return e.cv.value(llvm.FPExtOp, (value,), with_scalar(value.type, target), flags_of(op))
 
 
 @PATTERNS.on(arith.TruncFOp)
-@on_rows
+@_on_any_floats
 def _truncate_float(op: arith.TruncFOp, e: LLVMEmitter, value: Value) -> Value:
-    target = scalar_of(op.result.type)
+    source, target = scalar_of(op.input.type), scalar_of(op.result.type)
+    if is_small(source) or is_small(target):
+        return convert(e, value, source, target, op.roundingmode)
     if op.roundingmode in (None, "to_nearest_even"):
         return e.cv.value(llvm.FPTruncOp, (value,), with_scalar(value.type, target), flags_of(op))
     if isinstance(target, FloatType) and target.format.stores_leading_bit:
@@ -207,9 +216,9 @@ def _truncate_float(op: arith.TruncFOp, e: LLVMEmitter, value: Value) -> Value:
 
 
 @PATTERNS.on(arith.ScalingExtFOp, arith.ScalingTruncFOp)
-@on_rows
+@_on_any_floats
 def _scaling_cast(op: arith.ScalingCast, e: LLVMEmitter, value: Value, scale: Value) -> Value:
-    return scale_and_cast(e, op, value, scale)
+    return scale_and_cast(e, op, value, scale, convert)
 
 
 # Every op that has no pattern above is just its counterpart.

@@ -9,7 +9,6 @@ from typing import Any
 
 from lowerdeck.dialects import arith, llvm
 from lowerdeck.dialects.llvm.attributes import FLOAT_PREDICATE
-from lowerdeck.dialects.llvm.types import FLOAT_NAMES
 from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Attribute, Type
@@ -17,7 +16,7 @@ from lowerdeck.ir.operation import NO_ATTRS, Attrs, Operation, Value
 from lowerdeck.ir.types import I1, I64, FloatType, VectorType, bit_width, scalar_of, with_scalar
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
 from lowerdeck.passes.transforms.expand.formulas import Emitter, Term
-from lowerdeck.passes.transforms.expand.small_floats import F4
+from lowerdeck.passes.transforms.expand.small_floats import is_small
 from lowerdeck.rewrite.walk import Replacement
 
 MAX_UNROLLED = 4096  # the rows, or the lanes, into which one op may be taken apart
@@ -85,6 +84,9 @@ class LLVMEmitter(Emitter):
         attrs = {"predicate": FLOAT_PREDICATE.wrap(predicate)}
         return self.cv.value(llvm.FCmpOp, operands, with_scalar(lhs.type, I1), attrs)
 
+    def from_bits(self, bits: Value, scalar: Type) -> Value:
+        return self.cast(arith.BitcastOp, bits, self.cv.types.convert(scalar))
+
     def resize(self, value: Value, scalar: Type, *, is_signed: bool) -> Value:
         """An integer at another width, or at the same."""
         extension = arith.ExtSIOp if is_signed else arith.ExtUIOp
@@ -105,11 +107,12 @@ def flags_of(op: Operation) -> Attrs:
     return flags
 
 
-def on_rows(compute: Computation) -> Pattern:
+def on_rows(compute: Computation, *, takes_small_floats: bool = False) -> Pattern:
     """A pattern from `compute(op, emitter, *operands)`, which sees converted scalars and rows only."""
 
     def pattern(op: Operation, cv: Converter) -> Replacement:
-        require_llvm_floats(op)
+        if not takes_small_floats:
+            require_llvm_floats(op)
         emitter = LLVMEmitter(cv)
         return map_rows(op, cv, lambda *operands: compute(op, emitter, *operands))
 
@@ -131,10 +134,10 @@ def as_one(definition: type[Operation], attrs: Attrs = NO_ATTRS) -> Pattern:
 def require_llvm_floats(op: Operation) -> None:
     for value in (*op.operands, op.results[0]):
         scalar = scalar_of(value.type)
-        if isinstance(scalar, FloatType) and scalar.name not in FLOAT_NAMES:
-            hint = f"use f16, bf16, f32 or f64; {scalar} can only be stored, passed, selected and bitcast"
-            if scalar is F4:
-                hint = "compute in f32, and let arith-expand{include-f4e2m1=true} lower arith.extf and arith.truncf"
+        if is_small(scalar):
+            widening = f"arith-emulate-unsupported-floats{{source-types={scalar}}}"
+            widening = "math-extend-to-supported-types" if op.dialect == "math" else widening
+            hint = f"use the pipeline 'auto', or run {widening} first, to compute in f32"
             raise op.error(f"needs arithmetic on {scalar}, which LLVM lacks", code="unsupported_type", hint=hint)
 
 

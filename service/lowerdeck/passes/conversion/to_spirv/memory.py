@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects import arith, memref, spirv
 from lowerdeck.dialects.memref.geometry import Geometry
 from lowerdeck.ir.attributes import ArrayAttr
-from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.dense import DenseElementsAttr, require_data
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F32, F64, INDEX, IntegerType, MemRefType, scalar_of
@@ -70,6 +70,7 @@ def _global(op: memref.GetGlobalOp, w: Writer) -> Replacement:
     symbol, type = w.unit.source.get(op.global_name), _ranked(op.result)
     assert isinstance(symbol, memref.GlobalOp)
     values = symbol.attrs.get("initial_value")
+    require_data(values, symbol.loc)
     if _is_shared(w, type) and not isinstance(values, DenseElementsAttr):
         return w.wrap(workgroup_memory(w, type, symbol), type)
     if not (symbol.constant and isinstance(values, DenseElementsAttr) and 0 < values.size < _MAX_TABLE - 3):

@@ -44,6 +44,9 @@ class Emitter:
     def bits(self, value: Value) -> Value:
         return self.cast(arith.BitcastOp, value, IntegerType(bit_width(value.type)))
 
+    def from_bits(self, bits: Value, scalar: Type) -> Value:
+        return self.cast(arith.BitcastOp, bits, scalar)
+
 
 def _divide_and_round(e: Emitter, lhs: Value, rhs: Value, signs: str, step: int) -> Value:
     """Corrects the truncated quotient, so that no intermediate value overflows."""

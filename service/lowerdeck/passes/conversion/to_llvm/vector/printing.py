@@ -15,6 +15,7 @@ from lowerdeck.passes.conversion.to_llvm.elementwise import LLVMEmitter
 from lowerdeck.passes.conversion.to_llvm.memref.loops import Loop, with_branches
 from lowerdeck.passes.conversion.to_llvm.vector.branches import when
 from lowerdeck.passes.conversion.to_llvm.vector.rows import Rows
+from lowerdeck.passes.transforms.expand.small_floats import convert, is_small
 from lowerdeck.rewrite.walk import Patterns, Replacement
 from lowerdeck.syntax.kinds import I64_ATTR
 
@@ -49,6 +50,8 @@ def _printer(op: vector.PrintOp, cv: Converter, type: Type) -> tuple[str, Callab
     e = LLVMEmitter(cv)
     if type in _FLOAT_PRINTERS:
         return _FLOAT_PRINTERS[type], e.bits if type in (F16, BF16) else lambda value: value
+    if is_small(type):
+        return _FLOAT_PRINTERS[F32], lambda value: convert(e, value, type, F32)
     if not isinstance(type, IntegerType | IndexType) or bit_width(cv.types.convert(type)) > 64:
         hint = "convert it to f64 or i64 first, or print it in parts"
         raise op.error(f"cannot print {type}", code="unsupported", hint=hint)
