@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowerdeck.ir.slips import WrongTypes
 from lowerdeck.dialects.linalg.structured import (
     MAPS,
     MEMOIZED_MAPS,
@@ -95,7 +96,8 @@ class YieldOp(_InBody, name="linalg.yield"):
         needed = elements_of(self.owner.outs)
         if list(self.operand_types) != needed:
             given = spell_types(self.operand_types)
-            raise self.error(f"yields ({given}), but the 'outs' of {self.owner.name} hold ({spell_types(needed)})")
+            message = f"yields ({given}), but the 'outs' of {self.owner.name} hold ({spell_types(needed)})"
+            raise self.error(message, slip=WrongTypes(self.operands, needed))
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:

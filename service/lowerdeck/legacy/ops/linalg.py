@@ -103,7 +103,7 @@ def _generic_transposing(op: Operation, mender: Mender) -> None:
 
 @repairs("linalg.generic", only_in_old_files=True)
 def _body_arguments(op: Operation, mender: Mender) -> None:
-    """An indexed_generic took the loops' positions first."""
+    """The first block arguments of an indexed_generic were the loop indices."""
     if mender.written.name != "linalg.indexed_generic" or len(op.regions) != 1 or op.regions[0].is_empty:
         return
     entry = op.regions[0].entry
