@@ -38,7 +38,7 @@ def function(body, results="", end="return"):
         ("%0 = arith.constant 1.0 : i32", "drop the point"),
         ("%0 = arith.constant 1e-3 : f32", "1.0e-3"),
         ("%0 = arith.addi %a, 7 : i32", "arith.constant 7"),
-        ("%0 = affine.load %m[%i] : memref<4x4xf32>", "%m[%i0, %i1], or make a view of rank 1 with memref.collapse"),
+        ("%0 = memref.load %m[%i] : memref<4x4xf32>", "%m[%i0, %i1], or make a view of rank 1 with memref.collapse"),
         ("%0 = affine.load %m[0, 0, 0] : memref<4x4xf32>", "memref.expand_shape"),
         ("%0 = memref.load %m[%i][%i] : memref<4x4xf32>", "one pair of brackets"),
         ("%0 = memref.load %m[0, 0] : memref<4x4xf32>", "arith.constant 0 : index"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowerdeck.ir.slips import WrongTypes
 from lowerdeck.dialects.linalg.structured import (
     MAPS,
     MEMOIZED_MAPS,
@@ -24,6 +23,7 @@ from lowerdeck.ir.fields import Attr, Operands, OptionalAttr, Result
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation
+from lowerdeck.ir.slips import WrongTypes
 from lowerdeck.ir.types import INDEX, spell_types
 from lowerdeck.syntax.kinds import I64_ATTR, STRING, ArrayOf, Enum
 from lowerdeck.syntax.op import Op

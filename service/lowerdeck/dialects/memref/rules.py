@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowerdeck.ir.slips import WrongSubscripts
 from lowerdeck.ir.constraints import Constraint
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.layouts import Extent, StridedLayout
 from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.slips import WrongSubscripts
 from lowerdeck.ir.types import AnyMemRefType, MemRefType, TensorType, ranked_shape
 
 STRIDED_MEMREF = Constraint(
@@ -68,4 +68,7 @@ def verify_dynamic_sizes(op: Operation, type: MemRefType | TensorType, given: in
 
 def verify_indices(op: Operation, memref: Value, indices: Sequence[Value]) -> None:
     if len(indices) != (rank := len(ranked_shape(memref.type))):
-        raise op.error(f"needs one index for each dimension of {memref.type}: {rank}, not {len(indices)}", slip=WrongSubscripts(memref, len(indices)))
+        raise op.error(
+            f"needs one index for each dimension of {memref.type}: {rank}, not {len(indices)}",
+            slip=WrongSubscripts(memref, len(indices)),
+        )
