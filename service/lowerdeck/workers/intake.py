@@ -15,6 +15,7 @@ MAX_NAME_LENGTH = 60
 # Pydantic names each alternative of a union in an error's path. These are the ones under `pipeline`.
 UNION_MEMBERS = ("str", "int", "float", "bool", "list[", "PassSpec")
 NO_CUDA_WORKER = 'no CUDA worker is up; the device "cpu" runs programs without a GPU'
+_BYTECODE_MAGIC = b"ML\xefR"
 
 
 class Refusal(Exception):
@@ -51,6 +52,9 @@ def parse_request(body: bytes) -> CompileRequest:
     try:
         return CompileRequest.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
+        if _BYTECODE_MAGIC in body[:64]:  # alone, or pasted into the JSON
+            message = "this is MLIR bytecode, and only text is read; mlir-opt prints it as text"
+            raise invalid_fields([FieldError(path="ir", message=message)]) from None
         raise invalid_fields(field_errors(error)) from None
 
 

@@ -268,28 +268,19 @@ class _ToLoops(Pass):
         return [*STRUCTURED_OPS, linalg.IndexOp, linalg.YieldOp]
 
 
-_SEQUENTIAL_OPS = (
-    *("arith", "scf.for", "scf.if", "scf.yield", "memref.dim", "memref.load", "memref.store"),
-    *("memref.alloca", "memref.extract_aligned_pointer_as_index", "memref.extract_strided_metadata"),
-)
-
-
 class ConvertLinalgToLoops(_ToLoops, name="convert-linalg-to-loops"):
     """Lowers linalg ops on memrefs to nests of scf.for."""
 
     nest = _Nest
-    introduces = _SEQUENTIAL_OPS
 
 
 class ConvertLinalgToAffineLoops(_ToLoops, name="convert-linalg-to-affine-loops"):
     """Lowers linalg ops on memrefs to nests of affine.for."""
 
     nest = _AffineNest
-    introduces = (*_SEQUENTIAL_OPS, "affine.for", "affine.yield", "affine.load", "affine.store")
 
 
 class ConvertLinalgToParallelLoops(_ToLoops, name="convert-linalg-to-parallel-loops"):
     """Lowers linalg ops on memrefs to scf.parallel, with scf.for for the reductions."""
 
     nest = _ParallelNest
-    introduces = (*_SEQUENTIAL_OPS, "scf.parallel", "scf.reduce")

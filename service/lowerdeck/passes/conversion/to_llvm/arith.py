@@ -60,7 +60,7 @@ def _constant(op: Operation, cv: Converter) -> Replacement:
     require_data(value, op.loc)
     if isinstance(value, DenseElementsAttr):
         if value.size > cv.context.max_constant_elements:
-            limit = cv.context.max_constant_elements
+            limit = f"{cv.context.max_constant_elements} (LOWERDECK_CONSTANT_ELEMENTS)"
             raise LimitExceeded(f"a constant of {value.size} elements passes the limit of {limit}", op.loc)
     elif not isinstance(value, ScalarAttr):
         raise op.error(f"cannot be lowered with the value {value.text[:80]}", code="unsupported", hint="use dense<...>")

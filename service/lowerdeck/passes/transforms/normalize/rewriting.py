@@ -238,7 +238,8 @@ class _Normalizer(IndexRewriter):
             op.set_attr("initial_value", DenseElementsAttr.from_data(type, value.data))
             return
         if math.prod(shape) > self._max_elements:
-            raise LimitExceeded(f"{stored} passes the limit of {self._max_elements:,} constant elements", op.loc)
+            limit = f"{self._max_elements:,} constant elements (LOWERDECK_CONSTANT_ELEMENTS)"
+            raise LimitExceeded(f"{stored} passes the limit of {limit}", op.loc)
         targets = places(layout_map(op.type), value.bits.shape[: op.type.rank])
         bits = np.zeros((*shape, *value.bits.shape[op.type.rank :]), value.bits.dtype)
         bits[targets] = value.bits
