@@ -24,7 +24,7 @@ class Diagnostic:
     loc: Location | None = None
     hint: str | None = None
     notes: Sequence[Note] = ()
-    severity: Literal["error", "warning"] = "error"
+    severity: Literal["error", "warning", "remark"] = "error"
     suggested_pipeline: str | None = None
 
 

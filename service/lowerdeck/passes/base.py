@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.codegen.devices import Assembler, CpuModule, DeviceModule
-from lowerdeck.ir.diagnostics import Diagnostic
+from lowerdeck.ir.diagnostics import Diagnostic, Note
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTables
@@ -36,6 +36,7 @@ class Context:
     symbols: SymbolTables = field(default_factory=SymbolTables)
     conventions: dict[Operation, Convention] = field(default_factory=dict)
     warnings: list[Diagnostic] = field(default_factory=list)
+    remarks: list[Diagnostic] = field(default_factory=list)
     gpu_arch: str = "sm_80"
     pointer_width: int | None = None  # of the host, if the request is for a known one
     default_index_width: int = 64  # for `auto`, where nothing has settled it
@@ -49,6 +50,10 @@ class Context:
 
     def warn(self, code: str, message: str, loc: Location | None = None, hint: str | None = None) -> None:
         self.warnings.append(Diagnostic(code, message, loc, hint, severity="warning"))
+
+    def remark(self, code: str, message: str, loc: Location, notes: Sequence[Note] = ()) -> None:
+        """What a transform did, or why it did not. Users ask for these with `emit`."""
+        self.remarks.append(Diagnostic(code, message, loc, notes=notes, severity="remark"))
 
 
 def option(*, default: T, help: str, choices: tuple[str, ...] = ()) -> T:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import accumulate, pairwise
 
+from lowerdeck.analysis.channels import invariant_channels
 from lowerdeck.dialects.branches import BranchLike, Edge
 from lowerdeck.ir.interfaces import Channel
 from lowerdeck.ir.operation import Operation, Value
@@ -41,3 +42,12 @@ def _drop_operands(op: Operation, positions: Collection[int]) -> None:
     else:
         op.segments = tuple(map(len, kept(op.segments)))
         op.set_operands(*kept([len(op.operands)]))
+
+
+def erase_invariant_channels(op: Operation, is_wanted: Callable[[Value], bool]) -> None:
+    """Replace by that value the channels that only ever pass one value, among those whose first target is wanted."""
+    found = [(channel, value) for channel, value in invariant_channels(op) if is_wanted(channel.targets[0])]
+    for channel, value in found:
+        for target in channel.targets:
+            target.replace_uses(value)
+    erase_channels(channel for channel, _ in found)

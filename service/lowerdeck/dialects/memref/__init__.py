@@ -20,7 +20,13 @@ from lowerdeck.dialects.memref.allocation import (
     ReallocOp,
 )
 from lowerdeck.dialects.memref.casts import AssumeAlignmentOp, CastOp, DistinctObjectsOp, MemorySpaceCastOp
-from lowerdeck.dialects.memref.queries import DimOp, ExtractAlignedPointerAsIndexOp, ExtractStridedMetadataOp, RankOp
+from lowerdeck.dialects.memref.queries import (
+    DimOp,
+    ExtractAlignedPointerAsIndexOp,
+    ExtractStridedMetadataOp,
+    RankOp,
+    known_size,
+)
 from lowerdeck.dialects.memref.reshapes import CollapseShapeOp, ExpandShapeOp, ReshapeOp
 from lowerdeck.dialects.memref.views import ReinterpretCastOp, StridedView, SubViewOp, TransposeOp, ViewOp
 from lowerdeck.syntax.registry import UNSUPPORTED
@@ -60,4 +66,5 @@ __all__ = [
     "SubViewOp",
     "TransposeOp",
     "ViewOp",
+    "known_size",
 ]

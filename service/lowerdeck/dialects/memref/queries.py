@@ -26,7 +26,7 @@ _HAS_DIMENSIONS = Constraint(
 _MAX_CASTS = 8  # that a folder looks through, which keeps a long chain of them linear
 
 
-def _known_size(memref: Value, dimension: int) -> Mixed | None:
+def known_size(memref: Value, dimension: int) -> Mixed | None:
     """From the type, or from the op that made the memref."""
     for _ in range(_MAX_CASTS):
         type, maker = memref.type, memref.op
@@ -63,7 +63,7 @@ class DimOp(Op, name="memref.dim"):
 
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
         index = constants[1]
-        size = _known_size(self.source, index.value) if isinstance(index, IntegerAttr) else None
+        size = known_size(self.source, index.value) if isinstance(index, IntegerAttr) else None
         return IntegerAttr(size, INDEX) if isinstance(size, int) else size
 
 

@@ -33,6 +33,9 @@ class Phase:
         return op.name in self.illegal or op.dialect in self.illegal
 
 
+_BOUNDARIES = "bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
+_BUFFERIZE = f"one-shot-bufferize{{{_BOUNDARIES} write-public-arguments=false}}"
+_BUFFERIZE_AS_USUAL = f"one-shot-bufferize{{{_BOUNDARIES}}}"
 _OUTLINE = "gpu-launch-sink-index-computations,gpu-kernel-outlining"
 # A conversion takes every module that is tied to no kind of GPU, so the other kind has a turn both before and after it.
 _DEVICES = "gpu.module(convert-gpu-to-nvvm,convert-gpu-to-rocdl,convert-gpu-to-nvvm)"
@@ -43,7 +46,7 @@ _PIECEWISE = (
 )
 
 # These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
-TO_BUFFERS: tuple[Phase, ...] = ()
+TO_BUFFERS: tuple[Phase, ...] = (Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),)
 
 TO_LLVM = (
     Phase("loops", "convert-linalg-to-loops", ("linalg",)),

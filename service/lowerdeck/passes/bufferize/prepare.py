@@ -1,0 +1,66 @@
+"""Brings a function to the form that the analysis takes: few kinds of op, and no needless channels."""
+
+from __future__ import annotations
+
+from lowerdeck.dialects import arith, tensor, vector
+from lowerdeck.dialects.linalg import building as linalg
+from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.interfaces import DestinationStyle, LoopLike, RegionBranch, Shared
+from lowerdeck.ir.operation import Effect, Operation, Use
+from lowerdeck.ir.types import ScalarType
+from lowerdeck.passes.bufferize.contracts import Setting
+from lowerdeck.passes.bufferize.liveness import is_tensor
+from lowerdeck.passes.bufferize.places import Window
+from lowerdeck.passes.linalg import from_elementwise, from_tensor
+from lowerdeck.passes.vector import masks
+from lowerdeck.rewrite.channels import erase_invariant_channels
+from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
+
+
+def _unmask_update(op: vector.MaskOp, rewriter: Rewriter) -> Replacement:
+    return masks.PATTERNS[vector.MaskOp](op, rewriter) if any(map(is_tensor, op.results)) else None
+
+
+def prepare(function: Operation, setting: Setting, *, maps_elementwise: bool) -> None:
+    patterns = Patterns[Rewriter](from_tensor.PATTERNS)
+    patterns[vector.MaskOp] = _unmask_update
+    patterns.update(from_elementwise.PATTERNS if maps_elementwise else {})
+    dialects = setting.dialects
+    chosen = {op: pattern for op, pattern in patterns.items() if not dialects or op.name.partition(".")[0] in dialects}
+    Rewriter(function, setting.symbols).apply(chosen)
+    for op in reversed(function.walk()):
+        if not (any(map(is_tensor, op.results)) and setting.is_known(op)):
+            continue
+        if isinstance(op, RegionBranch):
+            erase_invariant_channels(op, is_tensor)
+        if isinstance(op, LoopLike):
+            for shared in op.shared():
+                _read_initial_value(shared)
+        if isinstance(op, DestinationStyle) and not dialects:
+            for use in op.destinations():
+                _fill_instead_of_constant(use)
+
+
+def _read_initial_value(shared: Shared) -> None:
+    """A trip may use a shared output in place only where it also writes. Elsewhere another trip may have written."""
+    uses = shared.argument.operand_uses()
+    written = {Window.of(use.op, None) for use in uses if _is_insertion(use) and isinstance(use.op, tensor.SliceOp)}
+    for use in uses:
+        is_own_part = isinstance(use.op, tensor.ExtractSliceOp) and Window.of(use.op, None) in written
+        if not (is_own_part or _is_insertion(use)):
+            use.set(shared.init.value)
+
+
+def _is_insertion(use: Use) -> bool:
+    return isinstance(use.op, tensor.ParallelInsertSliceOp) and bool(use.effect & Effect.WRITE)
+
+
+def _fill_instead_of_constant(destination: Use) -> None:
+    """A splat that is written would need a global, and a copy of it."""
+    constant, type = destination.value.constant, tensor.tensor_type(destination.value)
+    is_splat = isinstance(constant, DenseElementsAttr) and constant.is_splat and isinstance(type.element, ScalarType)
+    if is_splat and isinstance(constant, DenseElementsAttr) and destination.effect & Effect.READ:
+        builder = Builder.ahead_of(destination.op)
+        element = builder.value(arith.ConstantOp, (), type.element, {"value": constant.at(0)})
+        destination.set(linalg.fill(builder, element, builder.value(tensor.EmptyOp, (), type)))
