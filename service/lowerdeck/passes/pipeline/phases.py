@@ -52,6 +52,7 @@ TO_LLVM = (
     Phase("loops", "convert-linalg-to-loops", ("linalg",)),
     Phase("reallocation", "expand-realloc", ("memref.realloc",)),
     Phase("affine", "lower-affine", ("affine",)),
+    Phase("small floats", "arith-emulate-unsupported-floats,math-extend-to-supported-types"),
     Phase("kernels", _OUTLINE, ("gpu.launch",), hinted="gpu-kernel-outlining"),
     Phase("shaders", "convert-gpu-to-spirv,spirv-lower-abi-attrs"),
     Phase("mapped loops", f"convert-parallel-loops-to-gpu,{_OUTLINE}"),
