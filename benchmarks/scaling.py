@@ -4,10 +4,11 @@ import contextlib
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import print_table
+from benchmarks.harness import median_ms, print_table, serving, upstream_lower
 from benchmarks.lowering import functions
 
 ROUNDS = 5
@@ -43,6 +44,37 @@ def many_uses(size):
     return _function("memref.store %v, %m[%v] : memref<?xindex>\n" * size, "%v: index, %m: memref<?xindex>")
 
 
+def _loop(number, source, target, type, size, op):
+    return f"""affine.for %i = 0 to {size} {{
+      %x = affine.load {source}[%i] : {type}
+      %c = arith.constant {number}.5 : f32
+      %y = arith.{op} %x, %c : f32
+      affine.store %y, {target}[%i] : {type}
+    }}\n"""
+
+
+def small_loops(size, op="addf"):
+    loops = "".join(_loop(i, "%m", "%m", "memref<?xf32>", "%n", op) for i in range(size))
+    return _function(loops, "%m: memref<?xf32>, %n: index")
+
+
+def distinct_loops(size):
+    """No two can share code, as each has its own divisor."""
+    return small_loops(size, "divf")
+
+
+def layers(size):
+    """An exported model: each loop reads one allocation and fills the next."""
+    type = "memref<1000xf32>"
+    body = "".join(
+        f"%b{i + 1} = memref.alloc() : {type}\n{_loop(i, f'%b{i}', f'%b{i + 1}', type, 1000, 'addf')}"
+        f"memref.dealloc %b{i} : {type}\n"
+        for i in range(size)
+    )
+    return _function(body, f"%b0: {type}")
+
+
+CODEGEN_SHAPES = {"Small loops": small_loops, "Small loops, all different": distinct_loops, "Layers": layers}
 SHAPES = {
     "Many functions": (functions, 100),
     "One huge block": (huge_block, 5_000),
@@ -95,12 +127,30 @@ def compare(make, size):
     return np.median(rounds, axis=0)
 
 
+def upstream_assembly(ir):
+    """`mlir-opt | mlir-translate | opt -O2 | llc -O2`. With no target triple, `opt` does not vectorise."""
+    command = "opt-22 -O2 | llc-22 -O2 -o /dev/null"
+    subprocess.run(command, shell=True, input=upstream_lower(ir), text=True, check=True)
+
+
+def code_generation():
+    rows = []
+    with serving(compile_s=120) as server:
+        for name, make in CODEGEN_SHAPES.items():
+            ours = [partial(server.compile, make(size), emit=["assembly"]) for size in (100, 300, 1000)]
+            small, middle, large, theirs = median_ms(*ours, partial(upstream_assembly, make(300)), repeat=3)
+            rows.append((name, small, large, large / small, middle, theirs, theirs / middle))
+    header = ("To assembly", "ms at 100", "ms at 1,000", "Time ratio", "ms at 300", "Upstream at 300", "Times upstream")
+    print_table(header, rows)
+
+
 def main():
     rows = []
     for name, (make, size) in SHAPES.items():
         (small_ms, small_mib), (large_ms, large_mib) = compare(make, size)
         rows.append((name, f"{size:,}", small_ms, large_ms, large_ms / small_ms, large_mib, large_mib / small_mib))
     print_table(("Shape", "Size", "ms", "ms at 10x", "Time ratio", "MiB at 10x", "Memory ratio"), rows)
+    code_generation()
 
 
 if __name__ == "__main__":

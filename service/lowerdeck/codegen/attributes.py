@@ -1,6 +1,6 @@
 """LLVM's attributes of functions, calls and parameters.
 
-Those that decide how a value is passed are all here. One that is left out is a hint, and changes no result.
+Every attribute that affects the ABI is translated. The others are optimisation hints, and are dropped.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def _parameter(key: str, attr: Attribute, types: TypeNames) -> str:
 
 
 def function_attributes(op: Operation) -> str:
-    """Of a function or a call, each after a space."""
+    """The attributes of a function or a call, each preceded by a space."""
     words = [_FUNCTION_FLAGS[key] for key in op.attrs if key in _FUNCTION_FLAGS]
     passthrough = op.attrs.get("passthrough")
     for item in passthrough.items if isinstance(passthrough, ArrayAttr) else ():

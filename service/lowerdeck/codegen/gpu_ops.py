@@ -42,7 +42,7 @@ def _launch_size(op: rocdl.LaunchSize, w: Writer) -> None:
 
 
 def _call_runtime(w: Writer, name: str, result: str, *arguments: tuple[str, str]) -> str:
-    """Gives the result's name, if there is one."""
+    """Returns the result's name, if there is one."""
     callee = w.declare(name, result, [type for type, _ in arguments])
     if name not in w.linked or w.linked[name].is_declaration:
         w.listing.externals.setdefault(name, w.loc)
@@ -119,7 +119,7 @@ def _launch(op: gpu.LaunchFuncOp, w: Writer) -> None:
 
 
 def _parameter_array(arguments: Sequence[Value], w: Writer) -> str:
-    """On the stack: a pointer to a copy of each argument."""
+    """Builds the launch's parameter array on the stack: a pointer to a copy of each argument."""
     pointers = w.compute(f"alloca ptr, i64 {len(arguments)}")
     for position, argument in enumerate(arguments):
         value = w.compute(f"alloca {w.types[argument.type]}")

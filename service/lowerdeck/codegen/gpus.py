@@ -1,4 +1,4 @@
-"""The GPUs that code can be made for, and NVIDIA's library of math functions."""
+"""The supported GPU targets, and NVIDIA's library of math functions."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def gpu_machine(kind: str, chip: str, features: str, opt_level: int, loc: Locati
         raise CompileError("unknown_target", f"'{features}' is not a list of target features", loc, hint=hint)
     if not 0 <= opt_level <= 3:
         raise CompileError("unknown_target", f"the optimisation level {opt_level} is not between 0 and 3", loc)
-    # Left alone, LLVM takes the oldest PTX that the chip allows, which may have no stacksave and no dynamic alloca.
+    # By default LLVM takes the oldest PTX that the chip allows, which may have no stacksave and no dynamic alloca.
     if chip in _UP_TO_PTX_8.split() and "+ptx" not in features:
         listed.append("+ptx80")
     return Machine(TRIPLES[kind], chip, ",".join(listed), "", opt_level)
@@ -57,7 +57,7 @@ def gpu_machine(kind: str, chip: str, features: str, opt_level: int, loc: Locati
 
 @cache
 def libdevice() -> bytes | None:
-    """Its bitcode, or None if the `cuda` extra is not installed."""
+    """libdevice's bitcode, or None if the `cuda` extra is not installed."""
     try:
         files = metadata.files("nvidia-nvvm") or []
     except metadata.PackageNotFoundError:
@@ -66,7 +66,7 @@ def libdevice() -> bytes | None:
 
 
 def link_libdevice(module: llvm.ModuleRef, bitcode: bytes) -> None:
-    """Bring in the functions that the module uses, and no others: compiling them all takes 20 times as long."""
+    """Link only the functions that the module uses: compiling them all takes 20 times as long."""
     own = {function.name for function in module.functions if not function.is_declaration}
     library = llvm.parse_bitcode(bitcode)
     library.triple, library.data_layout = module.triple, layout_of(module.triple).data_layout

@@ -25,7 +25,7 @@ _RENAMED_INTRINSICS = {"llvm.vastart": "llvm.va_start", "llvm.vaend": "llvm.va_e
 
 
 def writes(*families: type[Operation]) -> Callable[[InstructionT], InstructionT]:
-    """Register for every op of these classes. A later, narrower entry takes over."""
+    """Register for every op of these classes. A later entry for a subclass overrides it."""
 
     def register(instruction: InstructionT) -> InstructionT:
         INSTRUCTIONS.update({op: instruction for op in OPS.values() if issubclass(op, families)})
@@ -287,7 +287,7 @@ def _inline_assembly(op: llvm.InlineAsmOp, w: Writer) -> str:
 
 
 def _intrinsic_call(op: intrinsics.Intrinsic, w: Writer, arguments: Sequence[tuple[str, str]]) -> str:
-    """Each argument is a type, and what follows it."""
+    """Each argument is its type and its spelled value, with any attributes."""
     name, result = op.name.replace("intr.", "", 1), result_type(op, w)
     name = _RENAMED_INTRINSICS.get(name, name)
     if op.overloads is None:

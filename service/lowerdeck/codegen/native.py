@@ -17,7 +17,7 @@ _TARGET_LINE = re.compile(r"^target (?:datalayout|triple) = .*", re.MULTILINE)
 
 # Otherwise the parser itself verifies a module that has debug info, and aborts if it is invalid.
 llvm.set_option("lowerdeck", "--disable-auto-upgrade-debug-info")
-# The instruction selector of O0 gives garbage for intrinsics on f16 and bf16.
+# FastISel, the default at O0, miscompiles intrinsics on f16 and bf16.
 llvm.set_option("lowerdeck", "--fast-isel=false")
 
 
@@ -55,7 +55,7 @@ def _parse(llvm_ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
 
 @cache
 def target_machine(machine: Machine, *, jit: bool) -> llvm.TargetMachine:
-    # Code that we run traps at `unreachable`, and does not go on into whatever follows. A machine reads this once.
+    # JIT code traps at `unreachable` instead of falling through. A target machine reads this option when created.
     llvm.set_option("lowerdeck", f"--trap-unreachable={int(jit)}")
     return backend(machine.triple).create_target_machine(
         cpu=machine.cpu,

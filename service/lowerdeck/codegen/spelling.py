@@ -23,7 +23,7 @@ class Untranslatable(Exception):
 
 
 class TooManyElements(Exception):
-    """The constants of one module pass their limit."""
+    """A module's constants exceed the element limit."""
 
 
 def spell_symbol(name: str) -> str:
@@ -75,7 +75,7 @@ def _braces(type: StructType, members: Sequence[str]) -> str:
 
 
 def mangle(type: Type) -> str:
-    """As a suffix of an intrinsic's name."""
+    """The type as a suffix of an overloaded intrinsic's name."""
     if isinstance(type, VectorType):
         return f"{'nx' * bool(type.scalable)}v{type.size}{mangle(type.element)}"
     return f"p{type.space}" if isinstance(type, PointerType) else type.text

@@ -1,4 +1,4 @@
-"""The machines that code can be made for."""
+"""The supported CPU targets."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 
-# Each triple, with the other spellings that stand for it.
+# Each triple, with its aliases.
 _SPELLINGS = {
     "x86_64-unknown-linux-gnu": "x86_64 x86-64 amd64 x86_64-linux-gnu x86_64-pc-linux-gnu",
     "x86_64-unknown-linux-musl": "x86_64-linux-musl",
@@ -73,7 +73,7 @@ _PROCESSOR_NAMES = {
 }
 PROCESSORS = {architecture: tuple(names.split()) for architecture, names in _PROCESSOR_NAMES.items()}
 
-# Processor, features and ABI when the request names no processor. Bare RISC-V could not even multiply.
+# Processor, features and ABI when the request names no processor. The RISC-V base ISA has no multiplication.
 _BASELINES = {
     "x86_64": ("x86-64", "", ""),
     "aarch64": ("generic", "", ""),
@@ -116,7 +116,7 @@ def host_machine(opt_level: int) -> Machine:
 
 
 def machine_for(target: Target) -> Machine:
-    """With no processor named, the host's own triple means the host's processor, and any other a baseline."""
+    """The default processor is the host's for the host's triple, and a baseline for any other."""
     triple = host_triple() if target.triple is None else ALIASES.get(target.triple, target.triple)
     if triple == host_triple() and target.cpu in (None, "native"):
         return host_machine(target.opt_level)

@@ -1,4 +1,4 @@
-"""The state of a translation: what each symbol and value is called, and the lines so far."""
+"""The state of a translation: the names of symbols and values, and the lines so far."""
 
 from __future__ import annotations
 
@@ -45,21 +45,21 @@ class Writer:
         self.names, self.labels, self.incoming, self._count = {}, {}, {}, 0
 
     def symbol(self, name: str) -> str:
-        """A use of one of the module's symbols."""
+        """Spells a reference to a symbol, and records it if it is external."""
         name = self.scope[name]
         if self.linked[name].is_declaration:
             self.listing.externals.setdefault(name, self.loc)
         return spell_symbol(name)
 
     def declare(self, name: str, result: str, parameters: Sequence[str]) -> str:
-        """A function that the translation itself calls."""
+        """Declares a function that the translation itself calls."""
         spelled = spell_symbol(name)
         if name not in self.linked and name not in self.declarations:
             self.declarations[name] = f"declare {result} {spelled}({', '.join(parameters)})"
         return spelled
 
     def own_symbol(self, owner: Operation, stem: str) -> str:
-        """The name of something that the translation defines for an op. It is the same each time."""
+        """A unique name for a helper symbol of an op. Repeated calls return the same name."""
         if (owner, stem) not in self._own_symbols:
             name = stem.replace("\0", "")
             while name in self.linked or name in self._own_names:

@@ -1,4 +1,4 @@
-"""Why a child ended early, in words for the user."""
+"""Turns a child's abnormal exit into a diagnostic."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from lowerdeck.runtime.crashes import CodegenCrash
 from lowerdeck.runtime.protocol import CODE_OFFSET, FAULT_RECORD, STACK_BYTES, Stop
 from lowerdeck_api.models import Execution, Limits, Status
 
-_LONG_MESSAGE = 1000  # Longer, it may have been cut short in the fault record.
+_LONG_MESSAGE = 1000  # A longer message may have been truncated in the fault record.
 # These name files on the machine that built LLVM.
 _ASSERTION = re.compile(r"^.*?: Assertion [`'](.*)' failed\.$", re.MULTILINE)
 _SOURCE_POSITION = re.compile(r"(?: at)? /\S+\.(?:cpp|h|inc|def):\d+!?")
@@ -122,7 +122,7 @@ def run_error(
             code, message = "stack_overflow", f"the program overflowed its stack of {STACK_BYTES // 2**20} MiB"
             hint = "look for endless recursion, or a memref.alloca that is large or in a loop"
         case Stop.ABORT:
-            # The last line put is the assertion's message only if nothing was printed after it.
+            # The last line given to puts is the assertion's message only if nothing was printed after it.
             is_last = output.truncated or output.stdout.endswith(f"{fault.text}\n") or len(fault.text) > _LONG_MESSAGE
             code = "assertion_failed"
             message = f"assertion failed: {fault.text}" if fault.text and is_last else "the program aborted"
@@ -131,7 +131,7 @@ def run_error(
             hint = "check its declaration: printMemrefF32 and its kin take an unranked memref with 64-bit indices"
         case signal.SIGSEGV | signal.SIGBUS:
             code, message = "segfault", "the program accessed memory that it does not own"
-            if fault.detail:  # Zero is also what the kernel says when it does not know.
+            if fault.detail:  # The kernel also reports 0 for an unknown address.
                 message += f", at address {fault.detail:#x}" + " (near null)" * (fault.detail < mmap.PAGESIZE)
         case signal.SIGFPE:
             code = "division_by_zero"

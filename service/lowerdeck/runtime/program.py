@@ -1,4 +1,4 @@
-"""What the runtime is given, and what it gives back."""
+"""The runtime's inputs and outputs."""
 
 from __future__ import annotations
 

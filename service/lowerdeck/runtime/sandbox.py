@@ -25,7 +25,7 @@ from lowerdeck.runtime.protocol import Blob, BrokenMessage, Fields
 from lowerdeck_api.models import ExecuteOptions, Execution, Limits, Status, Target
 
 _STARTUP_S = 60.0
-# The child stops a program on time and says where it was. This much later, the worker stops the child.
+# The child's own timer reports the line. If it fails to, the worker kills the child this much later.
 _GRACE_S = 0.5
 # For copying the results out, once the program has returned.
 _REPLY_S = 5.0
@@ -35,7 +35,7 @@ _UNKNOWN_FEATURE = re.compile(r"('.*') is not a recognized feature")
 
 
 class CodegenTimeout(CompileError):
-    """LLVM took longer than it was given."""
+    """Code generation exceeded the compile limit."""
 
     def __init__(self, limits: Limits) -> None:
         super().__init__(
@@ -77,7 +77,7 @@ _Event = TypeVar("_Event", bound=BaseModel)
 
 
 class Sandbox:
-    """One for each worker. An exception may interrupt any call: that job's child is killed, and no more is lost."""
+    """One for each worker. An exception may interrupt any call: only that job's child is lost."""
 
     def __init__(self, limits: Limits, *, unsafe_no_sandbox: bool = False) -> None:
         self._limits = limits
@@ -119,7 +119,7 @@ class Sandbox:
             return error.diagnostic.message
 
     def generate(self, llvm_ir: str, target: Target, *, optimized: bool, assembly: bool, timeout_s: float) -> Generated:
-        """Raises CompileError, or its kinds LimitExceeded and CodegenTimeout."""
+        """Raises CompileError, or its subclasses LimitExceeded and CodegenTimeout."""
         request = {"job": "generate", "machine": machine_for(target), "optimized": optimized, "assembly": assembly}
         # No submitted code runs here, but the assembler can be told to read a file.
         with self._child(must_be_confined=bool(_INLINE_ASSEMBLY.search(llvm_ir))) as child:
@@ -140,7 +140,7 @@ class Sandbox:
         return assembly.decode(errors="replace")
 
     def execute(self, program: Program, options: ExecuteOptions, target: Target, compile_timeout_s: float) -> Outcome:
-        """Raises CompileError, or one of its kinds, if the program cannot start. Whatever follows is an Outcome."""
+        """Raises CompileError, if the program cannot start. Any later failure is an Outcome."""
         machine = machine_for(target)
         if machine.triple != host_triple():
             raise CompileError(
@@ -208,7 +208,7 @@ class Sandbox:
 
     @contextlib.contextmanager
     def _cuda_child(self) -> Iterator[Child]:
-        """None is made ahead, since each holds a context, which takes up the GPU's memory."""
+        """Not forked in advance, since each child holds a CUDA context, which uses GPU memory."""
         if sys.platform != "linux" or not may_have_driver():
             raise _no_gpu("NVIDIA's driver is not installed")
         if self._cuda_server is None or not self._cuda_server.alive:
@@ -256,7 +256,7 @@ class Sandbox:
         self, child: Child, request: Fields, blobs: Sequence[Blob], event: type[_Event], deadline: float
     ) -> tuple[_Event, list[bytearray]]:
         try:
-            # A child that stops reading has left a reason, which the wait below finds.
+            # If the child stops reading, the wait below finds out why.
             with contextlib.suppress(ConnectionError):
                 protocol.send(child.channel, {**request, "reply_bytes": self._limits.body_bytes}, blobs, deadline)
             return _expect(child, event, self._limits.body_bytes, deadline)

@@ -1,4 +1,4 @@
-"""The names that a program may use without defining them. The list gives good errors; the sandbox gives the safety."""
+"""The built-in symbols. The list exists for good errors: safety comes from the sandbox."""
 
 from __future__ import annotations
 
@@ -78,5 +78,5 @@ BUILT_IN = frozenset(
     | {C_INTERFACE + name for name in (*MEMREF_UTILITIES, *RANKED_PRINTERS, "printMemrefVector4x4xf32")}
 )
 
-# What LLVM may call on its own account, besides the above and the arithmetic helpers of libgcc.
+# Library calls that LLVM may introduce, besides the above and the arithmetic helpers of libgcc.
 IMPLICIT = _names("bcmp memchr strlen wcslen __stack_chk_fail") | {f"{name}f128" for name in LIBM_DOUBLE}

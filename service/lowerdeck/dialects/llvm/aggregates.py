@@ -27,7 +27,7 @@ def _numbers(state: OpState, key: str) -> tuple[int, ...]:
 
 
 class _MemberType(Element):
-    """Shows nothing: the type of `field` is that at `position` in `container`."""
+    """Has no syntax: it infers the type of `field` from `position` in `container`."""
 
     def __init__(self, field: str) -> None:
         self.field = field

@@ -165,7 +165,7 @@ class FCmpOp(Pure, WithFastMath, name="llvm.fcmp"):
 
 
 class SelectOp(Pure, WithFastMath, name="llvm.select"):
-    """One of two values."""
+    """Selects one of two values."""
 
     condition = Operand(BOOLEANS)
     true_value = Operand(VALUE)
@@ -274,14 +274,14 @@ class IntToPtrOp(Cast, name="llvm.inttoptr"):
 
 
 class AddrSpaceCastOp(Cast, ViewLike, name="llvm.addrspacecast"):
-    """The same place, as a pointer of another address space."""
+    """Casts a pointer to another address space."""
 
     value = Operand(POINTERS)
     result = Result(POINTERS)
 
 
 class BitcastOp(Cast, name="llvm.bitcast"):
-    """The same bits as another type."""
+    """Reinterprets the bits as another type."""
 
     value = Operand(INTEGERS | FLOATS | POINTERS)
     result = Result(INTEGERS | FLOATS | POINTERS)

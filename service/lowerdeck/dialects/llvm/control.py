@@ -33,15 +33,15 @@ from lowerdeck.syntax.printer import Printer
 
 
 class BrOp(Branch, name="llvm.br"):
-    """Goes to a block."""
+    """Branches to a block."""
 
 
 class CondBrOp(CondBranch, name="llvm.cond_br"):
-    """Goes to one of two blocks."""
+    """Branches to one of two blocks."""
 
 
 class SwitchOp(Switch, name="llvm.switch"):
-    """Goes to the block whose case equals an integer, or else to the default."""
+    """Branches to the block whose case equals an integer, or else to the default."""
 
     branch_weights = OptionalAttr(I32_ARRAY)
     default_in_brackets = False
@@ -66,7 +66,7 @@ class ReturnOp(ReturnLike, name="llvm.return"):
 
 
 class UnreachableOp(Op, name="llvm.unreachable"):
-    """A place that the program never gets to."""
+    """Marks code that is never reached."""
 
     format = "attr-dict"
     is_terminator = True

@@ -87,7 +87,7 @@ class ModuleFlagsOp(Op, name="llvm.module_flags"):
 
 
 class Hint(Op):
-    """It changes no result, and is left out of the LLVM IR."""
+    """An op that only carries metadata, and is omitted from the LLVM IR."""
 
 
 class _Expression(Element):

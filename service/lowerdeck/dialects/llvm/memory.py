@@ -33,7 +33,7 @@ class _Aligned(Op):
 
 
 class AllocaOp(_Aligned, AllocationLike, name="llvm.alloca"):
-    """Room on the stack, until the function returns."""
+    """Allocates stack memory that lives until the function returns."""
 
     size = Operand(SIGNLESS_INTEGER)
     element_type = Attr(TYPE, key="elem_type")
@@ -210,7 +210,7 @@ _TOO_WEAK = ("not_atomic", "unordered")
 
 
 class AtomicRMWOp(_Access, name="llvm.atomicrmw"):
-    """Updates memory in one step, and gives what it held."""
+    """An atomic read-modify-write, which returns the old value."""
 
     operation = Attr(ATOMIC_OPERATION, key="bin_op")
     address = Operand(POINTER, Effect.READ | Effect.WRITE)

@@ -78,7 +78,7 @@ def _parse_comdat(parser: Parser) -> dict[str, Attribute]:
 
 
 class GlobalValue(Op):
-    """What has an address, and a name that the linker sees."""
+    """A function, global or alias: it has an address and a linker symbol."""
 
     sym_name = Attr(SYMBOL_NAME)
     linkage = Attr(LINKAGE, default="external")

@@ -84,7 +84,7 @@ def is_value_type(type: Type) -> bool:
 
 
 def member_type(aggregate: Type, position: Sequence[int]) -> Type | None:
-    """What lies at a position in nested arrays and structs; None if there is no such place."""
+    """The type at a position in nested arrays and structs; None if the position is invalid."""
     for index in position:
         if isinstance(aggregate, StructType) and 0 <= index < len(aggregate.fields):
             aggregate = aggregate.fields[index]

@@ -28,7 +28,7 @@ _DEFINITION = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 # nobuiltin: a function of the user's is not the libc function of the same name.
-# probe-stack: a large frame meets the end of the stack, and does not leap over it into other memory.
+# probe-stack: a large frame hits the guard page instead of skipping over it.
 # disable-tail-calls: a fault finds its caller on the stack, and endless recursion overflows at every level.
 # null_pointer_is_valid: an access through a null pointer is made and faults, where LLVM would delete it.
 _ATTRIBUTES = ' nobuiltin null_pointer_is_valid "probe-stack"="inline-asm" "disable-tail-calls"="true"'
@@ -88,7 +88,7 @@ class Executable:
     code: Code
     line_table: bytearray
     addresses: Mapping[str, int]
-    """Of the functions that launch kernels."""
+    """The addresses of the functions that launch kernels."""
 
 
 class Jit:
@@ -147,7 +147,7 @@ class Jit:
         )
 
     def load_library(self, llvm_ir: str, prefix: str) -> dict[str, int]:
-        """More of the support library, for this job alone. Gives the address of each symbol with the prefix."""
+        """Loads extra support code for this job. Returns the address of each symbol with the prefix."""
         machine = host_machine(1)
         module = native.parse_for(machine, llvm_ir)
         native.optimize(module, machine, jit=True)
@@ -166,7 +166,7 @@ class Jit:
             self._prepare_symbols(module, launchers)
             _hide(module, launchers)
             linked.link_in(module)
-        # With this linkage, only what is used comes in.
+        # With this linkage, only the functions that are used get linked.
         library = re.sub(r"^define (?!internal)", "define linkonce_odr ", self._gpu_library, flags=re.MULTILINE)
         linked.link_in(native.parse_for(machine, library))
         _hide(linked, launchers)

@@ -1,4 +1,4 @@
-"""A child's one job. Each message to the worker names an event:
+"""Runs a child's single job. Each message to the worker names an event:
 
     ready -> generated                        for `generate`
     ready -> started -> returned -> finished  for `execute`
@@ -125,7 +125,7 @@ class _Run:
             kernel_ms = device.finish() if device else None
             run_ms = (time.perf_counter() - start) * 1000
             protocol.send(self._channel, {"event": "returned", "run_ms": run_ms})
-            # Results first: they may lie in memory that a destructor frees.
+            # Copy the results first, since a destructor may free their memory.
             returned = request["returned_memrefs"] if exit_code is None else []
             copies = [self._copy_out(ReturnedMemRef(*memref)) for memref in returned]
             while destructors:

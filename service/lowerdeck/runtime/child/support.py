@@ -21,7 +21,7 @@ from lowerdeck.runtime.protocol import Stop
 
 _libm, _libgcc = ctypes.CDLL("libm.so.6"), ctypes.CDLL("libgcc_s.so.1")
 
-# Such as __divti3, __floatuntisf and __powidf2: an operation, machine modes, and a count of operands.
+# libgcc helpers, as __divti3, __floatuntisf and __powidf2: an operation, machine modes, and a count of operands.
 _ARITHMETIC_HELPER = re.compile(r"__[a-z]+(?:[sdt]i|[hsdxt]f)[234]?")
 _PREFIX = "lowerdeck."
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGABRT", "SIGSYS", "SIGALRM")

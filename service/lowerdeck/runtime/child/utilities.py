@@ -30,7 +30,7 @@ Scalar: TypeAlias = "type[ctypes._SimpleCData[Any]]"
 
 
 class ProgramFault(Exception):
-    """Raised in a built-in, it ends the run with this diagnostic. With no `place`, that is the line of the call."""
+    """Ends the run with this diagnostic when a built-in raises it. `place` defaults to the line of the call."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ _VECTOR_4X4 = _Element(struct.Struct("=16f"), _vector_4x4)
 
 
 def _write(descriptor: int, text: str) -> bool:
-    """False once the output limit is reached."""
+    """Returns False once the output limit is reached."""
     data = text.encode("latin-1")
     try:
         return os.write(descriptor, data) == len(data)

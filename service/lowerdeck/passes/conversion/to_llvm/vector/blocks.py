@@ -21,7 +21,7 @@ _MAX_ALIGNMENT = 1 << 30  # what the masked intrinsics can state
 
 
 def is_packed(element: object) -> bool:
-    """Whether an LLVM vector of these lies in memory as an array of them does. One of i1, say, is a row of bits."""
+    """Whether a vector of this element has the memory layout of an array. A vector of i1, say, is bit-packed."""
     return isinstance(element, ScalarType) and element.width in (8, 16, 32, 64, 128)
 
 
@@ -58,7 +58,7 @@ class Block:
         return address if offset == 0 else self.cv.gep(address, self.element, offset)
 
     def _alignment(self, at: Position) -> int:
-        """What the op promises holds only for its first row."""
+        """The op's alignment attribute applies only to its first row."""
         return min(self._first_alignment, self._element_alignment) if any(at) else self._first_alignment
 
     def _lane_addresses(self, at: Position) -> list[Value]:
@@ -69,7 +69,7 @@ class Block:
         return numbers(self.cv, range(self.row_type.size), self.cv.index_type)
 
     def read(self, at: Position, mask: Value | None = None, others: Value | None = None) -> Value:
-        """A row. The lanes that `mask` leaves out are not touched, and come from `others`."""
+        """Loads a row. Masked-off lanes are not accessed, and take their values from `others`."""
         cv = self.cv
         # A GPU loads such lanes one by one either way, and LLVM aborts on some aligned llvm.masked.load for NVIDIA's.
         if mask is not None and (not self.is_dense or is_device_code(cv)):
@@ -95,7 +95,7 @@ class Block:
             cv.store(row, self.address(at), {"alignment": I64_ATTR.wrap(self._alignment(at)), **self._hints})
 
     def gather(self, at: Position, steps: Value, mask: Value, others: Value | None) -> Value:
-        """Each lane from so many steps along the row."""
+        """Gathers each lane from its own offset along the row."""
         return self._masked_read("masked.gather", self._addresses(at, steps), self._element_alignment, mask, others)
 
     def scatter(self, at: Position, steps: Value, mask: Value, row: Value) -> None:

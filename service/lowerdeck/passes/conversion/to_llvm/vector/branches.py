@@ -1,4 +1,4 @@
-"""A conditional of llvm branches."""
+"""Builds an if-else from llvm branches."""
 
 from __future__ import annotations
 

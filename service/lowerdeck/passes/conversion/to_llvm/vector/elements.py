@@ -32,7 +32,7 @@ def _broadcast(op: vector.BroadcastOp, cv: Converter) -> Replacement:
 
 
 def _position(op: vector.ExtractOp | vector.InsertOp, cv: Converter, whole: Value) -> list[Mixed] | None:
-    """Converted, with constants as numbers. None if it is known to be poison."""
+    """The converted position, with constants as ints. None if it is statically out of bounds."""
     items = [known(item) for item in op.position]
     if any(isinstance(item, int) and not 0 <= item < size for item, size in zip(items, shape_of(whole), strict=False)):
         return None
@@ -61,7 +61,7 @@ def _member(cv: Converter, value: Value, at: Position) -> Value:
 
 
 def _split(position: list[Mixed], whole: Value) -> tuple[list[Mixed], Mixed | None]:
-    """The part that names rows, and the lane if it goes down to one."""
+    """Splits a position into its row indices and its lane, if it has one."""
     if len(position) < len(shape_of(whole)):
         return position, None
     return position[:-1], position[-1] if position else 0

@@ -12,7 +12,7 @@ from lowerdeck.ir.types import I64, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
 from lowerdeck.syntax.kinds import I32_ARRAY
 
-Lane = tuple[Value, int] | None  # a row and a place in it; None is poison
+Lane = tuple[Value, int] | None  # a row and a lane index; None is poison
 
 
 def length(row: Value) -> int:
@@ -81,7 +81,7 @@ def _widened(cv: Converter, row: Value, width: int) -> Value:
 
 
 def transpose(cv: Converter, rows: Sequence[Value]) -> list[Value]:
-    """The columns."""
+    """Returns the columns of the matrix that has these rows."""
     width, stages = length(rows[0]), (len(rows) - 1).bit_length()
     if stages < 2 or width <= stages:
         return [pick(cv, [(row, column) for row in rows]) for column in range(width)]

@@ -48,7 +48,7 @@ def _mask(cv: Converter, result: Value, bounds: Sequence[int | Value]) -> Value:
     def lanes() -> Value:
         if isinstance(last, int):
             return numbers(cv, [lane < last for lane in range(width)], I1)
-        # Once clamped, the bound fits the narrow lanes in which comparing is quick.
+        # Once clamped, the bound fits in narrow lanes, which compare faster.
         bound = cv.intrinsic("smin", (last, cv.constant(width, I64)), I64)
         bound = resize(cv, cv.intrinsic("smax", (bound, cv.constant(0, I64)), I64), I32)
         return cv.compare("slt", numbers(cv, range(width), I32), splat(cv, bound, width))

@@ -101,7 +101,7 @@ def _compresses_in_place(block: Block) -> bool:
 
 
 def _set_before(cv: Converter, mask: Value) -> Value:
-    """For each lane, how many of those ahead of it are set."""
+    """The exclusive prefix sum of the mask."""
     width = length(mask)
     own = counts = LLVMEmitter(cv).cast(arith.ExtUIOp, mask, cv.index_type)
     zeros = cv.constant(0, counts.type)

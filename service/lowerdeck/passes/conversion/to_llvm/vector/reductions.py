@@ -42,7 +42,7 @@ class Options(LoweringOptions):
 
 
 class _Combiner:
-    """The arithmetic of one op's kind, on scalars and rows."""
+    """The arithmetic of a combining kind, on scalars and rows."""
 
     def __init__(self, op: Operation, cv: Converter, kind: str, flags: frozenset[str] = frozenset()) -> None:
         require_llvm_floats(op)
@@ -60,7 +60,7 @@ class _Combiner:
         return factors[0] if len(factors) == 1 else self.emitter.apply(combiner("mul", self.element), *factors)
 
     def accumulate(self, acc: Value, factors: Sequence[Value], mask: Value | None) -> Value:
-        """Lane by lane."""
+        """Combines elementwise."""
         if len(factors) == 2 and self.is_float and self.kind == "add":
             combined = self.cv.intrinsic("fmuladd", (*factors, acc), acc.type)
         else:
@@ -68,11 +68,11 @@ class _Combiner:
         return combined if mask is None else self.emitter.select(mask, combined, acc)
 
     def reduce(self, acc: Value | None, row: Value, mask: Value | None) -> Value:
-        """Across the lanes, from the first to the last."""
+        """Reduces the lanes in order."""
         cv, kind, flags = self.cv, self.kind, self.flags
         if mask is not None:
             row = self.emitter.select(mask, row, neutral(kind, row.type))
-            flags -= {"nnan", "ninf"}  # the neutral number may be either
+            flags -= {"nnan", "ninf"}  # the identity element may be a NaN or an infinity
         attrs = {"fastmathFlags": llvm.FASTMATH.wrap(flags)} if self.is_float and flags else {}
         if self.is_float and kind in ("add", "mul"):
             start = acc or cv.constant(float(kind == "mul"), self.element)

@@ -24,7 +24,7 @@ class Rows:
 
     @staticmethod
     def of(cv: Converter, operand: Value) -> Rows:
-        """Of an operand as written. A scalar is taken as a 0-D vector."""
+        """The rows of an unconverted operand. A scalar is taken as a 0-D vector."""
         value = cv.get(operand)
         if not isinstance(operand.type, VectorType):
             return Rows(cv, (), lambda _: from_scalars(cv, [value]))
@@ -42,7 +42,7 @@ class Rows:
         return get_lane(self.cv, self.row(index[:-1]), index[-1] if index else 0)
 
     def pack(self, written: Type) -> Value:
-        """The converted value of a result of that type."""
+        """Packs the rows into the converted form of that type."""
         if not isinstance(written, VectorType):
             return self.element(())
         if len(self.shape) == 1:
