@@ -44,6 +44,14 @@ def test_many_loops_are_outlined_for_machine_code_only(pipeline):
     assert sorted((parameters.count("noalias"), parameters.count("i32")) for parameters in parts) == [(1, 0), (2, 1)]
 
 
+def test_a_long_run_of_calls_is_not_optimised_but_its_loops_are():
+    response = lower(layers(130), emit=["optimized_llvm_ir"], execute={"args": [list(range(8)), 0]})
+    assert response.execution.results == [[x + sum(range(130)) for x in range(8)]]
+    assert "optnone" in response.optimized_llvm_ir
+    shared = next(text for text in response.optimized_llvm_ir.split("\ndefine ") if "i32 %" in text.split("\n")[0])
+    assert " phi " not in shared.partition("\n}")[0], "the loop's bounds are known, so it is unrolled"
+
+
 def test_a_function_with_few_loops_is_left_whole():
     assert len(functions(lower(layers(20), emit=["optimized_llvm_ir"]).optimized_llvm_ir)) == 1
 

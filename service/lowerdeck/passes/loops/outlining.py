@@ -22,6 +22,7 @@ from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops.extraction import extract_loop
 from lowerdeck.passes.loops.sharing import SharedLines, share_nests
 
+_MAX_OPTIMIZED_CALLS = 2  # Times `max_loops`.
 _NOT_INTERLEAVED = loop_options(ANNOTATION, interleave=loop_options("loop_interleave", count=IntegerAttr(1, I32)))
 
 
@@ -93,13 +94,16 @@ class _Splitter:
             erase_unreachable(function.body)
             _fold_members(function)
             incoming = predecessors(function.body)
-            for nest in nests:
-                self._outline(function, nest, incoming)
+            moved = sum(self._outline(function, nest, incoming) for nest in nests)
+            # Only calls are left. LLVM would merge them into one block, which it compiles in quadratic time.
+            if moved == len(nests) > _MAX_OPTIMIZED_CALLS * self.limit and not function.always_inline:
+                function.set_attr("no_inline", UNIT)
+                function.set_attr("optimize_none", UNIT)
             self.has_changed = True
             weight = len(natural_loops(function.body)) + sum(self._calls(function.body.blocks).values())
         return weight
 
-    def _outline(self, function: llvm.FuncOp, nest: NaturalLoop, incoming: Mapping[Block, list[Block]]) -> None:
+    def _outline(self, function: llvm.FuncOp, nest: NaturalLoop, incoming: Mapping[Block, list[Block]]) -> bool:
         latches = [block.terminator for block in nest.own_blocks if nest.header in block.successors]
         # Interleaving doubles the time to compile a loop, and gains little in a single sweep over memory.
         if nest.parent is None and not nest.children and not any(map(_is_annotated, latches)):
@@ -107,6 +111,7 @@ class _Splitter:
                 latch.set_attr("loop_annotation", _NOT_INTERLEAVED)
         if call := extract_loop(function, nest, incoming, self.symbols):
             self.calls.append(call)
+        return call is not None
 
 
 def _may_split(function: llvm.FuncOp) -> bool:
