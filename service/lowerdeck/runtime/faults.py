@@ -72,7 +72,7 @@ def reported(text: str, loc: Location | None) -> Diagnostic | None:
 
 
 def _memory_limit(limits: Limits) -> str:
-    return f"the memory limit of {limits.memory_bytes / 2**20:,g} MiB"
+    return f"the memory limit of {limits.memory_bytes / 2**20:,g} MiB (LOWERDECK_MEMORY_BYTES)"
 
 
 def codegen_error(fault: Fault, stderr: str, limits: Limits) -> CompileError:
@@ -112,7 +112,8 @@ def run_error(
             return Status.LIMIT_EXCEEDED if diagnostic.code == "limit_exceeded" else status, diagnostic
         case signal.SIGALRM:
             status, code, message = Status.TIMEOUT, "timeout", f"the program was still running after {timeout_s:g} s"
-            hint = f"execute.timeout_s may be up to {limits.max_run_s:g}" if timeout_s < limits.max_run_s else None
+            most = f"{limits.max_run_s:g} s (LOWERDECK_MAX_RUN_S)"
+            hint = f"execute.timeout_s may be up to {most}" if timeout_s < limits.max_run_s else f"the limit is {most}"
         case Stop.OUT_OF_MEMORY | signal.SIGKILL:
             status, code = Status.LIMIT_EXCEEDED, "limit_exceeded"
             asking = f"an allocation of {fault.detail:,} bytes" if fault.detail else "the program"
