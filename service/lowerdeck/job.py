@@ -22,19 +22,21 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.verifier import verify
 from lowerdeck.passes.base import Context, Convention
 from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable_shaders, shader_modules
+from lowerdeck.passes.conversion.gpu_to_cpu.conversion import take_cpu_modules
 from lowerdeck.passes.conversion.to_llvm.vector.arguments import ScalarizeBooleanArguments
 from lowerdeck.passes.loops.outlining import split_for_llvm
 from lowerdeck.passes.loops.sharing import SharedLines
 from lowerdeck.passes.pipeline.hints import leftovers, not_lowered
-from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, parse_pipeline
+from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, Step, parse_pipeline
 from lowerdeck.passes.pipeline.planning import plan
+from lowerdeck.passes.pipeline.preparation import preparation_steps
 from lowerdeck.passes.pipeline.running import Runner
 from lowerdeck.reporting import describe_function, report
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
 from lowerdeck.runtime.crashes import locating_crashes
 from lowerdeck.runtime.declarations import check_host, check_kernels, written_declarations
-from lowerdeck.runtime.kernels import prepare_kernels
+from lowerdeck.runtime.kernels import check_runnable, host_module
 from lowerdeck.runtime.sandbox import checks_need_cpu
 from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
@@ -113,6 +115,7 @@ class Job:
         self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch)
         self.source = Source("")
         self.pipeline = Pipeline()
+        self.trace_bytes_left = limits.body_bytes
         self.shared_lines: SharedLines | None = None
         self.stage = "request"
         self.deadline = time.monotonic() + limits.compile_s
@@ -210,21 +213,13 @@ class Job:
         """Afterwards `self.pipeline` holds all the steps that ran."""
         response, written, execute = self.response, self.pipeline, self.request.execute
         response.trace = [] if "trace" in self.request.emit else None
-        runner, room = Runner(module, self.context), self.limits.body_bytes
+        runner = Runner(module, self.context)
         steps = plan(written, runner, checks=execute is not None and execute.checks)
         self.pipeline = replace(written, steps=[])
         try:
             for step in steps:
                 self.pipeline.steps.append(step)
-                start = time.perf_counter()
-                runner.run(step)
-                ms = round((time.perf_counter() - start) * 1000, 3)
-                if response.trace is not None:
-                    text = print_module(module, written.print_options)
-                    if (room := room - len(text)) < 0:
-                        most = f"{self.limits.body_bytes:,} bytes (LOWERDECK_BODY_BYTES)"
-                        raise LimitExceeded(f"the trace passes the limit of {most}")
-                    response.trace.append(TraceStep(pass_name=step.action.name, mlir=text, ms=ms))
+                self.run_traced(runner, step)
                 if self.verify_each:
                     self.verify_result(module, written)
         finally:
@@ -235,6 +230,18 @@ class Job:
             response.mlir = print_module(module, written.print_options)
         if self.pipeline.steps and not self.verify_each:
             self.verify_result(module, written)
+
+    def run_traced(self, runner: Runner, step: Step) -> None:
+        start = time.perf_counter()
+        runner.run(step)
+        ms = round((time.perf_counter() - start) * 1000, 3)
+        if self.response.trace is not None:
+            text = print_module(runner.module, self.pipeline.print_options)
+            self.trace_bytes_left -= len(text)
+            if self.trace_bytes_left < 0:
+                most = f"{self.limits.body_bytes:,} bytes (LOWERDECK_BODY_BYTES)"
+                raise LimitExceeded(f"the trace passes the limit of {most}")
+            self.response.trace.append(TraceStep(pass_name=step.action.name, mlir=text, ms=ms))
 
     def verify_result(self, module: Operation, written: Pipeline) -> None:
         try:
@@ -265,13 +272,14 @@ class Job:
         made = self.context.device_modules
         return [DeviceCode(module=each.name, format=FORMATS[each.target.kind], text=each.code) for each in made]
 
-    def translate(self, module: Operation) -> Listing:
+    def translate(self, module: Operation, *, verify: bool = True) -> Listing:
         target = self.request.target
         try:
             listing = translate(module, layout_for(target) if target.triple else None, self.limits.constant_elements)
         except Untranslatable:
             raise self.not_lowered(module) from None
-        listing.verify()
+        if verify:
+            listing.verify()
         return listing
 
     def suit_llvm(self, module: Operation, listing: Listing) -> Listing:
@@ -283,12 +291,23 @@ class Job:
         return self.translate(module) if has_single_booleans or self.shared_lines is not None else listing
 
     def program(self, module: Operation, listing: Listing, entry: Entry) -> Program:
+        """Run the passes that prepare a run. They change `module`, so every other output must be taken by now."""
         assert self.request.execute is not None
         device, most = self.request.execute.device, self.limits.constant_elements
         with self.timed("codegen"):
             for each in self.context.device_modules:
                 self.context.warnings += check_kernels(each.op)
-            kernels = prepare_kernels(module, self.context.device_modules, device, most)
+            check_runnable(self.context.device_modules, device)
+            runner, is_changed = Runner(module, self.context), False
+            for step in preparation_steps(module, self.context, device):
+                self.run_traced(runner, step)
+                is_changed = True
+                if self.verify_each:
+                    verify(module)
+            cpu_modules = take_cpu_modules(self.context)
+            kernels = [host_module(each, most) for each in cpu_modules] if device == "cpu" else []
+            if is_changed or cpu_modules:
+                listing = self.translate(module, verify=self.verify_each)
             text, data = listing.with_line_table(imports_data=True), list(listing.data.values())
             return Program(
                 text, self.as_lowered(entry, module), listing.externals, kernels, data, self.shared_lines or {}

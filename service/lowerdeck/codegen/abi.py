@@ -1,4 +1,4 @@
-"""The layout of memref descriptors, shared by the lowering, the caller of an entry function and the sandboxed child.
+"""What the lowering, the caller of an entry function and the sandboxed child agree on: above all, memref descriptors.
 
     ranked     { ptr allocated, ptr aligned, index offset, [rank x index] sizes, [rank x index] strides }
     unranked   { index rank, ptr ranked }
@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
+DIVISION_HANDLER = "__divided_by_zero"  # guard-divisions calls it, and the support library defines it
 POINTER_BYTES = 8  # on the hosts that run code
 ALLOCATED, ALIGNED, OFFSET, SIZES, STRIDES = range(5)
 RANK, RANKED = range(2)

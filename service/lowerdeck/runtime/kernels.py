@@ -10,9 +10,7 @@ from lowerdeck.codegen.translate import translate
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
-from lowerdeck.passes.base import Context
 from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
-from lowerdeck.passes.conversion.gpu_to_cpu.conversion import ConvertGPUToCPU, take_cpu_modules
 from lowerdeck.runtime import symbols
 from lowerdeck.runtime.program import HostedModule
 
@@ -48,14 +46,3 @@ def _check_externals(module: Operation, device: str) -> None:
             message = f"'{name}' is used in a kernel but not defined, and the {device} device does not have it"
             hint = "define it in the gpu.module. A kernel cannot call the host's functions; it prints with gpu.printf"
             raise CompileError("unresolved_symbol", message, op.loc, hint=hint)
-
-
-def prepare_kernels(
-    host: Operation, modules: Sequence[DeviceModule], device: str, max_elements: int
-) -> list[HostedModule]:
-    check_runnable(modules, device)
-    if device != "cpu" or not modules:
-        return []
-    context = Context(device_modules=list(modules))
-    ConvertGPUToCPU().run(host, context)
-    return [host_module(module, max_elements) for module in take_cpu_modules(context)]

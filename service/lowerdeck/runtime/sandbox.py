@@ -13,6 +13,7 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
+from lowerdeck.codegen.abi import DIVISION_HANDLER
 from lowerdeck.codegen.targets import Machine, host_triple, machine_for
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
@@ -311,7 +312,7 @@ def _no_gpu(problem: str) -> CompileError:
 
 def _check_externals(program: Program) -> None:
     for name, loc in program.externals.items():
-        if name not in symbols.BUILT_IN and not name.startswith(("llvm.", CHECKER_PREFIX)):
+        if name not in symbols.BUILT_IN and name != DIVISION_HANDLER and not name.startswith(("llvm.", CHECKER_PREFIX)):
             hint = did_you_mean(name, sorted(symbols.BUILT_IN))
             raise CompileError(
                 "unresolved_symbol",

@@ -60,7 +60,7 @@ LIBDEVICE = {
     },
     **{f"__nv_fast_{name}": name for name in _names("cosf exp10f expf log10f log2f logf powf sincosf sinf tanf")},
 }
-# What a kernel may use without defining it. The rest of these are in child/gpu.ll and emulation/intrinsics.py.
+# What a kernel may use without defining it. The rest of these are in child/gpu.ll and gpu_to_cpu/intrinsics.py.
 IN_KERNELS = {*LIBDEVICE, "__assertfail", "free", "malloc", "vprintf"} | {
     f"__nv_{name}"
     for name in _names("abs fast_fdividef finitef isfinited isinfd isinff isnand isnanf llabs powi powif rsqrt rsqrtf")

@@ -6,6 +6,7 @@ on those that remain. So each divisor that may be zero is tested first.
 
 from __future__ import annotations
 
+from lowerdeck.codegen.abi import DIVISION_HANDLER
 from lowerdeck.dialects import gpu, llvm
 from lowerdeck.ir.attributes import ArrayAttr, IntegerAttr, StringAttr
 from lowerdeck.ir.dense import DenseElementsAttr
@@ -16,8 +17,6 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.to_llvm.cf import require
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 from lowerdeck.rewrite.walk import Replacement
-
-HANDLER = "__divided_by_zero"  # in the runtime's support library
 
 _DIVISIONS = frozenset((llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp))
 # nomerge keeps LLVM from sharing one call among divisions, which would lose their lines.
@@ -59,11 +58,11 @@ def _guard(op: Operation, cv: Converter) -> Replacement:
 
 
 def _call_handler(cv: Converter) -> None:
-    cv.call(HANDLER, [])
-    handler = cv.table.get(HANDLER)
+    cv.call(DIVISION_HANDLER, [])
+    handler = cv.table.get(DIVISION_HANDLER)
     assert handler is not None
     if not handler.regions[0].is_empty:
-        message = f"a division by zero calls the runtime's @{HANDLER}, but the module defines that name"
+        message = f"a division by zero calls the runtime's @{DIVISION_HANDLER}, but the module defines that name"
         notes = [Note("here", handler.loc)]
         raise CompileError("symbol_conflict", message, cv.loc, hint="rename your symbol", notes=notes)
     handler.set_attr("passthrough", _HANDLER_ATTRIBUTES)

@@ -18,7 +18,7 @@ declare ptr @lowerdeck.gpu.stacks() memory(none)
 @present = internal global i32 0
 @exchanged = internal global <32 x i32> zeroinitializer
 
-define void @lowerdeck.gpu.run_block(ptr %resume, ptr %parameters, i32 %threads, i32 %x, i32 %y, i32 %z) {
+define linkonce_odr void @lowerdeck.gpu.run_block(ptr %resume, ptr %parameters, i32 %threads, i32 %x, i32 %y, i32 %z) {
 entry:
   %bytes = shl i32 %threads, 2
   call void @llvm.memset.p0.i32(ptr @points, i8 0, i32 %bytes, i1 false)
@@ -151,7 +151,7 @@ define internal i32 @equal_lanes(<32 x i32> %words, i32 %word) {
 
 ; ---- Meetings of a warp. A lane offers a word, is suspended, and then reads what the others offered.
 
-define void @lowerdeck.gpu.offer(i32 %lane, i32 %mask, i32 %word) {
+define linkonce_odr void @lowerdeck.gpu.offer(i32 %lane, i32 %mask, i32 %word) {
   %others = load i32, ptr @meeting
   %bit = shl i32 1, %lane
   %waiting = or i32 %others, %bit
@@ -202,7 +202,7 @@ define internal {i32, i1} @receive_up_to_bound(i32 %lane, i32 %source, i32 %clam
   ret {i32, i1} %result
 }
 
-define {i32, i1} @lowerdeck.gpu.shuffle.up(i32 %lane, i32 %operand, i32 %clamp) {
+define linkonce_odr {i32, i1} @lowerdeck.gpu.shuffle.up(i32 %lane, i32 %operand, i32 %clamp) {
   %distance = and i32 %operand, 31
   %source = sub i32 %lane, %distance
   %bound = call i32 @in_segment(i32 %lane, i32 %clamp, i32 %clamp)
@@ -211,32 +211,32 @@ define {i32, i1} @lowerdeck.gpu.shuffle.up(i32 %lane, i32 %operand, i32 %clamp) 
   ret {i32, i1} %result
 }
 
-define {i32, i1} @lowerdeck.gpu.shuffle.down(i32 %lane, i32 %operand, i32 %clamp) {
+define linkonce_odr {i32, i1} @lowerdeck.gpu.shuffle.down(i32 %lane, i32 %operand, i32 %clamp) {
   %distance = and i32 %operand, 31
   %source = add i32 %lane, %distance
   %result = call {i32, i1} @receive_up_to_bound(i32 %lane, i32 %source, i32 %clamp)
   ret {i32, i1} %result
 }
 
-define {i32, i1} @lowerdeck.gpu.shuffle.bfly(i32 %lane, i32 %operand, i32 %clamp) {
+define linkonce_odr {i32, i1} @lowerdeck.gpu.shuffle.bfly(i32 %lane, i32 %operand, i32 %clamp) {
   %flipped = and i32 %operand, 31
   %source = xor i32 %lane, %flipped
   %result = call {i32, i1} @receive_up_to_bound(i32 %lane, i32 %source, i32 %clamp)
   ret {i32, i1} %result
 }
 
-define {i32, i1} @lowerdeck.gpu.shuffle.idx(i32 %lane, i32 %operand, i32 %clamp) {
+define linkonce_odr {i32, i1} @lowerdeck.gpu.shuffle.idx(i32 %lane, i32 %operand, i32 %clamp) {
   %source = call i32 @in_segment(i32 %lane, i32 %operand, i32 %clamp)
   %result = call {i32, i1} @receive_up_to_bound(i32 %lane, i32 %source, i32 %clamp)
   ret {i32, i1} %result
 }
 
-define i32 @lowerdeck.gpu.voters() {
+define linkonce_odr i32 @lowerdeck.gpu.voters() {
   %present = load i32, ptr @present
   ret i32 %present
 }
 
-define i32 @lowerdeck.gpu.ballot() {
+define linkonce_odr i32 @lowerdeck.gpu.ballot() {
   %words = load <32 x i32>, ptr @exchanged
   %present = load i32, ptr @present
   %votes = trunc <32 x i32> %words to <32 x i1>
@@ -253,14 +253,14 @@ define internal ptr @stack_of(i32 %thread) {
   ret ptr %stack
 }
 
-define ptr @lowerdeck.gpu.stack_save(i32 %thread) {
+define linkonce_odr ptr @lowerdeck.gpu.stack_save(i32 %thread) {
   %top_at = getelementptr i32, ptr @stack_tops, i32 %thread
   %top = load i32, ptr %top_at
   %state = inttoptr i32 %top to ptr
   ret ptr %state
 }
 
-define void @lowerdeck.gpu.stack_restore(i32 %thread, ptr %state) {
+define linkonce_odr void @lowerdeck.gpu.stack_restore(i32 %thread, ptr %state) {
   %top_at = getelementptr i32, ptr @stack_tops, i32 %thread
   %top = ptrtoint ptr %state to i32
   store i32 %top, ptr %top_at
@@ -268,7 +268,7 @@ define void @lowerdeck.gpu.stack_restore(i32 %thread, ptr %state) {
 }
 
 ; It is inlined so that a fault has the line of the alloca.
-define ptr @lowerdeck.gpu.stack_allocate(i32 %thread, i64 %count, i64 %size, i64 %alignment) alwaysinline {
+define linkonce_odr ptr @lowerdeck.gpu.stack_allocate(i32 %thread, i64 %count, i64 %size, i64 %alignment) alwaysinline {
   %top_at = getelementptr i32, ptr @stack_tops, i32 %thread
   %top32 = load i32, ptr %top_at
   %top = zext i32 %top32 to i64
@@ -293,43 +293,43 @@ fine:
 
 ; ---- The libdevice functions that have no equivalent in libm.
 
-define float @__nv_rsqrtf(float %x) {
+define linkonce_odr float @__nv_rsqrtf(float %x) {
   %wide = fpext float %x to double
   %exact = call double @__nv_rsqrt(double %wide)
   %result = fptrunc double %exact to float
   ret float %result
 }
 
-define double @__nv_rsqrt(double %x) {
+define linkonce_odr double @__nv_rsqrt(double %x) {
   %root = call double @llvm.sqrt.f64(double %x)
   %result = fdiv double 1.0, %root
   ret double %result
 }
 
-define float @__nv_powif(float %x, i32 %n) {
+define linkonce_odr float @__nv_powif(float %x, i32 %n) {
   %wide = fpext float %x to double
   %exact = call double @__nv_powi(double %wide, i32 %n)
   %result = fptrunc double %exact to float
   ret float %result
 }
 
-define double @__nv_powi(double %x, i32 %n) {
+define linkonce_odr double @__nv_powi(double %x, i32 %n) {
   %power = sitofp i32 %n to double
   %result = call double @llvm.pow.f64(double %x, double %power)
   ret double %result
 }
 
-define float @__nv_fast_fdividef(float %x, float %y) {
+define linkonce_odr float @__nv_fast_fdividef(float %x, float %y) {
   %result = fdiv float %x, %y
   ret float %result
 }
 
-define i32 @__nv_abs(i32 %x) {
+define linkonce_odr i32 @__nv_abs(i32 %x) {
   %result = call i32 @llvm.abs.i32(i32 %x, i1 false)
   ret i32 %result
 }
 
-define i64 @__nv_llabs(i64 %x) {
+define linkonce_odr i64 @__nv_llabs(i64 %x) {
   %result = call i64 @llvm.abs.i64(i64 %x, i1 false)
   ret i64 %result
 }

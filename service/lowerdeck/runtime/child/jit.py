@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -12,28 +11,13 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from lowerdeck.codegen import native
+from lowerdeck.codegen.jit_settings import with_jit_settings
 from lowerdeck.codegen.targets import Machine, host_machine
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.runtime.child import thunk
 from lowerdeck.runtime.child.confinement import libc
-from lowerdeck.runtime.child.divisions import guard_divisions
 from lowerdeck.runtime.child.elf import ObjectFile
 from lowerdeck.runtime.child.support import Support, find_symbols
-
-# A definition's first line, up to where its attributes go.
-_DEFINITION = re.compile(
-    r"""^define\ (?:[^"@\n]++|"[^"]*+")*+ @(?:"[^"]*+"|[-\w$.]++)
-        \( (?:[^()"]++|"[^"]*+"|\((?:[^()]++|\([^()]*+\))*+\))*+ \)
-        (?:\ (?:local_)?unnamed_addr)? (?:\ addrspace\(\d+\))?""",
-    re.MULTILINE | re.VERBOSE,
-)
-# nobuiltin: a function of the user's is not the libc function of the same name.
-# probe-stack: a large frame hits the guard page instead of skipping over it.
-# disable-tail-calls: a fault finds its caller on the stack, and endless recursion overflows at every level.
-# null_pointer_is_valid: an access through a null pointer is made and faults, where LLVM would delete it.
-_ATTRIBUTES = ' nobuiltin null_pointer_is_valid "probe-stack"="inline-asm" "disable-tail-calls"="true"'
-# A program has one thread, and the linker has no thread-local storage.
-_THREAD_LOCAL = re.compile(r'^(@(?:"[^"]*+"|[-\w$.]++) = [a-z_ ]*?)thread_local(?:\(\w+\))? ', re.MULTILINE)
 
 _WARM_UP = """
 declare void @printF32(float)
@@ -166,9 +150,7 @@ class Jit:
             self._prepare_symbols(module, launchers)
             _hide(module, launchers)
             linked.link_in(module)
-        # With this linkage, only the functions that are used get linked.
-        library = re.sub(r"^define (?!internal)", "define linkonce_odr ", self._gpu_library, flags=re.MULTILINE)
-        linked.link_in(native.parse_for(machine, library))
+        linked.link_in(native.parse_for(machine, self._gpu_library))
         _hide(linked, launchers)
         return linked
 
@@ -199,8 +181,7 @@ class Jit:
 
 
 def _parse_submitted(llvm_ir: str, machine: Machine) -> llvm.ModuleRef:
-    marked = _DEFINITION.sub(rf"\g<0>{_ATTRIBUTES}", _THREAD_LOCAL.sub(r"\1", llvm_ir))
-    return native.parse_for(machine, guard_divisions(marked))
+    return native.parse_for(machine, with_jit_settings(llvm_ir))
 
 
 def _rename_data(module: llvm.ModuleRef, addresses: Mapping[str, int]) -> dict[str, int]:
