@@ -191,8 +191,8 @@ class Execution(_Response):
 
     device: str = "cpu"
     results: list[Value] = []
-    args: list[Value] = []
-    """The arguments as the run left them."""
+    args: list[Value | None] = []
+    """The arguments as the run left them. Null for a tensor, which a run cannot change."""
     stdout: str = ""
     stderr: str = ""
     truncated: bool = False

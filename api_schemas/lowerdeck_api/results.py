@@ -89,7 +89,7 @@ class JobResult(Job):
     response: Result | None = None
 
 
-def _decode(value: Value) -> Any:
+def _decode(value: Value | None) -> Any:
     if isinstance(value, EncodedArray) and HAS_NUMPY:
         from lowerdeck_api.arrays import from_encoded
 

@@ -14,6 +14,7 @@ from lowerdeck.ir.diagnostics import Diagnostic, Note
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTables
+from lowerdeck.ir.types import FunctionType
 from lowerdeck.rewrite.walk import Patterns, Rewriter
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Convention(NamedTuple):
 
     index_width: int = 64
     bare_pointers: bool = False
+    type: FunctionType | None = None  # just before it was lowered
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """One call of an entry function: its arguments laid out in memory, and its results read back.
 
 The memory is a list of segments. The first is the call frame, with a slot for each parameter and result of the lowered
-function; each of the others is the buffer of a memref argument.
+function; each of the others is the buffer of a memref or tensor argument.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import numpy as np
 from lowerdeck.codegen import abi
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded, count
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.types import AnyMemRefType, MemRefType
+from lowerdeck.ir.types import AnyMemRefType, FunctionType, MemRefType, TensorType, UnrankedMemRefType
 from lowerdeck.runtime.elements import Element, Pattern, Shape, is_addressable
 from lowerdeck.runtime.program import Entry
 from lowerdeck.runtime.protocol import MAX_RANK, BrokenMessage, Fields, Pointer, ReturnedMemRef
@@ -87,7 +87,7 @@ class Call:
         self._pointers: list[Pointer] = []
         self._parameters: list[tuple[str, int]] = []
         self._result_slots: list[tuple[str, int]] = []
-        self._arguments: list[_Reader] = []
+        self._arguments: list[_Reader | None] = []
         self._results: list[_Reader | _MemRefResult] = []
         # Half is left for LLVM, and for what the program allocates.
         self._bytes_left = limits.memory_bytes // 2
@@ -96,14 +96,15 @@ class Call:
             types = f" ({', '.join(map(str, entry.inputs))})" if entry.inputs else ""
             wanted = f"'{entry.name}' takes {count(len(entry.inputs), 'argument')}{types}"
             raise CompileError("bad_argument", f"{wanted}, but execute.args has {len(options.args)}", entry.loc)
-        subject = ""
+        subject, lowered = "", _bufferized_type(entry)
         try:
             for number, (type, value) in enumerate(zip(entry.inputs, options.args, strict=True)):
                 subject = f"argument {number} of '{entry.name}' ({type})"
-                self._arguments.append(self._add_argument(type, value))
+                reader = self._add_argument(lowered.inputs[number], value)
+                self._arguments.append(None if isinstance(type, TensorType) else reader)
             for number, type in enumerate(entry.outputs):
                 subject = f"result {number} of '{entry.name}' ({type})"
-                self._results.append(self._add_result(type))
+                self._results.append(self._add_result(lowered.results[number]))
         except BadValue as error:
             raise CompileError("bad_argument", f"{subject}: {error}", entry.loc) from None
         except Unsupported as error:
@@ -122,7 +123,9 @@ class Call:
             "returned_memrefs": [result.place for result in self._results if isinstance(result, _MemRefResult)],
         }
 
-    def read(self, blobs: Sequence[bytearray], shapes: Sequence[Sequence[int]]) -> tuple[list[Value], list[Value]]:
+    def read(
+        self, blobs: Sequence[bytearray], shapes: Sequence[Sequence[int]]
+    ) -> tuple[list[Value | None], list[Value]]:
         """The arguments and the results, from the child's reply."""
         segments, copies = blobs[: len(self.segments)], blobs[len(self.segments) :]
         returned = sum(isinstance(result, _MemRefResult) for result in self._results)
@@ -134,7 +137,7 @@ class Call:
             self._read_memref(result, *next(memrefs)) if isinstance(result, _MemRefResult) else result(segments)
             for result in self._results
         ]
-        return [reader(segments) for reader in self._arguments], results
+        return [None if reader is None else reader(segments) for reader in self._arguments], results
 
     def _add_argument(self, type: Type, value: Value) -> _Reader:
         dtype = value.dtype if isinstance(value, EncodedArray) else None
@@ -194,7 +197,7 @@ class Call:
         self._result_slots.append((element.llvm, offset))
 
         def read_back(segments: Sequence[bytearray]) -> Value:
-            self._charge_lists(element.shape)
+            self._charge_lists(element.list_shape)
             return element.write((), np.frombuffer(segments[0], np.uint8, element.size, offset).reshape(1, -1), None)
 
         return read_back
@@ -220,7 +223,7 @@ class Call:
         if not is_addressable((*shape, *element.shape), element.scalar.size):
             raise CompileError("bad_result", f"a returned {result.type} is not valid: its sizes are {list(shape)}")
         if not self._encodes_results:
-            self._charge_lists((*shape, *element.shape))
+            self._charge_lists((*shape, *element.list_shape))
         elements = np.frombuffer(data, np.uint8).reshape(-1, element.size)
         return element.write(tuple(shape), elements, element.scalar.name if self._encodes_results else None)
 
@@ -261,6 +264,37 @@ class Call:
             limit = f"{self._limits.body_bytes // _LIST_ENTRY_BYTES:,} list entries (LOWERDECK_BODY_BYTES)"
             message = f"a result of shape {list(shape)} takes the results past the limit of {limit}"
             raise LimitExceeded(message, hint='set execute.arrays to "base64"')
+
+
+def _bufferized_type(entry: Entry) -> FunctionType:
+    """The entry's type as written, with each tensor replaced by the memref that the passes made of it."""
+    written = FunctionType(tuple(entry.inputs), tuple(entry.outputs))
+    lowered = entry.lowered_type or FunctionType(tuple(map(_dense, entry.inputs)), tuple(map(_dense, entry.outputs)))
+    before, after = (*written.inputs, *written.results), (*lowered.inputs, *lowered.results)
+    inputs = len(written.inputs)
+    if (len(lowered.inputs), len(after)) == (inputs, len(before)):
+        pairs = list(zip(before, after, strict=True))
+        if all(_is_buffer_of(old, new) for old, new in pairs if isinstance(old, TensorType)):
+            types = tuple(new if isinstance(old, TensorType) else old for old, new in pairs)
+            return FunctionType(types[:inputs], types[inputs:])
+    message = f"the pipeline changed the type of '{entry.name}' from {written} to {lowered}, so it cannot be run"
+    hint = (
+        "leave out the passes that change signatures, such as buffer-results-to-out-params and"
+        " drop-equivalent-buffer-results, or emit 'mlir' after them and run that with the new arguments"
+    )
+    raise CompileError("bad_entry", message, entry.loc, hint=hint)
+
+
+def _dense(type: Type) -> Type:
+    if not isinstance(type, TensorType):
+        return type
+    return UnrankedMemRefType(type.element) if type.shape is None else MemRefType(type.shape, type.element)
+
+
+def _is_buffer_of(tensor: TensorType, buffer: Type) -> bool:
+    if isinstance(buffer, UnrankedMemRefType):
+        return tensor.shape is None and buffer.element is tensor.element
+    return isinstance(buffer, MemRefType) and buffer.shape == tensor.shape and buffer.element is tensor.element
 
 
 def _scalar_slots(descriptor: abi.DescriptorLayout, slot: int) -> list[tuple[str, int]]:

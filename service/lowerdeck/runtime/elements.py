@@ -38,6 +38,7 @@ class Element:
             self.shape, type = type.shape, type.element
         self.scalar = scalar_for(type, index_width)
         self.llvm, self.size = self.scalar.llvm, self.scalar.size
+        self.list_shape = self.shape + self.scalar.parts
         if self._is_vector:
             *outer, self._lanes = self.shape or (1,)
             self._line_bytes = power_of_two_ceiling(-(-self._lanes * self.scalar.width // 8))
@@ -49,11 +50,11 @@ class Element:
     def read(self, value: Value, outer: Pattern | None) -> tuple[Shape, Rows]:
         """An array's shape, less the vector dimensions, and each element's bytes. `outer` is None for any rank."""
         if isinstance(value, EncodedArray):
-            shape = tuple(value.shape)
-            self._check_shape(shape, outer)
+            shape, inner = tuple(value.shape), self.shape
         else:
-            shape, leaves = _flatten(value, None if outer is None else outer + self.shape)
-            self._check_shape(shape, outer)
+            inner = self.list_shape
+            shape, leaves = _flatten(value, outer, inner)
+        self._check_shape(shape, outer, inner)
         try:
             rows = self._decode(value) if isinstance(value, EncodedArray) else self.scalar.parse(leaves)
         except BadValue as error:
@@ -61,23 +62,24 @@ class Element:
                 raise
             indices = [int(index) for index in np.unravel_index(error.position, shape)]
             raise BadValue(f"at {indices}, {error}") from None
-        return shape[: len(shape) - len(self.shape)], self._pack(self.scalar.to_memory(rows))
+        return shape[: len(shape) - len(inner)], self._pack(self.scalar.to_memory(rows))
 
     def write(self, shape: Shape, elements: Rows, dtype: str | None) -> Value:
         """As nested lists when `dtype` is None, and otherwise in base64 under that name."""
         rows = self.scalar.from_memory(self._unpack(elements))
         if dtype is None:
-            nested: Value = self.scalar.values(rows).reshape(shape + self.shape).tolist()
+            nested: Value = self.scalar.values(rows).reshape(shape + self.list_shape).tolist()
             return nested
         text = pybase64.b64encode_as_string(np.ascontiguousarray(rows).reshape(-1).data)
         return EncodedArray(shape=[*shape, *self.shape], dtype=dtype, base64=text)
 
-    def _check_shape(self, shape: Shape, outer: Pattern | None) -> None:
-        if len(shape) - len(self.shape) > MAX_RANK:
+    def _check_shape(self, shape: Shape, outer: Pattern | None, inner: Shape) -> None:
+        if len(shape) - len(inner) > MAX_RANK:
             raise BadValue(f"its rank is over the fixed limit of {MAX_RANK}")
-        wanted = ((None,) * (len(shape) - len(self.shape)) if outer is None else outer) + self.shape
+        wanted = ((None,) * (len(shape) - len(inner)) if outer is None else outer) + inner
         if len(shape) != len(wanted) or any(want not in (None, size) for size, want in zip(shape, wanted, strict=True)):
-            raise BadValue(f"expected {_describe(wanted)}, got {_describe(shape)}")
+            form = "" if inner == self.shape else ": a complex number is written [re, im]"
+            raise BadValue(f"expected {_describe(wanted)}, got {_describe(shape)}{form}")
         if not is_addressable(shape, self.scalar.size):
             raise BadValue(f"{_describe(shape)} is too large")
 
@@ -125,7 +127,7 @@ def _widen(rows: Rows, size: int) -> Rows:
     return rows if rows.shape[1] == size else np.pad(rows, ((0, 0), (0, size - rows.shape[1])))
 
 
-def _flatten(value: Value, pattern: Pattern | None) -> tuple[Shape, list[Any]]:
+def _flatten(value: Value, outer: Pattern | None, inner: Shape) -> tuple[Shape, list[Any]]:
     shape: list[int] = []
     level: list[Any] = [value]
     while level and isinstance(level[0], list) and len(shape) <= 2 * MAX_RANK:
@@ -134,8 +136,8 @@ def _flatten(value: Value, pattern: Pattern | None) -> tuple[Shape, list[Any]]:
             raise BadValue(f"its lists at depth {len(shape) + 1} are not all of one length")
         shape.append(size)
         level = list(chain.from_iterable(level))
-    if not level and pattern is not None:  # An empty list says nothing about the dimensions inside it.
-        shape += [size or 0 for size in pattern[len(shape) :]]
+    if not level:  # An empty list says nothing about the dimensions inside it.
+        shape += inner if outer is None else [size or 0 for size in (outer + inner)[len(shape) :]]
     return tuple(shape), level
 
 

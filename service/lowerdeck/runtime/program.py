@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lowerdeck.ir.diagnostics import Diagnostic
     from lowerdeck.ir.interning import Type
     from lowerdeck.ir.location import Location
+    from lowerdeck.ir.types import FunctionType
     from lowerdeck.passes.loops.sharing import SharedLines
     from lowerdeck_api.models import Execution, Status
 
@@ -26,6 +27,8 @@ class Entry:
     outputs: Sequence[Type] = ()
     index_width: int = 64
     bare_pointers: bool = False
+    lowered_type: FunctionType | None = None
+    """Its type when it was converted to LLVM, which has a memref for each tensor. None if that is not known."""
 
 
 @dataclass(frozen=True)

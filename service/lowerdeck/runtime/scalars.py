@@ -1,4 +1,4 @@
-"""Integers and floats, between JSON values and bytes.
+"""Integers, floats and complex numbers, between JSON values and bytes.
 
 In between they are `Rows`: one row of little-endian bytes for each value, as in a base64 array. An integer that does
 not fill its row is sign-extended, or zero-extended if it is unsigned or a boolean.
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from lowerdeck.dialects.llvm.types import FLOAT_NAMES
 from lowerdeck.ir import packing
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.types import FloatType, IndexType, IntegerType
+from lowerdeck.ir.types import ComplexType, FloatType, IndexType, IntegerType
 
 Rows: TypeAlias = NDArray[np.uint8]
 
@@ -46,6 +46,9 @@ def power_of_two_ceiling(number: int) -> int:
 
 
 class Scalar(ABC):
+    parts: tuple[int, ...] = ()
+    """The dimensions that one value takes in nested lists."""
+
     def __init__(self, name: str, llvm: str, width: int) -> None:
         self.name, self.llvm, self.width = name, llvm, width
         # LLVM's allocation size on the hosts that we run on.
@@ -213,7 +216,43 @@ class Float(Scalar):
             return packing.bits_to_numbers(self._bits(rows), self._type).astype(np.float64)
 
 
+class Complex(Scalar):
+    """The real part, then the imaginary part. `parse` and `values` take and give them as two values."""
+
+    parts = (2,)
+
+    def __init__(self, part: Scalar) -> None:
+        super().__init__(f"complex<{part.name}>", f"{{ {part.llvm}, {part.llvm} }}", 2 * part.width)
+        self.size, self._part = 2 * part.size, part
+
+    def parse(self, values: Sequence[Any]) -> Rows:
+        return self._joined(self._part.parse(values))
+
+    def values(self, rows: Rows) -> NDArray[Any]:
+        return self._part.values(self._split(rows))
+
+    def accept(self, rows: Rows, dtype: str) -> Rows:
+        try:
+            return self._joined(self._part.accept(self._split(rows), self._part.name))
+        except BadValue as error:
+            raise BadValue(str(error), error.position and error.position // 2) from None
+
+    def to_memory(self, rows: Rows) -> Rows:
+        return self._joined(self._part.to_memory(self._split(rows)))
+
+    def from_memory(self, rows: Rows) -> Rows:
+        return self._joined(self._part.from_memory(self._split(rows)))
+
+    def _split(self, rows: Rows) -> Rows:
+        return rows.reshape(-1, self._part.size)
+
+    def _joined(self, rows: Rows) -> Rows:
+        return rows.reshape(-1, self.size)
+
+
 def scalar_for(type: Type, index_width: int) -> Scalar:
+    if isinstance(type, ComplexType):
+        return Complex(scalar_for(type.element, index_width))
     if isinstance(type, IndexType):
         return Integer("index", index_width)
     if isinstance(type, IntegerType) and 0 < type.width <= _MAX_INTEGER_WIDTH:
@@ -222,5 +261,5 @@ def scalar_for(type: Type, index_width: int) -> Scalar:
         return Float(type)
     raise Unsupported(
         f"only integers of up to {_MAX_INTEGER_WIDTH} bits, index and floats of up to 64 bits can be,"
-        " and vectors and memrefs of them"
+        " and complex numbers, vectors, memrefs and tensors of them"
     )

@@ -83,7 +83,7 @@ def _function(op: func.FuncOp, cv: Converter) -> Replacement:
     lowered.verify()
     if EMIT_C_INTERFACE in attrs and not bare:
         add_c_interface(cv, op, lowered)
-    cv.context.conventions[lowered] = Convention(cv.options.index_width, bare)
+    cv.context.conventions[lowered] = Convention(cv.options.index_width, bare, op.type)
     return ()
 
 
