@@ -92,7 +92,9 @@ def _shape(nest: _Nest) -> Hashable:
     numbers = {item: number for number, item in enumerate(defined)}
 
     def operand(op: Operation, at: int, value: Value) -> Hashable:
-        return (type(value.op), value.type) if (op, at) in data else _identity(value) or numbers[value]
+        if (op, at) in data:
+            return isinstance(value.op, llvm.AddressOfOp), value.type
+        return _identity(value) or numbers[value]
 
     code = tuple(
         (
