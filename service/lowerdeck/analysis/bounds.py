@@ -14,8 +14,7 @@ from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import INDEX
 
-_MAX_VALUES = 48  # newly looked at for one answer
-_MAX_MAP_SIZE = 256
+_BUDGET = 64  # values, and terms of their maps, that are newly looked at for one answer
 
 
 def _for_naturals(rule: Callable[[Interval, Interval], Interval]) -> Callable[[Interval, Interval], Interval]:
@@ -66,7 +65,7 @@ class IndexBounds:
         self._budget = 0
 
     def of(self, item: Value | int) -> Interval:
-        self._budget = _MAX_VALUES
+        self._budget = _BUDGET
         return self._of(item)
 
     def simplifier(self, dims: int, inputs: Sequence[Value]) -> Simplifier:
@@ -78,7 +77,7 @@ class IndexBounds:
         if isinstance(item, int):
             return Interval.point(item).wrapped()
         if item not in self._known:
-            if item.type is not INDEX or self._budget == 0:
+            if item.type is not INDEX or self._budget <= 0:
                 return ANY_INDEX
             self._budget -= 1
             self._known[item] = self._compute(item)
@@ -101,8 +100,9 @@ class IndexBounds:
     def _extreme(
         self, map: AffineMap, exprs: Sequence[AffineExpr], inputs: Sequence[Value], *, is_max: bool
     ) -> Interval:
-        if max(len(inputs), len(exprs)) > _MAX_MAP_SIZE or sum(expr.size for expr in exprs) > _MAX_MAP_SIZE:
+        if max(len(inputs), len(exprs)) > self._budget or (size := sum(expr.size for expr in exprs)) > self._budget:
             return ANY_INDEX
+        self._budget -= size
         ranges = [self._of(value) for value in inputs]
         simplifier = Simplifier(ranges[: map.dims], ranges[map.dims :])
         return reduce(Interval.max if is_max else Interval.min, [simplifier.interval(expr) for expr in exprs])

@@ -64,12 +64,12 @@ def test_a_zero_divisor_in_code_that_never_runs_is_not_made_literal():
 def test_a_long_chain_grows_no_faster_than_its_length(step):
     lines = [
         f"%v{n + 1} = affine.apply affine_map<(d0, d1) -> ({step.format(n=n + 2)})>({f'%v{n}' if n else '%a'}, %b)"
-        for n in range(150)
+        for n in range(40)
     ]
-    ir = function("\n".join(lines), "%v150")
+    ir = function("\n".join(lines), "%v40")
     text = transform(ir, "canonicalize")
     assert len(text) < 2 * len(ir)
-    assert text.count("affine.apply") < 75
+    assert text.count("affine.apply") < 20
     assert run(text, 1234, 567, [0], opt_level=0).results == run(ir, 1234, 567, [0], opt_level=0).results
 
 

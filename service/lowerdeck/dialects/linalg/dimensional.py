@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from lowerdeck.dialects.linalg.generic import YieldOp
+from lowerdeck.dialects.linalg.shapes import shape_rules
 from lowerdeck.dialects.linalg.structured import (
     MEMOIZED_MAPS,
     Structured,
@@ -22,6 +23,7 @@ from lowerdeck.ir.fields import Attr, Operands
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Operation, Region, Value
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.syntax.kinds import I64_ARRAY
 from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
@@ -38,6 +40,12 @@ class _Dimensional(Structured):
         for value in self.operands:
             if not (RANKED_MEMREF.accepts(value.type) or RANKED_TENSOR.accepts(value.type)):
                 raise self.error(f"needs memrefs or tensors, not {value.type}")
+
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        for first, other in shape_rules(self).equal:
+            if first.size != other.size:
+                hint = "cast one operand, so that both sizes are static or both are dynamic"
+                raise self.error(f"needs {first} and {other} to be written alike", hint=hint)
 
     def others(self, dimensions: Sequence[int], rank: int) -> list[int]:
         """The dimensions below `rank` that are not listed."""
