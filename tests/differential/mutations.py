@@ -68,7 +68,7 @@ def mutate(random, text, words):
             re.sub(r"\d+(?=x)", lambda size: random.choice((size[0], "?", "1", "3")), type),
             re.sub(SCALAR, random.choice(SCALARS), type),
             re.sub(r"^\w+", random.choice(("vector", "memref")), type),
-            f"{type[:-1]}, {random.choice(LAYOUTS if type.startswith('memref') else ('3',))}>",
+            f"{type[:-1]}, {random.choice(LAYOUTS)}>",
             random.choice(SCALARS),
         )
         return random.choice(choices)

@@ -23,6 +23,8 @@ TOLERATED = [
     ('%r = affine.parallel (%i) = (0) to (4) reduce ("maxs") -> i32 { affine.yield %x : i32 }', 7),
     ('%r = affine.parallel (%i) = (0) to (4) reduce ("xori") -> i32 { affine.yield %x : i32 }', 0),
     ("cf.cond_br %p weights([0, 0]), ^end(%x : i32), ^end(%x : i32)\n^end(%r: i32):", 7),
+    ("%r = arith.constant {note = tensor<2xi8, strided<[2]>>} 5 : i32", 5),
+    ('"cf.cond_br"(%p)[^a, ^a] <{operandSegmentSizes = array<i8: 1, 0, 0>}> : (i1) -> ()\n^a:\n' + READ_SOME, 0),
     (f"linalg.transpose ins({FOUR}) outs({SOME}) permutation = [0]\n{READ_SOME}", 3),
     (f"linalg.map {{math.ctpop}} ins({FOUR}) outs({SOME})\n{READ_SOME}", 2),
     (f"linalg.broadcast ins({SOME}) outs({GRID}) dimensions = [1]\n%r = affine.load %grid[2, 1] : memref<4x2xi32>", 0),

@@ -82,7 +82,11 @@ class Reading:
         raise current_error
 
     def _as_current(self) -> Operation:
-        return self._verified(parse_module(self._source, self._options))
+        slips: list[CompileError] = []
+        module = self._verified(parse_module(self._source, replace(self._options, on_tolerated=slips.append)))
+        for slip in slips:
+            self._tolerate(slip)
+        return module
 
     def _as_old(self, findings: legacy.Findings) -> Operation:
         self.stage = "parse"

@@ -27,6 +27,7 @@ class ParseOptions:
     allow_unregistered: bool = False
     max_nesting: int = 200
     max_expanded_size: int = 64 << 20  # characters that all uses of aliases may stand for
+    on_tolerated: Callable[[CompileError], None] | None = None  # hears of text that only upstream refuses
 
 
 def is_keyword(token: str) -> bool:
@@ -101,6 +102,10 @@ class Cursor:
 
     def leave(self, levels: int = 1) -> None:
         self.depth -= levels
+
+    def tolerate(self, message: str, at: int) -> None:
+        if self.options.on_tolerated is not None:
+            self.options.on_tolerated(self.error(message, at))
 
     def too_deep(self) -> LimitExceeded:
         message = f"nesting passes the limit of {self.options.max_nesting} levels (LOWERDECK_NESTING)"

@@ -12,7 +12,7 @@ from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.slips import WrongTypes
-from lowerdeck.ir.types import FunctionType
+from lowerdeck.ir.types import I32, FunctionType
 from lowerdeck.syntax.attribute_parser import AttributeParser
 from lowerdeck.syntax.cursor import ParseOptions, is_keyword
 from lowerdeck.syntax.lexer import BYTECODE_MAGIC, Source
@@ -294,6 +294,8 @@ class Parser(AttributeParser):
         if definition.signature.is_segmented:
             sizes = attrs.pop(SEGMENTS_KEY, None) or attrs.pop("operand_segment_sizes", None)
             segments = sizes.values if isinstance(sizes, DenseArrayAttr) else ()
+            if isinstance(sizes, DenseArrayAttr) and sizes.element is not I32:
+                self.tolerate(f"{SEGMENTS_KEY} must be an array<i32>", loc.token)
         return definition(loc, operands, type.results, attrs, regions, successors, segments)
 
     def trailing_location(self, loc: Location | None = None) -> None:

@@ -147,6 +147,8 @@ class TypeParser(Cursor, ABC):
         if token == "tensor":
             if isinstance(element, FunctionType | TupleType | TensorType | NoneType | MemRefType | UnrankedMemRefType):
                 raise self.error(f"a tensor cannot hold {element}", start)
+            if extras and isinstance(extras[0], StridedLayout):
+                self.tolerate("a tensor cannot have a strided layout", start)
             return TensorType(dimensions.shape, element, *extras)
         if token == "vector":
             return self._vector(dimensions, element, start)

@@ -33,9 +33,7 @@ def canonical(
         compares = simplify is not Simplifier.map and len(map.results) > 1
         needs_ranges = compares or any(any(result.divisors()) for result in map.results)
         rules = bounds.simplifier(map.dims, inputs) if needs_ranges else Simplifier()
-        return simplify(rules, map).drop_unused_inputs(
-            inputs
-        )
+        return simplify(rules, map).drop_unused_inputs(inputs)
 
     producers = [_composable(value, is_symbol=position >= map.dims) for position, value in enumerate(inputs)]
     if any(producers) and _keeps_divisors_positive((composed := _substitute(map, inputs, producers))[0]):
