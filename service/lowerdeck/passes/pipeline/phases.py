@@ -46,7 +46,10 @@ _PIECEWISE = (
 )
 
 # These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
-TO_BUFFERS: tuple[Phase, ...] = (Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),)
+TO_BUFFERS: tuple[Phase, ...] = (
+    Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),
+    Phase("layouts", "normalize-memrefs"),
+)
 
 TO_LLVM = (
     Phase("loops", "convert-linalg-to-loops", ("linalg",)),
