@@ -7,12 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 from lowerdeck.dialects.builtin import CastOp
+from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, BlockArgument, Operation, Value, replace_all_uses
 from lowerdeck.ir.symbols import SymbolTables
+from lowerdeck.ir.types import FunctionType
 from lowerdeck.rewrite.walk import Replacement, Rewriter
 
 
@@ -136,3 +139,18 @@ class Conversion(Rewriter, Generic[TypeMapT]):
                 new = self._bridge_after_definition(new, old.type, (old.op or next(iter(old.uses))).loc)
             finals.append(new)
         replace_all_uses(used, finals)
+
+
+def retype(op: Operation, cv: Conversion[Any]) -> Replacement:
+    """The pattern for an op that only passes values on: a function, a call, a branch or structured control flow."""
+    for block in (*op.successors, *(block for region in op.regions for block in region.blocks)):
+        cv.convert_block(block)
+    if isinstance(op, FunctionLike):
+        inputs, results = (tuple(map(cv.types.convert, types)) for types in (op.type.inputs, op.type.results))
+        op.set_attr("function_type", TypeAttr(FunctionType(inputs, results)))
+    operands, types = tuple(cv.get_all(op.operands)), tuple(map(cv.types.convert, op.result_types))
+    if types == op.result_types:
+        op.set_operands(operands)
+        return None
+    regions = [region.take() for region in op.regions]
+    return cv.insert(type(op)(op.loc, operands, types, op.attrs, regions, op.successors, op.segments)).results

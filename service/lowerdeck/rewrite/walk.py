@@ -45,6 +45,13 @@ class Rewriter(Builder):
             self._created.append(op)
         return op
 
+    def insert_with_regions(self, op: OpT) -> OpT:
+        """For an op that comes with ops inside it, such as a clone. The patterns apply to those too."""
+        self.insert(op)
+        if self.enters(op):
+            self._collect(op, self._created, backwards=False)
+        return op
+
     def replace(self, op: Operation, values: Sequence[Value]) -> None:
         op.replace(values)
 

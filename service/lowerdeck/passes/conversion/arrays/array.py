@@ -1,0 +1,101 @@
+"""A ranked tensor, with the signedness of its elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lowerdeck.dialects import arith, linalg, tensor
+from lowerdeck.dialects.mixed import Mixed
+from lowerdeck.dialects.tensor import building
+from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.types import INDEX, ScalarType, Shape, TensorType, ranked_shape
+from lowerdeck.passes.conversion.arrays.operators import Operators
+from lowerdeck.passes.conversion.arrays.scalar import Number, Scalar
+
+if TYPE_CHECKING:
+    from lowerdeck.passes.conversion.arrays.builder import Arrays
+
+Size = int | Scalar  # a size or a position: a number where it is known, and else an index
+
+
+def as_mixed(sizes: Sequence[Size]) -> list[Mixed]:
+    return [size if isinstance(size, int) else size.astype(INDEX).value for size in sizes]
+
+
+@dataclass(frozen=True, eq=False)
+class Array(Operators):
+    """Operators work element by element, and broadcast as NumPy's do."""
+
+    arrays: Arrays
+    value: Value
+    dtype: Type
+
+    @property
+    def type(self) -> TensorType:
+        return tensor.tensor_type(self.value)
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    @property
+    def static_shape(self) -> Shape:
+        return ranked_shape(self.type)
+
+    @property
+    def shape(self) -> list[Size]:
+        """This builds an op for each dynamic size."""
+        return [self.size(dimension) for dimension in range(self.rank)]
+
+    def size(self, dimension: int) -> Size:
+        size = building.size(self.arrays.builder, self.value, dimension)
+        return size if isinstance(size, int) else self._scalar(size, INDEX)
+
+    @property
+    def splat(self) -> Scalar | None:
+        """The value of every element, if it is known to have just one."""
+        maker, constant, element = self.value.op, self.value.constant, self.type.element
+        if isinstance(maker, linalg.elementwise.FillOp | tensor.SplatOp):
+            return self._scalar(maker.operands[0])
+        if isinstance(maker, tensor.FromElementsOp) and len(maker.operands) == 1:
+            return self._scalar(maker.operands[0])
+        if isinstance(constant, DenseElementsAttr) and constant.is_splat and isinstance(element, ScalarType):
+            return self._scalar(self.arrays.builder.value(arith.ConstantOp, (), element, {"value": constant.at(0)}))
+        return None
+
+    def item(self) -> Scalar:
+        """The element of an array that has only one."""
+        return self[(0,) * self.rank]
+
+    def __getitem__(self, position: Size | Sequence[Size]) -> Scalar:
+        """One element. The position must be within the shape."""
+        if (splat := self.splat) is not None:
+            return splat
+        indices = as_mixed(position if isinstance(position, Sequence) else [position])
+        return self._scalar(building.extract(self.arrays.builder, self.value, indices))
+
+    def with_element(self, position: Sequence[Size], element: Scalar | Number) -> Array:
+        builder = self.arrays.builder
+        indices = [building.as_index(builder, index) for index in as_mixed(position)]
+        operands = (self.arrays.scalar(element, self.dtype).value, self.value, *indices)
+        return self.holding(builder.value(tensor.InsertOp, operands, self.type))
+
+    def holding(self, value: Value) -> Array:
+        """Another tensor of this dtype."""
+        return Array(self.arrays, value, self.dtype)
+
+    def apply(self, name: str, *operands: Any) -> Array:
+        def compute(*elements: Any) -> Scalar:
+            return next(each for each in elements if isinstance(each, Scalar)).apply(name, *elements)
+
+        return self.arrays.map(compute, *operands)
+
+    def astype(self, dtype: Type) -> Array:
+        return self if dtype is self.dtype else self.arrays.map(lambda x: x.astype(dtype), self)
+
+    def _scalar(self, value: Value, dtype: Type | None = None) -> Scalar:
+        return Scalar(self.arrays.builder, value, dtype or self.dtype)
