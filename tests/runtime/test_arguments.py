@@ -19,6 +19,7 @@ from lowerdeck.ir.types import (
     I64,
     INDEX,
     ComplexType,
+    FloatType,
     IntegerType,
     MemRefType,
     UnrankedMemRefType,
@@ -207,7 +208,8 @@ def test_base64_comes_back_as_it_went_in(run):
         (UnrankedMemRefType(I8), EncodedArray(shape=[2**70, 0], dtype="i8", base64=""), "too large"),
         (UnrankedMemRefType(I8), EncodedArray(shape=[1] * 99, dtype="i8", base64="AA=="), "rank is over"),
         (MemRefType((2,), I32, StridedLayout(strides=(0,), offset=0)), [1, 2], "several elements in one place"),
-        (ComplexType(F32), 1, "cannot be passed"),
+        (ComplexType(F32), 1, r"is written \[re, im\]"),
+        (FloatType("f128"), 1, "cannot be passed"),
     ],
 )
 def test_a_bad_argument_is_named(run, type, value, message):
