@@ -4,6 +4,7 @@ import json
 
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from lowerdeck.server import playground
 from lowerdeck.server.access import Authenticator
@@ -13,6 +14,7 @@ from lowerdeck.server.openapi import DocumentedApp, documented_problems
 from lowerdeck.server.problems import answer_errors_with_problems
 from lowerdeck.server.routes import VERSION, add_routes
 from lowerdeck.server.service import Service
+from lowerdeck.server.shortcut import Shortcut
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
 from lowerdeck.workers.backend import Backend
@@ -20,8 +22,7 @@ from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.pool import Pool
 
 
-def create_app(service: Service) -> FastAPI:
-    settings = service.settings
+def _create_api(service: Service) -> FastAPI:
     app = DocumentedApp(
         title="Lowerdeck",
         summary="MLIR lowering as a service",
@@ -33,23 +34,27 @@ def create_app(service: Service) -> FastAPI:
     add_routes(app.router, service)
     app.include_router(playground.router)
     answer_errors_with_problems(app)
+    return app
+
+
+def create_app(service: Service) -> ASGIApp:
+    settings = service.settings
     # A request passes through these from the last to the first.
-    app.add_middleware(Authenticator, settings)
+    app: ASGIApp = Authenticator(Shortcut(_create_api(service), "/v1/compile"), settings)
     if settings.cors_origins:
-        app.add_middleware(
-            CORSMiddleware,
+        app = CORSMiddleware(
+            app,
             allow_origins=settings.cors_origins,
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["Authorization", "Content-Type", "Idempotency-Key", "X-Request-ID"],
             expose_headers=["Location", "Retry-After", "X-Request-ID"],
         )
     if is_loopback(settings.host) or settings.allowed_hosts:
-        app.add_middleware(SameMachineGuard, settings.allowed_hosts, settings.cors_origins)
-    app.add_middleware(Observer, service.metrics, settings.access_log)
-    return app
+        app = SameMachineGuard(app, settings.allowed_hosts, settings.cors_origins)
+    return Observer(app, service.metrics, settings.access_log)
 
 
 def openapi_json() -> str:
     settings = Settings()
     backend = Backend(Pool.for_settings(settings), SqliteStore(settings))
-    return json.dumps(create_app(Service(settings, backend, BodyParser(settings.limits))).openapi(), indent=2)
+    return json.dumps(_create_api(Service(settings, backend, BodyParser(settings.limits))).openapi(), indent=2)

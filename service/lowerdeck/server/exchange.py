@@ -16,11 +16,12 @@ WATCH_AFTER_S = 0.05  # most answers come sooner, and never pay for a watcher
 
 async def read_json_body(request: Request, slot: Slot, limit: int, setting: str = "LOWERDECK_BODY_BYTES") -> bytes:
     """A body over the limit is refused before it is buffered."""
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+    headers = dict(reversed(request.scope["headers"]))  # the first of each name
+    if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise Refusal(415, "the body must be declared as JSON; with curl, add -H 'Content-Type: application/json'")
-    if request.headers.get("content-encoding", "identity") != "identity":
+    if headers.get(b"content-encoding", b"identity") != b"identity":
         raise Refusal(415, "compressed bodies are not read; send the JSON as it is, with no Content-Encoding")
-    if int(request.headers.get("content-length", 0)) > limit:
+    if int(headers.get(b"content-length", 0)) > limit:
         raise _too_large(limit, setting)
     pieces = []
     async for piece in request.stream():

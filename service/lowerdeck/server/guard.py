@@ -20,6 +20,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+@lru_cache
 def _host_name(url: str) -> str:
     try:
         return urlsplit(url).hostname or ""

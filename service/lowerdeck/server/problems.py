@@ -13,6 +13,8 @@ from lowerdeck_api import FieldError, Problem, Status
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_S = 5
+DISCONNECTED = Refusal(400, "the connection closed before the answer was ready")
+BUG = Refusal(500, "this is a bug in Lowerdeck; the server's log has the details")
 
 
 def problem_response(status: int, body: bytes | str, headers: Mapping[str, str] | None = None) -> Response:
@@ -51,11 +53,11 @@ def answer_errors_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(ClientDisconnect)
     async def hung_up(_: Request, __: ClientDisconnect) -> Response:
-        return refusal_response(Refusal(400, "the connection closed before the answer was ready"))
+        return refusal_response(DISCONNECTED)
 
     @app.exception_handler(Exception)
     async def failed(_: Request, __: Exception) -> Response:
-        return refusal_response(Refusal(500, "this is a bug in Lowerdeck; the server's log has the details"))
+        return refusal_response(BUG)
 
 
 def as_response(answer: Reply | Refusal) -> Reply:

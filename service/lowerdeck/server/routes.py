@@ -1,13 +1,11 @@
 """The routes. A compile's body and its answer pass through as bytes: workers parse and write the JSON."""
 
 import re
-from collections.abc import Callable, Coroutine
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse
-from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from lowerdeck.server.exchange import read_json_body, while_connected
@@ -42,13 +40,6 @@ IDEMPOTENCY_KEY = Header(
 POST_PROBLEMS = documented_problems(401, 413, 415, 422, 429, 503)
 ID_PROBLEMS = documented_problems(401, 404, 422, 429, 503)
 GET_PROBLEMS = documented_problems(401, 429, 503)
-
-
-class _DirectRoute(APIRoute):
-    """For a function from Request to Response. Looking for parameters to fill would be a fifth of a cache hit."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
 
 
 def _json(body: bytes, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -86,7 +77,6 @@ def _add_compiling(router: APIRouter, service: Service) -> None:
         response_model=CompileResponse,
         responses=POST_PROBLEMS,
         openapi_extra=documented_body(CompileRequest),
-        route_class_override=_DirectRoute,
     )
 
     @router.post(

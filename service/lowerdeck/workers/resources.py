@@ -8,6 +8,7 @@ import platform
 import resource
 import signal
 import sys
+from functools import cache
 
 # NumPy's BLAS would reserve address space for a thread on every core, and nothing here multiplies matrices with it.
 SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1"}
@@ -39,8 +40,13 @@ def keep_freed_memory(size: int = MOST_KEPT_BYTES) -> None:
 def resident_bytes() -> int:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    with open("/proc/self/statm", "rb", buffering=0) as statm:
-        return int(statm.read(128).split()[1]) * resource.getpagesize()
+    return int(os.pread(_statm(), 128, 0).split()[1]) * resource.getpagesize()
+
+
+@cache
+def _statm() -> int:
+    """Kept open, since it is read before every reply."""
+    return os.open("/proc/self/statm", os.O_RDONLY)
 
 
 def postpone_garbage_collection() -> None:
