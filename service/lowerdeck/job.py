@@ -51,6 +51,7 @@ _MAX_WARNINGS = 100
 _BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code", "upgraded"))
 _STATUS_OF_CODE = {
     "limit_exceeded": Status.LIMIT_EXCEEDED,
+    "worker_killed": Status.LIMIT_EXCEEDED,
     "timeout": Status.TIMEOUT,
     "internal_error": Status.INTERNAL_ERROR,
 }

@@ -75,9 +75,17 @@ def _memory_limit(limits: Limits) -> str:
     return f"the memory limit of {limits.memory_bytes / 2**20:,g} MiB (LOWERDECK_MEMORY_BYTES)"
 
 
+def killed_from_outside() -> CompileError:
+    """No limit of ours sends SIGKILL to a child that is awaited, so the job may be blameless. The pool retries it."""
+    message = "the sandbox's process was killed from outside, most likely because the machine ran out of memory"
+    return CompileError("worker_killed", message, hint="try again, or send a smaller input")
+
+
 def codegen_error(fault: Fault, stderr: str, limits: Limits) -> CompileError:
     """For a child that ended while LLVM was at work."""
-    if fault.cause in (Stop.OUT_OF_MEMORY, signal.SIGKILL) or any(word in stderr for word in _OUT_OF_MEMORY_WORDS):
+    if fault.cause == signal.SIGKILL:
+        return killed_from_outside()
+    if fault.cause == Stop.OUT_OF_MEMORY or any(word in stderr for word in _OUT_OF_MEMORY_WORDS):
         return LimitExceeded(f"generating and loading the code needs more than {_memory_limit(limits)}")
     if fault.cause == Stop.STACK_OVERFLOW:
         return LimitExceeded(f"code generation needs more than the stack limit of {STACK_BYTES // 2**20} MiB")
@@ -114,7 +122,9 @@ def run_error(
             status, code, message = Status.TIMEOUT, "timeout", f"the program was still running after {timeout_s:g} s"
             most = f"{limits.max_run_s:g} s (LOWERDECK_MAX_RUN_S)"
             hint = f"execute.timeout_s may be up to {most}" if timeout_s < limits.max_run_s else f"the limit is {most}"
-        case Stop.OUT_OF_MEMORY | signal.SIGKILL:
+        case signal.SIGKILL:
+            return Status.LIMIT_EXCEEDED, killed_from_outside().diagnostic
+        case Stop.OUT_OF_MEMORY:
             status, code = Status.LIMIT_EXCEEDED, "limit_exceeded"
             asking = f"an allocation of {fault.detail:,} bytes" if fault.detail else "the program"
             message = f"{asking} does not fit in {_memory_limit(limits)}"

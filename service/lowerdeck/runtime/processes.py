@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -75,7 +76,8 @@ class Child:
         if not self._has_ended(_LAST_WORD_S):
             return None
         word = self._lifeline.recv(protocol.EXIT_CODE.size)
-        return protocol.EXIT_CODE.unpack(word)[0] if word else None
+        # With no word the fork server has died, and the kernel kills its children.
+        return protocol.EXIT_CODE.unpack(word)[0] if word else -signal.SIGKILL
 
     def fault_record(self) -> bytes:
         try:
