@@ -67,7 +67,7 @@ def test_large_bodies_go_both_ways(ci):
     assert ci.compile(**request)["mlir"] == LARGE
     assert ci.job(ci.submit(**request), wait=30)["response"]["mlir"] == LARGE
     assert ci.client.post("/v1/batch", json={"requests": [request]}).json()["responses"][0]["mlir"] == LARGE
-    snippet = {"ir": LARGE[:400_000]}
+    snippet = {"ir": "é" + "x" * 800_000}  # under the limit even if the client escapes its JSON
     assert ci.client.get(f"/v1/snippets/{ci.client.post('/v1/snippets', json=snippet).json()['id']}").json() == snippet
     assert "SNIPPET_BYTES" in problem(ci.client.post("/v1/snippets", json=request), 413)["detail"]
 
