@@ -8,7 +8,7 @@ UNSUPPORTED["sparse_tensor"] = "use dense tensors, or lower it first with mlir-o
 UNSUPPORTED.update(
     dict.fromkeys(
         (
-            *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "async", "complex", "emitc"),
+            *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "async", "emitc"),
             *("ml_program", "mpi", "nvgpu", "omp", "pdl", "ptr", "quant", "shape", "tosa", "transform"),
             *("x86vector", "xegpu"),
         ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lowerdeck.dialects import arith, index, llvm, ub
+from lowerdeck.dialects import arith, complex, index, llvm, ub
 from lowerdeck.ir.attributes import ScalarAttr
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Attribute, Type
@@ -18,6 +18,8 @@ Materializer = Callable[[Attribute, Type], type[Operation] | None]
 def _in_arith(value: Attribute, type: Type) -> type[Operation] | None:
     if isinstance(value, ub.PoisonAttr):
         return ub.PoisonOp
+    if complex.is_constant_of(value, type):
+        return complex.ConstantOp
     scalar = scalar_of(type)
     if isinstance(scalar, IntegerType) and scalar.signedness != "signless":
         return None

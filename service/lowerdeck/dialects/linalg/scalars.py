@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lowerdeck.dialects import arith, math
+from lowerdeck.dialects import arith, complex, math
 from lowerdeck.dialects.linalg.generic import YieldOp
 from lowerdeck.dialects.linalg.structured import Structured
 from lowerdeck.ir.builder import Builder
@@ -45,6 +45,12 @@ BINARY: dict[str, tuple[Definition | None, Definition | None, Definition | None]
     "min_unsigned": (None, arith.MinUIOp, None),
     "powf": (math.PowFOp, None, None),
 }
+_ON_COMPLEX: dict[str, Definition] = {
+    "add": complex.AddOp,
+    "sub": complex.SubOp,
+    "mul": complex.MulOp,
+    "div": complex.DivOp,
+}
 ARITY = {**dict.fromkeys(UNARY, 1), **dict.fromkeys(BINARY, 2), "select": 3}
 
 _GENERIC_HINT = "convert the operands first, or write the body yourself with linalg.generic"
@@ -64,7 +70,9 @@ class Scalars(Builder):
         if values[0].type is not type:
             raise self.op.error(f"cannot apply '{function}' to {values[0].type} and {type}", hint=_GENERIC_HINT)
         definition = None
-        if function in BINARY:
+        if complex.FLOAT_COMPLEX.accepts(type):
+            definition = _ON_COMPLEX.get(function)
+        elif function in BINARY:
             on_floats, on_integers, on_bits = BINARY[function]
             if isinstance(type, FloatType):
                 definition = on_floats

@@ -52,7 +52,7 @@ class ExtractOp(TensorOp, name="tensor.extract"):
         if position is None:
             return None  # not even of a splat: the checks must still see an index that is out of range
         if isinstance(source, DenseElementsAttr):
-            return source.at(position)
+            return source.at(position) if source.element is source.scalar else source.complex_at(position)
         if isinstance(maker, FromElementsOp):
             return maker.operands[position]
         return maker.value if isinstance(maker, SplatOp) else None

@@ -42,7 +42,7 @@ _DEVICES = "gpu.module(convert-gpu-to-nvvm,convert-gpu-to-rocdl,convert-gpu-to-n
 _PIECEWISE = (
     "gpu-to-llvm,convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,"
     "convert-func-to-llvm,convert-arith-to-llvm,convert-index-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,"
-    "convert-to-llvm"
+    "convert-complex-to-llvm,convert-to-llvm"
 )
 
 # These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
@@ -55,6 +55,7 @@ TO_LLVM = (
     Phase("loops", "convert-linalg-to-loops", ("linalg",)),
     Phase("reallocation", "expand-realloc", ("memref.realloc",)),
     Phase("affine", "lower-affine", ("affine",)),
+    Phase("complex numbers", "convert-complex-to-standard"),
     Phase("small floats", "arith-emulate-unsupported-floats,math-extend-to-supported-types"),
     Phase("kernels", _OUTLINE, ("gpu.launch",), hinted="gpu-kernel-outlining"),
     Phase("shaders", "convert-gpu-to-spirv,spirv-lower-abi-attrs"),
@@ -65,7 +66,7 @@ TO_LLVM = (
     Phase(
         "host code",
         "gpu-to-llvm,convert-to-llvm",
-        ("func", "arith", "math", "index", "cf", "memref", "vector", "ub"),
+        ("func", "arith", "math", "complex", "index", "cf", "memref", "vector", "ub"),
         _PIECEWISE,
     ),
     Phase("casts", "reconcile-unrealized-casts", ("builtin.unrealized_conversion_cast",)),

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from lowerdeck.ir.diagnostics import CompileError, did_you_mean
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context, option
-from lowerdeck.passes.conversion.to_llvm import arith, cf, func, index, libm, math, memref, ub, vector
+from lowerdeck.passes.conversion.to_llvm import arith, cf, complex, func, index, libm, math, memref, ub, vector
 from lowerdeck.passes.conversion.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 from lowerdeck.rewrite.walk import Patterns
@@ -17,6 +17,7 @@ TABLES = [
     index.PATTERNS,
     libm.PATTERNS,
     math.PATTERNS,  # after libm, so that an intrinsic wins over a call
+    complex.PATTERNS,
     ub.PATTERNS,
     cf.PATTERNS,
     memref.PATTERNS,

@@ -1,0 +1,1 @@
+"""The complex dialect in terms of real arithmetic, or of the C library."""
