@@ -181,6 +181,8 @@ def _result_fits(type: Type | None, result: CType | None) -> bool:
     if type is None:
         return True
     scalars = _scalars([type])
+    if result is not None and result.spelling == "complex<f64>":
+        return [scalar.text for scalar in scalars] == ["f64", "f64"]
     if result is None or len(scalars) != 1:
         return False
     return _carries(scalars[0], result) if result.is_float else _integer_bits(scalars[0]) in result.result_bits

@@ -48,7 +48,7 @@ ELEMENTS = dict(
 )
 
 _TYPES = {
-    **{name: CType(name) for name in ("f32", "f64", LONG_DOUBLE)},
+    **{name: CType(name) for name in ("f32", "f64", LONG_DOUBLE, "complex<f64>")},
     "ptr": CType("!llvm.ptr", 64, result_bits=range(64, 65)),
     "long": CType("i64", 64),
     "int": CType("i32", 32, result_bits=range(1, 33)),
@@ -99,6 +99,10 @@ _OTHERS = {
     "long ->": "printI64 printU64",
     "f32 ->": "printF32",
     "f64 ->": "printF64 printFlops",
+    # A complex argument travels as its two parts.
+    "f64 f64 -> f64": "cabs carg",
+    "f64 f64 -> complex<f64>": "ccos cexp clog conj csin csqrt ctan ctanh",
+    "f64 f64 f64 f64 -> complex<f64>": "cpow",
     "-> long": "nanoTime",
     "-> f64": "rtclock",
     "size -> handle": "rtsrand",

@@ -20,6 +20,7 @@ LIBM_DOUBLE = _names("""
     round roundeven scalbln scalbn sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
 """)
 LIBM = frozenset(name + suffix for name in LIBM_DOUBLE for suffix in ("", "f", "l"))
+LIBM_COMPLEX = _names("cabs carg ccos cexp clog conj cpow csin csqrt ctan ctanh")
 LIBC = _names("memcmp memcpy memmove memset printf putchar")
 
 # Defined in child/support.ll, under the prefix "lowerdeck.".
@@ -74,7 +75,7 @@ ALIASES = {
 }
 
 BUILT_IN = frozenset(
-    {*LIBM, *LIBC, *NATIVE, *CALLBACKS, *GPU_RUNTIME, *MEMREF_UTILITIES, *ALIASES}
+    {*LIBM, *LIBM_COMPLEX, *LIBC, *NATIVE, *CALLBACKS, *GPU_RUNTIME, *MEMREF_UTILITIES, *ALIASES}
     | {C_INTERFACE + name for name in (*MEMREF_UTILITIES, *RANKED_PRINTERS, "printMemrefVector4x4xf32")}
 )
 

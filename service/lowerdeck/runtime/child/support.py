@@ -52,7 +52,7 @@ class Support:
         self.utilities = Utilities(self.stop)
 
         self._addresses = {
-            **find_symbols(symbols.LIBM | symbols.LIBC | symbols.IMPLICIT, _libm, libc),
+            **find_symbols(symbols.LIBM | symbols.LIBM_COMPLEX | symbols.LIBC | symbols.IMPLICIT, _libm, libc),
             **{name: self._native[name] for name in symbols.NATIVE | symbols.NATIVE_IMPLICIT},
             **self.utilities.addresses,
         }
