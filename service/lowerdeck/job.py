@@ -318,7 +318,8 @@ class Job:
         """Of several functions with the entry's name the first counts, as when they are linked."""
         named = [function for function in _functions(module) if function.sym_name == entry.name]
         convention = self.context.conventions.get(named[0], Convention()) if named else Convention()
-        return replace(entry, index_width=convention.index_width, bare_pointers=convention.bare_pointers)
+        width, bare, type = convention
+        return replace(entry, index_width=width, bare_pointers=bare, lowered_type=type)
 
     @property
     def seconds_left(self) -> float:
