@@ -26,12 +26,10 @@ from lowerdeck.syntax.printer import Printer
 _FUNCTION = Constraint("a function", lambda type: isinstance(type, FunctionType))
 
 
-class FuncOp(FunctionLike, name="func.func"):
-    """Defines a function, or declares one that has no body."""
+class Function(FunctionLike):
+    """The syntax and the rules of func.func."""
 
     function_type = Attr(FUNCTION_TYPE)
-    no_inline = Attr(FLAG, default=False)
-    default_dialect = "func"
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
@@ -44,9 +42,16 @@ class FuncOp(FunctionLike, name="func.func"):
 
     def verify(self) -> None:
         if self.is_declaration and visibility(self) == "public":
-            hint = f"write func.func private {SymbolRefAttr(self.sym_name)}"
+            hint = f"write {self.name} private {SymbolRefAttr(self.sym_name)}"
             raise self.error("has no body, so it cannot be public", hint=hint)
         super().verify()
+
+
+class FuncOp(Function, name="func.func"):
+    """Defines a function, or declares one that has no body."""
+
+    no_inline = Attr(FLAG, default=False)
+    default_dialect = "func"
 
 
 class ReturnOp(ReturnLike, name="func.return"):

@@ -19,6 +19,7 @@ from lowerdeck.passes.bufferize.contracts import Setting
 from lowerdeck.passes.bufferize.decide import decide
 from lowerdeck.passes.bufferize.layouts import DYNAMIC, INFER, LAYOUT_CHOICES, Layouts
 from lowerdeck.passes.bufferize.liveness import is_tensor
+from lowerdeck.passes.bufferize.model_state import lower_ml_program
 from lowerdeck.passes.bufferize.patterns import PATTERNS
 from lowerdeck.passes.bufferize.plan import Plan
 from lowerdeck.passes.bufferize.prepare import prepare
@@ -66,6 +67,8 @@ class OneShotBufferize(Pass, name="one-shot-bufferize"):
             raise CompileError(
                 "invalid_option", f"buffer-alignment must be a power of two, not {self.buffer_alignment}"
             )
+        if not self.dialect_filter or "ml_program" in self.dialect_filter:
+            lower_ml_program(root, context)
         choices = self.function_boundary_type_conversion, self.unknown_type_conversion
         layouts = Layouts(*choices, self.use_encoding_for_memory_space)
         setting = Setting(

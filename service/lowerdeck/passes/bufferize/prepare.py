@@ -12,7 +12,7 @@ from lowerdeck.ir.types import ScalarType
 from lowerdeck.passes.bufferize.contracts import Setting
 from lowerdeck.passes.bufferize.liveness import is_tensor
 from lowerdeck.passes.bufferize.places import Window
-from lowerdeck.passes.linalg import from_elementwise, from_tensor
+from lowerdeck.passes.linalg import decompose, from_elementwise, from_tensor
 from lowerdeck.passes.vector import masks
 from lowerdeck.rewrite.channels import erase_invariant_channels
 from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
@@ -23,7 +23,7 @@ def _unmask_update(op: vector.MaskOp, rewriter: Rewriter) -> Replacement:
 
 
 def prepare(function: Operation, setting: Setting, *, maps_elementwise: bool) -> None:
-    patterns = Patterns[Rewriter](from_tensor.PATTERNS)
+    patterns = Patterns[Rewriter](from_tensor.PATTERNS | decompose.PATTERNS)
     patterns[vector.MaskOp] = _unmask_update
     patterns.update(from_elementwise.PATTERNS if maps_elementwise else {})
     dialects = setting.dialects

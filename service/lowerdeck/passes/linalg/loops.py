@@ -19,12 +19,12 @@ from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, MemRefType
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.linalg import interchange
+from lowerdeck.passes.linalg import decompose, interchange
 from lowerdeck.passes.linalg.generalize import STRUCTURED_OPS
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.loops.lower_affine import lower_misplaced_affine_ops
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
-from lowerdeck.rewrite.walk import Replacement
+from lowerdeck.rewrite.walk import Replacement, Rewriter
 
 MAX_DEPTH = 200  # of the loops that are made, with the regions around them
 
@@ -258,14 +258,19 @@ def lower_to_loops(
     hide_forbidden_operands(root)
 
 
+def _decompose_on_buffers(op: linalg.SoftmaxOp, builder: Rewriter) -> Replacement:
+    return None if op.results else decompose.PATTERNS[linalg.SoftmaxOp](op, builder)
+
+
 class _ToLoops(Pass):
     nest: ClassVar[type[_Nest]]
 
     def run(self, root: Operation, context: Context) -> None:
+        Rewriter(root, context.symbols).apply({linalg.SoftmaxOp: _decompose_on_buffers})
         lower_to_loops(root, context.symbols, nest=self.nest)
 
     def lowers(self) -> Collection[type[Operation]]:
-        return [*STRUCTURED_OPS, linalg.IndexOp, linalg.YieldOp]
+        return [*STRUCTURED_OPS, linalg.IndexOp, linalg.YieldOp, linalg.SoftmaxOp]
 
 
 class ConvertLinalgToLoops(_ToLoops, name="convert-linalg-to-loops"):
