@@ -1,7 +1,7 @@
-"""Facts about an op that must survive lowering, for the run-time checks to read at the end of a pipeline.
+"""Facts about an op that must survive lowering, for a later pass of the same pipeline to read.
 
 A lowering drops an op's attributes but gives its location to every op that it builds, so a mark travels in the
-location. Marks are never printed, and no transformation depends on them.
+location. Marks are never printed, so a pass must also be right where they are missing.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ class Mark(enum.Enum):
     UNINITIALIZED = enum.auto()  # a global with no initial value
     SWEPT = enum.auto()  # an op whose accesses are covered by a check.sweep with the same marked location
     PADDED = enum.auto()  # a malloc of `size + alignment` bytes, whose result is then rounded up
+    BUFFERIZED = enum.auto()  # a tensor's allocation or free; a function whose memref results were all tensors
     SHADER_LAUNCH = enum.auto()  # a launch that binds host buffers, as a Vulkan runner does
 
 

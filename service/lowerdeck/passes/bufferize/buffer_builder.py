@@ -9,7 +9,9 @@ from lowerdeck.dialects.memref.rules import any_memref
 from lowerdeck.dialects.memref.views import subview_type
 from lowerdeck.dialects.tensor.building import as_index
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.interfaces import AllocationLike
 from lowerdeck.ir.interning import Attribute, Type
+from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Block, Operation, OpT, Value
 from lowerdeck.ir.symbols import SymbolTable, SymbolTables
 from lowerdeck.ir.types import INDEX, MemRefType, UnrankedMemRefType
@@ -29,6 +31,8 @@ class BufferBuilder(Builder):
 
     def insert(self, op: OpT) -> OpT:
         self.made.append(op)
+        if isinstance(op, AllocationLike | memref.DeallocOp):
+            op.loc = marked(op.loc, Mark.BUFFERIZED)
         return super().insert(op)
 
     def stand_at(self, op: Operation) -> None:

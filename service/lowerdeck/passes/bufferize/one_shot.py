@@ -11,8 +11,9 @@ from lowerdeck.dialects.function_like import DICTIONARIES, FunctionLike, ReturnL
 from lowerdeck.ir.attributes import ArrayAttr, DictionaryAttr, OpaqueAttr, StringAttr, TypeAttr
 from lowerdeck.ir.diagnostics import CompileError, Note
 from lowerdeck.ir.interfaces import CallLike
+from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Operation, Use
-from lowerdeck.ir.types import FunctionType, TensorType
+from lowerdeck.ir.types import AnyMemRefType, FunctionType, TensorType
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.bufferize.buffer_builder import BufferBuilder
 from lowerdeck.passes.bufferize.contracts import Setting
@@ -132,6 +133,8 @@ def _convert_signatures(root: Operation, setting: Setting) -> None:
             if isinstance(value.type, FunctionType):
                 value.type = setting.layouts.at_boundary(value.type)
         if isinstance(op, FunctionLike) and setting.converts(op):
+            if not any(isinstance(type, AnyMemRefType) for type in op.type.results):
+                op.loc = marked(op.loc, Mark.BUFFERIZED)
             op.set_attr("function_type", TypeAttr(setting.contracts[op].type))
             kept = [
                 DictionaryAttr(tuple(entry for entry in attrs.entries if entry[0] not in _PARAMETER_KEYS))

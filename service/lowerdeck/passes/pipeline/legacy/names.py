@@ -77,6 +77,7 @@ _RENAMED = {
     **dict.fromkeys(("convert-linalg-to-llvm", "linalg-convert-to-llvm"), f"convert-linalg-to-loops,{_FROM_LOOPS}"),
     **dict.fromkeys(("test-lower-to-nvvm", "gpu-lower-to-nvvm"), "gpu-lower-to-nvvm-pipeline"),
     "lower-to-llvm": "convert-scf-to-cf,convert-std-to-llvm",
+    "buffer-deallocation": "buffer-deallocation-pipeline",
     "std-expand": "memref-expand,arith-expand",
     "linalg-lower-to-loops": "convert-linalg-to-loops",
     "linalg-lower-to-affine-loops": "convert-linalg-to-affine-loops",
