@@ -14,7 +14,14 @@ from lowerdeck_api.errors import UsageError
 from lowerdeck_api.small_floats import SMALL_FLOATS, values_of
 from lowerdeck_api.values import EncodedArray
 
-_NUMPY_OF = {"i1": "bool", "f16": "float16", "f32": "float32", "f64": "float64"}
+_NUMPY_OF = {
+    "i1": "bool",
+    "f16": "float16",
+    "f32": "float32",
+    "f64": "float64",
+    "complex<f32>": "complex64",
+    "complex<f64>": "complex128",
+}
 _MLIR_OF = {
     **{numpy: mlir for mlir, numpy in _NUMPY_OF.items()},
     **{f"int{width}": f"i{width}" for width in (8, 16, 32, 64)},
@@ -98,6 +105,8 @@ def from_encoded(array: EncodedArray) -> NDArray[Any]:
         piece = binascii.a2b_base64(text[start : start + _DECODED_AT_ONCE])
         data.data[start // 4 * 3 : start // 4 * 3 + len(piece)] = piece
     count = math.prod(array.shape)
+    if array.dtype.startswith("complex<") and array.dtype not in _NUMPY_OF:
+        return _from_parts(array)
     if array.dtype == "bf16":
         return _widen_bfloat(data.view("<u2")).reshape(array.shape)
     if array.dtype == "tf32":
@@ -110,6 +119,13 @@ def from_encoded(array: EncodedArray) -> NDArray[Any]:
         numbers = [int.from_bytes(row.tobytes(), "little", signed=signed) for row in data.reshape(count, -1)]
         return np.array(numbers, dtype).reshape(array.shape)
     return data.view(dtype).reshape(array.shape) if count else np.empty(array.shape, dtype)
+
+
+def _from_parts(array: EncodedArray) -> NDArray[Any]:
+    """Complex numbers that NumPy has no dtype for. Narrow floats are widened; integers keep a last axis of 2."""
+    part = array.dtype.removeprefix("complex<").removesuffix(">")
+    parts = from_encoded(EncodedArray(shape=[*array.shape, 2], dtype=part, base64=array.base64))
+    return parts.astype(np.float32).view(np.complex64).reshape(array.shape) if parts.dtype.kind == "f" else parts
 
 
 def from_lists(values: object, element: str) -> NDArray[Any]:

@@ -116,7 +116,8 @@ def request_body(fields: Mapping[str, Any]) -> Body:
     others = {name: value for name, value in fields.items() if name != "execute"}
     opening = _json({**others, "execute": {**execute, "args": []}}).removesuffix(b"]}}")
     arguments = _joined([_argument(index, value) for index, value in enumerate(args)])
-    _warn_of_aliases({index: value for index, value in enumerate(args) if _is_array(value)})
+    if not _is_on_tensors(fields.get("ir")):
+        _warn_of_aliases({index: value for index, value in enumerate(args) if _is_array(value)})
     timeout = execute.get("timeout_s")
     run_s = timeout if isinstance(timeout, int | float) and 0 < timeout < 1e6 else Limits().max_run_s
     return Body([opening, *arguments, b"]}}"], run_s=run_s)
@@ -159,6 +160,11 @@ def _argument(index: int, value: object) -> list[bytes | memoryview]:
         raise UsageError(f"argument {index}: {error}") from None
 
 
+def _is_on_tensors(ir: object) -> bool:
+    """Tensors are values, so it does not matter whether their arrays share memory."""
+    return isinstance(ir, str) and "tensor<" in ir and "memref<" not in ir
+
+
 def _warn_of_aliases(arrays: Mapping[int, object]) -> None:
     if len(arrays) < 2:
         return
@@ -195,6 +201,8 @@ def _plain(value: Any, depth: int) -> object:
         value = value.item()
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
+    if isinstance(value, complex):
+        return [_plain(value.real, depth), _plain(value.imag, depth)]
     if isinstance(value, int | str):
         return value
     if isinstance(value, list | tuple):

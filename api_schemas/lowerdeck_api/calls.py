@@ -49,11 +49,12 @@ def run(ir: str, options: Mapping[str, Any]) -> Operation[Result]:
     fields = {name: value for name, value in options.items() if name in _REQUEST_FIELDS}
     execute = {name: value for name, value in options.items() if name not in _REQUEST_FIELDS}
     emit = fields.get("emit", [])
-    # Only its signature gives a returned vector its dtype.
-    types_vectors = HAS_NUMPY and execute.get("arrays") != "lists" and isinstance(emit, list | tuple)
-    fields["emit"] = [*emit, "signatures"] if types_vectors and "vector" in str(ir) else emit
+    # Vectors and complex numbers come back as lists, so only the signature says what they are.
+    decodes = execute.get("arrays") != "lists" and isinstance(emit, list | tuple)
+    needs_types = (HAS_NUMPY and "vector" in str(ir)) or "complex" in str(ir)
+    fields["emit"] = [*emit, "signatures"] if decodes and needs_types else emit
     result = (yield from compile(ir, {**fields, "execute": execute})).raise_for_status()
-    return result._with_types_of(execute.get("entry", ExecuteOptions().entry)) if types_vectors else result
+    return result._with_types_of(execute.get("entry", ExecuteOptions().entry)) if decodes else result
 
 
 def batch(sources: Iterable[Source], options: Mapping[str, Any]) -> Operation[list[Result]]:

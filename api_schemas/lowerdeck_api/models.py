@@ -11,7 +11,16 @@ from lowerdeck_api.values import Value
 MIB, GIB = 2**20, 2**30
 
 Emit: TypeAlias = Literal[
-    "llvm_ir", "mlir", "optimized_llvm_ir", "assembly", "device_code", "trace", "line_map", "signatures", "upgraded"
+    "llvm_ir",
+    "mlir",
+    "optimized_llvm_ir",
+    "assembly",
+    "device_code",
+    "trace",
+    "line_map",
+    "signatures",
+    "upgraded",
+    "remarks",
 ]
 Device: TypeAlias = Literal["cpu", "cuda"]
 Severity: TypeAlias = Literal["error", "warning", "remark"]
@@ -63,7 +72,7 @@ class ExecuteOptions(_Request):
     timeout_s: PositiveFloat | None = None
     """Seconds the program may run: the server's `limits.run_s` when null, `limits.max_run_s` at most."""
     arrays: Literal["lists", "base64"] = "lists"
-    """The form of returned memrefs. Arguments come back in the form in which they were sent."""
+    """The form of returned memrefs and tensors. Arguments come back in the form in which they were sent."""
 
 
 class CompileRequest(_Request):
@@ -150,6 +159,19 @@ class Diagnostic(_Response):
         return copy
 
 
+class Remark(_Response):
+    """What a pass did at one place of the submitted text, or why it did not."""
+
+    kind: str
+    """Such as `copied`. New kinds may be added."""
+    message: str
+    line: int | None = None
+    column: int | None = None
+    notes: list[Note] = []
+    rendered: str = ""
+    """All of the above as a terminal would show it, with the source lines."""
+
+
 class TraceStep(_Response):
     """The module after one pass."""
 
@@ -218,6 +240,8 @@ class CompileResponse(_Response):
     signatures: list[Signature] | None = None
     upgraded: str | None = None
     """The input as MLIR 22, before any pass, with its own value names."""
+    remarks: list[Remark] | None = None
+    """In the order of their lines. Past 1,000, a last one of kind `omitted` counts the rest."""
     diagnostics: list[Diagnostic] = []
     execution: Execution | None = None
     timings_ms: dict[str, float] = {}

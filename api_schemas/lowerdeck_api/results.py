@@ -21,6 +21,7 @@ _ERROR_OF = {
     Status.LIMIT_EXCEEDED: errors.LimitError,
 }
 _VECTOR = re.compile(r"vector<(?:\d+x)*(\w+)>")
+_FLOAT_COMPLEX = re.compile(r"complex<[bt]?f\w+>")
 _PYTHON_NAMES = {
     **{f"execute.{name}": f"{name}=" for name in ExecuteOptions.model_fields},
     **{f"emit.{kind}": f'emit=["{kind}"]' for kind in get_args(Emit)},
@@ -33,6 +34,7 @@ _PYTHON_NAMES = {
 class Result(CompileResponse):
     """A response. `execution` is as it came over the wire; `results` and `args` are its values, decoded."""
 
+    _parameter_types: Sequence[str] = ()
     _result_types: Sequence[str] = ()
 
     @field_validator("diagnostics")
@@ -53,9 +55,9 @@ class Result(CompileResponse):
     @cached_property
     def results(self) -> list[Any]:
         """What the entry function returned."""
-        values = [_decode(value) for value in self._execution.results]
+        values = _decode_all(self._execution.results, self._result_types)
         for index, type in enumerate(self._result_types[: len(values)]):
-            if vector := _VECTOR.fullmatch(type):  # the wire has these as lists, with no dtype
+            if HAS_NUMPY and (vector := _VECTOR.fullmatch(type)):  # the wire has these as lists, with no dtype
                 from lowerdeck_api.arrays import from_lists
 
                 values[index] = from_lists(values[index], vector[1])
@@ -63,8 +65,8 @@ class Result(CompileResponse):
 
     @cached_property
     def args(self) -> list[Any]:
-        """The arguments as the run left them. The objects that were sent are never changed."""
-        return [_decode(value) for value in self._execution.args]
+        """The arguments as the run left them. A tensor is None. The objects that were sent are never changed."""
+        return _decode_all(self._execution.args, self._parameter_types)
 
     @property
     def stdout(self) -> str:
@@ -79,7 +81,8 @@ class Result(CompileResponse):
         return self.execution or Execution()
 
     def _with_types_of(self, entry: str) -> Self:
-        self._result_types = next((each.results for each in self.signatures or [] if each.name == entry), [])
+        if signature := next((each for each in self.signatures or [] if each.name == entry), None):
+            self._parameter_types, self._result_types = [each.type for each in signature.parameters], signature.results
         return self
 
 
@@ -87,6 +90,14 @@ class JobResult(Job):
     """A job's state, and its result once that is `done`."""
 
     response: Result | None = None
+
+
+def _decode_all(values: Sequence[Value | None], types: Sequence[str]) -> list[Any]:
+    decoded = [_decode(value) for value in values]
+    for index, type in enumerate(types[: len(decoded)]):
+        if _FLOAT_COMPLEX.fullmatch(type) and isinstance(decoded[index], list):
+            decoded[index] = complex(*decoded[index])
+    return decoded
 
 
 def _decode(value: Value | None) -> Any:

@@ -9,13 +9,13 @@ LENIENT = "lenient"
 
 
 class EncodedArray(BaseModel):
-    """A memref or vector as bytes: row-major and little-endian."""
+    """A tensor, memref or vector as bytes: row-major and little-endian."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     shape: list[NonNegativeInt]
     dtype: str
-    """The MLIR element type, such as `f32`, `i64` or `index`."""
+    """The MLIR element type, such as `f32`, `index` or `complex<f64>`."""
     base64: str = Field(repr=False)
 
 

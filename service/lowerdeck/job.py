@@ -31,7 +31,7 @@ from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, Step, pars
 from lowerdeck.passes.pipeline.planning import plan
 from lowerdeck.passes.pipeline.preparation import preparation_steps
 from lowerdeck.passes.pipeline.running import Runner
-from lowerdeck.reporting import describe_function, report
+from lowerdeck.reporting import describe_function, report, report_remarks
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
 from lowerdeck.runtime.crashes import locating_crashes
@@ -48,7 +48,7 @@ _HOST_CODE = frozenset({"optimized_llvm_ir", "assembly"})
 _MACHINE_CODE = _HOST_CODE | {"device_code"}
 _FRAMES_PER_LEVEL = 40
 _MAX_WARNINGS = 100
-_BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code", "upgraded"))
+_BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code", "upgraded", "remarks"))
 _STATUS_OF_CODE = {
     "limit_exceeded": Status.LIMIT_EXCEEDED,
     "worker_killed": Status.LIMIT_EXCEEDED,
@@ -227,6 +227,8 @@ class Job:
             if not written.ends_in_auto:  # after a failure, the steps that were still to come
                 self.pipeline.steps += steps
             response.pipeline = self.pipeline.text
+            if "remarks" in self.request.emit:
+                response.remarks = report_remarks(self.context.remarks, self.source, self.request.filename)
         if "mlir" in self.request.emit:
             response.mlir = print_module(module, written.print_options)
         if self.pipeline.steps and not self.verify_each:
@@ -261,9 +263,8 @@ class Job:
             submitted = self.reading([]).module()
             if self.request.execute is not None:
                 add_launcher(submitted, self.request.execute)
-            return Runner(
-                submitted, replace(self.context, conventions={}, warnings=[], device_modules=[], cpu_modules=[], ran=[])
-            )
+            context = replace(self.context, conventions={}, warnings=[], remarks=[], ran=[])
+            return Runner(submitted, replace(context, device_modules=[], cpu_modules=[]))
 
         return not_lowered(module, self.pipeline, restart)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import get_args
 
 import lowerdeck_api as api
@@ -14,6 +15,7 @@ from lowerdeck.passes.conversion.from_spirv.shaders import Shader
 from lowerdeck.syntax.lexer import Source
 
 _MAX_MESSAGE = 2000
+_MAX_REMARKS = 1000
 _EXCERPT = 160  # characters of a long line
 
 # How a message or a hint writes each part of the API that it may name, and that part's name on the wire.
@@ -52,6 +54,21 @@ def report(diagnostic: Diagnostic, stage: str, source: Source, filename: str) ->
         hint_parts=_parts(hint or ""),
         **_place(diagnostic.loc),
     )
+
+
+def report_remarks(remarks: Iterable[Diagnostic], source: Source, filename: str) -> list[api.Remark]:
+    """In source order. Inlining and unrolling repeat an op's remark, which is then given once."""
+    distinct = {(_position(remark), remark.code, remark.message): remark for remark in remarks}
+    ordered = sorted(distinct.values(), key=_position)
+    if (excess := len(ordered) - _MAX_REMARKS) > 0:
+        message = f"{excess:,} more are left out, past the limit of {_MAX_REMARKS:,} remarks"
+        ordered[_MAX_REMARKS:] = [Diagnostic("omitted", message, severity="remark")]
+    reported = (report(remark, "passes", source, filename) for remark in ordered)
+    return [api.Remark(kind=each.code, **each.model_dump(include=set(api.Remark.model_fields))) for each in reported]
+
+
+def _position(remark: Diagnostic) -> tuple[int, ...]:
+    return tuple(_place(remark.loc).values())
 
 
 def _parts(text: str) -> list[api.TextPart] | None:

@@ -51,6 +51,27 @@ def test_lower_prints_the_same_here_and_through_a_server(server, source):
     assert here.stdout == there.stdout
 
 
+OVERWRITE = """\
+func.func @main(%t: tensor<2xcomplex<f32>>, %z: complex<f32>) -> tensor<2xcomplex<f32>> {
+  %c0 = arith.constant 0 : index
+  %r = tensor.insert %z into %t[%c0] : tensor<2xcomplex<f32>>
+  return %r : tensor<2xcomplex<f32>>
+}
+"""
+
+
+@needs_sandbox
+def test_run_takes_tensors_and_complex_numbers():
+    done = lowerdeck("run", "-", "--arg", "[[1, 2], [3, 4]]", "--arg", "[0.1, -1]", stdin=OVERWRITE)
+    assert (done.returncode, done.stdout) == (0, "[[0.10000000149011612,-1.0],[3.0,4.0]]\n")
+
+
+def test_lower_prints_remarks():
+    done = lowerdeck("lower", "-", "--emit", "remarks", stdin=OVERWRITE)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("<stdin>:3:8: remark: %t is copied")
+
+
 def test_a_diagnostic_shows_the_line_and_a_caret():
     done = lowerdeck("lower", "-", stdin=BROKEN)
     assert (done.returncode, done.stdout) == (1, "")

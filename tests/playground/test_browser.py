@@ -159,6 +159,26 @@ def test_the_form_runs_a_function_and_shows_its_values_exactly(deck):
 
 
 @runs_programs
+def test_tensors_and_complex_numbers_have_fields_and_tables(deck):
+    deck.write("""!row = tensor<?xcomplex<f32>>
+    !none = tensor<0xcomplex<f64>>
+    func.func @main(%t: !row, %z: complex<f32>, %e: !none) -> (!row, complex<f32>, !none) {
+      %c0 = arith.constant 0 : index
+      %conjugate = complex.conj %z : complex<f32>
+      %r = tensor.insert %conjugate into %t[%c0] : !row
+      return %r, %z, %e : !row, complex<f32>, !none
+    }""")
+    deck.tab("Run")
+    expect(deck.field("%t")).to_have_value("[[0, 0], [1, 0], [2, 0], [3, 0]]")
+    deck.field("%z").fill("[0.1, inf]")
+    deck.run()
+    assert deck.table("#0") == [["0.1 - infi", "1 + 0i", "2 + 0i", "3 + 0i"]]
+    expect(deck.page.locator("#outcome .scalar")).to_have_text("0.1 + infi")
+    expect(deck.output).to_contain_text("No elements.")
+    expect(deck.output).not_to_contain_text("Arguments after the run")
+
+
+@runs_programs
 def test_a_fault_is_underlined_and_markup_stays_text(deck):
     deck.write(f"""func.func @main() {{
       vector.print str "{MARKUP}"

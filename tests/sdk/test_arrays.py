@@ -14,6 +14,8 @@ DTYPES = {
     **{f"ui{width}": f"uint{width}" for width in (8, 16, 32, 64)},
     **{f"f{width}": f"float{width}" for width in (16, 32, 64)},
     "index": "int64",
+    "complex<f32>": "complex64",
+    "complex<f64>": "complex128",
 }
 
 
@@ -30,12 +32,30 @@ def assert_same(actual, expected):
 
 
 def test_every_dtype_keeps_every_bit(deck):
-    noise = np.random.default_rng(5).integers(0, 256, (3, 40), np.uint8)
+    noise = np.random.default_rng(5).integers(0, 256, (3, 48), np.uint8)
     arrays = [noise > 99 if dtype == "bool" else noise.view(dtype) for dtype in DTYPES.values()]
     result = deck.run(identity(*(f"memref<3x?x{element}>" for element in DTYPES)), args=arrays)
     for sent, returned, argument in zip(arrays, result.results, result.args, strict=True):
         assert_same(returned, sent)
         assert_same(argument, sent)
+
+
+@pytest.mark.filterwarnings("error")
+def test_tensors_go_in_and_come_out(deck):
+    waves = (np.arange(6).reshape(2, 3) * (1 - 2j)).astype(np.complex64)
+    types = ("tensor<3x2xcomplex<f32>>", "tensor<*xcomplex<f32>>", "tensor<complex<f64>>", "tensor<?xcomplex<f16>>")
+    result = deck.run(identity(*types), args=[waves.T, waves, np.array(1j), [1 + 2j, [3, 4]]])
+    expected = [waves.T, waves, np.array(1j), np.array([1 + 2j, 3 + 4j], np.complex64)]
+    for returned, wanted in zip(result.results, expected, strict=True):
+        assert_same(returned, wanted)
+    assert result.args == [None] * 4
+
+
+def test_a_single_complex_number_is_pythons(deck):
+    ir, sent = identity("complex<f64>", "complex<f32>"), [complex(math.inf, -2), np.complex64(0.5j)]
+    result = deck.run(ir, args=sent)
+    assert result.results == result.args == sent
+    assert deck.run(ir, args=sent, arrays="lists").results == [[math.inf, -2], [0, 0.5]]
 
 
 def test_any_layout_and_shape_arrives_in_row_major_order(deck):

@@ -142,7 +142,7 @@ def run(
         ir=read_source(file, settings.body_bytes),
         filename=display_name(file),
         pipeline=pipeline,
-        emit=[],
+        emit=[] if as_json else ["signatures"],
         target={"opt_level": opt_level},
         allow_unregistered_dialects=allow_unregistered_dialects,
         execute={"entry": entry, "args": args, "device": device, "checks": checks, "timeout_s": timeout, **grid},
@@ -151,5 +151,5 @@ def run(
     if as_json:
         report.write_json(response, None)
     elif request.execute and response.execution:
-        report.show_execution(response.execution, request.execute.args)
+        report.show_execution(response.execution, request.execute, response.signatures or [])
     report.conclude(response)

@@ -10,6 +10,8 @@ from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
 from lowerdeck.settings import Settings
 from lowerdeck.textio import NotText, display_name, load_text
 
+_FORMS = "a number, true, false or a list like '[1, 2]'; a complex number is '[re, im]'"
+
 
 def load_settings(**flags: object) -> Settings:
     """Flags that were given win over the environment."""
@@ -39,4 +41,4 @@ def parse_argument(text: str) -> object:
     except OSError as error:
         fail(MISUSE, f"cannot read {typer.format_filename(text[1:])}: {error.strerror}")
     except (ValueError, TypeError) as error:
-        fail(MISUSE, f"--arg {text[:40]!r} is not JSON ({error}); write a number, true, false or a list like '[1, 2]'")
+        fail(MISUSE, f"--arg {text[:40]!r} is not JSON ({error}); write {_FORMS}")

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
 from lowerdeck.textio import write
 from lowerdeck.workers.protocol import encode_response
-from lowerdeck_api import CompileResponse, Emit, EncodedArray, Execution, Status, Value
+from lowerdeck_api import CompileResponse, Emit, EncodedArray, ExecuteOptions, Execution, Signature, Status
 
 # What the command line calls the parts of the API that a diagnostic may name.
 FLAGS = {
@@ -52,6 +52,8 @@ def write_output(text: str, path: Path | None, *, make_folder: bool = False) -> 
 def emitted_text(response: CompileResponse, kind: Emit) -> str:
     if kind == "trace":
         parts = [f"// ----- after {step.pass_name} ({step.ms:.2f} ms)\n{step.mlir}" for step in response.trace or []]
+    elif kind == "remarks":
+        parts = [remark.rendered for remark in response.remarks or []]
     elif kind == "device_code":
         parts = [code.text for code in response.device_code or []]
     else:
@@ -60,11 +62,13 @@ def emitted_text(response: CompileResponse, kind: Emit) -> str:
     return "".join(_whole_lines(part) for part in parts)
 
 
-def show_execution(execution: Execution, sent: list[Value]) -> None:
-    """The program's own output, then each result, then each array argument that the run changed."""
+def show_execution(execution: Execution, sent: ExecuteOptions, signatures: list[Signature]) -> None:
+    """The program's own output, then each result, then each memref argument that the run changed."""
     lines = [to_json(result).decode() for result in execution.results]
-    for index, (before, after) in enumerate(zip(sent, execution.args, strict=False)):
-        if isinstance(after, list | EncodedArray) and after != before:
+    parameters = next((each.parameters for each in signatures if each.name == sent.entry), [])
+    by_value = {index for index, each in enumerate(parameters) if each.type.startswith(("complex", "vector"))}
+    for index, (before, after) in enumerate(zip(sent.args, execution.args, strict=False)):
+        if isinstance(after, list | EncodedArray) and after != before and index not in by_value:
             lines.append(f"args[{index}] = {to_json(after).decode()}")
     printed = _whole_lines(execution.stdout) if lines else execution.stdout
     write(sys.stdout, printed + _whole_lines("\n".join(lines)))

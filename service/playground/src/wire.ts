@@ -86,7 +86,8 @@ export interface Signature {
 export interface Execution {
   device: string;
   results: Value[];
-  args: Value[];
+  /** Null for a tensor. */
+  args: (Value | null)[];
   stdout: string;
   stderr: string;
   truncated: boolean;

@@ -58,8 +58,8 @@ export class RunPane implements Pane {
     const returned = results.map((value, index) => figure(`#${index}`, types[index] ?? "", value));
     const memrefs = args.flatMap((value, index) => {
       const { name = null, type = "" } = parameters[index] ?? {};
-      const isMutable = type.startsWith("memref") || (Array.isArray(value) && !type.startsWith("vector"));
-      return isMutable ? figure(parameterName(name, index), type, value, options.args?.[index]) : [];
+      const isMutable = type.startsWith("memref") || (Array.isArray(value) && !/^(vector|complex)/.test(type));
+      return isMutable && value !== null ? figure(parameterName(name, index), type, value, options.args?.[index]) : [];
     });
     const isSilent = status === "ok" && !stdout && !stderr && !returned.length && !memrefs.length;
     fill(

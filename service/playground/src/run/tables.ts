@@ -2,7 +2,7 @@
 
 import { element } from "../dom";
 import type { Value } from "../wire";
-import { readType, spellElement } from "./values";
+import { partOf, readType, spellElement } from "./values";
 
 const MOST_ROWS = 32;
 const MOST_COLUMNS = 64;
@@ -17,7 +17,9 @@ function shapeOf(value: Value | undefined): number[] {
 /** Cells that differ from those of `before` stand out. */
 export function showValue(value: Value, type: string, before?: Value): HTMLElement {
   const elementType = readType(type).element;
-  const shape = shapeOf(value);
+  // The innermost lists of complex numbers are their two parts.
+  const lists = shapeOf(value);
+  const shape = partOf(elementType) && lists.at(-1) ? lists.slice(0, -1) : lists;
   if (!shape.length) return element("code", { className: "scalar" }, spellElement(value, elementType));
   if (shape.includes(0)) return element("p", { className: "muted" }, "No elements.");
 
@@ -61,6 +63,8 @@ function table(rows: Value[], oldRows: (Value | undefined)[], elementType: strin
 
 /** What was sent was rounded to the element type on its way in, which is no change of the program's. */
 function isSame(value: Value, sent: Value, elementType: string): boolean {
+  const part = partOf(elementType);
+  if (part) return items(value).every((each, index) => isSame(each, items(sent)[index] ?? NaN, part));
   if (typeof value === "boolean") return value === Boolean(sent);
   const fractionBits = /^f\dE\dM(\d)/.exec(elementType)?.[1];
   const precision = fractionBits ? Number(fractionBits) + 1 : { f32: 24, tf32: 11, f16: 11, bf16: 8 }[elementType];
