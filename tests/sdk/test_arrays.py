@@ -113,7 +113,7 @@ def test_a_nan_stays_a_nan_in_bf16_whatever_its_payload():
         (np.zeros(2), CompileError, "expected dtype 'f32', got 'f64'"),
         (np.zeros(3, np.float32), CompileError, "expected shape 2, got shape 3"),
         (np.zeros((2, 1), np.float32), CompileError, "got shape 2x1"),
-        (np.zeros(2, np.complex64), UsageError, "complex64"),
+        (np.zeros(2, "datetime64[s]"), UsageError, "datetime64"),
         (np.ma.zeros(2, np.float32), UsageError, "mask"),
         ([np.zeros(2)], UsageError, "numpy.stack"),
         ([np.longdouble(1), 2], UsageError, "longdouble"),

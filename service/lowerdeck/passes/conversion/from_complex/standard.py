@@ -34,6 +34,7 @@ _PLAIN: dict[type[Operation], Formula] = {
     complex.NotEqualOp: Complex.differs,
     complex.AngleOp: algebraic.angle,
 }
+_PLAIN_DIVISION: dict[type[Operation], Formula] = {complex.DivOp: algebraic.divide_plainly}
 _SCALED: dict[type[Operation], Formula] = {complex.AbsOp: algebraic.modulus, complex.DivOp: algebraic.divide}
 # These round many times, so they are computed in f64 unless the flag `afn` allows an approximation.
 _FUNCTIONS: dict[type[Operation], Formula] = {
@@ -91,8 +92,8 @@ def _expand(op: Operation, builder: Builder, *, formula: Formula, is_plain: bool
 
 def expansions(complex_range: str) -> Patterns[Rewriter]:
     """They leave complex.re, complex.im and complex.create, around arith and math ops."""
-    plain = _PLAIN if complex_range == IMPROVED else {**_PLAIN, complex.DivOp: algebraic.divide_plainly}
-    formulas = {**_SCALED, **_FUNCTIONS, **plain}
+    plain = _PLAIN if complex_range == IMPROVED else _PLAIN | _PLAIN_DIVISION
+    formulas: dict[type[Operation], Formula] = {**_SCALED, **_FUNCTIONS, **plain}
     return Patterns({op: partial(_expand, formula=formula, is_plain=op in plain) for op, formula in formulas.items()})
 
 
