@@ -27,7 +27,7 @@ from lowerdeck.dialects.stablehlo.types import (
 from lowerdeck.ir.fields import Attr, Operand, OptionalAttr, Result
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.types import ComplexType, FunctionType, TensorType, bit_width
-from lowerdeck.syntax.formats import Element, OpState
+from lowerdeck.syntax.formats import Element, FormatSpec, OpState
 from lowerdeck.syntax.kinds import I32_ATTR, Enum
 from lowerdeck.syntax.op import define
 
@@ -51,7 +51,7 @@ class TableOp(HloOp):
 class UnaryOp(TableOp):
     operand = Operand(TENSOR)
     result = Result(TENSOR)
-    format = ("$operand attr-dict :", SAME_TYPE)
+    format: ClassVar[FormatSpec] = ("$operand attr-dict :", SAME_TYPE)
 
 
 class ApproximateOp(UnaryOp):
