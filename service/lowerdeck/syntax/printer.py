@@ -70,6 +70,10 @@ class Printer:
         else:
             self._names.update((result, f"{name}#{i}") for i, result in enumerate(value.op.results))
 
+    def share_names(self, values: Sequence[Value], models: Sequence[Value]) -> None:
+        """For the arguments of two regions that the op's syntax names once."""
+        self._names.update(zip(values, map(self.name, models), strict=True))
+
     def names(self, values: Iterable[Value]) -> str:
         return ", ".join([self.name(value) for value in values])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from lowerdeck.dialects.stablehlo.base import HloOp
+from lowerdeck.dialects.stablehlo.syntax import function_type
 from lowerdeck.dialects.stablehlo.types import ELEMENTS, INEXACT, INTEGERS, rank_of, shape_of, tensor_of
 from lowerdeck.ir.attributes import ElementsAttr
 from lowerdeck.ir.fields import Attr, Result
@@ -35,8 +36,7 @@ class ConstantOp(HloOp, name="stablehlo.constant"):
                 attrs = parser.attr_dict()
                 parser.expect(">")
             attrs.update(parser.attr_dict())
-            parser.expect(":", "and the op's function type")
-            return cls(loc, (), parser.function_type().results, attrs)
+            return cls(loc, (), function_type(parser).results, attrs)
         attrs, at = parser.attr_dict(), parser.pos
         value = parser.attribute()
         if not isinstance(value, ElementsAttr):

@@ -47,22 +47,31 @@ def kept_as_written(mnemonic: str) -> Instance[OpaqueAttr]:
     return Instance(OpaqueAttr, f"a #{mnemonic}", lambda attr: attr.written.startswith(f"#{mnemonic}<"))
 
 
+def function_type(parser: Parser) -> FunctionType:
+    """`: (operand types) -> result types`"""
+    parser.expect(":", "and the op's function type")
+    return parser.function_type()
+
+
 class StructAttr(Attribute):
-    """`#stablehlo.gather<offset_dims = [1], index_vector_dim = 1>`. Empty lists are left out."""
+    """`#stablehlo.gather<offset_dims = [1], index_vector_dim = 1>`"""
 
     mnemonic: str
     entries: tuple[tuple[str, int | tuple[int, ...]], ...]
+    shows_empty: bool = False
 
     def spell(self) -> str:
-        shown = (f"{key} = {list(v) if isinstance(v, tuple) else v}" for key, v in self.entries if v != ())
+        entries = [(key, value) for key, value in self.entries if value != () or self.shows_empty]
+        shown = (f"{key} = {list(value) if isinstance(value, tuple) else value}" for key, value in entries)
         return f"#{self.mnemonic}<{', '.join(shown)}>"
 
 
 class Struct(Kind[Any]):
     """Registers a `StructAttr` that reads as a NamedTuple, whose fields all default to `0` or `()`."""
 
-    def __init__(self, mnemonic: str, record: Callable[..., Any]) -> None:
+    def __init__(self, mnemonic: str, record: Callable[..., Any], *, shows_empty: bool = False) -> None:
         self.mnemonic, self.record, self.description = mnemonic, record, f"a #{mnemonic}"
+        self.shows_empty = shows_empty
         ATTRIBUTE_PARSERS[mnemonic] = self._parse_entries
 
     def accepts(self, attr: Attribute) -> bool:
@@ -72,7 +81,7 @@ class Struct(Kind[Any]):
         return self.record(**dict(attr.entries))
 
     def wrap(self, value: Any) -> StructAttr:
-        return StructAttr(self.mnemonic, tuple(value._asdict().items()))
+        return StructAttr(self.mnemonic, tuple(value._asdict().items()), self.shows_empty)
 
     def _parse_entries(self, parser: AttributeParser) -> StructAttr:
         defaults: Mapping[str, object] = self.record()._asdict()

@@ -91,6 +91,22 @@ def _is_value(type: Type) -> bool:
 VALUE = Constraint("a ranked tensor, a token or a tuple of them", _is_value)
 
 
+def is_aggregate(type: Type) -> bool:
+    """Whether it stands for any number of tensors: a tuple for those inside it, and a token for none."""
+    return not isinstance(type, TensorType) and VALUE.accepts(type)
+
+
+def flattened(types: Iterable[Type]) -> tuple[Type, ...]:
+    """Without tokens, and with each tuple replaced by the tensors in it, depth first."""
+    leaves: list[Type] = []
+    for type in types:
+        if not is_aggregate(type):
+            leaves.append(type)
+        elif isinstance(type, TupleType):
+            leaves += flattened(type.elements)
+    return tuple(leaves)
+
+
 def shape_of(value: Value) -> Shape:
     return ranked_shape(value.type)
 
