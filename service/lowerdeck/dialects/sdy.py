@@ -15,10 +15,10 @@ from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, Res
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation
+from lowerdeck.ir.types import I32
 from lowerdeck.syntax.kinds import ANY_ATTR, I64_ATTR, STRING, SYMBOL_NAME, Cases, Kind
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.registry import OPAQUE_ATTRIBUTE_DIALECTS, UNSUPPORTED
-from lowerdeck.ir.types import I32
 
 if TYPE_CHECKING:
     from lowerdeck.syntax.attribute_parser import AttributeParser

@@ -19,7 +19,9 @@ def _require_sizes(op: HloOp, constraint: str, rank: int, *names: str) -> None:
     for name in names:
         sizes = getattr(op, name)
         if shape_of(sizes) != (rank,):
-            raise op.broken(constraint, f"needs one element of '{name}' for each of {rank} dimensions, not {sizes.type}")
+            raise op.broken(
+                constraint, f"needs one element of '{name}' for each of {rank} dimensions, not {sizes.type}"
+            )
 
 
 class GetDimensionSizeOp(HloOp, name="stablehlo.get_dimension_size"):
