@@ -379,10 +379,10 @@ class Block:
 class Program:
     """`text` defines the public function `name`, of an index and PARAMETERS. `model` computes its results."""
 
-    def __init__(self, seed, size=8):
+    def __init__(self, seed):
         self.rng, self.numbers = random.Random(seed), itertools.count()
         self.name, self.text, self.callees, self.may_define = f"seed{seed}", "", [], True
-        self.result_types, self.model = self._function(self.name, PARAMETERS, size, "")
+        self.result_types, self.model = self._function(self.name, PARAMETERS, 2 + seed % 7, "")
 
     def define(self):
         name, types = f"{self.name}_{next(self.numbers)}", Block(self).some_types()
