@@ -44,6 +44,33 @@ def many_uses(size):
     return _function("memref.store %v, %m[%v] : memref<?xindex>\n" * size, "%v: index, %m: memref<?xindex>")
 
 
+def tensor_ops(size):
+    """As in an exported model: one block, one shared destination, slices, and values that stay live for long."""
+    whole, part, window = "tensor<64xf32>", "tensor<8xf32>", "[%i] [8] [1]"
+    body = "".join(
+        f"""%a{i} = linalg.add ins(%t{i}, %t{i // 2} : {whole}, {whole}) outs(%e : {whole}) -> {whole}
+        %s{i} = tensor.extract_slice %a{i}{window} : {whole} to {part}
+        %u{i} = tensor.insert %x into %s{i}[%i] : {part}
+        %t{i + 1} = tensor.insert_slice %u{i} into %a{i}{window} : {part} into {whole}\n"""
+        for i in range(size // 4)
+    )
+    return f"""func.func @f(%t0: {whole}, %x: f32, %i: index) -> {whole} {{
+      %e = tensor.empty() : {whole}\n{body}return %t{size // 4} : {whole} }}"""
+
+
+def carrying_nests(depth):
+    """Each loop passes a value down unchanged, and computes one that depends on no loop."""
+    loops = "".join(
+        f"%r{i} = scf.for %i{i} = %c0 to %n step %c1 iter_args(%v{i + 1} = %v{i}) -> index {{\n"
+        f"%t{i} = arith.muli %v{i + 1}, %n : index\nmemref.store %t{i}, %m[%i{i}] : memref<?xindex>\n"
+        for i in range(depth)
+    )
+    ends = f"scf.yield %v{depth} : index }}" + "".join(f"\nscf.yield %r{i} : index }}" for i in range(depth - 1, 0, -1))
+    constants = "%c0 = arith.constant 0 : index\n%c1 = arith.constant 1 : index\n"
+    nest = _function(constants + loops + ends, "%v0: index, %n: index, %m: memref<?xindex>")
+    return "".join(nest.replace("@f", f"@f{copy}") for copy in range(30))
+
+
 def _loop(number, source, target, type, size, op):
     return f"""affine.for %i = 0 to {size} {{
       %x = affine.load {source}[%i] : {type}
@@ -82,6 +109,9 @@ SHAPES = {
     "Deep nests": (deep_nests, 19),
     "One large constant": (large_constant, 30_000),
     "One value with many uses": (many_uses, 3_000),
+    "Tensor ops, bufferized": (tensor_ops, 1_000, "one-shot-bufferize{bufferize-function-boundaries}"),
+    "Tensor ops, lowered": (tensor_ops, 300),
+    "Deep nests, simplified": (carrying_nests, 19, "loop-invariant-code-motion,canonicalize"),
 }
 
 # A process for each input, since a peak is never forgotten. It is set up as a worker is.
@@ -93,7 +123,7 @@ from lowerdeck.workers import resources
 from lowerdeck_api import CompileRequest, Limits
 resources.postpone_garbage_collection()
 job.warm_up()
-request = CompileRequest(ir=json.loads(input()))
+request = CompileRequest(**json.loads(input()))
 before = resources.resident_bytes()
 for _ in sys.stdin:
     resources.collect_garbage()
@@ -107,11 +137,12 @@ for _ in sys.stdin:
 
 
 @contextlib.contextmanager
-def measuring(ir):
+def measuring(ir, pipeline):
     """Gives a function that lowers `ir`, and returns the CPU time in ms and the MiB by which the process grew."""
     command = [sys.executable, "-c", _MEASURE]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        print(json.dumps(ir), file=process.stdin)
+        fields = {"pipeline": pipeline, "emit": ["mlir"]} if pipeline else {}
+        print(json.dumps({"ir": ir, **fields}), file=process.stdin)
 
         def measure():
             print(file=process.stdin, flush=True)
@@ -120,9 +151,9 @@ def measuring(ir):
         yield measure
 
 
-def compare(make, size):
+def compare(make, size, pipeline=""):
     """Ten small jobs take turns with one large one, so that a busy spell slows both alike."""
-    with measuring(make(size)) as small, measuring(make(10 * size)) as large:
+    with measuring(make(size), pipeline) as small, measuring(make(10 * size), pipeline) as large:
         rounds = [(np.mean([small() for _ in range(10)], axis=0), large()) for _ in range(ROUNDS)]
     return np.median(rounds, axis=0)
 
@@ -146,8 +177,8 @@ def code_generation():
 
 def main():
     rows = []
-    for name, (make, size) in SHAPES.items():
-        (small_ms, small_mib), (large_ms, large_mib) = compare(make, size)
+    for name, (make, size, *pipeline) in SHAPES.items():
+        (small_ms, small_mib), (large_ms, large_mib) = compare(make, size, *pipeline)
         rows.append((name, f"{size:,}", small_ms, large_ms, large_ms / small_ms, large_mib, large_mib / small_mib))
     print_table(("Shape", "Size", "ms", "ms at 10x", "Time ratio", "MiB at 10x", "Memory ratio"), rows)
     code_generation()

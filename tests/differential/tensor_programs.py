@@ -296,7 +296,8 @@ class Block:
         n, all_types = next(self.program.numbers), joined(["index", *types])
         before = [f"%w{n}_{i}" for i in range(len(types) + 1)]
         following = body.one("index", f"arith.addi {counter}, %c1 : index", lambda env: env[counter] + 1)
-        text = f"""scf.while ({joined(map("{} = {}".format, before, ["%c0", *inits]))}) : ({all_types}) -> ({all_types}) {{
+        text = f"""scf.while ({joined(map("{} = {}".format, before, ["%c0", *inits]))})
+            : ({all_types}) -> ({all_types}) {{
           %t{n} = arith.cmpi ult, {before[0]}, {trips} : index
           scf.condition(%t{n}) {joined(before)} : {all_types}
         }} do {{

@@ -116,15 +116,15 @@ class CoversOp(_OnAxes, name="check.covers"):
 
 
 class SplitOp(Check, name="check.split"):
-    """A dimension's size is the product of the sizes that it is split into."""
+    """A dimension's size, or the number of all elements, is the product of the sizes that it is split into."""
 
     memref = Operand(RANKED_MEMREF)
     dynamic = Operands(INDEX)
-    fixed = Attr(I64_ARRAY)  # the dimension, and then the static sizes
+    fixed = Attr(I64_ARRAY)  # the dimension or -1 for all, and then the static sizes
     format = "$memref [ $dynamic ] attr-dict : type($memref)"
 
     def verify(self) -> None:
-        self.require(bool(self.fixed) and 0 <= self.fixed[0] < _rank(self.memref), "a dimension that the memref has")
+        self.require(bool(self.fixed) and -1 <= self.fixed[0] < _rank(self.memref), "a dimension that the memref has")
 
 
 class SweepOp(Check, name="check.sweep"):

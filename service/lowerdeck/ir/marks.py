@@ -16,6 +16,7 @@ class Mark(enum.Enum):
     SWEPT = enum.auto()  # an op whose accesses are covered by a check.sweep with the same marked location
     PADDED = enum.auto()  # a malloc of `size + alignment` bytes, whose result is then rounded up
     BUFFERIZED = enum.auto()  # a tensor's allocation or free; a function whose memref results were all tensors
+    TENSOR = enum.auto()  # an op that the user wrote on tensors
     SHADER_LAUNCH = enum.auto()  # a launch that binds host buffers, as a Vulkan runner does
 
 

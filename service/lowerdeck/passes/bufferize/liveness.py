@@ -231,12 +231,13 @@ class Liveness:
         """The values whose buffer would go on to the next trip of a cycle, with the start of the innermost one."""
         carried: dict[Value, int] = {}
         for channel in reversed(self._cyclic):
-            start = self._defined_at[channel.targets[0]]
+            cycle = self.cycle_of[channel.targets[0].block]
+            assert cycle is not None
             pending = [source.value for source in self.split(channel)[1]]
             while pending:
                 value = pending.pop()
-                if value not in carried and self._defined_at[value] > start:
-                    carried[value] = start
+                if value not in carried and value is not channel.targets[0] and self._defined_at[value] > cycle.start:
+                    carried[value] = cycle.start
                     pending += [source.value for source in self._sources.get(value, ())]
         return carried
 

@@ -13,6 +13,7 @@ from lowerdeck.ir.interfaces import (
     LoopLike,
     RegionBranch,
 )
+from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Effect, Operation, Use, Value, replace_all_uses
 from lowerdeck.passes.bufferize.buffer_builder import BufferBuilder
 from lowerdeck.passes.bufferize.contracts import Setting
@@ -44,6 +45,8 @@ class _Rewrite:
 
     def run(self) -> None:
         self._retype()
+        for op in self.known:
+            op.loc = marked(op.loc, Mark.TENSOR)
         # The insertions of a parallel loop happen at once, so the copies of their sources come before all of them.
         for anchor, group in itertools.groupby(self.known, _anchor):
             ops = list(group)

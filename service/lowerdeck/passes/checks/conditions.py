@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from itertools import product
 
@@ -193,10 +194,11 @@ def _covers(op: check.CoversOp, p: Probe) -> None:
 def _split(op: check.SplitOp, p: Probe) -> None:
     dim, *fixed = op.fixed
     factors: list[Number] = [*fixed, *(_lowered(value) for value in op.dynamic)]
-    size, total = _size(op.memref, dim, p), p.number(1)
-    for factor in factors:
-        total = p.mul(total, factor)
-    p.fail_if([p.test("ne", size, total)], Failure.SPLIT, dim, size, total)
+    split = [dim] if dim >= 0 else range(op.memref.type_as(MemRefType).rank)
+    size, total = (
+        functools.reduce(p.mul, each, p.number(1)) for each in ([_size(op.memref, i, p) for i in split], factors)
+    )
+    p.fail_if([p.test("ne", size, total)], Failure.SPLIT if dim >= 0 else Failure.RESHAPE, dim, size, total)
 
 
 @PATTERNS.on(check.SweepOp)

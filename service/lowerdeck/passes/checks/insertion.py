@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowerdeck.dialects import affine, check, func, gpu, linalg, llvm, memref, vector
+from lowerdeck.dialects import affine, arith, check, func, gpu, linalg, llvm, memref, vector
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.affine import AffineDim, AffineMap
 from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.interfaces import IndexedAccess
-from lowerdeck.ir.marks import Mark, marked
+from lowerdeck.ir.marks import Mark, has_mark, marked
 from lowerdeck.ir.operation import Effect, Operation, Use, Value
 from lowerdeck.ir.symbols import visibility
-from lowerdeck.ir.types import AnyMemRefType, MemRefType, VectorType
+from lowerdeck.ir.types import INDEX, AnyMemRefType, MemRefType, VectorType
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.checks.streams import instrument_streams
 from lowerdeck.rewrite.walk import Patterns, Rewriter
@@ -165,6 +165,16 @@ def _expand(op: memref.ExpandShapeOp, builder: Rewriter) -> None:
         if dynamic := [size for size in sizes if isinstance(size, Value)]:
             fixed = [dim, *(size for size in sizes if isinstance(size, int))]
             builder.build(check.SplitOp, memref=op.source, dynamic=dynamic, fixed=fixed)
+
+
+@PATTERNS.on(memref.ReshapeOp)
+def _reshape(op: memref.ReshapeOp, builder: Rewriter) -> None:
+    """A memref may be given a smaller shape, and a tensor may not."""
+    if has_mark(op.loc, Mark.TENSOR) and isinstance(op.result.type, MemRefType) and _is_sized(op.source):
+        positions = [arith.constant(builder, dim, INDEX) for dim in range(op.result.type.rank)]
+        sizes = [builder.build(memref.LoadOp, memref=op.shape, indices=[at]).result for at in positions]
+        dynamic = [size if size.type is INDEX else builder.value(arith.IndexCastOp, (size,), INDEX) for size in sizes]
+        builder.build(check.SplitOp, memref=op.source, dynamic=dynamic, fixed=[-1])
 
 
 @PATTERNS.on(memref.CastOp)

@@ -73,9 +73,11 @@ class Failure(IntEnum):
     DIVISION = auto()
     WIDE_DIVISION = auto()
     DIMENSION = auto()
+    RESHAPE = auto()
 
 
 FAILURE_VALUES = 6
+ON_TENSOR = 1 << 8  # added to a failure whose op the user wrote on tensors
 
 
 def pack_place(line: int, column: int) -> int:

@@ -12,7 +12,16 @@ from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, I32, I64, IntegerType, VectorType, scalar_of, with_scalar
 from lowerdeck.passes.base import Context
-from lowerdeck.passes.checks.interface import FAILURE_VALUES, HOST, PREFIX, THREAD_BITS, Access, Failure, pack_place
+from lowerdeck.passes.checks.interface import (
+    FAILURE_VALUES,
+    HOST,
+    ON_TENSOR,
+    PREFIX,
+    THREAD_BITS,
+    Access,
+    Failure,
+    pack_place,
+)
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 
 Number = int | Value
@@ -129,4 +138,5 @@ class Probe(Converter):
     def fail_if(self, conditions: Sequence[Value], failure: Failure, *values: Number) -> None:
         """Reports the failure if all the conditions hold."""
         padding = [0] * (FAILURE_VALUES - len(values))
-        self.tell("fail_if", self.all_of(conditions), failure, *values, *padding, self.place, self.who)
+        code = failure | ON_TENSOR * has_mark(self.loc, Mark.TENSOR)
+        self.tell("fail_if", self.all_of(conditions), code, *values, *padding, self.place, self.who)

@@ -39,7 +39,13 @@ def _to_generic(op: Operation, builder: Rewriter) -> Replacement:
         operands = elements[: len(op.operands)]
         return builder.insert(type(op)(op.loc, operands, list(map(scalar_of, types)), op.attrs)).results
 
-    return linalg.generic(builder, op.operands, [build.empty_as(builder, sizes, each) for each in types], body, maps)
+    # An operand is the destination where it can be, so that its buffer is reused if nothing else needs it.
+    spare = [operand for operand in dict.fromkeys(op.operands) if operand.constant is None]
+    outs: list[Value] = []
+    for type_ in types:
+        reused = next((operand for operand in spare if operand.type is type_ and operand not in outs), None)
+        outs.append(reused or build.empty_as(builder, sizes, type_))
+    return linalg.generic(builder, op.operands, outs, body, maps)
 
 
 class ConvertElementwiseToLinalg(PatternPass, name="convert-elementwise-to-linalg"):

@@ -93,7 +93,13 @@ def _concat(op: tensor.ConcatOp, builder: Rewriter) -> Replacement:
     joined = build.empty_as(builder, along(parts[0], starts[-1]), tensor_type(op.result))
     for part, sizes, start in zip(op.inputs, parts, starts, strict=False):
         if 0 not in sizes:
-            joined = build.insert_slice(builder, part, joined, along([0] * len(sizes), start), sizes)
+            # The window has the first part's other sizes, so that the checks see a part that differs.
+            window = along(parts[0], sizes[op.dim])
+            window = [
+                own if isinstance(own, int) else build.as_index(builder, size)
+                for own, size in zip(sizes, window, strict=True)
+            ]
+            joined = build.insert_slice(builder, part, joined, along([0] * len(sizes), start), window)
     return joined
 
 

@@ -19,7 +19,6 @@ from lowerdeck.passes.checks.interface import (
     PREFIX,
     THREAD_BITS,
     Access,
-    Failure,
     Kind,
     pack_place,
 )
@@ -105,7 +104,7 @@ class Checker:
     def _failed(self, failure: int, *arguments: int) -> NoReturn:
         self._report_held()
         *values, place, who = arguments
-        raise reports.failed(Failure(failure), values, self._actor(who), place)
+        raise reports.failed(failure, values, self._actor(who), place)
 
     def _unreachable(self, at: int, address: int, size: int, how: int, place: int, who: int) -> None:
         """An access is past its side's limit. If it is only on the wrong side, warn and allow it from now on."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lowerdeck.codegen.launches import spell
 from lowerdeck.ir.diagnostics import count
-from lowerdeck.passes.checks.interface import Access, Failure, Kind, unpack_place
+from lowerdeck.passes.checks.interface import ON_TENSOR, Access, Failure, Kind, unpack_place
 from lowerdeck.runtime.checker.records import Record
 from lowerdeck.runtime.checker.streams import Task, Touch
 from lowerdeck.runtime.child.utilities import ProgramFault
@@ -26,11 +26,11 @@ class Wording(NamedTuple):
 
 FAILURES = {
     Failure.INDEX: Wording("out_of_bounds", "index {0} is outside dimension {1} of size {2}"),
-    Failure.DIMENSION: Wording("out_of_bounds", "there is no dimension {0} in a memref of rank {1}"),
+    Failure.DIMENSION: Wording("out_of_bounds", "there is no dimension {0} in a {array} of rank {1}"),
     Failure.SLICE: Wording(
-        "out_of_bounds", "the subview runs from index {0} to {1}, which is outside dimension {2} of size {3}"
+        "out_of_bounds", "the {part} runs from index {0} to {1}, which is outside dimension {2} of size {3}"
     ),
-    Failure.CAST_RANK: Wording("bad_cast", "the memref has rank {0}, and is cast to rank {1}"),
+    Failure.CAST_RANK: Wording("bad_cast", "the {array} has rank {0}, and is cast to rank {1}"),
     Failure.CAST_SIZE: Wording("bad_cast", "dimension {0} has size {1}, and is cast to size {2}"),
     Failure.CAST_STRIDE: Wording(
         "bad_cast",
@@ -49,6 +49,7 @@ FAILURES = {
     Failure.SPLIT: Wording(
         "shape_mismatch", "dimension {0} has size {1}, and is split into sizes whose product is {2}"
     ),
+    Failure.RESHAPE: Wording("shape_mismatch", "the {array} has {1} elements, and is given a shape of {2}"),
     Failure.DIVISION: Wording("division_by_zero", "{0} is divided by zero"),
     Failure.WIDE_DIVISION: Wording("division_by_zero", "integer division by zero"),
 }
@@ -107,9 +108,11 @@ def _history(record: Record) -> list[Note]:
     return [(_ending(record)[1], record.freed_at), _origin(record)]
 
 
-def failed(failure: Failure, values: Sequence[int], actor: str, place: int) -> ProgramFault:
-    code, message, hint = FAILURES[failure]
-    return _report(code, message.format(*values) + (f", in {actor}" if actor != HOST_ACTOR else ""), place, (), hint)
+def failed(failure: int, values: Sequence[int], actor: str, place: int) -> ProgramFault:
+    code, template, hint = FAILURES[Failure(failure & ~ON_TENSOR)]
+    array, part = ("tensor", "slice") if failure & ON_TENSOR else ("memref", "subview")
+    message = template.format(*values, array=array, part=part)
+    return _report(code, message + (f", in {actor}" if actor != HOST_ACTOR else ""), place, (), hint)
 
 
 def use_after_free(record: Record, how: int, actor: str, place: int) -> ProgramFault:
