@@ -60,11 +60,12 @@ def report_remarks(remarks: Iterable[Diagnostic], source: Source, filename: str)
     """In source order. Inlining and unrolling repeat an op's remark, which is then given once."""
     distinct = {(_position(remark), remark.code, remark.message): remark for remark in remarks}
     ordered = sorted(distinct.values(), key=_position)
+    reported = (report(remark, "passes", source, filename) for remark in ordered[:_MAX_REMARKS])
+    listed = [api.Remark(kind=each.code, **each.model_dump(include=set(api.Remark.model_fields))) for each in reported]
     if (excess := len(ordered) - _MAX_REMARKS) > 0:
         message = f"{excess:,} more are left out, past the limit of {_MAX_REMARKS:,} remarks"
-        ordered[_MAX_REMARKS:] = [Diagnostic("omitted", message, severity="remark")]
-    reported = (report(remark, "passes", source, filename) for remark in ordered)
-    return [api.Remark(kind=each.code, **each.model_dump(include=set(api.Remark.model_fields))) for each in reported]
+        listed.append(api.Remark(kind="omitted", message=message, rendered=f"remark: {message}"))
+    return listed
 
 
 def _position(remark: Diagnostic) -> tuple[int, ...]:

@@ -99,6 +99,15 @@ def test_bitcast_has_the_real_part_in_the_low_half():
     assert run(function(body), [1, -2], [0, 0]).results == [[1 + 2**-23, -2]]
 
 
+def test_the_std_dialects_spellings():
+    body = """%sum = addcf %z, %w : !c
+    %difference = subcf %z, %w : !c
+    %x = re %sum : !c
+    %y = im %difference : !c
+    %r = create_complex %x, %y : !c"""
+    assert run(function(body), [1, 2], [10, 20]).results == [[11, -18]]
+
+
 EVERYWHERE = """
 !c = complex<f32>
 memref.global "private" constant @roots : memref<2x!c> = dense<[(0.0, 1.0), (-1.0, 0.0)]>

@@ -5,9 +5,15 @@ import base64
 import numpy as np
 import pytest
 
+from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.ir.types import F32, I32, FunctionType, MemRefType, TensorType
+from lowerdeck.runtime import Entry
+from lowerdeck.runtime.call import Call
+from lowerdeck_api import ExecuteOptions, Limits
 from support import fails, lower, run
 
 UPSTREAM_STYLE = "one-shot-bufferize{bufferize-function-boundaries},auto"
+BUFFER = MemRefType((2,), F32)
 VALUES = {
     "tensor<f32>": 1.5,
     "tensor<0x3xi32>": [],
@@ -75,6 +81,22 @@ def test_an_argument_takes_the_layout_that_it_was_bufferized_to():
       return %x : i32
     }"""
     assert run(ir, [4, 5, 6], pipeline=UPSTREAM_STYLE).results == [6]
+
+
+@pytest.mark.parametrize(
+    "lowered",
+    [
+        FunctionType((BUFFER,), ()),
+        FunctionType((BUFFER, BUFFER), ()),
+        FunctionType((BUFFER,), (MemRefType((2,), I32),)),
+        FunctionType((MemRefType((3,), F32),), (BUFFER,)),
+    ],
+    ids=str,
+)
+def test_a_signature_that_the_passes_changed_is_refused(lowered):
+    tensors = [TensorType((2,), F32)]
+    with pytest.raises(CompileError, match=r"changed the type of 'main' from \(tensor<2xf32>\) -> tensor<2xf32> to"):
+        Call(Entry("main", None, tensors, tensors, lowered_type=lowered), ExecuteOptions(args=[[1, 2]]), Limits())
 
 
 def test_many_results():

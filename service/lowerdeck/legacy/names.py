@@ -36,6 +36,7 @@ STD = {
         generic_atomic_rmw atomic_yield dma_start dma_wait memref_cast=cast memref_reshape=reshape
         memref_reinterpret_cast=reinterpret_cast global_memref=global get_global_memref=get_global""",
     ),
+    **_moved("complex", "re im create_complex=create addcf=add subcf=sub"),
     **_moved("cf", "br cond_br switch assert"),
     **_moved("func", "call call_indirect return"),
     **_moved("vector", "splat=broadcast"),
