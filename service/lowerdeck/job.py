@@ -16,6 +16,7 @@ from lowerdeck.codegen.listing import Listing
 from lowerdeck.codegen.targets import layout_for
 from lowerdeck.codegen.translate import Untranslatable, modules_in, translate
 from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.dialects.stablehlo.types import flattened
 from lowerdeck.frontend import Reading
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.ir.operation import Operation
@@ -114,6 +115,7 @@ class Job:
         self.verify_each = verify_each
         self.response = CompileResponse(status=Status.OK)
         self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch)
+        self.context.entry = request.execute.entry if request.execute else None
         self.source = Source("")
         self.pipeline = Pipeline()
         self.trace_bytes_left = limits.body_bytes
@@ -361,7 +363,7 @@ def _find_entry(module: Operation, options: ExecuteOptions) -> Entry:
     name, defined = options.entry, _functions(module)
     for function in defined:
         if function.sym_name == name:
-            return Entry(name, function.loc, function.type.inputs, function.type.results)
+            return Entry(name, function.loc, flattened(function.type.inputs), flattened(function.type.results))
     names = [function.sym_name for function in defined]
     hint = f"set execute.entry to one of: {', '.join(names[:10])}" if names else "define a function to run"
     message = f"the module defines no function '{name}' to run"

@@ -9,7 +9,7 @@ from typing import get_args
 
 import lowerdeck_api as api
 from lowerdeck.dialects.function_like import FunctionLike
-from lowerdeck.ir.diagnostics import Diagnostic
+from lowerdeck.ir.diagnostics import Diagnostic, Note
 from lowerdeck.ir.location import Location
 from lowerdeck.passes.conversion.from_spirv.shaders import Shader
 from lowerdeck.syntax.lexer import Source
@@ -38,7 +38,7 @@ def report(diagnostic: Diagnostic, stage: str, source: Source, filename: str) ->
     name = _visible(filename).replace("\n", "\\n")
     lines = _excerpt(f"{diagnostic.severity}: {message}", diagnostic.loc, source, name)
     notes = []
-    for note in diagnostic.notes:
+    for note in (*diagnostic.notes, *_origin(diagnostic.loc, source)):
         notes.append(api.Note(message=_visible(note.message), **_place(note.loc)))
         lines += _excerpt(f"note: {notes[-1].message}", note.loc, source, name)
     return api.Diagnostic(
@@ -90,6 +90,14 @@ def describe_function(function: FunctionLike, shader: Shader | None = None) -> a
         results=[type.text for type in function.type.results],
         workgroup_size=list(shader.local_size) if shader and shader.local_size else None,
     )
+
+
+def _origin(loc: Location | None, source: Source) -> list[Note]:
+    """The place in the user's own program that a `loc(...)` names. A run-time fault knows only its position."""
+    if loc is None:
+        return []
+    annotation = loc.annotation or source.annotation_at(loc.position)
+    return [Note(f"it comes from {annotation.origin}")] if annotation and annotation.origin else []
 
 
 def _place(loc: Location | None) -> dict[str, int]:

@@ -40,6 +40,7 @@ class Context:
     warnings: list[Diagnostic] = field(default_factory=list)
     remarks: list[Diagnostic] = field(default_factory=list)
     gpu_arch: str = "sm_80"
+    entry: str | None = None  # the function that the request runs
     pointer_width: int | None = None  # of the host, if the request is for a known one
     default_index_width: int = 64  # for `auto`, where nothing has settled it
     assemble: Assembler | None = None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple, TypeAlias
@@ -18,7 +19,7 @@ import numpy as np
 from lowerdeck.codegen import abi
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded, count
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.types import AnyMemRefType, FunctionType, MemRefType, TensorType, UnrankedMemRefType
+from lowerdeck.ir.types import AnyMemRefType, FunctionType, IntegerType, MemRefType, TensorType, UnrankedMemRefType
 from lowerdeck.runtime.elements import Element, Pattern, Shape, is_addressable
 from lowerdeck.runtime.program import Entry
 from lowerdeck.runtime.protocol import MAX_RANK, BrokenMessage, Fields, Pointer, ReturnedMemRef
@@ -275,7 +276,7 @@ def _bufferized_type(entry: Entry) -> FunctionType:
     if (len(lowered.inputs), len(after)) == (inputs, len(before)):
         pairs = list(zip(before, after, strict=True))
         if all(_is_buffer_of(old, new) for old, new in pairs if isinstance(old, TensorType)):
-            types = tuple(new if isinstance(old, TensorType) else old for old, new in pairs)
+            types = tuple(_with_element(new, old.element) if isinstance(old, TensorType) else old for old, new in pairs)
             return FunctionType(types[:inputs], types[inputs:])
     message = f"the pipeline changed the type of '{entry.name}' from {written} to {lowered}, so it cannot be run"
     hint = (
@@ -292,9 +293,16 @@ def _dense(type: Type) -> Type:
 
 
 def _is_buffer_of(tensor: TensorType, buffer: Type) -> bool:
+    """A front end makes signed and unsigned elements signless."""
+    elements = (tensor.element, IntegerType(tensor.element.width) if isinstance(tensor.element, IntegerType) else None)
     if isinstance(buffer, UnrankedMemRefType):
-        return tensor.shape is None and buffer.element is tensor.element
-    return isinstance(buffer, MemRefType) and buffer.shape == tensor.shape and buffer.element is tensor.element
+        return tensor.shape is None and buffer.element in elements
+    return isinstance(buffer, MemRefType) and buffer.shape == tensor.shape and buffer.element in elements
+
+
+def _with_element(buffer: Type, element: Type) -> Type:
+    assert isinstance(buffer, AnyMemRefType)
+    return replace(buffer, element=element)
 
 
 def _scalar_slots(descriptor: abi.DescriptorLayout, slot: int) -> list[tuple[str, int]]:

@@ -24,6 +24,8 @@ _HINT_WARNING = re.compile(
     r"(?P<level>warning|remark): (?:input\.mlir|<unknown>):(?P<line>\d{1,9}):(?P<column>\d{1,9}): (?P<text>.*)\n"
 )
 _MAX_HINT_WARNINGS = 20
+_PLACEHOLDER_VALUE = re.compile(r"^(\{\d+\}) = (-?\d+)$", re.MULTILINE)
+_ASSERTION_OUTPUT = 1 << 14  # characters
 _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "Cannot allocate memory", "Unable to allocate section memory")
 
 
@@ -110,6 +112,12 @@ def split_hint_warnings(stderr: str) -> tuple[list[Diagnostic], str]:
     return list(warnings.values())[:_MAX_HINT_WARNINGS], stderr[end:]
 
 
+def _filled_in(message: str, stdout: str) -> str:
+    """A shape assertion's message has placeholders, whose values it prints just before, as lines like `{0} = 5`."""
+    values = dict(_PLACEHOLDER_VALUE.findall(stdout[-_ASSERTION_OUTPUT:]))
+    return re.sub(r"\{\d+\}", lambda found: values.get(found[0], found[0]), message)
+
+
 def run_error(
     fault: Fault, loc: Location | None, output: Execution, limits: Limits, timeout_s: float
 ) -> tuple[Status, Diagnostic]:
@@ -136,7 +144,7 @@ def run_error(
             # The last line given to puts is the assertion's message only if nothing was printed after it.
             is_last = output.truncated or output.stdout.endswith(f"{fault.text}\n") or len(fault.text) > _LONG_MESSAGE
             code = "assertion_failed"
-            message = f"assertion failed: {fault.text}" if fault.text and is_last else "the program aborted"
+            message = f"assertion failed: {_filled_in(fault.text, output.stdout)}" if fault.text and is_last else "the program aborted"
         case Stop.BAD_DESCRIPTOR:
             code, message = "bad_builtin_call", "a built-in function was given an invalid memref descriptor or handle"
             hint = "check its declaration: printMemrefF32 and its kin take an unranked memref with 64-bit indices"

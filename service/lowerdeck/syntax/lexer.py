@@ -11,7 +11,8 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from lowerdeck.ir.location import Position
+from lowerdeck.ir.attributes import LocationAttr
+from lowerdeck.ir.location import Location, Position
 
 # Dimensions are lexed with their opening bracket, as in `<4x?x`, since `0xf32` would pass for a hex number.
 _TOKEN = re.compile(
@@ -79,6 +80,7 @@ class Source:
         text = text.removeprefix("\ufeff")
         self.text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
         self._span = (0, len(self.text))
+        self.annotated: dict[int, Location] = {}  # by token: the ops that a `loc(...)` follows
         self._bulk = list(_find_bulk(self.text)) if len(text) > _BULK_SIZE and "dense" in text else []
 
     def inside(self, token: Bulk) -> Source:
@@ -132,6 +134,13 @@ class Source:
     def position_at(self, offset: int) -> Position:
         line = bisect.bisect_right(self._line_starts, offset)
         return Position(line, offset - self._line_starts[line - 1] + 1)
+
+    def annotation_at(self, position: Position) -> LocationAttr | None:
+        """The `loc(...)` of the op that starts there."""
+        if not self.annotated or not 1 <= position.line <= len(self._line_starts):
+            return None
+        token = bisect.bisect_left(self._starts, self._line_starts[position.line - 1] + position.column - 1)
+        return self.annotated[token].annotation if token in self.annotated else None
 
     def line(self, number: int) -> str:
         starts = self._line_starts

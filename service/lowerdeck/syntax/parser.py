@@ -54,7 +54,14 @@ def parse_module(source: Source, options: ParseOptions) -> Operation:
     if BYTECODE_MAGIC.match(source.text):
         hint = "send MLIR as text; mlir-opt prints a bytecode file as text"
         raise CompileError("bytecode", "the input is MLIR bytecode", Location.at(1, 1), hint=hint)
-    return Parser(source, options).module()
+    parser = Parser(source, options)
+    try:
+        module = parser.module()
+    except CompileError as error:
+        raise (parser.refusal or error) from None
+    if parser.refusal is not None:
+        raise parser.refusal
+    return module
 
 
 class Parser(AttributeParser):
@@ -65,6 +72,7 @@ class Parser(AttributeParser):
         self._scopes = [_Scope()]
         self.default_dialect = "builtin"
         self._deferred_locations: list[tuple[Location, int]] = []
+        self.refusal: CompileError | None = None  # of the first unsupported op; it waits for that op's `loc(...)`
 
     def module(self) -> Operation:
         block = Block()
@@ -267,7 +275,10 @@ class Parser(AttributeParser):
         if definition is None and (
             not name or name.partition(".")[0] in DIALECTS or not self.options.allow_unregistered
         ):
-            raise self.unknown("op", name, OPS, loc.token)
+            error = self.refusal or self.unknown("op", name, OPS, loc.token)
+            if error.diagnostic.code != "unsupported":
+                raise error
+            self.refusal = error
         refs = self.delimited("(", self.operand)
         successors = self.delimited("[", self.successor) if self.token == "[" else []
         properties: Attribute | None = None
@@ -303,6 +314,7 @@ class Parser(AttributeParser):
         if self.token != "loc":
             return
         loc = loc or self.loc()
+        self.source.annotated[loc.token] = loc
         alias = self.peek(2)
         if self.peek() == "(" and alias[:1] == "#" and alias not in self.aliases and self.peek(3) == ")":
             self._deferred_locations.append((loc, self.pos))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lowerdeck.dialects.func import FuncOp
 from lowerdeck.dialects.stablehlo.base import HloOp
-from lowerdeck.dialects.stablehlo.syntax import FUNCTIONAL, Struct
+from lowerdeck.dialects.stablehlo.syntax import FUNCTIONAL, Struct, kept_as_written
 from lowerdeck.dialects.stablehlo.types import VALUE, scalar_tensor
 from lowerdeck.ir.attributes import DictionaryAttr, StringAttr
 from lowerdeck.ir.fields import Attr, Operands, OptionalAttr, Result, Results
@@ -95,6 +95,7 @@ class ReplicaIdOp(DeviceIdOp, name="stablehlo.replica_id"):
 
 
 OPAQUE_ATTRIBUTE_DIALECTS.add("mhlo")
+kept_as_written("stablehlo.channel_handle")
 
 ONE_DEVICE = "programs run on one device: export the function without pmap, shard_map or collectives"
 _REFUSED = {

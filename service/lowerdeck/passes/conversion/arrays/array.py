@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lowerdeck.dialects import arith, linalg, tensor
+from lowerdeck.dialects import arith, complex, linalg, tensor
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.dialects.tensor import building
 from lowerdeck.ir.dense import DenseElementsAttr
@@ -18,6 +18,8 @@ from lowerdeck.passes.conversion.arrays.scalar import Number, Scalar
 
 if TYPE_CHECKING:
     from lowerdeck.passes.conversion.arrays.builder import Arrays
+
+MAX_SCALARS = 16  # in a vector that is kept as a list of them
 
 Size = int | Scalar  # a size or a position: a number where it is known, and else an index
 
@@ -58,14 +60,42 @@ class Array(Operators):
     @property
     def splat(self) -> Scalar | None:
         """The value of every element, if it is known to have just one."""
-        maker, constant, element = self.value.op, self.value.constant, self.type.element
+        maker, constant = self._source.op, self._source.constant
         if isinstance(maker, linalg.elementwise.FillOp | tensor.SplatOp):
             return self._scalar(maker.operands[0])
         if isinstance(maker, tensor.FromElementsOp) and len(maker.operands) == 1:
             return self._scalar(maker.operands[0])
-        if isinstance(constant, DenseElementsAttr) and constant.is_splat and isinstance(element, ScalarType):
-            return self._scalar(self.arrays.builder.value(arith.ConstantOp, (), element, {"value": constant.at(0)}))
-        return None
+        return self._constant(constant, 0) if isinstance(constant, DenseElementsAttr) and constant.is_splat else None
+
+    @property
+    def elements(self) -> list[Scalar] | None:
+        """Those of a short vector, such as a shape, if they are at hand as scalars and need no buffer."""
+        source = self._source
+        length = tensor.tensor_type(source).shape
+        if length is None or len(length) != 1 or length[0] is None or length[0] > MAX_SCALARS:
+            return None
+        if isinstance(source.op, tensor.FromElementsOp):
+            return list(map(self._scalar, source.op.operands))
+        if isinstance(constant := source.constant, DenseElementsAttr):
+            return [self._constant(constant, position) for position in range(length[0])]
+        splat = self.splat
+        return None if splat is None else [splat] * length[0]
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether it was made from a list of scalars."""
+        return isinstance(self._source.op, tensor.FromElementsOp)
+
+    @property
+    def _source(self) -> Value:
+        maker = self.value.op
+        return maker.source if isinstance(maker, tensor.CastOp) else self.value
+
+    def _constant(self, constant: DenseElementsAttr, position: int) -> Scalar:
+        builder, element = self.arrays.builder, self.type.element
+        if isinstance(element, ScalarType):
+            return self._scalar(builder.value(arith.ConstantOp, (), element, {"value": constant.at(position)}))
+        return self._scalar(builder.value(complex.ConstantOp, (), element, {"value": constant.complex_at(position)}))
 
     def item(self) -> Scalar:
         """The element of an array that has only one."""
@@ -76,6 +106,8 @@ class Array(Operators):
         if (splat := self.splat) is not None:
             return splat
         indices = as_mixed(position if isinstance(position, Sequence) else [position])
+        if self.is_listed and isinstance(at := indices[0], int) and 0 <= at < len(elements := self.elements or ()):
+            return elements[at]
         return self._scalar(building.extract(self.arrays.builder, self.value, indices))
 
     def with_element(self, position: Sequence[Size], element: Scalar | Number) -> Array:

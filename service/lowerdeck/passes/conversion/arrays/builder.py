@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lowerdeck.dialects import scf
+from lowerdeck.dialects import cf, scf
 from lowerdeck.ir.operation import Block, Region, Value, types_of
-from lowerdeck.ir.types import INDEX
+from lowerdeck.ir.types import I1, INDEX
 from lowerdeck.passes.conversion.arrays.array import Array, Size
 from lowerdeck.passes.conversion.arrays.loops import as_list
 from lowerdeck.passes.conversion.arrays.scalar import Scalar
@@ -54,6 +54,30 @@ class Arrays(Shapes):
         return self._raised(
             self.builder.insert(scf.IfOp(self.builder.loc, (condition.value,), types, regions=regions)).results, models
         )
+
+    def switch(self, index: Scalar, branches: Sequence[Step]) -> list[Any]:
+        """Runs the function at an index, or the last if it is out of range. The first gives the results' types."""
+        models: list[Item] | None = None
+        regions = [Region(Block()) for _ in branches]
+        for region, branch in zip(regions, branches, strict=True):
+            with self.builder.at(region.entry):
+                results = as_list(branch())
+                models = results if models is None else models
+                self._yield(results, models)
+        op = self.builder.build(
+            scf.IndexSwitchOp,
+            arg=index.astype(INDEX).value,
+            cases=range(len(branches) - 1),
+            outputs=regions[0].entry.terminator.operand_types,
+            default_region=regions[-1],
+            case_regions=regions[:-1],
+        )
+        return self._raised(op.results, models or ())
+
+    def require(self, condition: Scalar | bool, message: str) -> None:
+        """Ends the program with the message unless the condition holds."""
+        if condition is not True:
+            self.builder.build(cf.AssertOp, condition=self.scalar(condition, I1).value, message=message)
 
     def _yield(self, results: Any, models: Sequence[Item]) -> None:
         self.builder.insert(scf.YieldOp(self.builder.loc, self._lowered(as_list(results), models)))

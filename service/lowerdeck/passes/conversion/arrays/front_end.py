@@ -131,6 +131,8 @@ class FrontEnd(Arrays):
                 array = self.full((), item) if isinstance(item, Scalar) else item
                 assert array.type.element is signless(written.element), f"{op.name} made {array.type} for {written}"
                 item = self.array(self.with_shape(array, written.shape).value, written.element)
+            elif isinstance(item, Scalar | Array):
+                item = item.value
             results.append(item)
         return results
 

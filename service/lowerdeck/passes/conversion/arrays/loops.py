@@ -54,6 +54,12 @@ class Loops:
             linalg.fill(self.builder, element.value, self.empty(shape, element.dtype).value), element.dtype
         )
 
+    def vector(self, elements: Sequence[Scalar], dtype: Type) -> Array:
+        if not elements:
+            return self.empty([0], dtype)
+        values, type = [element.value for element in elements], TensorType((len(elements),), signless(dtype))
+        return self.array(self.builder.value(tensor.FromElementsOp, values, type), dtype)
+
     def indices(self, loops: int) -> list[Scalar]:
         """Inside a body: the position of each loop."""
         return [Scalar(self.builder, index, INDEX) for index in linalg.loop_indices(self.builder, loops)]

@@ -13,7 +13,7 @@ from lowerdeck.dialects.mixed import split_mixed
 from lowerdeck.dialects.regrouping import merged_size
 from lowerdeck.dialects.tensor import building
 from lowerdeck.ir.types import Shape, TensorType
-from lowerdeck.passes.conversion.arrays.array import Array, Size, as_mixed
+from lowerdeck.passes.conversion.arrays.array import MAX_SCALARS, Array, Size, as_mixed
 from lowerdeck.passes.conversion.arrays.loops import Loops
 from lowerdeck.passes.conversion.arrays.scalar import Scalar
 
@@ -28,6 +28,12 @@ def at_most(size: Size, bound: Size) -> Size:
     if isinstance(size, int):
         return min(size, bound) if isinstance(bound, int) else bound.call("minimum", size)
     return size.call("minimum", bound)
+
+
+def equal(first: Size, second: Size) -> Scalar | bool:
+    if isinstance(first, int):
+        return first == second if isinstance(second, int) else second.eq(first)
+    return True if isinstance(second, Scalar) and first.value is second.value else first.eq(second)
 
 
 def ceiling_divide(size: Size, divisor: Size) -> Size:
@@ -79,6 +85,8 @@ class Shapes(Loops):
         return self.update_slice(self.full(totals, padding), self.slice(x, firsts, counts), offsets, steps)
 
     def concatenate(self, xs: Sequence[Array], dimension: int) -> Array:
+        if xs[0].rank == 1 and len(xs) <= MAX_SCALARS and None not in (parts := [x.elements for x in xs]):
+            return self.vector([element for part in parts for element in part or ()], xs[0].dtype)
         columns = zip(*(x.static_shape for x in xs), strict=True)
         shape = tuple(
             (None if None in sizes else sum(sizes))
