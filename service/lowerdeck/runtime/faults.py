@@ -144,7 +144,11 @@ def run_error(
             # The last line given to puts is the assertion's message only if nothing was printed after it.
             is_last = output.truncated or output.stdout.endswith(f"{fault.text}\n") or len(fault.text) > _LONG_MESSAGE
             code = "assertion_failed"
-            message = f"assertion failed: {_filled_in(fault.text, output.stdout)}" if fault.text and is_last else "the program aborted"
+            message = (
+                f"assertion failed: {_filled_in(fault.text, output.stdout)}"
+                if fault.text and is_last
+                else "the program aborted"
+            )
         case Stop.BAD_DESCRIPTOR:
             code, message = "bad_builtin_call", "a built-in function was given an invalid memref descriptor or handle"
             hint = "check its declaration: printMemrefF32 and its kin take an unranked memref with 64-bit indices"

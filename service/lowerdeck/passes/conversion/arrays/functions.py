@@ -149,9 +149,7 @@ FUNCTIONS["not"] = Function(lambda x: x ^ True, lambda x: x ^ -1)
 FUNCTIONS.update({name: Function(f"arith.{name}i", f"arith.{name}i") for name in ("and", "or", "xor")})
 FUNCTIONS.update({name: _ordering(name) for name in ("lt", "le", "gt", "ge")})
 FUNCTIONS["cbrt"] = Function(float="math.cbrt", complex=lambda z: z ** (1 / 3))
-FUNCTIONS.update(
-    {name: Function(float=f"math.{name}") for name in ("ceil", "floor", "round", "roundeven", "erf")}
-)
+FUNCTIONS.update({name: Function(float=f"math.{name}") for name in ("ceil", "floor", "round", "roundeven", "erf")})
 FUNCTIONS.update(
     (name, _real_or_complex(name))
     for name in ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan", "tanh", "atan2")

@@ -10,7 +10,7 @@ from lowerdeck.dialects.stablehlo import creation, elementwise
 from lowerdeck.dialects.stablehlo.types import element_of, shape_of
 from lowerdeck.ir.dense import DenseElementsAttr, require_data
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.types import F16, BF16, F32, F64, ComplexType, FloatType, IntegerType
+from lowerdeck.ir.types import BF16, F16, F32, F64, ComplexType, FloatType, IntegerType
 from lowerdeck.passes.conversion.arrays import Array, FrontEnd, Scalar, where
 from lowerdeck.passes.conversion.arrays.scalar import signless
 from lowerdeck.passes.conversion.from_stablehlo.table import LOWERINGS

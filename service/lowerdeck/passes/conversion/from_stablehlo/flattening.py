@@ -57,7 +57,9 @@ class _Flattener:
             raise op.error("cannot take or give a tuple or a token", code="unsupported", hint=hint)
         attrs = {key: attr for key, attr in op.attrs.items() if key not in _BY_POSITION}
         regions = [region.take() for region in op.regions]
-        return Builder.ahead_of(op).insert(type(op)(op.loc, operands, flattened(op.result_types), attrs, regions)).results
+        return (
+            Builder.ahead_of(op).insert(type(op)(op.loc, operands, flattened(op.result_types), attrs, regions)).results
+        )
 
     def _define(self, old: Sequence[Value], leaves: Sequence[Value]) -> None:
         groups = dict(zip(old, _grouped(leaves, [value.type for value in old]), strict=True))

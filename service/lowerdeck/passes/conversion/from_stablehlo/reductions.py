@@ -90,5 +90,7 @@ def _batch_norm_grad(op: reductions.BatchNormOp, a: FrontEnd, x: Array, *operand
     features, (scale, mean, variance, grad) = _Features(op, a, x), operands
     normalized = features.normalized(mean, variance)
     grad_scale, grad_offset = features.sum(grad * normalized), features.sum(grad)
-    explained = features.spread(features.average(grad_offset)) + normalized * features.spread(features.average(grad_scale))
+    explained = features.spread(features.average(grad_offset)) + normalized * features.spread(
+        features.average(grad_scale)
+    )
     return [features.spread(scale / features.deviation(variance)) * (grad - explained), grad_scale, grad_offset]

@@ -30,7 +30,9 @@ def _extents(op: Operation, a: FrontEnd, item: Shape) -> list[Scalar]:
     vector = _vector(a, item)
     length = tensor.known_size(vector.value, 0)
     if not isinstance(length, int) or length > shape.MAX_RANK:
-        raise op.error("needs shapes whose rank is known", code="unsupported", hint="use a type such as tensor<2xindex>")
+        raise op.error(
+            "needs shapes whose rank is known", code="unsupported", hint="use a type such as tensor<2xindex>"
+        )
     return [vector[i] for i in range(length)]
 
 
