@@ -1,0 +1,24 @@
+"""Sizes that come from a result's type or from an operand's elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowerdeck.dialects.stablehlo.types import shape_of
+from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.types import INDEX
+from lowerdeck.passes.conversion.arrays import Array, Size
+
+
+def refined(shape: Sequence[Size], result: Value) -> list[Size]:
+    """A computed shape, with the numbers that the result's type knows."""
+    return [size if known is None else known for size, known in zip(shape, shape_of(result), strict=True)]
+
+
+def size_at(sizes: Array, *position: int) -> Size:
+    """A number if the array is a constant."""
+    constant = sizes.value.constant
+    if isinstance(constant, DenseElementsAttr):
+        return int((constant.bits if sizes[position].kind == "unsigned" else constant.array)[position])
+    return sizes[position].astype(INDEX)
