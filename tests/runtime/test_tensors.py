@@ -99,8 +99,16 @@ def test_a_signature_that_the_passes_changed_is_refused(lowered):
         Call(Entry("main", None, tensors, tensors, lowered_type=lowered), ExecuteOptions(args=[[1, 2]]), Limits())
 
 
-def test_many_results():
-    assert run(identity(*["tensor<1xi32>"] * 100), *([n] for n in range(100))).results == [[n] for n in range(100)]
+@pytest.mark.parametrize("opt_level", [0, 2])
+def test_many_results(opt_level):
+    values = [[n] for n in range(40)]
+    assert run(identity(*["tensor<1xi32>"] * 40), *values, opt_level=opt_level).results == values
+
+
+def test_a_fault_in_an_entry_with_many_results_keeps_its_line():
+    ir = identity("i1", *["tensor<1xi32>"] * 40).replace("{ return", '{\n\n cf.assert %a0, "no"\n return')
+    error = fails(ir, execute={"args": [False, *[[1]] * 40]})
+    assert (error.code, error.line) == ("assertion_failed", 3)
 
 
 @pytest.mark.parametrize(

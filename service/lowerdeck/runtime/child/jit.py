@@ -103,7 +103,7 @@ class Jit:
         entry = thunk.claim_entry(module, signature.name)
         self._prepare_symbols(module, {thunk.ENTRY})
         tables = _expose_structors(module)
-        module.link_in(native.parse_for(machine, thunk.write(entry, signature)))
+        thunk.link(module, entry, signature, machine)
         if gpu_modules:
             module.link_in(self._link_kernels(gpu_modules, set(launchers), machine))
         if inlined:

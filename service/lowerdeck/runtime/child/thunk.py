@@ -8,12 +8,26 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from lowerdeck.codegen import native
+from lowerdeck.codegen.targets import Machine
 from lowerdeck.ir.diagnostics import CompileError
 
 NAME, ENTRY = "lowerdeck.call", "lowerdeck.entry"
 
 _ADDRESS_SPACE = re.compile(r" addrspace\((?!27[01]\))\d+\)")  # 270 and 271 hold 32-bit pointers on the host.
 _CONVENTION = re.compile(r"^define [^@]*?\b(\w+cc|cc ?\d+|\w+_kernel|(?:aarch64|ptx|spir)_\w+) ", re.MULTILINE)
+_RESISTS_INLINING = re.compile(rb"noinline|optnone|naked|strictfp|target-")
+_WIDE = 128  # scalars, in parameters and results together
+# Code that is inlined keeps its lines only if the caller has debug information.
+_DEBUG_INFO = """
+!llvm.dbg.cu = !{!0}
+!llvm.module.flags = !{!2}
+!0 = distinct !DICompileUnit(language: DW_LANG_C, file: !1, emissionKind: LineTablesOnly)
+!1 = !DIFile(filename: "input.mlir", directory: "")
+!2 = !{i32 2, !"Debug Info Version", i32 3}
+!3 = distinct !DISubprogram(name: "f", file: !1, type: !DISubroutineType(types: !{}),
+                            spFlags: DISPFlagDefinition, unit: !0)
+"""
 
 
 class Slot(NamedTuple):
@@ -53,7 +67,20 @@ def _in_memory(type: str) -> str:
     return _ADDRESS_SPACE.sub("", type).replace("<1 x i1>", "i1")
 
 
-def write(entry: llvm.ValueRef, signature: Signature) -> str:
+def link(module: llvm.ModuleRef, entry: llvm.ValueRef, signature: Signature, machine: Machine) -> None:
+    """Add the thunk to the module.
+
+    LLVM's time on a call grows faster than the square of its scalars, and a model may take and return hundreds of
+    tensors. So a wide entry is inlined, and the frame's accesses are volatile, which keeps LLVM from comparing them.
+    """
+    scalars = len(signature.parameters) + sum(slot.type.count(",") + 1 for slot in signature.results)
+    is_inlined = scalars > _WIDE and not any(map(_RESISTS_INLINING.search, entry.attributes))
+    module.link_in(native.parse_for(machine, _write(entry, signature, is_inlined)))
+    if is_inlined:
+        module.get_function(ENTRY).linkage = llvm.Linkage.internal
+
+
+def _write(entry: llvm.ValueRef, signature: Signature, is_inlined: bool) -> str:
     actual = entry.global_value_type
     if _in_memory(str(actual)) != _in_memory(signature.function_type):
         raise CompileError(
@@ -64,13 +91,13 @@ def write(entry: llvm.ValueRef, signature: Signature) -> str:
     returned, *parameters = actual.elements
     convention = found[1] if (found := _CONVENTION.search(str(entry))) else ""
 
-    body = []
+    body, volatile = [], "volatile" if is_inlined else ""
     for number, (parameter, slot) in enumerate(zip(parameters, signature.parameters, strict=True)):
         body.append(f"%in{number} = getelementptr i8, ptr %frame, i64 {slot.offset}")
-        body.append(f"%arg{number} = load {parameter}, ptr %in{number}, align 1")
+        body.append(f"%arg{number} = load {volatile} {parameter}, ptr %in{number}, align 1")
     arguments = ", ".join(f"{parameter} %arg{number}" for number, parameter in enumerate(parameters))
-    # Inlined here, the entry would lose its line table.
-    call = f"call {convention} {returned} @{ENTRY}({arguments}) noinline"
+    inlining = "alwaysinline, !dbg !DILocation(line: 0, scope: !3)" if is_inlined else "noinline"
+    call = f"call {convention} {returned} @{ENTRY}({arguments}) {inlining}"
     results = []
     if len(signature.results) > 1:
         results = list(returned.elements)
@@ -83,6 +110,7 @@ def write(entry: llvm.ValueRef, signature: Signature) -> str:
         body.append(call)
     for number, (result, slot) in enumerate(zip(results, signature.results, strict=True)):
         body.append(f"%out{number} = getelementptr i8, ptr %frame, i64 {slot.offset}")
-        body.append(f"store {result} %result{number}, ptr %out{number}, align 1")
+        body.append(f"store {volatile} {result} %result{number}, ptr %out{number}, align 1")
     declaration = f"declare {convention} {returned} @{ENTRY}({', '.join(map(str, parameters))})"
-    return "\n".join([declaration, f"define void @{NAME}(ptr %frame) {{", *body, "ret void", "}"])
+    scope, debug_info = ("!dbg !3", _DEBUG_INFO) if is_inlined else ("", "")
+    return "\n".join([declaration, f"define void @{NAME}(ptr %frame) {scope} {{", *body, "ret void", "}", debug_info])
