@@ -75,11 +75,14 @@ class BufferFlow:
 
     def origins(self, values: Iterable[Value], stops_at: Callable[[Value], bool] | None = None) -> set[Value]:
         """`values`, and all that may reach them."""
-        return _closure(values, self._sources, stops_at)
+        return closure(values, self._sources, stops_at)
 
     def reached(self, values: Iterable[Value]) -> set[Value]:
         """`values`, and all that they may reach."""
-        return _closure(values, self._targets, None)
+        return closure(values, self._targets)
+
+    def has_sources(self, value: Value) -> bool:
+        return value in self._sources
 
     def _link(self, source: Value, target: Value) -> None:
         if is_buffer(source) and is_buffer(target):
@@ -131,9 +134,10 @@ def _is_plain_data(type: Type) -> bool:
     return isinstance(type.element if isinstance(type, VectorType) else type, ScalarType)
 
 
-def _closure(
-    start: Iterable[Value], edges: Mapping[Value, list[Value]], stops_at: Callable[[Value], bool] | None
+def closure(
+    start: Iterable[Value], edges: Mapping[Value, list[Value]], stops_at: Callable[[Value], bool] | None = None
 ) -> set[Value]:
+    """What `edges` lead to from `start`. A value that it `stops_at` is included, but not followed."""
     found = set(start)
     pending = list(found)
     while pending:

@@ -2,7 +2,7 @@
 
 import random
 
-T = "memref<2xi64>"
+T, STATE = "!t", "memref<2xi64>"
 CONSTANTS = "\n".join(f"%c{n} = arith.constant {n} : index" for n in range(4))
 
 
@@ -11,8 +11,6 @@ def types(count):
 
 
 class Function:
-    """A callee only reads memrefs that it has not just made, so cloning a result changes no value."""
-
     def __init__(self, rng, callees, writes):
         self.rng, self.callees, self.writes, self.lines, self.count = rng, callees, writes, [], 0
 
@@ -36,7 +34,7 @@ class Function:
         return f"{', '.join([*first, *self.pick(pool, count)])} : {', '.join(kinds)}"
 
     def number(self):
-        return self.value(f"func.call @next(%state) : ({T}) -> i64")
+        return self.value(f"func.call @next(%state) : ({STATE}) -> i64")
 
     def condition(self):
         return self.value(f"arith.trunci {self.number()} : i64 to i1")
@@ -65,10 +63,13 @@ class Function:
 
     def read(self, pool, depth):
         (buffer,) = self.pick(pool)
-        self.lines.append(f"func.call @mix(%state, {buffer}) : ({types(2)}) -> ()")
+        self.mix(self.value(f"memref.load {buffer}[%c0] : {T}"))
         if self.writes:
             self.lines.append(f"memref.store {self.number()}, {buffer}[%c0] : {T}")
         return []
+
+    def mix(self, number):
+        self.lines.append(f"func.call @mix(%state, {number}) : ({STATE}, i64) -> ()")
 
     def select(self, pool, depth):
         return [self.value(f"arith.select {self.condition()}, {', '.join(self.pick(pool, 2))} : {T}")]
@@ -84,7 +85,7 @@ class Function:
         if not self.callees:
             return []
         name, count = self.rng.choice(self.callees)
-        arguments, type = ", ".join(self.pick(pool, 2)), f"({types(3)}) -> ({types(count)})"
+        arguments, type = ", ".join(self.pick(pool, 2)), f"({STATE}, {types(2)}) -> ({types(count)})"
         if self.rng.random() < 0.1:
             name = self.value(f"func.constant {name} : {type}")
         return self.values(count, f"func.call{'_indirect' * (name[0] == '%')} {name}(%state, {arguments}) : {type}")
@@ -154,38 +155,56 @@ class Function:
         return [*inner[len(pool) :], result]
 
 
+class TensorFunction(Function):
+    def alloc(self, pool, depth):
+        return [self.value(f"tensor.splat {self.number()} : {T}")]
+
+    def other(self, pool, depth):
+        if self.rng.random() < 0.3:
+            return [self.value(f"arith.constant dense<7> : {T}")]
+        return [self.value(f"tensor.insert {self.number()} into {self.pick(pool)[0]}[%c0] : {T}")]
+
+    def read(self, pool, depth):
+        self.mix(self.value(f"tensor.extract {self.pick(pool)[0]}[%c0] : {T}"))
+        return []
+
+    def view(self, pool, depth):
+        there = self.value(f"tensor.cast {self.pick(pool)[0]} : {T} to tensor<?xi64>")
+        return [self.value(f"tensor.cast {there} : tensor<?xi64> to {T}")]
+
+
 PRELUDE = f"""
-memref.global "private" @table : {T} = dense<[7, 8]>
-func.func private @next(%state: {T}) -> i64 {{
+memref.global "private" @table : {STATE} = dense<[7, 8]>
+func.func private @next(%state: {STATE}) -> i64 {{
   %a = arith.constant 6364136223846793005 : i64
   %shift = arith.constant 33 : i64
-  %old = affine.load %state[0] : {T}
+  %old = affine.load %state[0] : {STATE}
   %product = arith.muli %old, %a : i64
   %new = arith.addi %product, %shift : i64
-  affine.store %new, %state[0] : {T}
+  affine.store %new, %state[0] : {STATE}
   %high = arith.shrui %new, %shift : i64
   return %high : i64
 }}
-func.func private @mix(%state: {T}, %buffer: {T}) {{
+func.func private @mix(%state: {STATE}, %x: i64) {{
   %k = arith.constant 31 : i64
-  %x = affine.load %buffer[0] : {T}
-  %sum = affine.load %state[1] : {T}
+  %sum = affine.load %state[1] : {STATE}
   %scaled = arith.muli %sum, %k : i64
   %new = arith.addi %scaled, %x : i64
-  affine.store %new, %state[1] : {T}
+  affine.store %new, %state[1] : {STATE}
   return
 }}"""
 
 
-def program(seed, *, writes=False):
-    """@main takes a state of two numbers and two memrefs, and returns a hash of all that it has read.
+def program(seed, *, writes=False, tensor_size=None):
+    """@main takes a state and two memrefs, or tensors of `tensor_size`, and returns a hash of all that it reads.
 
-    With `writes`, old buffers are overwritten, so the hash also tells which memrefs alias.
+    With `writes`, old buffers are overwritten, so the hash also tells which memrefs alias, and a clone changes it.
     """
-    rng, callees, parts = random.Random(seed), [], [PRELUDE]
-    parameters = f"%state: {T}, %a: {T}, %b: {T}"
+    kind, type = (TensorFunction, f"tensor<{tensor_size}xi64>") if tensor_size else (Function, STATE)
+    rng, callees, parts = random.Random(seed), [], [f"{T} = {type}", PRELUDE]
+    parameters = f"%state: {STATE}, %a: {T}, %b: {T}"
     for number in range(2):
-        function, count = Function(rng, list(callees), writes), rng.randint(1, 3)
+        function, count = kind(rng, list(callees), writes), rng.randint(1, 3)
         pool = function.body(["%a", "%b"], 1, blocks=True)
         if rng.random() < 0.2:
             results = function.values(count, f"scf.if {function.condition()} -> ({types(count)}) {{")
@@ -196,10 +215,10 @@ def program(seed, *, writes=False):
         head = f"func.func {rng.choice(['private', ''])} @f{number}({parameters}) -> ({types(count)}) {{"
         parts += [head, CONSTANTS, *function.lines, f"return {function.passed(pool, count)}\n}}"]
         callees.append((f"@f{number}", count))
-    main = Function(rng, callees, writes)
+    main = kind(rng, callees, writes)
     pool = ["%a", "%b"]
     for _ in range(2):
         pool = main.body(pool, 2, blocks=True)
         main.read(pool, 0)
     parts += [f"func.func @main({parameters}) -> i64 {{", CONSTANTS, *main.lines]
-    return "\n".join([*parts, f"%hash = memref.load %state[%c1] : {T}\nreturn %hash : i64\n}}"])
+    return "\n".join([*parts, f"%hash = memref.load %state[%c1] : {STATE}\nreturn %hash : i64\n}}"])

@@ -51,7 +51,7 @@ TO_BUFFERS: tuple[Phase, ...] = (
     Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),
     Phase("model state", "lower-ml-program", ("ml_program",)),
     Phase("softmax on buffers", "linalg-decompose-aggregates"),
-    Phase("deallocation", "free-tensor-buffers"),
+    Phase("deallocation", "place-tensor-buffers,free-tensor-buffers"),
     Phase("clones", "convert-bufferization-to-memref", ("bufferization.clone", "bufferization.dealloc")),
     Phase("layouts", "normalize-memrefs"),
 )

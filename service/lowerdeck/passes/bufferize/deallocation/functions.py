@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from lowerdeck.analysis.buffer_flow import BufferFlow, is_buffer
+from lowerdeck.analysis.buffer_flow import BufferFlow, is_buffer, returns_of
 from lowerdeck.analysis.call_graph import bottom_up, call_graph
 from lowerdeck.dialects import bufferization, func, memref, scf
 from lowerdeck.ir.builder import Builder
@@ -116,7 +116,7 @@ class Deallocation:
             return positions
         if function.is_declaration or not is_bufferized(function):
             return set()
-        ends = [block.terminator for block in function.body.blocks if isinstance(block.last, func.ReturnOp)]
+        ends = returns_of(function)
         return {i for i in positions if not any(end.operands[i] in self._reached_by_unmanaged for end in ends)}
 
     def _fixed_results(self, function: func.FuncOp) -> Results:

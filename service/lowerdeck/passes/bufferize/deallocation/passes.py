@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 from lowerdeck.analysis.survey import Survey
-from lowerdeck.dialects import func
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.symbols import nearest_table
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.bufferize.deallocation.dealloc_op import free_later, free_now
 from lowerdeck.passes.bufferize.deallocation.functions import Deallocation
+from lowerdeck.passes.bufferize.module_pass import WholeModulePass
 from lowerdeck.passes.bufferize.one_shot import OneShotBufferize
 
 _DYNAMIC = "Let a private function return an i1 for each memref, which says whether the caller must free it."
 
 
-class OwnershipBasedDeallocation(Pass, name="ownership-based-buffer-deallocation"):
+class OwnershipBasedDeallocation(WholeModulePass, name="ownership-based-buffer-deallocation"):
     """Frees each heap buffer after its last use, with bufferization.dealloc. A function's caller owns its results."""
 
     private_function_dynamic_ownership: bool = option(default=False, help=_DYNAMIC)
 
-    def run(self, root: Operation, context: Context) -> None:
-        if isinstance(root, func.FuncOp):
-            # Callers and callees must agree, so the turn of the first function serves for all.
-            earlier = root.prev
-            while earlier is not None and not isinstance(earlier, func.FuncOp):
-                earlier = earlier.prev
-            if earlier is not None:
-                return
-            root = nearest_table(root)
+    def run_on_module(self, module: Operation, context: Context) -> None:
         returns_flags = self.private_function_dynamic_ownership
-        deallocation = Deallocation(root, context.symbols, free_later, tensors_only=False, returns_flags=returns_flags)
-        deallocation.run()
+        Deallocation(module, context.symbols, free_later, tensors_only=False, returns_flags=returns_flags).run()
 
 
 class DeallocationPipeline(Pass, name="buffer-deallocation-pipeline"):

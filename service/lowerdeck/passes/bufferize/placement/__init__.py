@@ -1,0 +1,1 @@
+"""Moves allocations out of loops and branches, or onto the stack, where no result can change."""
