@@ -13,6 +13,7 @@ from lowerdeck_api import ExecuteOptions, Limits
 from support import fails, lower, run
 
 UPSTREAM_STYLE = "one-shot-bufferize{bufferize-function-boundaries},auto"
+IDENTITY_LAYOUTS = "bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
 BUFFER = MemRefType((2,), F32)
 VALUES = {
     "tensor<f32>": 1.5,
@@ -97,6 +98,14 @@ def test_a_signature_that_the_passes_changed_is_refused(lowered):
     tensors = [TensorType((2,), F32)]
     with pytest.raises(CompileError, match=r"changed the type of 'main' from \(tensor<2xf32>\) -> tensor<2xf32> to"):
         Call(Entry("main", None, tensors, tensors, lowered_type=lowered), ExecuteOptions(args=[[1, 2]]), Limits())
+
+
+@pytest.mark.parametrize("change", ["drop-equivalent-buffer-results", "buffer-results-to-out-params"])
+def test_a_pipeline_that_moves_the_results_is_refused(change):
+    pipeline = f"one-shot-bufferize{{{IDENTITY_LAYOUTS}}},{change},auto"
+    error = fails(identity("tensor<2xf32>").replace("public", "private"), pipeline, execute={"args": [[1, 2]]})
+    assert (error.code, error.line) == ("bad_entry", 1)
+    assert "changed the type of 'main'" in error.message
 
 
 @pytest.mark.parametrize("opt_level", [0, 2])
