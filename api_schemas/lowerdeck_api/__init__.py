@@ -23,6 +23,7 @@ from lowerdeck_api.errors import (
 from lowerdeck_api.models import (
     BatchRequest,
     BatchResponse,
+    BlobInfo,
     CompileRequest,
     CompileResponse,
     Device,
@@ -55,7 +56,7 @@ from lowerdeck_api.models import (
     TextPart,
     TraceStep,
 )
-from lowerdeck_api.values import EncodedArray, Value
+from lowerdeck_api.values import BlobArray, EncodedArray, Value
 
 if TYPE_CHECKING:
     from lowerdeck_api.arrays import BFloat16 as BFloat16
@@ -83,6 +84,8 @@ __all__ = [
     "AuthenticationError",
     "BatchRequest",
     "BatchResponse",
+    "BlobArray",
+    "BlobInfo",
     "Client",
     "CompileError",
     "CompileRequest",

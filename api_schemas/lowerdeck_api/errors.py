@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 NO_DEVICE = "urn:lowerdeck:no-device"
 """The `Problem.type` of a 503 that a retry would not mend: no worker offers the device."""
+NO_BLOB = "urn:lowerdeck:no-blob"
+"""The `Problem.type` of a 404 for a blob that the caller does not have."""
 
 
 class LowerdeckError(Exception):
@@ -77,7 +79,7 @@ class AuthenticationError(ApiError):
 
 
 class NotFoundError(ApiError):
-    """404: there is no such job or snippet."""
+    """404: there is no such job, snippet or blob."""
 
 
 class InvalidRequestError(ApiError):

@@ -2,13 +2,24 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias, cast
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic_core import PydanticKnownError
 
-from lowerdeck_api.values import Value
+from lowerdeck_api.values import BlobId, Value
 
 MIB, GIB = 2**20, 2**30
+_ABSENT = object()
 
 Emit: TypeAlias = Literal[
     "llvm_ir",
@@ -71,15 +82,17 @@ class ExecuteOptions(_Request):
     """Instrument the program to find memory errors."""
     timeout_s: PositiveFloat | None = None
     """Seconds the program may run: the server's `limits.run_s` when null, `limits.max_run_s` at most."""
-    arrays: Literal["lists", "base64"] = "lists"
+    arrays: Literal["lists", "base64", "blobs"] = "lists"
     """The form of returned memrefs and tensors. Arguments come back in the form in which they were sent."""
 
 
 class CompileRequest(_Request):
     """MLIR, what to do with it, and what to send back."""
 
-    ir: str
-    """MLIR text, in custom or generic form."""
+    ir_blob: BlobId | None = None
+    """In place of `ir`: the id of a blob that holds the text."""
+    ir: str = Field(default_factory=lambda: cast(str, _ABSENT), validate_default=True)
+    """MLIR text, in custom or generic form. Required, unless `ir_blob` is given."""
     filename: Name = "input.mlir"
     """The name that diagnostics give the text."""
     pipeline: str | Annotated[list[str | PassSpec], Field(fail_fast=True)] = "auto"
@@ -93,6 +106,17 @@ class CompileRequest(_Request):
     """Null runs nothing; `{}` runs `main`."""
     cache: bool = True
     """Whether a stored result may answer this request."""
+
+    @field_validator("ir", mode="before")
+    @classmethod
+    def _is_text_or_blob(cls, ir: object, info: ValidationInfo) -> object:
+        if info.data.get("ir_blob", "invalid") is None:
+            if ir is _ABSENT:
+                raise PydanticKnownError("missing")
+            return ir
+        if ir not in (_ABSENT, None, ""):
+            raise ValueError("give either ir or ir_blob, not both")
+        return ""
 
 
 class Status(StrEnum):
@@ -276,6 +300,14 @@ class Snippet(_Response):
     id: str
 
 
+class BlobInfo(_Response):
+    """A stored blob."""
+
+    id: str
+    """The SHA-256 of its bytes, in hex."""
+    bytes: NonNegativeInt
+
+
 class Limits(_Response):
     """What one job may use."""
 
@@ -297,6 +329,7 @@ class Limits(_Response):
     batch: PositiveInt = 256
     """The most requests in one batch."""
     snippet_bytes: PositiveInt = MIB
+    blob_bytes: PositiveInt = 2 * GIB
 
     def run_seconds(self, execute: ExecuteOptions) -> float:
         """The time that this run gets."""

@@ -1,11 +1,15 @@
 """The values that go into a program and come out of it."""
 
-from typing import Annotated, Any, TypeAlias
+from collections.abc import Sequence
+from typing import Annotated, Any, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationInfo, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PrivateAttr, ValidationInfo, WrapValidator
 
 LENIENT = "lenient"
 """The validation context of a client, which passes over fields that a newer server adds."""
+
+BlobId: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+"""The SHA-256 of a blob's bytes, in hex."""
 
 
 class EncodedArray(BaseModel):
@@ -19,16 +23,45 @@ class EncodedArray(BaseModel):
     base64: str = Field(repr=False)
 
 
+class BlobArray(BaseModel):
+    """An array whose bytes are in a blob, laid out as those of an `EncodedArray`."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    shape: list[NonNegativeInt]
+    dtype: str
+    blob: BlobId
+
+
+class RawArray(EncodedArray):
+    """A `BlobArray` whose bytes are in this process's memory. It is never on the wire."""
+
+    _data: memoryview = PrivateAttr()
+
+    @classmethod
+    def of(cls, shape: Sequence[int], dtype: str, data: memoryview) -> Self:
+        array = cls(shape=list(shape), dtype=dtype, base64="")
+        array._data = data
+        return array
+
+    @property
+    def data(self) -> memoryview:
+        return self._data
+
+
 def _check_outermost(value: object, _: object, info: ValidationInfo) -> object:
     if isinstance(value, dict):
+        form = BlobArray if "blob" in value and "base64" not in value else EncodedArray
         if info.context == LENIENT:
-            value = {name: value[name] for name in EncodedArray.model_fields if name in value}
-        return EncodedArray.model_validate(value)
-    if isinstance(value, bool | int | float | str | list | EncodedArray):
+            value = {name: value[name] for name in form.model_fields if name in value}
+        return form.model_validate(value)
+    if isinstance(value, bool | int | float | str | list | EncodedArray | BlobArray):
         return value
     raise ValueError('expected a number, a boolean, nested lists or {"shape", "dtype", "base64"}')
 
 
 # Nothing is coerced and lists are not walked: only the entry's signature says what their elements must be, so the
 # runtime checks them, once.
-Value: TypeAlias = Annotated[bool | int | float | str | list[Any] | EncodedArray, WrapValidator(_check_outermost)]
+Value: TypeAlias = Annotated[
+    bool | int | float | str | list[Any] | EncodedArray | BlobArray, WrapValidator(_check_outermost)
+]

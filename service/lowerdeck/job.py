@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import BinaryIO
 
 from lowerdeck.codegen.gpus import FORMATS
 from lowerdeck.codegen.listing import Listing
@@ -71,11 +72,18 @@ class _OutOfTime(BaseException):
     """Raised by the alarm, wherever the job is. It is no Exception, so that no handler swallows it."""
 
 
-def run_job(request: CompileRequest, limits: Limits, sandbox: Sandbox, *, verify_each: bool = False) -> CompileResponse:
-    """Never raises. What was produced before a failure is in the response."""
+def run_job(
+    request: CompileRequest,
+    limits: Limits,
+    sandbox: Sandbox,
+    *,
+    verify_each: bool = False,
+    file: BinaryIO | None = None,
+) -> CompileResponse:
+    """Never raises. What was produced before a failure is in the response. `file` holds the text, if `ir` does not."""
     sys.set_int_max_str_digits(0)  # the parser has its own limit
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2000 + _FRAMES_PER_LEVEL * limits.nesting))
-    job = Job(request, limits, sandbox, verify_each)
+    job = Job(request, limits, sandbox, verify_each, file)
     try:
         job.run()
         return job.response
@@ -108,8 +116,11 @@ def _our_fault(cause: Diagnostic) -> Diagnostic:
 
 
 class Job:
-    def __init__(self, request: CompileRequest, limits: Limits, sandbox: Sandbox, verify_each: bool) -> None:
+    def __init__(
+        self, request: CompileRequest, limits: Limits, sandbox: Sandbox, verify_each: bool, file: BinaryIO | None = None
+    ) -> None:
         self.request = request
+        self.file = file
         self.limits = limits
         self.sandbox = sandbox
         self.verify_each = verify_each
@@ -200,7 +211,7 @@ class Job:
         return Reading(self.source, options, warnings, legacy=self.request.legacy_syntax, needs_runtime=needs_runtime)
 
     def parse(self) -> Operation:
-        self.source = Source(self.request.ir)
+        self.source = Source(self.request.ir if self.file is None else self.file.read().decode(errors="replace"))
         reading = self.reading(self.context.warnings)
         try:
             module = reading.module()

@@ -70,6 +70,10 @@ class Settings(BaseSettings, Limits):
     data_dir: Path = Field(default_factory=_default_data_dir)
     store_bytes: Annotated[int, Field(ge=MIB)] = 16 * GIB
     result_ttl_s: Annotated[float, Field(ge=1)] = 86400.0
+    blob_ttl_s: Annotated[float, Field(ge=1)] = 86400.0
+    blob_quota_bytes: PositiveInt = 8 * GIB
+    public_blob_quota_bytes: PositiveInt = 256 * MIB
+    blob_copies_bytes: NonNegativeInt = 2 * GIB
 
     nats_url: SecretStr | None = None
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1

@@ -75,9 +75,9 @@ class Engine:
             dialects=[DialectInfo(name="ub", ops=[OpInfo(name="ub.poison")])],
         )
 
-    def run(self, request):
+    def run(self, request, file=None):
         """`pipeline` carries the worker's process id, and `mlir` the order's answer."""
-        order, _, argument = request.ir.partition(" ")
+        order, _, argument = (file.read().decode() if file else request.ir).partition(" ")
         execution = request.execute and Execution(args=request.execute.args)
         return CompileResponse(
             status=argument if order == "status" else "ok",

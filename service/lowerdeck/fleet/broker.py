@@ -30,13 +30,15 @@ log = logging.getLogger(__name__)
 SUBJECT = "lowerdeck.v1"
 NAME = "lowerdeck_v1"
 WORK_STREAM = f"{NAME}_work"
-WORK = f"{SUBJECT}.work"  # .DEVICE: a packed request, with the headers ANSWER_TO, REQUEST_ID and TRIES
+WORK = f"{SUBJECT}.work"  # .DEVICE: a packed request, with the headers ANSWER_TO, CALLER, REQUEST_ID and TRIES
 CANCEL = f"{SUBJECT}.cancel"  # the ANSWER_TO of work that is no longer wanted
 PRESENCE = f"{SUBJECT}.presence"  # a Presence, at every heartbeat
 ROLL_CALL = f"{SUBJECT}.roll-call"  # asks every worker for its Presence now
 PROFILE = f"{SUBJECT}.profile"  # .WORKER: replies with a Profile
 # Headers. To ANSWER_TO a worker sends TRIES at every heartbeat, and then STATUS and ENGINE with the packed answer.
 ANSWER_TO, REQUEST_ID, TRIES, STATUS, ENGINE = "Answer-To", "Request-Id", "Tries", "Http-Status", "Engine"
+CALLER = "Caller"  # whose blobs the work may use
+IR_BLOB = "Ir-Blob"  # with an answer: `Reply.ir_blob`
 
 DEVICES: tuple[str, ...] = get_args(Device)
 CONNECT_TIMEOUT_S = 10
@@ -193,7 +195,7 @@ class Broker:
 
     async def declare_stream(self, name: str, subjects: str, *capacities: Capacity, **options: Any) -> None:
         replicas = self.capacity("num_replicas", "nats_replicas", self._settings.nats_replicas)
-        config = {"name": name, "subjects": [subjects], "storage": "file", "discard": "new", **options}
+        config = {"name": name, "subjects": subjects.split(), "storage": "file", "discard": "new", **options}
         await ensure_stream(self.client, config, [replicas, *capacities])
 
     async def declare_bucket(self, name: str, *capacities: Capacity, **options: Any) -> Bucket:

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import uvloop
 from nats.aio.msg import Msg
 
 from lowerdeck.fleet import broker as names
+from lowerdeck.fleet.blobs import NatsBlobs
 from lowerdeck.fleet.broker import FAILURES, Broker, BrokerFull, Presence, reaching_nats
 from lowerdeck.settings import Settings
+from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.intake import Unavailable
 from lowerdeck.workers.logs import request_id, start_logging
 from lowerdeck.workers.pool import Pool
@@ -128,7 +130,7 @@ class Consumer:
         body = await self._broker.transit.unpack(message.data)
         if body is None:  # the server has withdrawn it
             return
-        reply = await self._pool.submit(body)
+        reply = await self._pool.submit(body, (message.headers or {}).get(names.CALLER, ""))
         try:
             await self._answer(message, reply)
         except BrokerFull as full:
@@ -140,6 +142,7 @@ class Consumer:
 
     async def _answer(self, message: Msg, reply: Reply) -> None:
         headers = {names.STATUS: str(reply.status)} | ({names.ENGINE: reply.engine} if reply.engine else {})
+        headers |= {names.IR_BLOB: reply.ir_blob} if reply.ir_blob else {}
         with reaching_nats():
             await self._client.publish(
                 _answer_to(message), await self._broker.transit.pack(reply.body), headers=headers
@@ -171,7 +174,11 @@ async def _work(settings: Settings, device: str, engine: str) -> None:
         pool.log_warnings()
         if device != "cpu" and device not in pool.devices:
             raise StartError(f"no {device} device can be used here; it needs a GPU, its driver, and lowerdeck[cuda]")
+        store = NatsBlobs(broker, settings)
+        await store.open()
+        pool.blobs = Blobs(store, settings)
         consumer = Consumer(broker, pool, device)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, consumer.stop)
-        await consumer.run(settings.grace_s)
+        with closing(store.copies):
+            await consumer.run(settings.grace_s)

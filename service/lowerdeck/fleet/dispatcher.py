@@ -106,7 +106,7 @@ class Dispatcher:
             while True:
                 self.check_available(device)
                 with reaching_nats():
-                    if reply := await self._send_once(body, device, on_start):
+                    if reply := await self._send_once(body, caller, device, on_start):
                         return reply
         finally:
             semaphore.release(caller)
@@ -116,13 +116,14 @@ class Dispatcher:
         for dispatch in self._dispatches.values():
             dispatch.wake.set()
 
-    async def _send_once(self, body: bytes, device: str, on_start: Callable[[], object]) -> Reply | None:
+    async def _send_once(self, body: bytes, caller: str, device: str, on_start: Callable[[], object]) -> Reply | None:
         """None if the work or its answer was lost."""
         tries = self._lost_tries.pop(hashlib.sha256(body).digest(), 0) if self._lost_tries else 0
         now, transit = self._clock(), self._broker.transit
         dispatch = _Dispatch(f"{self._inbox}.{next(self._numbers)}", device, on_start, now, now, tries)
         headers = {
             names.ANSWER_TO: dispatch.answer_to,
+            names.CALLER: caller,
             names.TRIES: str(tries),
             names.REQUEST_ID: request_id.get() or "-",
         }
@@ -138,7 +139,8 @@ class Dispatcher:
             assert answer.headers is not None
             response = await transit.unpack(answer.data)
             status, engine = int(answer.headers[names.STATUS]), answer.headers.get(names.ENGINE, "")
-            return None if response is None else Reply(status, response, engine)
+            ir_blob = answer.headers.get(names.IR_BLOB, "")
+            return None if response is None else Reply(status, response, engine, ir_blob=ir_blob)
         finally:
             del self._dispatches[dispatch.answer_to]
             if dispatch.answer is None or not (

@@ -25,7 +25,7 @@ from lowerdeck.runtime.program import Entry
 from lowerdeck.runtime.protocol import MAX_RANK, BrokenMessage, Fields, Pointer, ReturnedMemRef
 from lowerdeck.runtime.scalars import BadValue, Rows, Unsupported
 from lowerdeck_api.models import ExecuteOptions, Limits
-from lowerdeck_api.values import EncodedArray, Value
+from lowerdeck_api.values import EncodedArray, RawArray, Value
 
 # Reads a value from the segments after the run.
 _Reader: TypeAlias = Callable[[Sequence[bytearray]], Value]
@@ -82,7 +82,8 @@ class Call:
     def __init__(self, entry: Entry, options: ExecuteOptions, limits: Limits) -> None:
         self.entry = entry
         self._limits = limits
-        self._encodes_results = options.arrays == "base64"
+        self._encodes_results = options.arrays != "lists"
+        self._results_are_raw = options.arrays == "blobs"
         self._frame = bytearray()
         self._buffers: list[memoryview] = []
         self._pointers: list[Pointer] = []
@@ -147,7 +148,7 @@ class Call:
         element = Element(type, self.entry.index_width)
         _, data = element.read(value, ())
         self._parameters.append((element.llvm, self._slot(data.tobytes())))
-        return lambda _: element.write((), data, dtype)
+        return lambda _: element.write((), data, dtype, raw=isinstance(value, RawArray))
 
     def _add_memref_argument(self, type: AnyMemRefType, value: Value, dtype: str | None) -> _Reader:
         element = self._element_of(type)
@@ -171,7 +172,7 @@ class Call:
         def read_back(segments: Sequence[bytearray]) -> Value:
             after = segments[segment]
             elements = np.frombuffer(after, np.uint8) if dense else layout.view(after, element.size)
-            return element.write(sizes, elements.reshape(-1, element.size), dtype)
+            return element.write(sizes, elements.reshape(-1, element.size), dtype, raw=isinstance(value, RawArray))
 
         return read_back
 
@@ -226,7 +227,8 @@ class Call:
         if not self._encodes_results:
             self._charge_lists((*shape, *element.list_shape))
         elements = np.frombuffer(data, np.uint8).reshape(-1, element.size)
-        return element.write(tuple(shape), elements, element.scalar.name if self._encodes_results else None)
+        dtype = element.scalar.name if self._encodes_results else None
+        return element.write(tuple(shape), elements, dtype, raw=self._results_are_raw)
 
     def _element_of(self, type: AnyMemRefType) -> Element:
         if self.entry.index_width not in abi.INDEX_WIDTHS:

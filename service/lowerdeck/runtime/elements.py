@@ -16,7 +16,7 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.types import VectorType
 from lowerdeck.runtime.protocol import MAX_RANK
 from lowerdeck.runtime.scalars import BadValue, Rows, Unsupported, power_of_two_ceiling, scalar_for
-from lowerdeck_api.values import EncodedArray, Value
+from lowerdeck_api.values import EncodedArray, RawArray, Value
 
 Shape: TypeAlias = tuple[int, ...]
 Pattern: TypeAlias = tuple[int | None, ...]
@@ -64,14 +64,16 @@ class Element:
             raise BadValue(f"at {indices}, {error}") from None
         return shape[: len(shape) - len(inner)], self._pack(self.scalar.to_memory(rows))
 
-    def write(self, shape: Shape, elements: Rows, dtype: str | None) -> Value:
-        """As nested lists when `dtype` is None, and otherwise in base64 under that name."""
+    def write(self, shape: Shape, elements: Rows, dtype: str | None, *, raw: bool = False) -> Value:
+        """As nested lists when `dtype` is None, and otherwise under that name, as bytes or in base64."""
         rows = self.scalar.from_memory(self._unpack(elements))
         if dtype is None:
             nested: Value = self.scalar.values(rows).reshape(shape + self.list_shape).tolist()
             return nested
-        text = pybase64.b64encode_as_string(np.ascontiguousarray(rows).reshape(-1).data)
-        return EncodedArray(shape=[*shape, *self.shape], dtype=dtype, base64=text)
+        data = np.ascontiguousarray(rows).reshape(-1).data
+        if raw:
+            return RawArray.of([*shape, *self.shape], dtype, data)
+        return EncodedArray(shape=[*shape, *self.shape], dtype=dtype, base64=pybase64.b64encode_as_string(data))
 
     def _check_shape(self, shape: Shape, outer: Pattern | None, inner: Shape) -> None:
         if len(shape) - len(inner) > MAX_RANK:
@@ -87,12 +89,13 @@ class Element:
         if not self.scalar.is_called(array.dtype):
             raise BadValue(f"expected dtype '{self.scalar.name}', got {reprlib.repr(array.dtype)}")
         try:
-            data = pybase64.b64decode(array.base64, validate=True)
+            data = array.data if isinstance(array, RawArray) else pybase64.b64decode(array.base64, validate=True)
         except ValueError as error:
             raise BadValue(f"its base64 is not valid: {error}") from None
         wanted = math.prod(array.shape) * self.scalar.size
         if len(data) != wanted:
-            raise BadValue(f"{_describe(array.shape)} takes {count(wanted, 'byte')}, but its base64 holds {len(data)}")
+            held = f"its {'blob' if isinstance(array, RawArray) else 'base64'} holds {len(data)}"
+            raise BadValue(f"{_describe(array.shape)} takes {count(wanted, 'byte')}, but {held}")
         return self.scalar.accept(np.frombuffer(data, np.uint8).reshape(-1, self.scalar.size), array.dtype)
 
     def _pack(self, rows: Rows) -> Rows:

@@ -8,6 +8,8 @@ from starlette.types import ASGIApp
 
 from lowerdeck.server import playground
 from lowerdeck.server.access import Authenticator
+from lowerdeck.server.blob_routes import add_blob_routes
+from lowerdeck.server.file_blobs import FileBlobs
 from lowerdeck.server.guard import SameMachineGuard, is_loopback
 from lowerdeck.server.observer import Observer
 from lowerdeck.server.openapi import DocumentedApp, documented_problems
@@ -18,6 +20,7 @@ from lowerdeck.server.shortcut import Shortcut
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
 from lowerdeck.workers.backend import Backend
+from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.pool import Pool
 
@@ -32,6 +35,7 @@ def _create_api(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     add_routes(app.router, service)
+    add_blob_routes(app.router, service)
     app.include_router(playground.router)
     answer_errors_with_problems(app)
     return app
@@ -45,7 +49,7 @@ def create_app(service: Service) -> ASGIApp:
         app = CORSMiddleware(
             app,
             allow_origins=settings.cors_origins,
-            allow_methods=["GET", "POST", "DELETE"],
+            allow_methods=["GET", "HEAD", "POST", "DELETE"],
             allow_headers=["Authorization", "Content-Type", "Idempotency-Key", "X-Request-ID"],
             expose_headers=["Location", "Retry-After", "X-Request-ID"],
         )
@@ -56,5 +60,6 @@ def create_app(service: Service) -> ASGIApp:
 
 def openapi_json() -> str:
     settings = Settings()
-    backend = Backend(Pool.for_settings(settings), SqliteStore(settings))
+    store = SqliteStore(settings)
+    backend = Backend(Pool.for_settings(settings), store, Blobs(FileBlobs(store, settings.data_dir), settings))
     return json.dumps(_create_api(Service(settings, backend, BodyParser(settings.limits))).openapi(), indent=2)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from lowerdeck.server.metrics import Metrics
 from lowerdeck.workers.backend import Workers
+from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.body_parser import SMALL_BYTES, BodyParser
 from lowerdeck.workers.intake import may_be_cached
 from lowerdeck.workers.protocol import Reply
@@ -25,22 +26,31 @@ class _InFlight:
 
 
 class Cache:
-    """The key is the body's digest with the engine's, so a hit needs no parsing. Workers say what may be kept."""
+    """The key is the body's digest with the engine's, so a hit needs no parsing. Workers say what may be kept.
 
-    def __init__(self, workers: Workers, parser: BodyParser, capacity: int, metrics: Metrics) -> None:
+    An answer that was compiled from a blob is keyed by its caller too, and is good only while they have the blob.
+    """
+
+    def __init__(self, workers: Workers, blobs: Blobs, parser: BodyParser, capacity: int, metrics: Metrics) -> None:
         self.size = 0
         self._workers = workers
+        self._blobs = blobs
         self._parser = parser
         self._capacity = capacity
         self._metrics = metrics
         self._replies: OrderedDict[tuple[str, bytes], Reply] = OrderedDict()  # the least recently used first
+        self._has_private = False
         self._in_flight: dict[bytes, _InFlight] = {}
 
     async def answer(self, body: bytes, caller: str, on_start: Callable[[], object] = lambda: None) -> Reply:
         digest = await digest_of(body)
         source, reply = "cache", self._look_up(digest)
-        if reply is None and digest in self._in_flight and may_be_cached(await self._parser.outline(body)):
-            source, reply = "shared", await self._join(digest, caller)
+        if reply is None and self._has_private and (reply := self._look_up(digest + caller.encode())):
+            reply = reply if await self._blobs.has(caller, reply.ir_blob) else None
+        if reply is None and digest in self._in_flight:
+            request = await self._parser.outline(body)
+            if may_be_cached(request) and request.ir_blob is None:
+                source, reply = "shared", await self._join(digest, caller)
         if reply is None:
             source, reply = "worker", await self._compute(digest, body, caller, on_start)
         self._metrics.count_answer(source, reply.outcome)
@@ -74,7 +84,8 @@ class Cache:
             flight.done.set()
             if self._in_flight.get(digest) is flight:
                 del self._in_flight[digest]
-        self._keep(digest, flight.reply)
+        self._has_private |= bool(flight.reply.ir_blob)
+        self._keep(digest + caller.encode() if flight.reply.ir_blob else digest, flight.reply)
         return flight.reply
 
     def _keep(self, digest: bytes, reply: Reply) -> None:

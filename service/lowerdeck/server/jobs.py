@@ -14,10 +14,12 @@ from lowerdeck.server.admission import Admission, Slot
 from lowerdeck.server.cache import Cache
 from lowerdeck.server.problems import as_response
 from lowerdeck.workers.backend import UNFINISHED, Claim, IdempotencyKey, Store, StoredJob, StoreFull
+from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.intake import Refusal, Unavailable, invalid_fields
 from lowerdeck.workers.logs import request_id
 from lowerdeck.workers.protocol import Reply, failed_job
-from lowerdeck_api import FieldError, Status
+from lowerdeck_api import FieldError, Problem, Status
+from lowerdeck_api.errors import NO_DEVICE
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -27,7 +29,9 @@ ID_BYTES = 16
 
 
 class Jobs:
-    def __init__(self, store: Store, cache: Cache, admission: Admission) -> None:
+    def __init__(self, store: Store, cache: Cache, admission: Admission, blobs: Blobs) -> None:
+        self._blobs = blobs
+        blobs.holders["job"] = self._is_unfinished
         self._store = store
         self._cache = cache
         self._admission = admission
@@ -36,12 +40,19 @@ class Jobs:
         self._endings: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()  # kept alive by their waiters
         self._draining = False
 
-    async def submit(self, caller: str, body: bytes, key: IdempotencyKey | None) -> tuple[str, StoredJob]:
+    async def submit(
+        self, caller: str, body: bytes, key: IdempotencyKey | None, blob_ids: list[str]
+    ) -> tuple[str, StoredJob]:
         job_id = secrets.token_hex(ID_BYTES)
+        await self._blobs.pin(caller, blob_ids, f"job.{job_id}")
         earlier = await self._store.add_job(job_id, caller, body, key)
         if key is not None and earlier is not None:
             return await self._replay(earlier, key)
         return job_id, StoredJob(caller, "queued")
+
+    async def _is_unfinished(self, job_id: str) -> bool | None:
+        job = await self._store.read_job(job_id)
+        return job and job.state in UNFINISHED
 
     async def find(self, key: IdempotencyKey) -> tuple[str, StoredJob] | None:
         """The job that was submitted with this key, if any."""
@@ -122,7 +133,10 @@ class Jobs:
 
     async def _answer(self, body: bytes, caller: str, started: asyncio.Event) -> Reply:
         try:
-            return as_response(await self._cache.answer(body, caller, started.set))
+            reply = await self._cache.answer(body, caller, started.set)
+            if reply.status == 503 and (problem := Problem.model_validate_json(reply.body)).type != NO_DEVICE:
+                raise Refusal.of(problem)  # a worker could not reach a blob
+            return as_response(reply)
         except Unavailable:
             raise
         except Refusal as refusal:

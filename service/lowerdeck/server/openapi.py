@@ -15,11 +15,13 @@ PROBLEMS = {
     401: "The server takes API keys, and the request has none of them.",
     403: "The Host or Origin header names another site.",
     404: "Nothing has this id, or it belongs to another key.",
+    408: "The upload has stalled.",
     413: "The body is larger than its limit.",
-    415: "The body is not declared as `application/json`.",
+    415: "The body is compressed, or is not of the route's media type.",
     422: "The body is not a valid request; `errors` has the path of each fault.",
     429: "The key or address has passed its rate or concurrency limit; see `Retry-After`.",
     503: "The queue or the store is full, or no worker can take the request; see `Retry-After`.",
+    507: "The caller's quota of blobs, or the disk, is full.",
 }
 
 

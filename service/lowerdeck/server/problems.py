@@ -65,7 +65,7 @@ def as_response(answer: Reply | Refusal) -> Reply:
     if isinstance(answer, Reply) and answer.status == 200:
         return answer
     problem = answer.problem if isinstance(answer, Refusal) else Problem.model_validate_json(answer.body)
-    if problem.status == 422:
+    if problem.status in (404, 422):
         return failed_job(Status.COMPILE_ERROR, "invalid_request", problem.detail, stage="request")
     code = "unavailable" if problem.status == 503 else "limit_exceeded"
     return failed_job(Status.LIMIT_EXCEEDED, code, problem.detail, stage="request")

@@ -38,6 +38,7 @@ IDEMPOTENCY_KEY = Header(
     description="The same key and body give the same job. The same key with another body is a 422.",
 )
 POST_PROBLEMS = documented_problems(401, 413, 415, 422, 429, 503)
+COMPILE_PROBLEMS = documented_problems(401, 404, 413, 415, 422, 429, 503, 507)
 ID_PROBLEMS = documented_problems(401, 404, 422, 429, 503)
 GET_PROBLEMS = documented_problems(401, 429, 503)
 
@@ -75,7 +76,7 @@ def _add_compiling(router: APIRouter, service: Service) -> None:
         compile,
         methods=["POST"],
         response_model=CompileResponse,
-        responses=POST_PROBLEMS,
+        responses=COMPILE_PROBLEMS,
         openapi_extra=documented_body(CompileRequest),
     )
 
@@ -95,7 +96,7 @@ def _add_jobs(router: APIRouter, service: Service) -> None:
         "/v1/jobs",
         status_code=202,
         response_model=Job,
-        responses=POST_PROBLEMS,
+        responses=COMPILE_PROBLEMS,
         openapi_extra=documented_body(CompileRequest),
     )
     async def submit_job(request: Request, key: Annotated[str | None, IDEMPOTENCY_KEY] = None) -> Response:

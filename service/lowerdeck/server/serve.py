@@ -10,17 +10,20 @@ from contextlib import AsyncExitStack
 import uvicorn
 import uvloop
 
+from lowerdeck.fleet.blobs import NatsBlobs
 from lowerdeck.fleet.broker import Broker
 from lowerdeck.fleet.dispatcher import Dispatcher
 from lowerdeck.fleet.store import NatsStore
 from lowerdeck.fleet.usage import UsageGossip
 from lowerdeck.server.app import create_app
+from lowerdeck.server.file_blobs import FileBlobs
 from lowerdeck.server.guard import is_loopback
 from lowerdeck.server.proxies import behind_proxies
 from lowerdeck.server.service import Service
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
 from lowerdeck.workers.backend import Backend
+from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.logs import start_logging
 from lowerdeck.workers.pool import Pool
@@ -106,11 +109,15 @@ async def _open_backend(settings: Settings, engine: str, parser: BodyParser, sta
         broker = await stack.enter_async_context(Broker(settings))
         shared_store = NatsStore(broker, settings)
         await shared_store.open()
-        return Backend(await stack.enter_async_context(Dispatcher(broker, parser)), shared_store, UsageGossip(broker))
+        objects = NatsBlobs(broker, settings)
+        await objects.open()
+        dispatcher = await stack.enter_async_context(Dispatcher(broker, parser))
+        return Backend(dispatcher, shared_store, Blobs(objects, settings), UsageGossip(broker))
     store = await stack.enter_async_context(SqliteStore(settings))
     pool = await stack.enter_async_context(Pool.for_settings(settings, engine))
     pool.log_warnings()
-    return Backend(pool, store)
+    pool.blobs = Blobs(FileBlobs(store, settings.data_dir), settings)
+    return Backend(pool, store, pool.blobs)
 
 
 async def _serve(settings: Settings, engine: str, listener: socket.socket) -> None:

@@ -11,23 +11,23 @@ from lowerdeck.server.problems import as_response
 from lowerdeck.settings import Settings
 from lowerdeck.workers.backend import Backend, IdempotencyKey, StoredJob
 from lowerdeck.workers.body_parser import BodyParser
-from lowerdeck.workers.intake import Refusal, Unavailable, check_request
+from lowerdeck.workers.intake import Refusal, Unavailable, blobs_named, check_request
 from lowerdeck_api import Limits
 
 # Workers enforce the other limits, and may be on machines with settings of their own.
-SERVER_LIMITS = ("body_bytes", "batch", "snippet_bytes")
+SERVER_LIMITS = ("body_bytes", "batch", "snippet_bytes", "blob_bytes")
 
 
 class Service:
     def __init__(self, settings: Settings, backend: Backend, parser: BodyParser) -> None:
         self.settings = settings
-        self.workers, self.store, self._peers = backend
+        self.workers, self.store, self.blobs, self._peers = backend
         self.draining = False
         self._parser = parser
         self.metrics = Metrics()
         self.admission = Admission(settings, has_peers=self._peers is not None)
-        self.cache = Cache(self.workers, parser, settings.cache_bytes, self.metrics)
-        self.jobs = Jobs(self.store, self.cache, self.admission)
+        self.cache = Cache(self.workers, self.blobs, parser, settings.cache_bytes, self.metrics)
+        self.jobs = Jobs(self.store, self.cache, self.admission, self.blobs)
         self.metrics.watch("queue_size", "Requests and jobs that wait or run.", lambda: self.admission.count)
         self.metrics.watch("queue_bytes", "The size of their bodies.", lambda: self.admission.bytes)
         self.metrics.watch("cache_bytes", "The size of the cached responses.", lambda: self.cache.size)
@@ -43,6 +43,7 @@ class Service:
         """Runs until it is cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.store.supply_jobs(self.jobs))
+            tasks.create_task(self.blobs.sweep())
             if self._peers is not None:
                 tasks.create_task(self._peers.share_usage(self.admission))
 
@@ -87,7 +88,7 @@ class Service:
         request = await self._parser.outline(body)
         self.workers.check_available(request.execute.device if request.execute else "cpu")
         check_request(request, self.limits, self.workers.profile.catalog.sandbox, self.workers.devices)
-        return await self.jobs.submit(caller, body, key)
+        return await self.jobs.submit(caller, body, key, blobs_named(request))
 
     async def add_snippet(self, body: bytes) -> str:
         body = await self._parser.normalize(body)

@@ -1,4 +1,4 @@
-"""Jobs and snippets in one SQLite file, which any number of servers on a machine may share.
+"""Jobs, snippets and the index of blobs in one SQLite file, which any number of servers on a machine may share.
 
 A server picks a random number, marks its jobs with it, and locks that byte of a second file. The kernel releases the
 lock when the server ends, however it ends, and only then may another server take the jobs over.
@@ -40,6 +40,9 @@ MIGRATIONS = [
     [
         "CREATE TABLE claims (key TEXT PRIMARY KEY, job TEXT NOT NULL UNIQUE, body_digest TEXT NOT NULL)",
         "CREATE TRIGGER expire_claim AFTER DELETE ON jobs BEGIN DELETE FROM claims WHERE job = OLD.id; END",
+        # `charge` counts against the quota, and `record` is a BlobRecord. See `file_blobs`.
+        "CREATE TABLE blobs (owner TEXT NOT NULL, id TEXT NOT NULL, charge INTEGER NOT NULL, record TEXT NOT NULL,"
+        " revision INTEGER NOT NULL, is_synced INTEGER NOT NULL, PRIMARY KEY (owner, id))",
     ],
 ]
 READ_CLAIM = "SELECT job, body_digest FROM claims JOIN jobs ON job = id WHERE key = ? AND (ended IS NULL OR ended >= ?)"
@@ -96,7 +99,7 @@ class SqliteStore:
                 with suppress(Unavailable):
                     await self._write("DELETE FROM jobs WHERE ended < ?", self._oldest_end())
                 with suppress(Unavailable):
-                    for job in await self._transact(self._adopt_orphans):
+                    for job in await self.transact(self._adopt_orphans):
                         listener.run_job(*job)
             await asyncio.sleep(SWEEP_EVERY_S)
 
@@ -111,7 +114,7 @@ class SqliteStore:
             database.execute("INSERT INTO requests VALUES (?, ?)", (job_id, body))
             return None
 
-        earlier = await self._transact(insert)
+        earlier = await self.transact(insert)
         if earlier is None:
             self._listener.run_job(job_id, caller, body)
         return earlier
@@ -134,7 +137,7 @@ class SqliteStore:
             update = "UPDATE jobs SET state = ?, response = ?, ended = ?, server = NULL WHERE id = ? AND ended IS NULL"
             return database.execute(update, (state, response, time.time(), job_id)).rowcount > 0
 
-        return await self._transact(end)
+        return await self.transact(end)
 
     async def add_snippet(self, snippet_id: str, body: bytes) -> None:
         await self._write("INSERT OR IGNORE INTO snippets VALUES (?, ?)", snippet_id, body)
@@ -153,15 +156,18 @@ class SqliteStore:
             return False
 
     async def _read(self, query: str, *values: object) -> tuple[Any, ...] | None:
-        if not self._exists():
-            return None
-        rows = await self._transact(lambda database: database.execute(query, values).fetchall())
+        rows = await self.read_all(query, *values)
         return rows[0] if rows else None
 
-    async def _write(self, statement: str, *values: object) -> bool:
-        return await self._transact(lambda database: database.execute(statement, values).rowcount > 0)
+    async def read_all(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        if not self._exists():
+            return []
+        return await self.transact(lambda database: database.execute(query, values).fetchall())
 
-    async def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _write(self, statement: str, *values: object) -> bool:
+        return await self.transact(lambda database: database.execute(statement, values).rowcount > 0)
+
+    async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
         def in_thread() -> T:
             self._database = self._database or self._open()
             with self._database:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
+from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.intake import Unavailable
 from lowerdeck.workers.protocol import Profile, Reply
 
@@ -117,4 +118,5 @@ class Peers(Protocol):
 class Backend(NamedTuple):
     workers: Workers
     store: Store
+    blobs: Blobs
     peers: Peers | None = None

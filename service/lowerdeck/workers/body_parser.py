@@ -22,7 +22,7 @@ class BodyParser:
         self._lock = asyncio.Lock()
 
     async def outline(self, body: bytes) -> CompileRequest:
-        """The validated request. A large one comes back without its text, pipeline, outputs and arguments."""
+        """The validated request. A large one comes back without its text, pipeline, outputs and inline values."""
         return parse_request(body if len(body) <= SMALL_BYTES else await self._run(parse_steps.outline, body))
 
     async def normalize(self, body: bytes) -> bytes:
@@ -50,8 +50,7 @@ class BodyParser:
             limits = "the limits allow (LOWERDECK_COMPILE_S, LOWERDECK_MEMORY_BYTES)"
             raise Refusal(413, f"reading the body needs more time or memory than {limits}; send less at once")
         if reply.status != 200:
-            problem = Problem.model_validate_json(reply.body)
-            raise Refusal(problem.status, problem.detail, problem.errors)
+            raise Refusal.of(Problem.model_validate_json(reply.body))
         return reply.body
 
     async def _healthy_worker(self) -> Worker:

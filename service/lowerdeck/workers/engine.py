@@ -2,6 +2,7 @@
 
 import logging
 from functools import cached_property
+from typing import BinaryIO
 
 from lowerdeck import job, manifest
 from lowerdeck.codegen import targets
@@ -50,8 +51,9 @@ class Engine:
             dialects=manifest.describe_dialects(),
         )
 
-    def run(self, request: CompileRequest) -> CompileResponse:
-        return job.run_job(request, self._limits, self._sandbox)
+    def run(self, request: CompileRequest, file: BinaryIO | None = None) -> CompileResponse:
+        """`file` holds the text, in place of `request.ir`."""
+        return job.run_job(request, self._limits, self._sandbox, file=file)
 
     def prepare_next(self) -> None:
         """Prepare the next sandboxed child in the background."""

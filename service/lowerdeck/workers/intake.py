@@ -7,8 +7,8 @@ from http import HTTPStatus
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from lowerdeck_api import CompileRequest, FieldError, Limits, Problem, SandboxInfo
-from lowerdeck_api.errors import NO_DEVICE
+from lowerdeck_api import BlobArray, CompileRequest, FieldError, Limits, Problem, SandboxInfo
+from lowerdeck_api.errors import NO_BLOB, NO_DEVICE
 
 MAX_ERRORS = 10
 MAX_NAME_LENGTH = 60
@@ -28,6 +28,13 @@ class Refusal(Exception):
         self.retry_after_s = retry_after_s
         self.problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=errors or [])
 
+    @staticmethod
+    def of(problem: Problem) -> "Refusal":
+        """One that another process made."""
+        refusal = Unavailable(problem.detail) if problem.status == 503 else Refusal(problem.status, problem.detail)
+        refusal.problem = problem
+        return refusal
+
 
 class Unavailable(Refusal):
     """A transient failure of the service, not of the request. An accepted job waits and retries."""
@@ -42,6 +49,22 @@ class NoDevice(Unavailable):
     def __init__(self, detail: str) -> None:
         super().__init__(detail)
         self.problem.type = NO_DEVICE
+
+
+class NoBlob(Refusal):
+    """The same whether or not another caller has the blob."""
+
+    def __init__(self, id: str) -> None:
+        causes = "it was never stored, was deleted, has expired, or is another key's"
+        super().__init__(404, f"no blob has the id {id[:64]!a}: {causes}; store it with POST /v1/blobs")
+        self.problem.type = NO_BLOB
+
+
+def blobs_named(request: CompileRequest) -> list[str]:
+    """The id of each blob that the request needs, once."""
+    args = request.execute.args if request.execute else []
+    ids = [request.ir_blob, *(each.blob for each in args if isinstance(each, BlobArray))]
+    return list(dict.fromkeys(filter(None, ids)))
 
 
 def may_be_cached(request: CompileRequest) -> bool:

@@ -4,25 +4,28 @@ import json
 from collections.abc import Callable
 from typing import TypeAlias
 
-from lowerdeck.workers.intake import MAX_NAME_LENGTH, Refusal, invalid_fields, parse_request
-from lowerdeck_api import FieldError, Limits
+from lowerdeck.workers.intake import MAX_NAME_LENGTH, Refusal, blobs_named, invalid_fields, parse_request
+from lowerdeck_api import BlobArray, FieldError, Limits
 
 Step: TypeAlias = Callable[[bytes, Limits], bytes]
 
 
 def outline(body: bytes, _: Limits) -> bytes:
-    """The request without its bulky parts."""
+    """The request without its bulky parts. Of its arguments, those in blobs are kept."""
     request = parse_request(body)
     request.ir = request.pipeline = ""
     request.emit = []
     if request.execute is not None:
-        request.execute.args = []
+        request.execute.args = [each for each in request.execute.args if isinstance(each, BlobArray)]
     return request.model_dump_json(exclude_unset=True).encode()
 
 
 def normalize(body: bytes, _: Limits) -> bytes:
     """A canonical form of the request, independent of the JSON's layout."""
-    return parse_request(body).model_dump_json(exclude_unset=True).encode()
+    request = parse_request(body)
+    if blobs_named(request):
+        raise _invalid("", "a snippet is shared and kept for good, so it cannot name a blob; send its text and arrays")
+    return request.model_dump_json(exclude_unset=True).encode()
 
 
 def split_batch(body: bytes, limits: Limits) -> bytes:

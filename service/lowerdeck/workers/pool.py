@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Self
 
 from lowerdeck.settings import Settings
+from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.fair_semaphore import FairSemaphore
 from lowerdeck.workers.intake import Refusal, Unavailable
 from lowerdeck.workers.protocol import DEFAULT_ENGINE, Profile, Reply, WorkerConfig
@@ -22,6 +23,8 @@ class Pool:
     """Use it with `async with`, which returns once every worker is warm, and leaves no process behind."""
 
     profile: Profile
+    blobs: Blobs | None = None
+    """Set it before the first request that names a blob."""
 
     def __init__(self, config: WorkerConfig, size: int, grace_s: float) -> None:
         self.size = size
@@ -75,7 +78,7 @@ class Pool:
             for _ in range(TRIES):
                 worker = await self._acquire()
                 on_start()
-                reply = await worker.run(body, then=self._release)
+                reply = await worker.run(body, then=self._release, blobs=self.blobs, caller=caller)
                 if self._closed:
                     self.check_available()
                 if not reply.was_killed:

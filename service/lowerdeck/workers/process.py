@@ -5,10 +5,11 @@ import os
 import pkgutil
 import socket
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from lowerdeck.workers import resources
+from lowerdeck.workers.blob_link import BlobClient, load_arrays, store_arrays
 from lowerdeck.workers.fingerprint import fingerprint
 from lowerdeck.workers.intake import Refusal, check_request, may_be_cached, parse_request
 from lowerdeck.workers.parse_steps import STEPS
@@ -22,7 +23,7 @@ from lowerdeck.workers.protocol import (
     WorkerConfig,
     encode_response,
 )
-from lowerdeck_api import Status
+from lowerdeck_api import CompileRequest, CompileResponse, Status
 
 if TYPE_CHECKING:
     from lowerdeck.workers.engine import Engine
@@ -34,19 +35,17 @@ class RequestLoop:
     def __init__(self, config: WorkerConfig, channel: socket.socket) -> None:
         self._config = config
         self._channel = channel
+        self._requests = channel.makefile("rb")
         self._warm_size = resources.resident_bytes()
 
     def serve(self, greeting: bytes) -> None:
         """Returns when the server has closed the channel."""
         self._send(Message.READY, greeting)
-        with self._channel.makefile("rb") as requests:
+        with self._requests, suppress(EOFError):
             while True:
                 self._prepare()
-                header = requests.read(REQUEST_HEADER.size)
-                if not header:
-                    return
                 try:
-                    self._send(*self._answer(requests.read(*REQUEST_HEADER.unpack(header))))
+                    self._send(*self._answer(self._receive()))
                 except Refusal as refusal:
                     self._send(Message.PROBLEM, refusal.problem.model_dump_json().encode())
 
@@ -55,6 +54,11 @@ class RequestLoop:
 
     def _answer(self, body: bytes) -> tuple[Message, bytes]:
         raise NotImplementedError
+
+    def _receive(self) -> bytes:
+        if not (header := self._requests.read(REQUEST_HEADER.size)):
+            raise EOFError
+        return self._requests.read(*REQUEST_HEADER.unpack(header))
 
     def _send(self, message: Message, body: bytes) -> None:
         header = REPLY_HEADER.pack(message, self._condition(), len(body))
@@ -73,6 +77,11 @@ class JobLoop(RequestLoop):
         super().__init__(config, channel)
         self._engine = engine
         self._catalog = catalog
+        self._blobs = BlobClient(self._ask)
+
+    def _ask(self, question: bytes) -> bytes:
+        self._send(Message.BLOB_QUESTION, question)
+        return self._receive()
 
     def _prepare(self) -> None:
         self._engine.prepare_next()
@@ -85,11 +94,25 @@ class JobLoop(RequestLoop):
         if request.execute is not None:
             # The sandbox generates machine code before it runs it, under a compile limit of its own.
             self._send(Message.MORE_TIME, b"%f" % (limits.compile_s + limits.run_seconds(request.execute)))
-        response = self._engine.run(request)
+        if request.ir_blob is not None:
+            self._send(Message.IR_BLOB, request.ir_blob.encode())
+        response = self._run(request)
         if response.status is Status.LIMIT_EXCEEDED and any(d.code == "worker_killed" for d in response.diagnostics):
             return Message.CHILD_KILLED, encode_response(response)
         repeatable = may_be_cached(request) and response.status in (Status.OK, Status.COMPILE_ERROR)
         return Message.CACHEABLE if repeatable else Message.RESPONSE, encode_response(response)
+
+    def _run(self, request: CompileRequest) -> CompileResponse:
+        if request.execute is not None:
+            load_arrays(request.execute, self._blobs)
+        if request.ir_blob is None:
+            response = self._engine.run(request)
+        else:
+            with open(self._blobs.open(request.ir_blob), "rb") as text:
+                response = self._engine.run(request, text)
+        if response.execution is not None:
+            store_arrays(response.execution, self._blobs)
+        return response
 
 
 class ParserLoop(RequestLoop):

@@ -24,6 +24,8 @@ class Message(IntEnum):
     PROBLEM = 4  # a Problem
     CACHEABLE = 5  # a CompileResponse that the same request would get again
     CHILD_KILLED = 6  # a CompileResponse of a job whose sandboxed child was killed from outside
+    BLOB_QUESTION = 7  # see `blob_link`; the answer is framed like a request
+    IR_BLOB = 8  # `Reply.ir_blob` of the reply that follows
 
 
 class Condition(IntEnum):
@@ -72,6 +74,8 @@ class Reply(NamedTuple):
     """The `Profile.engine` that would give this answer again; empty if the answer must not be cached."""
     was_killed: bool = False
     """Whether the worker or its child was killed from outside, so that another try may succeed."""
+    ir_blob: str = ""
+    """The blob that it was compiled from. A cached answer is then for the same caller alone."""
 
     @property
     def outcome(self) -> str:

@@ -9,9 +9,11 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, aclosing, suppress
 from typing import IO
 
+from lowerdeck.workers.blob_link import BlobAgent
+from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.logs import request_id
 from lowerdeck.workers.protocol import (
     REPLY_HEADER,
@@ -59,6 +61,10 @@ class Worker:
         self._request_id: str | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._reply: asyncio.Future[Reply] = self._loop.create_future()
+        self._blobs: Blobs | None = None
+        self._caller = self._ir_blob = ""
+        self._questions: asyncio.Queue[bytes] = asyncio.Queue()
+        self._blob_task: asyncio.Task[None] | None = None
         self.usable = True
         self.needs_successor = asyncio.Event()
         with ExitStack() as theirs, ExitStack() as ours:
@@ -91,9 +97,16 @@ class Worker:
         if self._config.engine is not None:
             self.profile = Profile.model_validate_json(greeting.body)
 
-    async def run(self, *pieces: bytes, then: Callable[["Worker"], None] = lambda _: None) -> Reply:
+    async def run(
+        self,
+        *pieces: bytes,
+        then: Callable[["Worker"], None] = lambda _: None,
+        blobs: Blobs | None = None,
+        caller: str = "",
+    ) -> Reply:
         """Returns a reply even if the process dies. Calls `then` once the process is idle or dead."""
         assert self._writer is not None
+        self._blobs, self._caller, self._ir_blob = blobs, caller, ""
         self._output = b""
         self._request_id = request_id.get()
         self._reply = self._loop.create_future()
@@ -111,7 +124,7 @@ class Worker:
 
     def _abandon(self, then: Callable[["Worker"], None]) -> None:
         """Let a cancelled job finish if it is quick: a restart costs more, and an editor cancels at every keystroke."""
-        if self._timer is None:  # the answer came as the request was cancelled
+        if self._timer is None and self._blob_task is None:  # the answer came as the request was cancelled
             then(self)
             return
         timer = self._loop.call_later(ABANDONED_GRACE_S, self.kill)
@@ -152,6 +165,7 @@ class Worker:
         self._ended_by_itself = self.usable
         self.kill()
         self._writer.close()
+        self._stop_answering()
         await asyncio.to_thread(self._process.wait)
         with suppress(TimeoutError):
             await asyncio.wait_for(output, 1)
@@ -169,15 +183,40 @@ class Worker:
         if message is Message.MORE_TIME:
             self._kill_at(self._deadline + float(body))
             return
+        if message is Message.IR_BLOB:
+            self._ir_blob = body.decode()
+            return
+        if message is Message.BLOB_QUESTION:
+            self._questions.put_nowait(body)
+            self._blob_task = self._blob_task or asyncio.create_task(self._answer_questions())
+            return
         self._cancel_timer()
+        self._stop_answering()
         if self.busy:
             status = Problem.model_validate_json(body).status if message is Message.PROBLEM else 200
             engine = self.profile.engine if message is Message.CACHEABLE else ""
-            self._reply.set_result(Reply(status, body, engine, was_killed=message is Message.CHILD_KILLED))
+            self._reply.set_result(Reply(status, body, engine, message is Message.CHILD_KILLED, self._ir_blob))
         if condition is Condition.GROWN:
             self.needs_successor.set()
         elif condition is Condition.EXHAUSTED:
             self.kill()
+
+    async def _answer_questions(self) -> None:
+        """The worker's deadline is paused meanwhile, since fetching a blob is not compiling."""
+        assert self._writer is not None
+        async with aclosing(BlobAgent(self._blobs, self._caller)) as agent:
+            while True:
+                question = await self._questions.get()
+                self._cancel_timer()
+                seconds_left = self._deadline - self._loop.time()
+                answer = await agent.answer(question)
+                self._kill_at(self._loop.time() + seconds_left)
+                self._writer.write(REQUEST_HEADER.pack(len(answer)) + answer)
+
+    def _stop_answering(self) -> None:
+        if self._blob_task is not None:
+            self._blob_task.cancel()
+            self._blob_task = None
 
     async def _keep_output(self, pipe: IO[bytes]) -> None:
         reader = asyncio.StreamReader()
