@@ -24,6 +24,15 @@ def is_trivially_dead(op: Operation) -> bool:
     return not op.is_terminator and not any(map(is_observable, op.walk()))
 
 
+def is_pure(op: Operation) -> bool:
+    """Whether its results depend only on the values that it uses, and nothing else can tell that it ran."""
+    return all(
+        (inner.effects in (Effect.NONE, Effect.NESTED) or (inner is not op and inner.is_speculatable()))
+        and not is_observable(inner)
+        for inner in op.walk()
+    )
+
+
 @functools.cache
 def _changes_memory(effects: Effect) -> bool:
     return bool(effects & (Effect.WRITE | Effect.FREE))

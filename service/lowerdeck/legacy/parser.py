@@ -48,6 +48,7 @@ class LegacyParser(LegacyAttributeParser):
         self.written: dict[Operation, Written] = {}
         self.end_markers: list[Operation] = []
         self.op_name = ""  # as written, of the op whose forms are being tried
+        self._has_std_generator = False  # without one, a bare `yield` is a slip and no old op
         self._trying: tuple[Form, Location] | None = None
         self._successor_operands: list[list[Value]] | None = None
 
@@ -60,8 +61,9 @@ class LegacyParser(LegacyAttributeParser):
 
     def _todays_name(self, name: str) -> str:
         renaming = rename(name)
-        if renaming is None:
+        if renaming is None or (renaming.name == "tensor.yield" and not self._has_std_generator):
             return name
+        self._has_std_generator |= renaming.name == "tensor.generate"
         if renaming.name == "arith.constant" and self._is_function_constant():
             self.note(f"{name} @f", "func.constant @f")
             return "func.constant"

@@ -123,9 +123,11 @@ class Mender(Builder):
 
 
 def recast(op: Operation, definition: type[OpT], attrs: Attrs) -> OpT:
-    """Replaces an op that has no results by one of another class, with the same operands and regions."""
+    """Replaces an op by one of another class, with the same operands and regions."""
     regions = [region.take() for region in op.regions]
     made = Builder.ahead_of(op).insert(definition(op.loc, op.operands, op.result_types, attrs, regions, op.successors))
+    for old, new in zip(op.results, made.results, strict=True):
+        new.name = old.name
     op.replace(made.results)
     return made
 

@@ -54,6 +54,14 @@ class Structured(Op, DestinationStyle):
             return Effect.NESTED
         return Effect.UNKNOWN
 
+    def is_speculatable(self) -> bool:
+        """With static sizes and plain subscripts, the verifier has shown every access to be in bounds."""
+        is_static = all(type.has_static_shape for type in self.operand_types if isinstance(type, TensorType))
+        is_plain = all(map.is_projected_permutation for map in self.maps())
+        inner = self.body.entry.ops
+        is_safe = not any(op.regions for op in inner) and all(op.is_speculatable() for op in inner)
+        return self.effects is Effect.NESTED and is_static and is_plain and is_safe
+
     def effect_on(self, position: int) -> Effect:
         if not isinstance(self.operands[position].type, _ARRAYS):
             return Effect.NONE

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, mixed
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Effect, Operation, Value
-from lowerdeck.ir.types import TensorType, ranked_shape
+from lowerdeck.ir.types import INDEX, TensorType, ranked_shape
 from lowerdeck.syntax.op import Op
 
 Constants = Sequence[Attribute | None]
@@ -20,7 +20,13 @@ class TensorOp(Op):
     effects = Effect.NONE
 
     def is_speculatable(self) -> bool:
-        return False  # once bufferized, a bad index or size is a fault
+        return self.effects is Effect.NONE and is_static(self)  # once bufferized, a bad index or size is a fault
+
+
+def is_static(op: Operation) -> bool:
+    """Whether the verifier has seen all of the op's sizes and positions."""
+    types = op.operand_types + op.result_types
+    return INDEX not in types and all(type.has_static_shape for type in types if isinstance(type, TensorType))
 
 
 class Sized(Op):

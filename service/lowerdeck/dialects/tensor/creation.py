@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from lowerdeck.dialects import loops
 from lowerdeck.dialects.memref.rules import verify_dynamic_sizes
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, verify_mixed
-from lowerdeck.dialects.tensor.base import Constants, Sized, TensorOp, fill_sizes, tensor_type, verify_same_element
+from lowerdeck.dialects.tensor.base import (
+    Constants,
+    Sized,
+    TensorOp,
+    fill_sizes,
+    is_static,
+    tensor_type,
+    verify_same_element,
+)
 from lowerdeck.ir.attributes import ScalarAttr
 from lowerdeck.ir.constraints import RANKED_TENSOR, Constraint, element_of
 from lowerdeck.ir.dense import DenseElementsAttr
@@ -38,9 +46,6 @@ class EmptyOp(_WithSizes, TensorOp, Undefined, name="tensor.empty"):
     """A tensor that has a shape and no contents, to serve as a destination."""
 
     format = "( $dynamic_sizes ) attr-dict : type($result)"
-
-    def is_speculatable(self) -> bool:
-        return not self.operands
 
 
 class _Filler(Op):
@@ -98,6 +103,9 @@ class GenerateOp(_WithSizes, NestedEffects, name="tensor.generate"):
     body = Body("one", "tensor.yield")
     format = "$dynamic_sizes $body attr-dict : type($result)"
 
+    def is_speculatable_itself(self) -> bool:
+        return is_static(self)
+
     def verify_regions(self) -> None:
         _verify_element_body(self)
 
@@ -146,6 +154,9 @@ class PadOp(Op, NestedEffects, name="tensor.pad"):
             if size is not None and DYNAMIC not in (low, high) and claimed != low + size + high:
                 message = f"makes dimension {dimension} of size {low + size + high}, but its result is {result}"
                 raise self.error(message)
+
+    def is_speculatable_itself(self) -> bool:
+        return is_static(self)
 
     def verify_regions(self) -> None:
         _verify_element_body(self)

@@ -23,7 +23,7 @@ _INDICES = Constraint(
 )
 
 
-def _position(type: Type, indices: Constants) -> int | None:
+def element_position(type: Type, indices: Constants) -> int | None:
     """In row-major order, if the indices are constants within a static shape."""
     position = 0
     for size, index in zip(ranked_shape(type), indices, strict=True):
@@ -48,7 +48,7 @@ class ExtractOp(TensorOp, name="tensor.extract"):
         source, maker = constants[0], self.tensor.op
         if isinstance(maker, InsertOp) and maker.indices == self.indices:
             return maker.scalar
-        position = _position(self.tensor.type, constants[1:])
+        position = element_position(self.tensor.type, constants[1:])
         if position is None:
             return None  # not even of a splat: the checks must still see an index that is out of range
         if isinstance(source, DenseElementsAttr):
@@ -101,6 +101,9 @@ class GatherOp(TensorOp, name="tensor.gather"):
         " attr-dict : functional-type(operands,results)"
     )
 
+    def is_speculatable(self) -> bool:
+        return False  # the indices may be out of range
+
     def verify(self) -> None:
         _verify_picked(self, self.source, self.indices, self.result, self.gather_dims, "gather_dims")
 
@@ -121,6 +124,9 @@ class ScatterOp(TensorOp, DestinationStyle, name="tensor.scatter"):
 
     def destinations(self) -> Sequence[Use]:
         return (Use(self, 1),)
+
+    def is_speculatable(self) -> bool:
+        return False  # the indices may be out of range
 
     def verify(self) -> None:
         _verify_picked(self, self.dest, self.indices, self.source, self.scatter_dims, "scatter_dims")

@@ -155,6 +155,9 @@ class ReshapeOp(_Reshaping, name="tensor.reshape"):
     result = Result(ANY_TENSOR)
     format = "$source ( $shape ) attr-dict : functional-type(operands,results)"
 
+    def is_speculatable(self) -> bool:
+        return False  # the shape may be wrong
+
     def verify(self) -> None:
         source, result, (length,) = tensor_type(self.source), tensor_type(self.result), ranked_shape(self.shape.type)
         verify_same_element(self, self.source, self.result)

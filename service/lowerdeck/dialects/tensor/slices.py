@@ -50,6 +50,9 @@ class SliceOp(Window, TensorOp):
         is_dense = set(self.static_offsets) <= {0} and set(self.static_strides) <= {1}
         return is_dense and not self.sizes and self.part.type is self.whole.type
 
+    def is_speculatable(self) -> bool:
+        return super().is_speculatable() and min(self.static_strides, default=0) >= 0
+
     def has_window_of(self, other: SliceOp) -> bool:
         mine, theirs = ((op.mixed_offsets, op.mixed_sizes, op.mixed_strides, op.part.type) for op in (self, other))
         return mine == theirs

@@ -11,10 +11,10 @@ from lowerdeck.dialects.linalg.structured import MAPS, MEMOIZED_MAPS, elements_o
 from lowerdeck.ir.affine import AffineDim, AffineMap
 from lowerdeck.ir.attributes import DictionaryAttr, IntegerAttr
 from lowerdeck.ir.builder import Builder
-from lowerdeck.ir.interning import Attribute
+from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Attrs, Block, Operation, Region, Value
-from lowerdeck.ir.types import INDEX, MemRefType
+from lowerdeck.ir.types import INDEX, MemRefType, TensorType
 from lowerdeck.legacy.findings import conflict
 from lowerdeck.legacy.parser import LegacyParser
 from lowerdeck.legacy.rules import Mender, finish_form, form, repairs, require
@@ -36,11 +36,12 @@ def _listed_operands(parser: LegacyParser, loc: Location) -> Operation:
     attrs = parser.attr_dict()
     parser.expect(":")
     types = parser.delimited("(", parser.type) if parser.token == "(" else parser.types()
+    results = parser.optional_arrow_types()
     finish_form(parser)
     operands = parser.resolve_all(refs, types, loc)
-    if definition.name == "linalg.fill" and isinstance(types[0], MemRefType):
+    if definition.name == "linalg.fill" and isinstance(types[0], MemRefType | TensorType):
         operands.reverse()  # the buffer came first until 2021
-    return _named(definition, loc, operands, attrs)
+    return _named(definition, loc, operands, results, attrs)
 
 
 @form(
@@ -56,7 +57,7 @@ def _transposing(parser: LegacyParser, loc: Location) -> Operation:
     ins, outs = parse_operands(parser, loc)
     if len(outs) != 1:
         raise parser.error(f"'{written}' takes one operand in 'outs'", loc.token, code="invalid_op")
-    return _named(definition, loc, ins + outs, attrs)
+    return _named(definition, loc, ins + outs, parser.optional_arrow_types(), attrs)
 
 
 def _transposing_maps(name: str) -> Attribute:
@@ -65,8 +66,11 @@ def _transposing_maps(name: str) -> Attribute:
     return MAPS.wrap([AffineMap(len(dims), 0, (*batch, *matrix)) for matrix in matrices])
 
 
-def _named(definition: type[Named], loc: Location, operands: Sequence[Value], attrs: Attrs) -> Operation:
-    op = definition(loc, operands, (), attrs, [Region(Block(elements_of(operands)))], (), (len(operands) - 1, 1))
+def _named(
+    definition: type[Named], loc: Location, operands: Sequence[Value], results: Sequence[Type], attrs: Attrs
+) -> Operation:
+    body = Region(Block(elements_of(operands)))
+    op = definition(loc, operands, results, attrs, [body], (), (len(operands) - 1, 1))
     op.signature.verify(op)
     op.verify()
     build_body(op, op.compute)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowerdeck.dialects import arith, memref
+from lowerdeck.dialects import arith, memref, tensor
 from lowerdeck.dialects.memref.geometry import STATIC, Geometry, static_geometry, strided_type
 from lowerdeck.dialects.memref.views import StridedView
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, split_mixed, verify_mixed
@@ -12,7 +12,7 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import INDEX, MemRefType
+from lowerdeck.ir.types import INDEX, MemRefType, TensorType, ranked_shape
 from lowerdeck.legacy.attribute_parser import integers
 from lowerdeck.legacy.findings import conflict
 from lowerdeck.legacy.parser import LegacyParser
@@ -27,8 +27,11 @@ def _as_value(builder: Builder, item: Mixed) -> Value:
 
 
 def _size(builder: Builder, source: Value, dimension: int) -> Mixed:
-    size = source.type_as(MemRefType).shape[dimension]
-    return builder.value(memref.DimOp, (source, _as_value(builder, dimension)), INDEX) if size is None else size
+    size, dim = (
+        ranked_shape(source.type)[dimension],
+        tensor.DimOp if isinstance(source.type, TensorType) else memref.DimOp,
+    )
+    return builder.value(dim, (source, _as_value(builder, dimension)), INDEX) if size is None else size
 
 
 old_format(
@@ -40,13 +43,13 @@ old_format(
 
 
 @repairs("memref.expand_shape", only_in_old_files=True)
-def _output_shape(op: memref.ExpandShapeOp, mender: Mender) -> None:
+def infer_output_shape(op: memref.ExpandShapeOp | tensor.ExpandShapeOp, mender: Mender) -> None:
     if "static_output_shape" in op.attrs or len(op.operands) != 1:
         return
     op.set_attr("static_output_shape", I64_ARRAY.wrap(()))
     op.signature.verify(op)
-    op.verify_groups(op.source_type, op.type)
-    shape = op.type.shape
+    op.verify_groups(op.source.type, op.results[0].type)
+    shape = ranked_shape(op.results[0].type)
     sizes: list[Mixed] = [size or 0 for size in shape]
     for dimension, group in enumerate(op.reassociation):
         unknown = [position for position in group if shape[position] is None]

@@ -45,7 +45,9 @@ class _Hoister:
         return self._needs.pop()
 
     def _visit(self, op: Operation, depth: int, floor: int) -> None:
-        needs = 0 if op.effects in (Effect.NONE, Effect.NESTED) else _EVERY_DEPTH
+        needs = 0
+        if op.effects not in (Effect.NONE, Effect.NESTED):  # linalg.index depends only on the op around it
+            needs = 1 << depth if op.is_speculatable() else _EVERY_DEPTH
         if op.regions:
             needs |= self.visit_regions(op, floor if isinstance(op, LoopLike) else depth + 1)
         for operand in op.operands:

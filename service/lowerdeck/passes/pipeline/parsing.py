@@ -144,7 +144,7 @@ class _Reader:
         if isinstance(action, OldPass):
             first = len(self.pipeline.steps)
             self._expand(action.expansion(), path)
-            self._expand(action.then_on_module, path[:-1] if path[-1:] == ("gpu.module",) else path)
+            self._expand(action.then_on_module, path[:-1] if path[-1:] in (("gpu.module",), ("func.func",)) else path)
             self._old(name, ",".join(spell_pass(step.action) for step in self.pipeline.steps[first:]))
             return
         if (expansion := action.expansion()) is not None:

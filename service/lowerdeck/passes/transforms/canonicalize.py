@@ -12,13 +12,13 @@ from lowerdeck.dialects.branches import BranchLike
 from lowerdeck.ir.cfg import erase_unreachable
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.passes.base import Context, Pass, option
-from lowerdeck.passes.transforms import affine_maps, simplifications
+from lowerdeck.passes.transforms import affine_maps, simplifications, tensors
 from lowerdeck.passes.transforms.affine_rules import binds_values, hide_forbidden_operands, may_pass_for_symbol
 from lowerdeck.passes.transforms.control_flow import simplify_blocks
 from lowerdeck.passes.transforms.dead_code import remove_dead_code
 from lowerdeck.rewrite.greedy import GreedyPatterns, GreedyRewriter
 
-PATTERNS = GreedyPatterns.joined(affine_maps.PATTERNS, simplifications.PATTERNS)
+PATTERNS = GreedyPatterns.joined(affine_maps.PATTERNS, simplifications.PATTERNS, tensors.PATTERNS)
 
 
 class Canonicalize(Pass, name="canonicalize"):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from lowerdeck.analysis.effects import is_observable, may_be_isolated
+from lowerdeck.analysis.effects import is_observable, is_pure, may_be_isolated
 from lowerdeck.ir.cfg import dominance_scopes
+from lowerdeck.ir.interfaces import RegionBranch
 from lowerdeck.ir.operation import Block, Effect, Operation
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
@@ -47,9 +48,9 @@ def _simplify_block(block: Block, known: Known, added: list[object]) -> bool:
             pass
         elif not any(result.uses for result in op.results):
             op.erase()
-        elif not op.regions and op.effects in (Effect.NONE, Effect.READ):
+        elif _has_comparable_body(op) if op.regions else op.effects in (Effect.NONE, Effect.READ):
             key = _identity(op)
-            table = known if op.effects is Effect.NONE else reads
+            table = reads if op.effects is Effect.READ else known
             earlier = table.setdefault(key, op)
             if earlier is not op:
                 op.replace(earlier.results)
@@ -58,6 +59,26 @@ def _simplify_block(block: Block, known: Known, added: list[object]) -> bool:
     return observable
 
 
+def _has_comparable_body(op: Operation) -> bool:
+    """A pure op with one flat block, such as a linalg op on tensors. Comparing nests would be quadratic."""
+    region = op.regions[0]
+    if isinstance(op, RegionBranch) or op.effects is not Effect.NESTED or len(op.regions) > 1:
+        return False
+    return len(region.blocks) == 1 and not any(inner.regions for inner in region.entry.ops) and is_pure(op)
+
+
+def _body_identity(block: Block) -> object:
+    """The block's own values are numbered, so that two copies of it are equal."""
+    numbers = {
+        value: number for number, value in enumerate([*block.args, *(r for op in block.ops for r in op.results)])
+    }
+    return tuple(_description(op, tuple(numbers.get(value, value) for value in op.operands)) for op in block.ops)
+
+
+def _description(op: Operation, operands: object) -> object:
+    return type(op), operands, op.segments, op.result_types, frozenset(op.attrs.items())
+
+
 def _identity(op: Operation) -> object:
     operands = tuple(sorted(op.operands, key=id)) if op.is_commutative else op.operands
-    return type(op), operands, op.segments, op.result_types, frozenset(op.attrs.items())
+    return _description(op, (operands, _body_identity(op.regions[0].entry)) if op.regions else operands)

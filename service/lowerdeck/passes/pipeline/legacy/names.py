@@ -9,7 +9,9 @@ from lowerdeck.passes.base import Pass, option
 
 class OldPass(Pass):
     stands_for: ClassVar[str]
-    then_on_module: ClassVar[str] = ""  # passes that follow, outside the gpu.module that it may be nested on
+    then_on_module: ClassVar[str] = (
+        ""  # passes that follow, outside the gpu.module or function that it may be nested on
+    )
 
     def expansion(self) -> str:
         return self.stands_for
@@ -90,3 +92,25 @@ _RENAMED = {
 for _name, _passes in _RENAMED.items():
     _summary = f"Old: {_passes.replace(',', ', then ')}."
     type(_name.title().replace("-", ""), (OldPass,), {"__doc__": _summary, "stands_for": _passes}, name=_name)
+
+
+class _Bufferizer(OldPass):
+    """The first of them in a pipeline does the work of all. They had identity layouts, and wrote no argument."""
+
+    stands_for = ""
+    then_on_module = (
+        "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
+        " write-public-arguments=false}"
+    )
+    ignored_options = (
+        *("alignment", "constant-only", "allow-return-memref", "allow-return-allocs", "allow-unknown-ops"),
+        *("create-deallocs", "use-alloca", "init-tensor-elimination", "analysis-fuzzer-seed"),
+    )
+
+
+for _part in (
+    *("linalg", "tensor", "arith", "func", "scf", "std", "tensor-constant", "vector", "bufferization", "finalizing"),
+    "linalg-comprehensive-module",
+):
+    _summary = "Old: one-shot-bufferize of the whole module, with identity layouts."
+    type(f"{_part.title().replace('-', '')}Bufferize", (_Bufferizer,), {"__doc__": _summary}, name=f"{_part}-bufferize")

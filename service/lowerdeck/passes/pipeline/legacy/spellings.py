@@ -23,6 +23,10 @@ _OPTIONS = {
     ("convert-func-to-llvm", "data-layout"): OldOption(),
     ("convert-vector-to-llvm", "enable-index-optimizations"): OldOption(),
     ("convert-vector-to-scf", "lower-permutation-maps"): OldOption(),
+    **{
+        ("one-shot-bufferize", key): OldOption()
+        for key in ("allow-return-allocs", "allow-return-memref", "create-deallocs", "always-aliasing-with-dest")
+    },
 }
 
 
