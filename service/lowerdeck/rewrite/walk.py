@@ -59,6 +59,10 @@ class Rewriter(Builder):
         """Whether patterns apply inside this op."""
         return True
 
+    def ops_to_rewrite(self, matched: list[Operation]) -> list[Operation]:
+        """Which of the ops that have a pattern to rewrite."""
+        return matched
+
     def apply(
         self, patterns: Mapping[type[Operation], Callable[[Any, Self], Replacement]], *, backwards: bool = False
     ) -> None:
@@ -71,6 +75,7 @@ class Rewriter(Builder):
         self._collect(self.root, work, backwards)
         if type(self.root) in patterns and self.root.parent is not None:
             work.insert(0, self.root)
+        work = self.ops_to_rewrite(work)
         work.reverse()
         created = self._created
         while work:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, mixed
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Effect, Operation, Value
@@ -38,6 +39,19 @@ class Sized(Op):
 
 def tensor_type(value: Value) -> TensorType:
     return value.type_as(TensorType)
+
+
+def has_tensors(op: Operation) -> bool:
+    """Among its operands, its results and the arguments of its blocks, or in its signature."""
+    for value in op.operands + op.results:
+        if value.type.__class__ is TensorType:
+            return True
+    if not op.regions:
+        return False
+    types = [type for region in op.regions for block in region.blocks for type in block.arg_types]
+    if isinstance(op, FunctionLike):
+        types += op.type.inputs + op.type.results
+    return any(isinstance(type, TensorType) for type in types)
 
 
 def fill_sizes(type: Type, dynamic_sizes: Sequence[Value]) -> list[Mixed]:

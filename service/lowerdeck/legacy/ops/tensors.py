@@ -21,7 +21,7 @@ from lowerdeck.legacy.ops.views import infer_output_shape
 from lowerdeck.legacy.parser import LegacyParser
 from lowerdeck.legacy.rules import Mender, form, old_format, recast, repairs, require
 from lowerdeck.syntax.formats import OpState
-from lowerdeck.syntax.kinds import I64_ARRAY, Enum
+from lowerdeck.syntax.kinds import I64_ARRAY, Enum, EnumAttr
 
 _FUNCTIONS = {"unary": Enum("linalg.unary_fn", UNARY), "binary": Enum("linalg.binary_fn", BINARY)}
 
@@ -182,12 +182,14 @@ def _elemwise(parser: LegacyParser, loc: Location) -> Operation:
     if (len(ins), len(outs)) != (1 if is_unary else 2, 1) or not (kind.accepts(function) and CAST.accepts(cast)):
         message = f"'{written}' takes {'one input' if is_unary else 'two inputs'}, one output and {kind.description}"
         raise parser.error(message, loc.token, code="invalid_op")
+    assert isinstance(function, EnumAttr) and isinstance(cast, EnumAttr)
+    name, how = kind.unwrap(function), CAST.unwrap(cast)
     body = Region(Block(elements_of(ins + outs)))
     op = linalg.GenericOp(loc, ins + outs, parser.optional_arrow_types(), attrs, [body], (), (len(ins), 1))
 
     def compute(scalars: Scalars, elements: Sequence[Value]) -> Value:
         *inputs, output = elements
-        return scalars.apply(kind.unwrap(function), *(scalars.cast(x, output.type, CAST.unwrap(cast)) for x in inputs))
+        return scalars.apply(name, *(scalars.cast(x, output.type, how) for x in inputs))
 
     build_body(op, compute)
     return op

@@ -63,6 +63,11 @@ class _Eliminator:
         for result in (result for op in ops for result in op.results):
             if is_tensor(result) and (source := viewed(result)) is not None:
                 self._bases[result] = self._base(source)
+        self._inputs = {
+            use.value
+            for use in _tensor_uses(ops)
+            if isinstance(use.value.op, tensor.EmptyOp) and use.effect is Effect.READ
+        }
         self._overwritten = {self._base(use.value) for use in _tensor_uses(ops) if _may_overwrite(use)}
 
     def _base(self, value: Value) -> Value:
@@ -77,7 +82,7 @@ class _Eliminator:
         anchor = op.parent_op if isinstance(op, tensor.ParallelInsertSliceOp) else op
         assert anchor is not None and anchor.parent is not None
         chain, is_to_buffer = _producers(op, anchor), not is_tensor(op.dest)
-        if not chain:
+        if not chain or chain[0].value in self._inputs:  # one that is also read keeps a single buffer
             return
         if isinstance(op, bufferization.MaterializeInDestinationOp):
             shapes = [getattr(value.type, "shape", None) for value in op.operands]

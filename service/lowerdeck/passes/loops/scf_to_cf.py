@@ -9,6 +9,7 @@ from lowerdeck.dialects import arith, cf, scf
 from lowerdeck.dialects.branches import Edge
 from lowerdeck.dialects.loops import Loop
 from lowerdeck.dialects.mixed import Mixed
+from lowerdeck.dialects.tensor.base import has_tensors
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.interning import Type
@@ -28,6 +29,11 @@ class Flattener(Rewriter):
     def __init__(self, root: Operation, symbols: SymbolTables) -> None:
         super().__init__(root, symbols)
         self.loops_that_free = plan_stack(root)
+
+    def enters(self, op: Operation) -> bool:
+        """An op that waits for bufferization keeps a body of one block."""
+        stays = isinstance(op, scf.ForallOp) or op.dialect in ("linalg", "tensor")
+        return not (stays and has_tensors(op))
 
     def split_after(self, op: Operation) -> Block:
         """The block where control goes on after `op`. The builder moves to the end of the block that `op` is in."""
@@ -255,10 +261,9 @@ def _parallel(op: scf.ParallelOp, flattener: Flattener) -> Sequence[Value]:
 
 
 @PATTERNS.on(scf.ForallOp)
-def _forall(op: scf.ForallOp, flattener: Flattener) -> Sequence[Value]:
+def _forall(op: scf.ForallOp, flattener: Flattener) -> Sequence[Value] | None:
     if op.shared_outputs:
-        hint = "write to memrefs in the body: bufferize first, for example with mlir-opt --one-shot-bufferize"
-        raise op.error("cannot be lowered while it has shared tensor outputs", code="unsupported", hint=hint)
+        return None  # it waits for bufferization
 
     def index(item: Mixed) -> Value:
         return arith.constant(flattener, item, INDEX) if isinstance(item, int) else item

@@ -12,11 +12,14 @@ from lowerdeck.codegen.translate import is_translatable
 from lowerdeck.dialects import gpu
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.llvm.types import VALUE
+from lowerdeck.dialects.tensor.base import has_tensors
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import spell_types
+from lowerdeck.passes.bufferize.one_shot import OneShotBufferize
 from lowerdeck.passes.pipeline import phases
 from lowerdeck.passes.pipeline.auto import fitted
+from lowerdeck.passes.pipeline.options import spell_pass
 from lowerdeck.passes.pipeline.parsing import Pipeline, Step
 from lowerdeck.passes.pipeline.running import Runner
 
@@ -75,7 +78,12 @@ def _neglected(module: Operation, later: Sequence[Step]) -> list[Operation]:
     for step in later:
         (on_device if gpu.ModuleOp.name in (step.action.anchor, *step.path) else on_host).update(step.action.lowers())
     on_host.discard(gpu.ModuleOp)  # what is inside it must be lowered first
-    return [op for op in leftovers(module) if type(op) not in (on_device if op.enclosing(gpu.ModuleOp) else on_host)]
+    keeps_tensors = not any(isinstance(step.action, OneShotBufferize) for step in later)
+    return [
+        op
+        for op in leftovers(module)
+        if type(op) not in (on_device if op.enclosing(gpu.ModuleOp) else on_host) or (keeps_tensors and has_tensors(op))
+    ]
 
 
 def _earliest(ops: Sequence[Operation]) -> Sequence[Operation]:
@@ -110,7 +118,9 @@ def _with_remedy(culprit: Operation, left: Sequence[Operation], pipeline: Pipeli
 
 
 def _nested_name(step: Step) -> str:
-    return "".join(f"{anchor}(" for anchor in step.path) + step.action.name + ")" * len(step.path)
+    """Bufferization reaches LLVM only with its options."""
+    name = spell_pass(step.action) if isinstance(step.action, OneShotBufferize) else step.action.name
+    return "".join(f"{anchor}(" for anchor in step.path) + name + ")" * len(step.path)
 
 
 def _beyond_help(op: Operation) -> CompileError:

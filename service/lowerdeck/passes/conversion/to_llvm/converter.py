@@ -13,6 +13,7 @@ from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.dialects.llvm.attributes import INTEGER_PREDICATE
 from lowerdeck.dialects.llvm.memory import DYNAMIC_INDEX, MAX_CONSTANT_INDEX
 from lowerdeck.dialects.llvm.types import member_type
+from lowerdeck.dialects.tensor.base import has_tensors
 from lowerdeck.ir.attributes import IntegerAttr, StringAttr, SymbolRefAttr, TypeAttr, string_bytes
 from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.diagnostics import CompileError, Note
@@ -86,6 +87,14 @@ class Converter(Conversion[TypeConverter]):
         if isinstance(op, gpu.ModuleOp):
             return not any(inner.dialect == "gpu" for inner in op.walk()[1:])
         return not isinstance(op, gpu.LaunchOp)
+
+    def ops_to_rewrite(self, matched: list[Operation]) -> list[Operation]:
+        """Ops on tensors wait for bufferization. Calls and branches must match their targets, so they wait together."""
+        waiting = {op for op in matched if has_tensors(op)}
+        if not waiting:
+            return matched
+        held = {"func", "cf"} if any(op.dialect in ("func", "cf") for op in waiting) else set()
+        return [op for op in matched if op not in waiting and op.dialect not in held]
 
     # Constants and aggregates.
 

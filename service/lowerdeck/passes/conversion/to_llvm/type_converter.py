@@ -155,4 +155,8 @@ class TypeConverter(TypeMap):
 
     @_convert.register
     def _(self, type: TensorType) -> Type:
-        raise UnconvertibleType(type, "has no counterpart in LLVM", "use memrefs: bufferize the program first")
+        raise UnconvertibleType(
+            type,
+            "has no counterpart in LLVM",
+            "add one-shot-bufferize{bufferize-function-boundaries} ahead of this pass",
+        )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from lowerdeck.dialects import tensor
 from lowerdeck.dialects.mixed import Mixed
@@ -74,12 +75,13 @@ def _is_modest(type: Type) -> bool:
     return math.prod(size or 1 for size in ranked_shape(type)) <= _MAX_ELEMENTS
 
 
-def refine(op: Operation, rewriter: GreedyRewriter, types: Sequence[Type], fields: Mapping[str, object]) -> None:
+def refine(op: Operation, rewriter: GreedyRewriter, types: Sequence[Type], fields: Mapping[str, Any]) -> None:
     """Sets the result types and some operand and attribute fields in place. Users keep their types through casts."""
-    groups, attrs = [], dict(op.attrs)
+    groups: list[Sequence[Value]] = []
+    attrs = dict(op.attrs)
     for field in op.signature.operands:
         given = fields.get(field.name, field.values(op))
-        groups.append(list(given) if isinstance(given, list | tuple) else [given])
+        groups.append([given] if isinstance(given, Value) else given)
     for key, attr_field in op.signature.attrs.items():
         if attr_field.name in fields and (attr := attr_field.kind.wrap(fields[attr_field.name])) is not None:
             attrs[key] = attr
