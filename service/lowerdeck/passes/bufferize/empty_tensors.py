@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from lowerdeck.analysis.effects import is_pure
 from lowerdeck.analysis.survey import Survey
@@ -25,8 +25,11 @@ _WITH_PARTS = frozenset(
 )
 
 
-def _producers(insertion: _Insertion, anchor: Operation) -> list[Use]:
-    """The destinations by which a tensor.empty becomes the source, in order, if nothing else uses what lies between."""
+def _producers(insertion: _Insertion, anchor: Operation, written: Container[Operation]) -> list[Use]:
+    """The destinations by which a tensor.empty becomes the source, in order, if nothing else uses what lies between.
+
+    An op that the user has not `written` may have borrowed an input as its destination, which counts as empty.
+    """
     chain: list[Use] = []
     value = insertion.source
     while not isinstance(value.op, tensor.EmptyOp):
@@ -37,6 +40,8 @@ def _producers(insertion: _Insertion, anchor: Operation) -> list[Use]:
             return []
         chain.append(use)
         value = use.value
+        if use.op not in written and not use.effect & Effect.READ and value in use.op.operands[: use.position]:
+            break
     return chain[::-1]
 
 
@@ -46,9 +51,10 @@ def _is_available(value: Value, op: Operation) -> bool:
 
 
 def _may_overwrite(use: Use) -> bool:
+    """A write that needs no old contents does not count: a later read costs it a new buffer, but no copy."""
     op = use.op
     passes_on = isinstance(op, CallLike | RegionBranch) or (op.is_terminator and not isinstance(op, ReturnLike))
-    return passes_on or bool(use.effect & Effect.WRITE)
+    return passes_on or Effect.READ | Effect.WRITE in use.effect
 
 
 def _tensor_uses(ops: list[Operation]) -> Iterator[Use]:
@@ -58,7 +64,8 @@ def _tensor_uses(ops: list[Operation]) -> Iterator[Use]:
 class _Eliminator:
     """Any contents will do for a tensor.empty, so each rewrite is valid. The conditions keep it from adding copies."""
 
-    def __init__(self, ops: list[Operation]) -> None:
+    def __init__(self, ops: list[Operation], written: Container[Operation]) -> None:
+        self._written = written
         self._bases: dict[Value, Value] = {}
         for result in (result for op in ops for result in op.results):
             if is_tensor(result) and (source := viewed(result)) is not None:
@@ -81,7 +88,7 @@ class _Eliminator:
     def redirect(self, op: _Insertion) -> None:
         anchor = op.parent_op if isinstance(op, tensor.ParallelInsertSliceOp) else op
         assert anchor is not None and anchor.parent is not None
-        chain, is_to_buffer = _producers(op, anchor), not is_tensor(op.dest)
+        chain, is_to_buffer = _producers(op, anchor, self._written), not is_tensor(op.dest)
         if not chain or chain[0].value in self._inputs:  # one that is also read keeps a single buffer
             return
         if isinstance(op, bufferization.MaterializeInDestinationOp):
@@ -97,7 +104,7 @@ class _Eliminator:
                 anchor.parent.insert(use.op, anchor)
         empty = first.value
         first.set(_destination(op, Builder(op.loc, anchor.parent, first.op)))
-        if not empty.uses and empty.op is not None:
+        if not empty.uses and isinstance(empty.op, tensor.EmptyOp):
             empty.op.erase()
 
 
@@ -121,11 +128,12 @@ class EliminateEmptyTensors(Pass, name="eliminate-empty-tensors"):
         return None if _WITH_PARTS.isdisjoint(survey.classes) else self
 
     def run(self, root: Operation, context: Context) -> None:
+        written = set(root.walk())
         if self.decompose:
             patterns = from_tensor.PATTERNS | from_elementwise.PATTERNS | decompose.PATTERNS
             Rewriter(root, context.symbols).apply(patterns)
         ops = root.walk()
-        eliminator = _Eliminator(ops)
+        eliminator = _Eliminator(ops, written)
         for op in reversed(ops):  # an insertion moves with its chain before its own source is moved up to it
             if isinstance(op, _Insertion):
                 eliminator.redirect(op)
