@@ -61,7 +61,7 @@ def _stockham(a: Arrays, x: Parts, axis: int) -> Parts:
     """Each stage merges `radix` transforms of length `done` into one, and leaves the elements in order."""
     shape, rank, dtype = x[0].shape, x[0].rank, x[0].dtype
     before, n, after = shape[:axis], shape[axis], shape[axis + 1 :]
-    roots = a.compute([n], lambda: _root(*a.indices(1), n, dtype))
+    roots = a.compute([n], lambda: _root(a.indices(1)[0], n, dtype))
     groups = [*([i] for i in range(axis)), [axis, axis + 1, axis + 2], *([i + 2] for i in range(axis + 1, rank))]
     outer, (block, output, term, offset), inner = range(axis), range(axis, axis + 4), range(axis + 4, rank + 3)
 
