@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, verify_mixed
 from lowerdeck.ir.diagnostics import count
@@ -35,6 +36,7 @@ class Regrouping(Op):
     """`reassociation` lists, for each dimension of the lower rank, the dimensions of the higher that it stands for."""
 
     reassociation = Attr(ArrayOf(ArrayOf(I64_ATTR)))
+    is_lenient: ClassVar[bool] = False  # a size that the op fixes may still be written as dynamic
 
     def verify_groups(self, collapsed: Type, expanded: Type) -> None:
         groups, few, many = self.reassociation, ranked_shape(collapsed), ranked_shape(expanded)
@@ -46,7 +48,7 @@ class Regrouping(Op):
         if len(groups) != len(few):
             raise self.error(f"needs one group for each dimension of {collapsed}, but has {len(groups)}")
         if not groups:
-            if set(many) - {1}:
+            if set(many) - ({1, None} if self.is_lenient else {1}):
                 raise self.error(f"matches rank 0 only with sizes of 1, not with {expanded}")
             return
         if () in groups or [i for group in groups for i in group] != list(range(len(many))):
@@ -88,7 +90,7 @@ class Expansion(Regrouping):
             raise self.error(f"needs {count(len(shape), 'size')} in output_shape, but has {len(written)}")
         verify_mixed(self, "size", written, self.output_shape)
         for size, claimed in zip((None if size == DYNAMIC else size for size in written), shape, strict=True):
-            if claimed is not None and size != claimed:
+            if claimed not in (None, size) and not (size is None and self.is_lenient):
                 raise self.error(f"has {spell_extent(size)} in output_shape where {result} has {claimed}")
             if size is not None and size < 0:
                 raise self.error(f"has the negative size {size}")

@@ -127,6 +127,7 @@ class ExpandShapeOp(Expansion, Sized, _Reshaping, name="tensor.expand_shape"):
     """Splits dimensions into several."""
 
     format = EXPAND_FORMAT
+    is_lenient = True
 
     def result_sizes(self) -> Sequence[Mixed]:
         return self.mixed_sizes
@@ -141,6 +142,7 @@ class CollapseShapeOp(Regrouping, _Reshaping, name="tensor.collapse_shape"):
     """Merges neighbouring dimensions into one."""
 
     format = COLLAPSE_FORMAT
+    is_lenient = True
 
     def verify(self) -> None:
         verify_same_element(self, self.source, self.result)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from lowerdeck.dialects import arith, tensor, vector
 from lowerdeck.dialects.linalg import building as linalg
+from lowerdeck.dialects.mixed import split_mixed
+from lowerdeck.dialects.tensor import building as build
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interfaces import DestinationStyle, LoopLike, RegionBranch, Shared
 from lowerdeck.ir.operation import Effect, Operation, Use
-from lowerdeck.ir.types import ScalarType
+from lowerdeck.ir.types import ScalarType, TensorType, ranked_shape
 from lowerdeck.passes.bufferize.contracts import Setting
 from lowerdeck.passes.bufferize.liveness import is_tensor
 from lowerdeck.passes.bufferize.places import Window
@@ -22,9 +24,32 @@ def _unmask_update(op: vector.MaskOp, rewriter: Rewriter) -> Replacement:
     return masks.PATTERNS[vector.MaskOp](op, rewriter) if any(map(is_tensor, op.results)) else None
 
 
+def _all_ones(type: TensorType) -> TensorType:
+    return TensorType((1,) * type.rank, type.element, type.encoding)
+
+
+def _strict_collapse(op: tensor.CollapseShapeOp, rewriter: Rewriter) -> None:
+    """On memrefs, a size that the op fixes must be written as static."""
+    if not op.reassociation:
+        Use(op, 0).set(build.cast(rewriter, op.source, _all_ones(tensor.tensor_type(op.source))))
+
+
+def _strict_expansion(op: tensor.ExpandShapeOp, rewriter: Rewriter) -> Replacement:
+    written = tensor.tensor_type(op.result)
+    type = written if op.reassociation else _all_ones(written)
+    sizes = [given if size is None else size for size, given in zip(ranked_shape(type), op.mixed_sizes, strict=True)]
+    if sizes == op.mixed_sizes and type is written:
+        return None
+    static, dynamic = split_mixed(sizes)
+    fields = {"reassociation": op.reassociation, "static_output_shape": static, "output_shape": dynamic}
+    strict = rewriter.build(tensor.ExpandShapeOp, source=op.source, result=type, **fields)
+    return build.cast(rewriter, strict.result, written)
+
+
 def prepare(function: Operation, setting: Setting, *, maps_elementwise: bool) -> None:
     patterns = Patterns[Rewriter](from_tensor.PATTERNS | decompose.PATTERNS)
     patterns[vector.MaskOp] = _unmask_update
+    patterns[tensor.CollapseShapeOp], patterns[tensor.ExpandShapeOp] = _strict_collapse, _strict_expansion
     patterns.update(from_elementwise.PATTERNS if maps_elementwise else {})
     dialects = setting.dialects
     chosen = {op: pattern for op, pattern in patterns.items() if not dialects or op.name.partition(".")[0] in dialects}

@@ -91,7 +91,7 @@ def _regroup(builder: Builder, source: Value, groups: Groups, type: Type, sizes:
 @PATTERNS.on(tensor.ExpandShapeOp, tensor.CollapseShapeOp)
 def _of_each_other(op: _Regrouping, rewriter: GreedyRewriter) -> Replacement:
     inner, type = op.source.op, op.result.type
-    if not isinstance(inner, _Regrouping):
+    if not isinstance(inner, _Regrouping) or not (is_static(op.source) or (op.reassociation and inner.reassociation)):
         return None
     if isinstance(op, tensor.ExpandShapeOp) and isinstance(inner, tensor.ExpandShapeOp):
         return _regroup(rewriter, inner.source, _composed(inner.reassociation, op.reassociation), type, op.mixed_sizes)
