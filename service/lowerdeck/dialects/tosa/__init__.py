@@ -1,0 +1,20 @@
+"""The tosa dialect, as in MLIR 22. Each op infers its result shapes, for both the verifier and tosa-infer-shapes."""
+
+from lowerdeck.dialects.tosa import casts, control, elementwise, layout, reductions, shapes, target, windows
+from lowerdeck.dialects.tosa.base import ShapeType, TensorOp
+from lowerdeck.syntax.registry import UNSUPPORTED
+
+__all__ = [
+    "ShapeType",
+    "TensorOp",
+    "casts",
+    "control",
+    "elementwise",
+    "layout",
+    "reductions",
+    "shapes",
+    "target",
+    "windows",
+]
+
+UNSUPPORTED["tosa.mxint8"] = "use one of the float block formats, such as f8E4M3FN"
