@@ -21,7 +21,7 @@ from lowerdeck.ir.attributes import ElementsAttr
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
 from lowerdeck.ir.interning import Attribute
-from lowerdeck.ir.operation import Effect, Value
+from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import INDEX, Shape, TensorType
 from lowerdeck.syntax.kinds import I32_ATTR, Instance
 from lowerdeck.syntax.op import Op, define
@@ -44,7 +44,7 @@ def rank_of(shape: Value) -> int:
     return shape.type_as(ShapeType).rank
 
 
-def shape_operands(op: Op) -> list[Value]:
+def shape_operands(op: Operation) -> list[Value]:
     return [operand for operand in op.operands if isinstance(operand.type, ShapeType)]
 
 
@@ -219,3 +219,4 @@ ARITHMETIC = {
     name: define(family, f"tosa.{name}_shape", f"{summary}, size by size.", function=function)
     for name, (family, summary, function) in _ROWS.items()
 }
+ALL = (ConstShapeOp, DimOp, ConcatShapeOp, SliceShapeOp, *ARITHMETIC.values())
