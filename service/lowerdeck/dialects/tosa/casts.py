@@ -49,7 +49,9 @@ class RescaleOp(TensorOp, name="tosa.rescale"):
     """Requantises: (input - input_zp) * multiplier >> shift, rounded, plus output_zp, saturated."""
 
     input = Operand(_INTEGERS)
-    multiplier = Operand(tensor_of("a 1-D tensor of i16 or i32", lambda type: type in (I16, I32), lambda s: len(s) == 1))
+    multiplier = Operand(
+        tensor_of("a 1-D tensor of i16 or i32", lambda type: type in (I16, I32), lambda s: len(s) == 1)
+    )
     shift = Operand(tensor_of("a 1-D tensor of i8", lambda type: type is I8, lambda shape: len(shape) == 1))
     input_zp = Operand(ONE_NUMBER)
     output_zp = Operand(ONE_NUMBER)

@@ -18,6 +18,7 @@ from lowerdeck.dialects.tosa.base import (
     shape_of,
 )
 from lowerdeck.ir.attributes import ElementsAttr
+from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.fields import Attr, Operand, Operands, Result
 from lowerdeck.ir.interning import Attribute
@@ -121,6 +122,11 @@ class ConstShapeOp(_Sized, name="tosa.const_shape"):
         return numbers_in(self.values)[: rank_of(self.output)]
 
 
+def constant_shape(builder: Builder, sizes: Sequence[int]) -> Value:
+    values = DenseElementsAttr(TensorType((len(sizes),), INDEX), tuple(sizes))
+    return builder.build(ConstShapeOp, values=values, output=ShapeType(len(sizes))).output
+
+
 class DimOp(_Sized, name="tosa.dim"):
     """The size of one dimension of a tensor, as a shape."""
 
@@ -219,4 +225,4 @@ ARITHMETIC = {
     name: define(family, f"tosa.{name}_shape", f"{summary}, size by size.", function=function)
     for name, (family, summary, function) in _ROWS.items()
 }
-ALL = (ConstShapeOp, DimOp, ConcatShapeOp, SliceShapeOp, *ARITHMETIC.values())
+ALL: tuple[type[ShapeOp], ...] = (ConstShapeOp, DimOp, ConcatShapeOp, SliceShapeOp, *ARITHMETIC.values())

@@ -36,6 +36,9 @@ class Phase:
 _BOUNDARIES = "bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
 _BUFFERIZE = f"one-shot-bufferize{{{_BOUNDARIES} write-public-arguments=false}}"
 _BUFFERIZE_AS_USUAL = f"one-shot-bufferize{{{_BOUNDARIES}}}"
+_TOSA = (
+    "tosa-infer-shapes,tosa-to-mlprogram,tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,tosa-to-tensor,tosa-to-arith"
+)
 _OUTLINE = "gpu-launch-sink-index-computations,gpu-kernel-outlining"
 # A conversion takes every module that is tied to no kind of GPU, so the other kind has a turn both before and after it.
 _DEVICES = "gpu.module(convert-gpu-to-nvvm,convert-gpu-to-rocdl,convert-gpu-to-nvvm)"
@@ -49,6 +52,7 @@ _PIECEWISE = (
 TO_BUFFERS: tuple[Phase, ...] = (
     Phase("stablehlo", "stablehlo-legalize-to-linalg", ("stablehlo", "chlo", "sdy", "shape")),
     Phase("destinations", "eliminate-empty-tensors{decompose}"),
+    Phase("tosa", _TOSA, ("tosa",)),
     Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),
     Phase("model state", "lower-ml-program", ("ml_program",)),
     Phase("softmax on buffers", "linalg-decompose-aggregates"),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from lowerdeck.dialects import arith, vector
+from lowerdeck.dialects import arith
 from lowerdeck.dialects.tosa import casts as ops
 from lowerdeck.dialects.tosa.base import element_of
+from lowerdeck.dialects.vector.elements import FromElementsOp, ToElementsOp
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F32, I8, I32, FloatType, IntegerType, VectorType, bit_width, scalar_of
@@ -74,10 +75,10 @@ def _apply_scale(op: ops.ApplyScaleOp, a: Tosa, *operands: Array | Value) -> Arr
         return scale(*(Scalar(a.builder, value, value.type) for value in values)).value
     if op.output.type.scalable:
         raise op.error(f"cannot be lowered for {op.output.type}", code="unsupported_type", hint="use fixed sizes")
-    columns = [a.builder.insert(vector.ToElementsOp(op.loc, (v,), [scalar_of(v.type)] * op.output.type.size)) for v in values]
+    columns = [a.builder.insert(ToElementsOp(op.loc, (v,), [scalar_of(v.type)] * op.output.type.size)) for v in values]
     lanes = zip(*(column.results for column in columns), strict=True)
     results = [scale(*(Scalar(a.builder, value, value.type) for value in lane)).value for lane in lanes]
-    return a.builder.value(vector.FromElementsOp, results, op.output.type)
+    return a.builder.value(FromElementsOp, results, op.output.type)
 
 
 def _in_blocks(op: Operation, a: Tosa, x: Array) -> Array:
@@ -121,7 +122,9 @@ def _cast_to_block_scaled(op: ops.CastToBlockScaledOp, a: Tosa, x: Array) -> lis
 
     def element(value: Scalar, scale: Scalar) -> Scalar:
         scale = scale.astype(F32)
-        return where(scale.ne(scale), 0.0, (value / scale).call("maximum", -largest).call("minimum", largest)).astype(dtype)
+        return where(scale.ne(scale), 0.0, (value / scale).call("maximum", -largest).call("minimum", largest)).astype(
+            dtype
+        )
 
     scales = a.map(scale, a.reduce("maximum", abs(blocks), 0.0, [rank]))
     (data,) = a.compute(blocks.shape, element, [(blocks, range(rank + 1)), (scales, range(rank))])

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from lowerdeck.dialects import ml_program, scf, tensor
 from lowerdeck.dialects.tensor import building
 from lowerdeck.dialects.tosa import control as ops
+from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Operation, Region, Value, replace_all_uses
 from lowerdeck.ir.types import TensorType
@@ -73,19 +75,22 @@ def _while_loop(op: ops.WhileOp, builder: Rewriter) -> Replacement:
 
 @TO_GLOBALS.on(ops.VariableOp)
 def _variable(op: ops.VariableOp, builder: Rewriter) -> Replacement:
-    fields = {"sym_name": op.sym_name, "type": op.type, "value": op.initial_value}
+    zeros = constant_attr(0, op.type) if op.type.has_static_shape else None
+    fields = {"sym_name": op.sym_name, "type": op.type, "value": op.initial_value or zeros}
     builder.build(ml_program.GlobalOp, sym_visibility="private", is_mutable=True, **fields)
     return ()
 
 
 @TO_GLOBALS.on(ops.VariableReadOp)
 def _variable_read(op: ops.VariableReadOp, builder: Rewriter) -> Replacement:
-    load = builder.build(ml_program.LoadOp, global_name=op.variable, result=op.declaration(builder.symbols).type)
+    load = builder.build(
+        ml_program.GlobalLoadOp, symbol=SymbolRefAttr(op.variable), result=op.declaration(builder.symbols).type
+    )
     return building.cast(builder, load.result, op.output.type)
 
 
 @TO_GLOBALS.on(ops.VariableWriteOp)
 def _variable_write(op: ops.VariableWriteOp, builder: Rewriter) -> Replacement:
     value = building.cast(builder, op.input, op.declaration(builder.symbols).type)
-    builder.build(ml_program.StoreOp, global_name=op.variable, value=value)
+    builder.build(ml_program.GlobalStoreOp, symbol=SymbolRefAttr(op.variable), value=value)
     return ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 
 from lowerdeck.dialects.tosa import elementwise as ops
@@ -58,7 +59,7 @@ def _stretched(a: Tosa, x: Array, targets: Sequence[Size | None]) -> Array:
     def element(*position: Scalar) -> Scalar:
         return x[[where(differs[i], 0, index) if i in differs else index for i, index in enumerate(position)]]
 
-    (result,) = a.cond(functools.reduce(Scalar.__or__, differs.values()), lambda: a.generate(shape, element), lambda: x)
+    (result,) = a.cond(functools.reduce(operator.or_, differs.values()), lambda: a.generate(shape, element), lambda: x)
     return a.fitted(result, shape)
 
 

@@ -25,6 +25,10 @@ def _bit_length(size: Scalar) -> Scalar:
     return (64 - size.astype(I64).call("count_leading_zeros")).astype(INDEX)
 
 
+def _is_division(a: Scalar, b: Scalar) -> Scalar:
+    return (a >= 0) & (b > 0)
+
+
 _SHAPE_FORMULAS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -39,9 +43,12 @@ _SHAPE_FORMULAS: dict[str, Callable[..., Any]] = {
     "log2_ceil": lambda a: _bit_length(a - 1),
 }
 _SHAPE_DOMAINS: dict[str, Callable[..., Scalar]] = {
-    **dict.fromkeys(("mod", "div_floor", "div_ceil"), lambda a, b: (a >= 0) & (b > 0)),
-    **dict.fromkeys(("log2_floor", "log2_ceil"), lambda a: a > 0),
+    "mod": _is_division,
+    "div_floor": _is_division,
+    "div_ceil": _is_division,
     "exp2": lambda a: (a >= 0) & (a < 63),
+    "log2_floor": lambda a: a > 0,
+    "log2_ceil": lambda a: a > 0,
 }
 _SHAPE_FUNCTIONS = {definition: name for name, definition in shapes.ARITHMETIC.items()}
 
@@ -68,9 +75,8 @@ class Tosa(FrontEnd):
     def run(self) -> None:
         super().run()
         for op in reversed(self.walk.root.walk()):
-            if isinstance(op, tensor.BitcastOp) and isinstance(inner := op.operands[0].op, tensor.BitcastOp):
-                if inner.operands[0].type is op.results[0].type:  # between this pass's ops and an earlier one's
-                    op.replace(inner.operands)
+            if isinstance(op, tensor.BitcastOp) and (source := _before_bitcast(op.operands[0])).type is op.results[0].type:
+                op.replace([source])  # it joined this pass's ops to an earlier one's
             if isinstance(op, ShapeOp | tensor.BitcastOp) and op.parent is not None and not op.results[0].uses:
                 op.erase()
 
@@ -157,10 +163,12 @@ class Tosa(FrontEnd):
         return element.astype(INDEX) if known is None else known
 
 
+def _before_bitcast(value: Value) -> Value:
+    return value.op.operands[0] if isinstance(value.op, tensor.BitcastOp) else value
+
+
 def is_zero(x: Array) -> bool:
-    constant = x.value.constant
-    if isinstance(x.value.op, tensor.BitcastOp):
-        constant = x.value.op.operands[0].constant
+    constant = _before_bitcast(x.value).constant
     return isinstance(constant, DenseElementsAttr) and constant.is_zero
 
 

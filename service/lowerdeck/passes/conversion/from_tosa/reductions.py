@@ -8,9 +8,10 @@ from lowerdeck.dialects.tosa import reductions as ops
 from lowerdeck.dialects.tosa.base import element_of
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.types import F32, F64, I1, FloatType
-from lowerdeck.passes.conversion.arrays import Array, Lowerings, Scalar, Size, where
+from lowerdeck.ir.types import F32, I1, FloatType
+from lowerdeck.passes.conversion.arrays import Array, Lowerings, Scalar, where
 from lowerdeck.passes.conversion.arrays.conversions import integer_range
+from lowerdeck.passes.conversion.arrays.fourier import fft
 from lowerdeck.passes.conversion.arrays.scalar import Number
 from lowerdeck.passes.conversion.from_tosa.elementwise import function_for
 from lowerdeck.passes.conversion.from_tosa.front_end import Tosa
@@ -35,6 +36,8 @@ def identity(function: str, dtype: Type) -> Number:
 
 @LOWERINGS.on(*ops.REDUCTIONS)
 def _reduce(op: ops.Reduction, a: Tosa, x: Array) -> Array:
+    if x.static_shape[op.axis] == 1:
+        return x
     nan_mode = op.nan_mode if isinstance(op, ops.ExtremeReduction) else "PROPAGATE"
     function, dtype = function_for(op.function, x.dtype, nan_mode), working_type(x.dtype)
     init = a.scalar(identity(function, dtype), dtype)
@@ -62,38 +65,16 @@ def _argmax(op: ops.ArgMaxOp, a: Tosa, x: Array) -> Array:
     return a.generic(step, x.rank, [(x, range(x.rank))], outs)[1]
 
 
-def _dft(a: Tosa, real: Array, imag: Array, axis: int, count: Size, inverse: bool) -> list[Array]:
-    """The first `count` frequencies along one axis of [N, H, W]. The angles are reduced exactly, as integers."""
-    length, dtype = a.scalar(real.size(axis)), real.dtype
-    turn = (2 if inverse else -2) * math.pi / length.astype(F64)
-    cosines, sines = (
-        a.generate([length], lambda k, name=name: (k.astype(F64) * turn).call(name).astype(dtype))
-        for name in ("cos", "sin")
-    )
-
-    def step(x: Scalar, y: Scalar, sum_x: Scalar, sum_y: Scalar) -> list[Scalar]:
-        position = a.indices(4)
-        k = position[axis] * position[3] % length
-        return [sum_x + (x * cosines[k] - y * sines[k]), sum_y + (x * sines[k] + y * cosines[k])]
-
-    shape = [count if dimension == axis else size for dimension, size in enumerate(real.shape)]
-    read = [3 if dimension == axis else dimension for dimension in range(3)]
-    outs = [(a.full(shape, a.scalar(0.0, dtype)), range(3)) for _ in range(2)]
-    return a.generic(step, 4, [(real, read), (imag, read)], outs)
-
-
-def _transform(a: Tosa, real: Array, imag: Array, columns: Size, inverse: bool) -> list[Array]:
-    dtype = working_type(real.dtype)
-    by_rows = _dft(a, real.astype(dtype), imag.astype(dtype), 2, columns, inverse)
-    return [part.astype(real.dtype) for part in _dft(a, by_rows[0], by_rows[1], 1, real.size(1), inverse)]
-
-
 @LOWERINGS.on(ops.FFT2dOp)
 def _fft2d(op: ops.FFT2dOp, a: Tosa, real: Array, imag: Array) -> list[Array]:
     shape = [a.agreed(op, "their shape", *pair) for pair in zip(real.shape, imag.shape, strict=True)]
-    return _transform(a, a.fitted(real, shape), a.fitted(imag, shape), shape[2], op.inverse)
+    return fft(a, a.fitted(real, shape), a.fitted(imag, shape), [2, 1], inverse=op.inverse)
 
 
 @LOWERINGS.on(ops.RFFT2dOp)
-def _rfft2d(op: Operation, a: Tosa, real: Array) -> list[Array]:
-    return _transform(a, real, a.full(real.shape, a.scalar(0.0, real.dtype)), real.size(2) // 2 + 1, inverse=False)
+def _rfft2d(op: Operation, a: Tosa, x: Array) -> list[Array]:
+    (batch, height, width), signal = x.shape, x.astype(working_type(x.dtype))
+    rows = fft(a, signal, a.full(x.shape, a.scalar(0.0, signal.dtype)), [2])
+    a.require(op, width > 0, "needs at least one column")
+    real, imag = (a.slice(part, [0, 0, 0], [batch, height, width // 2 + 1]) for part in rows)
+    return [part.astype(x.dtype) for part in fft(a, real, imag, [1])]

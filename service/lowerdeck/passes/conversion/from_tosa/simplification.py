@@ -17,24 +17,21 @@ from lowerdeck.passes.base import Context, Pass, option
 _REDUCERS: dict[str, Any] = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
 
-def _const_shape(builder: Builder, sizes: tuple[int, ...]) -> Value:
-    values = DenseElementsAttr(TensorType((len(sizes),), INDEX), sizes)
-    return builder.build(shapes.ConstShapeOp, values=values, output=ShapeType(len(sizes))).output
-
-
 def _with_leading_ones(builder: Builder, value: Value, count: int) -> Value:
     sizes = (1,) * count + (shape_of(value) or ())
     if sizes.count(None) <= 1:
-        shape = _const_shape(builder, tuple(layout.UNSTATED if size is None else size for size in sizes))
+        shape = shapes.constant_shape(builder, tuple(layout.UNSTATED if size is None else size for size in sizes))
     else:
         parts = [
             builder.build(shapes.DimOp, input=value, axis=i - count, output=ShapeType(1)).output
             if size is None
-            else _const_shape(builder, (size,))
+            else shapes.constant_shape(builder, (size,))
             for i, size in enumerate(sizes)
         ]
         shape = builder.build(shapes.ConcatShapeOp, inputs=parts, output=ShapeType(len(sizes))).output
-    return builder.build(layout.ReshapeOp, input1=value, shape=shape, output=TensorType(sizes, element_of(value))).output
+    return builder.build(
+        layout.ReshapeOp, input1=value, shape=shape, output=TensorType(sizes, element_of(value))
+    ).output
 
 
 class MakeBroadcastable(Pass, name="tosa-make-broadcastable"):
@@ -51,7 +48,9 @@ class MakeBroadcastable(Pass, name="tosa-make-broadcastable"):
 class LayerwiseConstantFold(Pass, name="tosa-layerwise-constant-fold"):
     """Folds transposes, reciprocals and integer reductions of a tosa.const that nothing else uses."""
 
-    aggressive_reduce_constant: bool = option(default=False, help="Fold a reduction of a constant with other users too.")
+    aggressive_reduce_constant: bool = option(
+        default=False, help="Fold a reduction of a constant with other users too."
+    )
 
     def run(self, root: Operation, context: Context) -> None:
         for op in root.walk():

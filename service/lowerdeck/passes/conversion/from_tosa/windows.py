@@ -78,7 +78,9 @@ def _matmul_block_scaled(op: reductions.MatMulBlockScaledOp, a: Tosa, *operands:
     x, y = from_blocks(op, a, operands[0], operands[1], F32), from_blocks(op, a, operands[2], operands[3], F32)
     batch, (given, width, depth) = x.size(0), y.shape
     is_shared = a.scalar(given).eq(1)
-    a.require(op, is_shared | a.scalar(given).eq(batch), "needs its second operand's batch size to be 1, or the first's")
+    a.require(
+        op, is_shared | a.scalar(given).eq(batch), "needs its second operand's batch size to be 1, or the first's"
+    )
     transposed = a.generate([batch, depth, width], lambda n, c, w: y[where(is_shared, 0, n), w, c])
     return _product(op, a, x, transposed, F32).astype(element_of(op.output))
 

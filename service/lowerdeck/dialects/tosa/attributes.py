@@ -1,9 +1,11 @@
-"""`#tosa.target_env`: the version, level, profiles and extensions that tosa-validate holds a module to."""
+"""TOSA's attributes other than enums."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
+from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.syntax.attribute_parser import AttributeParser
 from lowerdeck.syntax.registry import ATTRIBUTE_PARSERS
@@ -19,6 +21,8 @@ EXTENSIONS = (
 
 
 class TargetEnv(Attribute):
+    """The version, level, profiles and extensions that tosa-validate holds a module to."""
+
     version: str = "1.0"
     level: str = "8k"
     profiles: tuple[str, ...] = ("pro_int", "pro_fp")
@@ -49,4 +53,30 @@ def _parse(parser: AttributeParser) -> TargetEnv:
     return target
 
 
+class ZeroPoints(Attribute):
+    """`#tosa.conv_quant<input_zp = 1, weight_zp = 2>` and its kin. Only old spellings give these a meaning."""
+
+    mnemonic: str
+    entries: tuple[tuple[str, IntegerAttr], ...]
+
+    def spell(self) -> str:
+        return f"#{self.mnemonic}<{', '.join(f'{key} = {attr.value}' for key, attr in self.entries)}>"
+
+
+def _parse_zero_points(mnemonic: str, keys: Sequence[str], parser: AttributeParser) -> ZeroPoints:
+    def entry() -> tuple[str, IntegerAttr]:
+        key = parser.one_of(keys)
+        parser.expect("=")
+        return key, IntegerAttr(parser.integer())
+
+    return ZeroPoints(mnemonic, tuple(parser.delimited("<", entry)))
+
+
 ATTRIBUTE_PARSERS[KEY] = _parse
+for _name, _keys in (
+    ("tosa.conv_quant", ("input_zp", "weight_zp")),
+    ("tosa.matmul_quant", ("a_zp", "b_zp")),
+    ("tosa.unary_quant", ("input_zp", "output_zp")),
+    ("tosa.pad_quant", ("input_zp",)),
+):
+    ATTRIBUTE_PARSERS[_name] = functools.partial(_parse_zero_points, _name, _keys)
