@@ -1,19 +1,19 @@
 """The tosa dialect, as in MLIR 22. Each op infers its result shapes, for both the verifier and tosa-infer-shapes."""
 
-from lowerdeck.dialects.tosa import casts, control, elementwise, layout, reductions, shapes, attributes, windows
+from lowerdeck.dialects.tosa import attributes, casts, control, elementwise, layout, reductions, shapes, windows
 from lowerdeck.dialects.tosa.base import ShapeType, TensorOp
 from lowerdeck.syntax.registry import UNSUPPORTED
 
 __all__ = [
     "ShapeType",
     "TensorOp",
+    "attributes",
     "casts",
     "control",
     "elementwise",
     "layout",
     "reductions",
     "shapes",
-    "attributes",
     "windows",
 ]
 

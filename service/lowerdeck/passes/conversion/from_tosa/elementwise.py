@@ -42,7 +42,7 @@ def broadcast(op: Operation, a: Tosa, *xs: Array) -> list[Array]:
             continue
         target = static[0] if static else functools.reduce(lambda p, q: where(p.eq(1), q, p), dynamic)
         for size in dynamic:
-            a.require(op, size.eq(1) | size.eq(target), "needs the sizes in each dimension to be equal, or 1")
+            a.check(op, size.eq(1) | size.eq(target), "needs the sizes in each dimension to be equal, or 1")
         targets.update((place, target) for place, size in zip(having, sizes, strict=True) if isinstance(size, Scalar))
     stretched = {x.value: _stretched(a, x, [targets.get((x, i)) for i in range(x.rank)]) for x in distinct}
     return [stretched[x.value] for x in xs]
@@ -133,7 +133,7 @@ def _table(op: ops.TableOp, a: Tosa, x: Array, table: Array) -> Array:
         types = f"{x.dtype} in a table of {table.dtype} to give {dtype}"
         raise op.error(f"cannot look up {types}", code="unsupported_type", hint="use i8 throughout, or i16 to give i32")
     entries = 256 if width == 8 else 513
-    a.require(op, table.size(0) >= entries, f"needs a table of {entries} entries for {x.dtype}")
+    a.check(op, table.size(0) >= entries, f"needs a table of {entries} entries for {x.dtype}")
 
     def look_up(value: Scalar) -> Scalar:
         position = value.view(IntegerType(width)).astype(INDEX) + (1 << width - 1)

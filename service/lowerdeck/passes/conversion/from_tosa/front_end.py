@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lowerdeck.dialects import cf, tensor
+from lowerdeck.dialects import tensor
 from lowerdeck.dialects.tosa import ShapeType, shapes
 from lowerdeck.dialects.tosa.base import ShapeOp, shape_of
 from lowerdeck.ir.dense import DenseElementsAttr
@@ -18,7 +18,7 @@ from lowerdeck.ir.types import I64, INDEX, TensorType
 from lowerdeck.passes.conversion.arrays import Array, FrontEnd, Lowerings, Scalar, Size, where
 from lowerdeck.passes.conversion.arrays.front_end import Lowering
 from lowerdeck.passes.conversion.arrays.loops import as_list
-from lowerdeck.passes.conversion.arrays.shapes import ceiling_divide
+from lowerdeck.passes.conversion.arrays.shapes import ceiling_divide, equal
 
 
 def _bit_length(size: Scalar) -> Scalar:
@@ -53,12 +53,6 @@ _SHAPE_DOMAINS: dict[str, Callable[..., Scalar]] = {
 _SHAPE_FUNCTIONS = {definition: name for name, definition in shapes.ARITHMETIC.items()}
 
 
-def are_equal(a: Size, b: Size) -> bool | Scalar:
-    if isinstance(a, Scalar):
-        return True if isinstance(b, Scalar) and a.value is b.value else a.eq(b)
-    return a == b if isinstance(b, int) else b.eq(a)
-
-
 class Tosa(FrontEnd):
     def __init__(self, root: Operation, symbols: SymbolTables, table: Mapping[type[Operation], Lowering]) -> None:
         lowerings = Lowerings()
@@ -75,23 +69,25 @@ class Tosa(FrontEnd):
     def run(self) -> None:
         super().run()
         for op in reversed(self.walk.root.walk()):
-            if isinstance(op, tensor.BitcastOp) and (source := _before_bitcast(op.operands[0])).type is op.results[0].type:
+            if (
+                isinstance(op, tensor.BitcastOp)
+                and (source := _before_bitcast(op.operands[0])).type is op.results[0].type
+            ):
                 op.replace([source])  # it joined this pass's ops to an earlier one's
             if isinstance(op, ShapeOp | tensor.BitcastOp) and op.parent is not None and not op.results[0].uses:
                 op.erase()
 
-    def require(self, op: Operation, holds: bool | Scalar, message: str) -> None:
+    def check(self, op: Operation, holds: bool | Scalar, message: str) -> None:
         """An error now if the types settle it, and else an assertion."""
         if holds is False:
             raise op.error(message)
-        if isinstance(holds, Scalar):
-            self.builder.build(cf.AssertOp, condition=holds.value, message=f"'{op.name}' {message}")
+        self.require(holds, f"'{op.name}' {message}")
 
     def agreed(self, op: Operation, what: str, *sizes: Size) -> Size:
         """The one size that several operands must have; a number if any of them is."""
         chosen = next((size for size in sizes if isinstance(size, int)), sizes[0])
         for size in sizes:
-            self.require(op, are_equal(size, chosen), f"needs its operands to agree on {what}")
+            self.check(op, equal(size, chosen), f"needs its operands to agree on {what}")
         return chosen
 
     def fitted(self, x: Array, shape: Sequence[Size]) -> Array:
@@ -140,16 +136,16 @@ class Tosa(FrontEnd):
             return op.compute(*numbers)
         name, scalars = _SHAPE_FUNCTIONS[type(op)], list(map(self.scalar, sizes))
         if name in _SHAPE_DOMAINS:
-            self.require(op, _SHAPE_DOMAINS[name](*scalars), "is not defined for these sizes")
+            self.check(op, _SHAPE_DOMAINS[name](*scalars), "is not defined for these sizes")
         result: Size = _SHAPE_FORMULAS[name](*scalars)
         return result
 
     def _window(self, op: shapes.SliceShapeOp, sizes: list[Size], start: Array, size: Array) -> list[Size]:
         length = shapes.rank_of(op.output)
-        self.require(op, are_equal(self._number(size), length), "needs the size that its result type has")
+        self.check(op, equal(self._number(size), length), "needs the size that its result type has")
         first = self._number(start)
         for holds in (first >= 0, first <= len(sizes) - length):
-            self.require(op, holds, "needs its window to lie within the shape")
+            self.check(op, holds, "needs its window to lie within the shape")
         if isinstance(first, int):
             return sizes[first : first + length]
         window: list[Size] = list(sizes[:length])
@@ -186,6 +182,6 @@ def _checked(lower: Lowering, op: Operation, a: Tosa, *operands: Any) -> Any:
             for dimension, size in enumerate(shape):
                 if size is not None and size != x.static_shape[dimension]:
                     message = f"needs dimension {dimension} of its result to be {size}, as its type says"
-                    a.require(op, are_equal(x.size(dimension), size), message)
+                    a.check(op, equal(x.size(dimension), size), message)
         results.append(x)
     return results

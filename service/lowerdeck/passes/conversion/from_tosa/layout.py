@@ -12,15 +12,15 @@ from lowerdeck.ir.dense import DenseElementsAttr, require_data
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.conversion.arrays import Array, Lowerings, Scalar, Size
-from lowerdeck.passes.conversion.arrays.shapes import at_least, product
-from lowerdeck.passes.conversion.from_tosa.front_end import Tosa, are_equal
+from lowerdeck.passes.conversion.arrays.shapes import at_least, equal, product
+from lowerdeck.passes.conversion.from_tosa.front_end import Tosa
 
 TO_ARITH, TO_TENSOR, TO_LINALG, TO_NAMED, TO_SCF = (Lowerings() for _ in range(5))
 
 
 def _require_counts(op: Operation, a: Tosa, what: str, sizes: Sequence[Size]) -> None:
     for size in sizes:
-        a.require(op, size >= 0, f"cannot be computed with a negative number in '{what}'")
+        a.check(op, size >= 0, f"cannot be computed with a negative number in '{what}'")
 
 
 @TO_ARITH.on(shapes.ConstOp)
@@ -51,7 +51,7 @@ def _reshape(op: ops.ReshapeOp, a: Tosa, x: Array, shape: list[Size]) -> Array:
     if len(stated) < len(shape):
         rest = total // at_least(product(stated), 1)
         shape = [rest if size == UNSTATED else size for size in shape]
-    a.require(op, are_equal(product(shape), total), "needs a shape with as many elements as its input has")
+    a.check(op, equal(product(shape), total), "needs a shape with as many elements as its input has")
     return a.reshape(x, shape)
 
 
@@ -61,7 +61,7 @@ def _slice(op: Operation, a: Tosa, x: Array, starts: list[Size], given: list[Siz
     for start, size, whole in zip(starts, given, x.shape, strict=True):
         sizes.append(whole - start if size == UNSTATED else size)
         for holds in (start >= 0, sizes[-1] >= 0, start + sizes[-1] <= whole):
-            a.require(op, holds, f"needs its box to lie within {x.type}")
+            a.check(op, holds, f"needs its box to lie within {x.type}")
     return a.slice(x, starts, sizes)
 
 
@@ -94,7 +94,7 @@ def _transpose(op: ops.TransposeOp, a: Tosa, x: Array) -> Array:
 def _gather(op: Operation, a: Tosa, values: Array, indices: Array) -> Array:
     """An index that is out of range is clamped."""
     batch, rows, channels = values.shape
-    a.require(op, rows > 0, "needs at least one row to gather from")
+    a.check(op, rows > 0, "needs at least one row to gather from")
 
     def element(index: Scalar) -> Scalar:
         n, _, c = a.indices(3)

@@ -75,6 +75,6 @@ def _fft2d(op: ops.FFT2dOp, a: Tosa, real: Array, imag: Array) -> list[Array]:
 def _rfft2d(op: Operation, a: Tosa, x: Array) -> list[Array]:
     (batch, height, width), signal = x.shape, x.astype(working_type(x.dtype))
     rows = fft(a, signal, a.full(x.shape, a.scalar(0.0, signal.dtype)), [2])
-    a.require(op, width > 0, "needs at least one column")
+    a.check(op, width > 0, "needs at least one column")
     real, imag = (a.slice(part, [0, 0, 0], [batch, height, width // 2 + 1]) for part in rows)
     return [part.astype(x.dtype) for part in fft(a, real, imag, [1])]

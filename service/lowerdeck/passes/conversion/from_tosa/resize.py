@@ -42,12 +42,12 @@ def _resize(op: ResizeOp, a: Tosa, x: Array, scale: list[Size], offset: list[Siz
     axes = [_Axis(shape[1 + i], scale[2 * i], scale[2 * i + 1], offset[i]) for i in range(2)]
     for i, axis in enumerate(axes):
         for number in (axis.size, axis.numerator, axis.denominator):
-            a.require(op, number > 0, "needs a positive scale, and an input that is not empty")
+            a.check(op, number > 0, "needs a positive scale, and an input that is not empty")
         if (written := sizes_of(op.output, 4)[1 + i]) is not None and axis.size == 1:
             shape[1 + i] = written
         else:
             travel = (axis.size - 1) * axis.numerator - axis.offset + border[i]
-            a.require(op, travel >= 0, "leaves no pixel between its offset and its border")
+            a.check(op, travel >= 0, "leaves no pixel between its offset and its border")
             shape[1 + i] = travel // axis.denominator + 1
 
     def neighbours(axis: _Axis, position: Scalar) -> list[tuple[Scalar, Scalar]]:

@@ -11,7 +11,7 @@ from lowerdeck.dialects.tosa.base import element_of, shape_of
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.operation import Operation, Use, Value
-from lowerdeck.ir.types import F32, F64, I8, I16, I32, I64, INDEX, TensorType
+from lowerdeck.ir.types import F32, F64, I8, I16, I32, I64, TensorType
 from lowerdeck.passes.base import Context, Pass, option
 
 _REDUCERS: dict[str, Any] = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum}

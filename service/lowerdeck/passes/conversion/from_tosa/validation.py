@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from lowerdeck.dialects.tosa import casts, control, elementwise, layout, reductions, shapes, attributes, windows
-from lowerdeck.dialects.tosa.base import ShapeOp, only_number, sizes_of
+from lowerdeck.dialects.tosa import attributes, casts, control, elementwise, layout, reductions, shapes, windows
 from lowerdeck.dialects.tosa.attributes import TargetEnv
+from lowerdeck.dialects.tosa.base import ShapeOp, only_number, sizes_of
 from lowerdeck.ir.diagnostics import CompileError, did_you_mean
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
@@ -67,7 +67,11 @@ def _amounts(op: Operation) -> Iterator[tuple[str, Sequence[int | None], int]]:
     if isinstance(op, layout.ConcatOp | control.CustomOp | control.IfOp | control.WhileOp):
         yield "number of tensors", [len(op.inputs), len(op.results)], _LIST
     if isinstance(op, control.IfOp | control.WhileOp):
-        yield "nesting", [1 + sum(isinstance(each, control.IfOp | control.WhileOp) for each in op.ancestors())], _NESTING
+        yield (
+            "nesting",
+            [1 + sum(isinstance(each, control.IfOp | control.WhileOp) for each in op.ancestors())],
+            _NESTING,
+        )
     for type in _tensor_types(op):
         yield "rank", [type.rank], _RANK
         yield "size in bytes", [math.prod(n or 1 for n in type.shape or ()) * max(bit_width(type) // 8, 1)], _BYTES
@@ -179,7 +183,10 @@ class AttachTarget(Pass, name="tosa-attach-target"):
     extensions: tuple[str, ...] = option(default=(), help="Such as int16, bf16, fft and controlflow.")
 
     def run(self, root: Operation, context: Context) -> None:
-        for noun, names, known in (("profile", self.profiles, attributes.PROFILES), ("extension", self.extensions, attributes.EXTENSIONS)):
+        for noun, names, known in (
+            ("profile", self.profiles, attributes.PROFILES),
+            ("extension", self.extensions, attributes.EXTENSIONS),
+        ):
             for name in names:
                 if name not in known:
                     hint = did_you_mean(name, known) or f"there are {', '.join(known)}"

@@ -56,7 +56,7 @@ def _positions(op: ops.Sliding, a: Tosa, x: Array, window: Sequence[Size]) -> li
     counts = []
     for size, extent, axis in zip(x.shape[1:-1], window, op.axes, strict=True):
         travel = size + (axis.before + axis.after - 1) - (extent - 1) * axis.dilation
-        a.require(op, travel >= 0, "needs its window to fit in the padded input")
+        a.check(op, travel >= 0, "needs its window to fit in the padded input")
         counts.append(travel // axis.stride + 1)
     return counts
 
@@ -78,9 +78,7 @@ def _matmul_block_scaled(op: reductions.MatMulBlockScaledOp, a: Tosa, *operands:
     x, y = from_blocks(op, a, operands[0], operands[1], F32), from_blocks(op, a, operands[2], operands[3], F32)
     batch, (given, width, depth) = x.size(0), y.shape
     is_shared = a.scalar(given).eq(1)
-    a.require(
-        op, is_shared | a.scalar(given).eq(batch), "needs its second operand's batch size to be 1, or the first's"
-    )
+    a.check(op, is_shared | a.scalar(given).eq(batch), "needs its second operand's batch size to be 1, or the first's")
     transposed = a.generate([batch, depth, width], lambda n, c, w: y[where(is_shared, 0, n), w, c])
     return _product(op, a, x, transposed, F32).astype(element_of(op.output))
 
@@ -89,7 +87,7 @@ def _biased(op: ops.Weighted, a: Tosa, total: Array, bias: Array) -> Array:
     dtype, channels = element_of(op.output), total.size(total.rank - 1)
     if bias.static_shape != (1,) and None in (*bias.static_shape, total.static_shape[-1]):
         given, count = bias, a.scalar(bias.size(0))
-        a.require(op, count.eq(1) | count.eq(channels), "needs one bias, or one for each output channel")
+        a.check(op, count.eq(1) | count.eq(channels), "needs one bias, or one for each output channel")
         bias = a.generate([channels], lambda channel: given[where(count.eq(1), 0, channel)])
     return a.map(lambda value, offset: value.astype(dtype) + offset.astype(dtype), total, bias)
 
@@ -156,7 +154,7 @@ def _transpose_conv2d(op: ops.TransposeConv2dOp, a: Tosa, *operands: Array) -> A
     top, bottom, left, right = op.out_pad
     high = [0, window[0] - ty * sy + bottom, window[1] - tx * sx + right, 0]
     for size, before, after in zip(total.shape[1:3], (top, left), high[1:3], strict=True):
-        a.require(op, size + before + after >= 0, "crops more than it computes")
+        a.check(op, size + before + after >= 0, "crops more than it computes")
     return _biased(op, a, a.pad(total, a.scalar(0, op.acc_type), [0, top, left, 0], high), operands[2])
 
 
