@@ -50,6 +50,11 @@ class YieldOp(Op, name=_YIELD):
     is_terminator = True
     effects = Effect.NONE
 
+    @property
+    def has_custom_form(self) -> bool:
+        """Upstream cannot read back the one that it prints for no values."""
+        return bool(self.operands)
+
 
 class IfOp(Op, name="tosa.cond_if"):
     """Runs one of two regions."""
