@@ -21,17 +21,19 @@ def i(*shape):
 
 def test_round_trips():
     cases = [
-        ("maximum", [f(2), f(1)], [f(2)], 'nan_mode = IGNORE, "a b" = 1, unit'),
+        ("maximum", [f(2), f(1)], [f(2)], "nan_mode = IGNORE, note = 1"),
         ("argmax", [f(2, 3)], [i(2)], "axis = 1 : i32, nan_mode = #tosa.nan_mode<IGNORE>"),
         ("reshape", [f(1), []], [f()], ""),
         ("rfft2d", [f(1, 2, 4)], [f(1, 2, 3)] * 2, "local_bound = true"),
         ("conv2d", [f(1, 3, 3, 2), f(4, 2, 2, 2), f(4), ZERO, ZERO], [f(1, 2, 2, 4)], CONV),
         ("custom", [f(1)], [f(2), i(3)], 'operator_name = "a", domain_name = "b", implementation_attrs = ""'),
-        ("abs", [f(1)], [f(1)], "old = #tosa.conv_quant<input_zp = -1, weight_zp = 2>"),
+        ("abs", [f(1)], [f(1)], 'old = #tosa.conv_quant<input_zp = -1, weight_zp = 2>, "a b" = 1, unit'),
     ]
     branch = """tosa.variable @v {note} : tensor<2x?xf32>
     func.func @g(%c: tensor<i1>) { "tosa.cond_if"(%c) ({ "tosa.yield"() : () -> () }, { "tosa.yield"() : () -> () })
-      : (tensor<i1>) -> ()  func.return }"""
+      : (tensor<i1>) -> ()
+      %m = "tosa.maximum"(%c, %c) {unit} : (tensor<i1>, tensor<i1>) -> tensor<i1>
+      func.return }"""
     assert_round_trips("".join(program(*case, name=f"f{n}")[0] for n, case in enumerate(cases)) + branch)
 
 

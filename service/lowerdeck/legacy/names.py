@@ -96,6 +96,7 @@ RENAMED = {
     "vector.strided_slice": "vector.extract_strided_slice",
     "vector.matrix_multiply": "vector.contract",
     "vector.flat_transpose": "vector.shuffle",
+    **_moved("tosa", "tosa.div=intdiv tosa.int_div=intdiv tosa.reduce_prod=reduce_product"),
     "llvm.constant": "llvm.mlir.constant",
     "llvm.undef": "llvm.mlir.undef",
     "llvm.global": "llvm.mlir.global",

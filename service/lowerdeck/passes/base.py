@@ -59,9 +59,9 @@ class Context:
         self.remarks.append(Diagnostic(code, message, loc, notes=notes, severity="remark"))
 
 
-def option(*, default: T, help: str, choices: tuple[str, ...] = ()) -> T:
-    """A bool, int, str or tuple[str, ...] option. Its name is the field's, with dashes."""
-    return field(default=default, metadata={"help": help, "choices": choices})
+def option(*, default: T, help: str, choices: tuple[str, ...] = (), name: str = "") -> T:
+    """A bool, int, str or tuple[str, ...] option. Its name is the field's with dashes, unless one is given."""
+    return field(default=default, metadata={"help": help, "choices": choices, "name": name})
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(option,))

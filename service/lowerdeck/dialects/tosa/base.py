@@ -159,6 +159,12 @@ class FunctionalOp(Op):
         else:
             attrs[key] = parser.attribute()
 
+    @property
+    def has_custom_form(self) -> bool:
+        """Where an op has an enum, upstream reads only entries of the form `name = value`."""
+        has_enum = any(isinstance(field.kind, Enum) for field in self.signature.attrs.values())
+        return not has_enum or all(attr is not UNIT and spell_name(key) == key for key, attr in self.attrs.items())
+
     def print(self, printer: Printer) -> str:
         entries = []
         for key, attr in sorted(self.attrs.items()):

@@ -20,7 +20,7 @@ TYPE_NAMES = {bool: "bool", int: "int", str: "string", tuple: "list"}
 
 
 def option_fields(definition: type[Pass]) -> dict[str, dataclasses.Field[Any]]:
-    return {field.name.replace("_", "-"): field for field in dataclasses.fields(definition)}
+    return {field.metadata["name"] or field.name.replace("_", "-"): field for field in dataclasses.fields(definition)}
 
 
 def parse_options(text: str) -> dict[str, str]:

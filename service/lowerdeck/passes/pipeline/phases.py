@@ -51,8 +51,8 @@ _PIECEWISE = (
 # These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
 TO_BUFFERS: tuple[Phase, ...] = (
     Phase("stablehlo", "stablehlo-legalize-to-linalg", ("stablehlo", "chlo", "sdy", "shape")),
-    Phase("destinations", "eliminate-empty-tensors{decompose}"),
     Phase("tosa", _TOSA, ("tosa",)),
+    Phase("destinations", "eliminate-empty-tensors{decompose}"),
     Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),
     Phase("model state", "lower-ml-program", ("ml_program",)),
     Phase("softmax on buffers", "linalg-decompose-aggregates"),

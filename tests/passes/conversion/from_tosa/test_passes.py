@@ -212,7 +212,7 @@ def test_validation_says_what_is_missing():
     error = fails(VALIDATED[4], STRICT)
     assert (error.code, error.line) == ("not_in_profile", 2)
     assert "needs the extension bf16" in error.message
-    assert "'int16'" in fails("", "tosa-attach-target{extensions=int61}").hint
+    assert "'int16'" in fails("", "tosa-attach-target{extensions=int116}").hint
     assert_round_trips(transform("", "tosa-attach-target{level=none profiles=pro_fp extensions=fft,bf16}"))
 
 

@@ -177,7 +177,9 @@ class AttachTarget(Pass, name="tosa-attach-target"):
     """Gives the module the tosa.target_env that tosa-validate checks against."""
 
     needs_symbol_table = True
-    specification_version: str = option(default="1.0", help="Of TOSA.", choices=attributes.VERSIONS)
+    specification_version: str = option(
+        default="1.0", help="Of TOSA.", name="specification_version", choices=attributes.VERSIONS
+    )
     level: str = option(default="8k", help="The bounds on ranks and sizes.", choices=attributes.LEVELS)
     profiles: tuple[str, ...] = option(default=(), help="Of pro_int and pro_fp.")
     extensions: tuple[str, ...] = option(default=(), help="Such as int16, bf16, fft and controlflow.")
