@@ -30,7 +30,7 @@ def integer_range(dtype: Type) -> tuple[int, int]:
     return (-(1 << width - 1), (1 << width - 1) - 1) if kind_of(dtype) == "signed" else (0, (1 << width) - 1)
 
 
-@_converts((*_INTEGERS, "float", "complex"), ("boolean",))
+@_converts((*_INTEGERS, "float"), ("boolean",))
 def _is_nonzero(x: Scalar, dtype: Type) -> Scalar:
     return x.ne(0)
 
@@ -69,6 +69,8 @@ def _saturate(x: Scalar, dtype: Type) -> Scalar:
 def _round(x: Scalar, dtype: FloatType) -> Scalar:
     if x.width < F32.width and dtype is not F32:  # f32 holds every narrower float exactly
         return x.astype(F32).astype(dtype)
+    if dtype.format.specials == "none":  # it has no NaN, which becomes the zero of the opposite sign
+        x = where(x.ne(x), -x.like(0.0).call("copysign", x), x)
     return x.emit(arith.ExtFOp if dtype.width > x.width else arith.TruncFOp, dtype=dtype)
 
 
@@ -77,7 +79,7 @@ def _to_complex(x: Scalar, dtype: ComplexType) -> Scalar:
     return x.astype(dtype.element).call("complex", 0.0)
 
 
-@_converts(("complex",), (*_INTEGERS, "float"))
+@_converts(("complex",), _REAL)
 def _real_part(x: Scalar, dtype: Type) -> Scalar:
     return x.call("real").astype(dtype)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 
 from lowerdeck.dialects import sdy
@@ -39,7 +40,8 @@ def total_order_key(x: Scalar) -> Scalar:
     if not x.dtype.format.is_signed:
         return x.bits
     bits = x.view(IntegerType(x.width))
-    return where(bits < 0, bits ^ ((1 << x.width - 1) - 1), bits)
+    key = where(bits < 0, bits ^ ((1 << x.width - 1) - 1), bits)
+    return where(x.ne(x), bits, key) if x.dtype.format.specials == "nan_at_minus_zero" else key
 
 
 @LOWERINGS.on(elementwise.CompareOp)
@@ -119,7 +121,7 @@ def _reduced_precision(x: Scalar, exponent_bits: int, mantissa_bits: int) -> Sca
         exponent, zero = (bits >> format.fraction_bits) & top, bits & format.sign_bit
         infinity = zero | top << format.fraction_bits
         bits = where(exponent > format.bias + reach, infinity, where(exponent <= format.bias - reach, zero, bits))
-    return where(x.ne(x), x, bits.view(x.dtype))
+    return where(x.ne(x), x if mantissa_bits else math.inf, bits.view(x.dtype))  # NaN needs a mantissa bit
 
 
 @LOWERINGS.on(elementwise.ReducePrecisionOp)

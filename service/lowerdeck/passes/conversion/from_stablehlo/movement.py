@@ -100,7 +100,7 @@ def _slice(op: movement.SliceOp, a: FrontEnd, x: Array) -> Array:
 
 @LOWERINGS.on(dynamism.RealDynamicSliceOp)
 def _real_dynamic_slice(op: dynamism.RealDynamicSliceOp, a: FrontEnd, x: Array, *bounds: Array) -> Array:
-    """JAX also writes a dynamic_slice of a computed size this way, so the starts are clamped as they are there."""
+    """XLA runs it as a dynamic_slice, so the starts are clamped."""
     starts, limits, strides = map(_indices, bounds)
     offsets, sizes = [], []
     for start, limit, stride, size in zip(starts, limits, strides, x.shape, strict=True):
