@@ -25,6 +25,12 @@ DTYPES = {
         "complex<f64>": np.complex128,
     }.items()
 }
+# NaNs propagate through maximum, as they do under JAX. The other two make compiling quick.
+_XLA_FLAGS = {
+    "xla_cpu_enable_fast_min_max": False,
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+}
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -50,7 +56,7 @@ def ours(ir, *args, pipeline="auto", checks=False):
 def xla(ir, *args):
     backend = get_backend("cpu")
     options = CompileOptions()
-    options.env_option_overrides = [("xla_cpu_enable_fast_min_max", False), ("xla_backend_optimization_level", 0)]
+    options.env_option_overrides = list(_XLA_FLAGS.items())
     with jax.enable_x64():
         program = backend.compile_and_load(ir, backend.devices()[:1], options)
         return [np.asarray(each) for each in program.execute([jax.device_put(each) for each in args])]

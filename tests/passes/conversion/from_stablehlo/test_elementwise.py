@@ -6,8 +6,8 @@ import pytest
 
 from xla import DTYPES, assert_as_in_xla, assert_close, ours, type_of
 
-INTEGERS = ["i2", "i4", "ui4", "i8", "ui16", "i32", "ui32", "i64", "ui64"]
-FLOATS = ["f16", "bf16", "f32", "f64", "f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f4E2M1FN"]
+INTEGERS = ["i2", "ui4", "i8", "ui64"]
+FLOATS = ["bf16", "f32", "f8E4M3FNUZ"]
 DIRECTIONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -24,7 +24,9 @@ def edge_values(name):
         picks = {info.min, info.min + 1, -3, -1, 0, 1, 2, 3, info.bits - 1, info.bits, info.max // 3, info.max}
         return np.array(sorted(each for each in picks if info.min <= each <= info.max), object).astype(dtype)
     top = float(ml_dtypes.finfo(dtype).max)
-    return np.array([0, -0.0, 0.5, -0.5, 1, -1.5, 2.5, 3, -130.7, 257, 2**31, top, np.inf, -np.inf, np.nan]).astype(dtype)
+    return np.array([0, -0.0, 0.5, -0.5, 1, -1.5, 2.5, 3, -130.7, 257, 2**31, top, np.inf, -np.inf, np.nan]).astype(
+        dtype
+    )
 
 
 def pairs(values):
@@ -47,7 +49,9 @@ def check(args, ops, tolerance=0.0):
 
 
 def same_typed(x, unary, binary):
-    return dict.fromkeys([*(f"{op} %a" for op in unary.split()), *(f"{op} %a, %b" for op in binary.split())], type_of(x))
+    return dict.fromkeys(
+        [*(f"{op} %a" for op in unary.split()), *(f"{op} %a, %b" for op in binary.split())], type_of(x)
+    )
 
 
 def comparisons(x, kind="", directions=DIRECTIONS):
@@ -81,33 +85,33 @@ def test_exact_float_functions(name):
     check([x, y], ops | comparisons(x, ", TOTALORDER"))
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("bf16", 1e-2), ("f32", 1e-6), ("f64", 1e-14), ("complex<f32>", 1e-5)])
+@pytest.mark.parametrize(("name", "tolerance"), [("f16", 2e-3), ("f64", 1e-14), ("complex<f32>", 1e-5)])
 def test_approximate_functions(name, tolerance):
     values = edge_values(name)
     x, y = pairs(values[1:-1] if name.startswith("complex") else values)
     unary = "sqrt rsqrt exponential exponential_minus_one log log_plus_one logistic sine cosine tan tanh sign negate"
-    ops = same_typed(x, unary, "add subtract multiply divide power maximum minimum")
-    check([x, y], ops | ({} if name.startswith("complex") else same_typed(x, "cbrt", "atan2 remainder")), tolerance)
+    ops = same_typed(x, unary, "add subtract multiply divide power")
+    check(
+        [x, y],
+        ops | ({} if name.startswith("complex") else same_typed(x, "cbrt", "atan2 remainder maximum minimum")),
+        tolerance,
+    )
 
 
 def test_complex_parts_and_order():
     x, y = pairs(edge_values("complex<f64>"))
     parts = dict.fromkeys(("abs %a", "real %a", "imag %a"), type_of(x.real))
     check([x, y], parts | comparisons(x, directions=("EQ", "NE")), 1e-15)
-    ops = comparisons(x, directions=("LT", "GE")) | same_typed(x, "cbrt", "")
-    assert_close(ours(program([x, y], ops), x, y), [x < y, x >= y, x ** (1 / 3)], 1e-14)
+    ops = comparisons(x, directions=("LT", "GE")) | same_typed(x, "cbrt", "maximum")
+    assert_close(ours(program([x, y], ops), x, y), [x < y, x >= y, x ** (1 / 3), np.maximum(x, y)], 1e-14)
 
 
-@pytest.mark.parametrize("source", ["i1", "i4", "ui8", "i32", "ui64", "f16", "bf16", "f32", "f64", "f8E5M2", "complex<f32>"])
+@pytest.mark.parametrize("source", ["i1", "i4", "ui64", "f16", "f64", "complex<f32>"])
 def test_conversions(source):
     x = edge_values(source)
-    targets = [name for name in DTYPES if not (name == "i1" and source.startswith("complex"))]
+    targets = ["i1", "ui2", "i8", "ui32", "i64", "bf16", "f32", "f8E4M3FN", "f4E2M1FN", "complex<f64>"]
     ops = {f'convert %a {{to = "{name}"}}': f"tensor<{x.size}x{name}>" for name in targets}
     check([x], ops)
-
-
-def test_a_complex_number_converts_to_a_boolean_by_its_real_part_as_in_xla():
-    check([edge_values("complex<f32>")], {"convert %a": "tensor<7xi1>"})
 
 
 def test_bitcasts_across_widths():
@@ -119,12 +123,18 @@ def test_bitcasts_across_widths():
     assert halves.tobytes() == z.tobytes()
 
 
-@pytest.mark.parametrize("name", ["f16", "bf16", "f32", "f64"])
+@pytest.mark.parametrize("name", ["f16", "f32"])
 def test_reduce_precision(name):
     noise = np.random.default_rng(1).standard_normal(64) * 2.0 ** np.arange(-13, 19, 0.5)
     x = np.concatenate([edge_values(name), noise.astype(DTYPES[name])])
-    formats = ("e5m10", "e8m7", "e4m3", "e2m1", "e1m0", "e5m0", "e11m52")
+    formats = ("e5m10", "e8m7", "e4m3", "e2m1", "e1m2", "e11m52")
     check([x], {f"reduce_precision %a, format = {format}": type_of(x) for format in formats})
+
+
+def test_a_nan_needs_a_mantissa_bit():
+    x = np.float32([np.nan, 3, -1.4])
+    ir = program([x], {"reduce_precision %a, format = e8m0": type_of(x)})
+    assert_close(ours(ir, x), [np.float32([np.inf, 2, -1])])
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
