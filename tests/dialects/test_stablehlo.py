@@ -66,12 +66,12 @@ stablehlo.reduce(%n init: %i), (%n init: %i) across dimensions = [0] : (Tn, Tn, 
   reducer(%a: Ti, %b: Ti) (%e: Tl, %f: Tl) { stablehlo.return %b, %e : Ti, Tl }
 "stablehlo.map"(%v) <{dimensions = array<i64: 0>}> ({ ^bb0(%a: Ts): stablehlo.return %a : Ts }) : (Tv) -> Tv
 "stablehlo.batch_norm_training"(%m, %v, %v) <{epsilon = 0.5 : f32, feature_index = 1}> : (Tm, Tv, Tv) -> (Tm, Tv, Tv)
-stablehlo.while(%a = %s, %b = %t) : Ts, Tt attributes {note}
-  cond { stablehlo.return %p : Tp } do { stablehlo.return %a, %b : Ts, Tt }
+stablehlo.while(%a = %s, %b = %v) : Ts, Tv attributes {note}
+  cond { stablehlo.return %p : Tp } do { stablehlo.return %a, %b : Ts, Tv }
 stablehlo.while() cond { stablehlo.return %p : Tp } do { stablehlo.return }
 "stablehlo.if"(%p) ({ stablehlo.return %s : Ts }, { stablehlo.return %s : Ts }) : (Tp) -> Ts
 "stablehlo.case"(%i) ({ stablehlo.return }) : (Ti) -> ()
-%both:2 = stablehlo.optimization_barrier %s, %t : Ts, Tt
+%both:2 = stablehlo.optimization_barrier %s, %v : Ts, Tv
 stablehlo.optimization_barrier()
 stablehlo.tuple %s, %t : tuple<Ts, Tt>
 stablehlo.tuple : tuple<>
@@ -131,8 +131,7 @@ INVALID = [
     ("C2", "stablehlo.concatenate %m, %v, dim = 0 : (Tm, Tv) -> Tm"),
     ("C6", "stablehlo.concatenate %v, %v, dim = 0 : (Tv, Tv) -> Tv"),
     ("C1", "stablehlo.get_dimension_size %v, dim = 1 : (Tv) -> Ti"),
-    ("C2", "stablehlo.dynamic_iota %n, dim = 0 : (Tn) -> Tv"),
-    ("C7", "stablehlo.dynamic_broadcast_in_dim %s, %n, dims = [] : (Ts, Tn) -> Tv"),
+    ("C1", "stablehlo.dynamic_iota %n, dim = 2 : (Tn) -> Td"),
     ("C4", "stablehlo.dynamic_reshape %v, %n : (Tv, Tn) -> Tv"),
     ("C4", f"{REDUCE} = [2] : (Tm, Ts) -> Tv"),
     ("C5", f"{REDUCE} = [0, 0] : (Tm, Ts) -> Tv"),

@@ -77,8 +77,10 @@ class CaseOp(RegionOp, name="stablehlo.case"):
     outputs = Results(VALUE)
     branches = Bodies("one", ReturnOp.name)
 
-    def verify_regions(self) -> None:
+    def verify(self) -> None:
         self.require(self.branches, "C1", "needs at least one branch")
+
+    def verify_regions(self) -> None:
         _verify_branches(self, "C2", "C3", "C4")
 
 

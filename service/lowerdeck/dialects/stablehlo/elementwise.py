@@ -160,10 +160,9 @@ class ComplexOp(BinaryOp, name="stablehlo.complex"):
         self.require_element("C3", self.result, ComplexType(element_of(self.lhs)))
 
 
-_COMPARE_TYPES = {
-    "boolean": ("UNSIGNED",),
-    "unsigned": ("UNSIGNED",),
-    "signed": ("SIGNED",),
+_COMPARE_TYPES: dict[ElementKind | None, tuple[str, ...]] = {
+    # torch-mlir writes SIGNED for every integer. The element type decides.
+    **dict.fromkeys(_BITS, ("SIGNED", "UNSIGNED")),
     "float": ("FLOAT", "TOTALORDER"),
     "complex": ("FLOAT",),
 }
@@ -184,7 +183,7 @@ class CompareOp(HloOp, name="stablehlo.compare"):
     def verify(self) -> None:
         self.require_same_element("C1", self.lhs, self.rhs)
         self.require_same_shape("C2", self.lhs, self.rhs, self.result)
-        allowed = _COMPARE_TYPES[str(element_kind(element_of(self.lhs)))]
+        allowed = _COMPARE_TYPES[element_kind(element_of(self.lhs))]
         if self.compare_type not in (None, "NOTYPE", *allowed):
             message = f"compares {element_of(self.lhs)} as {' or '.join(allowed)}, not as {self.compare_type}"
             raise self.broken("C3", message)
