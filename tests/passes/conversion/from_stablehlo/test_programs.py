@@ -102,7 +102,8 @@ def chain(length, calls):
     """Each function has its own ops, and calls the one before it."""
     body = "\n".join(f"%c{i + 1} = call @f{{0}}(%c{i}) : (!t) -> !t" for i in range(calls))
     functions = [
-        f"func.func private @f{i + 1}(%x: !t) -> !t {{ %c0 = stablehlo.negate %x : !t\n{body.format(i)}\nreturn %c{calls} : !t }}"
+        f"func.func private @f{i + 1}(%x: !t) -> !t {{ %c0 = stablehlo.negate %x : !t\n"
+        f"{body.format(i)}\nreturn %c{calls} : !t }}"
         for i in range(length)
     ]
     first = "!t = tensor<2xf32>\nfunc.func private @f0(%x: !t) -> !t { return %x : !t }"
@@ -240,7 +241,8 @@ def test_the_shape_dialect():
     assert_round_trips(f"{head} {{ {SHAPES} return }}")
     ir = f"""{head} -> (tensor<?x?xf32>, i1) {{ {SHAPES}
       %sizes = arith.index_cast %s : tensor<2xindex> to tensor<2xi32>
-      %p = stablehlo.dynamic_broadcast_in_dim %x, %s, dims = [0, 1] : (tensor<?x?xf32>, tensor<2xindex>) -> tensor<?x?xf32>
+      %p = stablehlo.dynamic_broadcast_in_dim %x, %s, dims = [0, 1]
+        : (tensor<?x?xf32>, tensor<2xindex>) -> tensor<?x?xf32>
       %q = stablehlo.dynamic_broadcast_in_dim %y, %sizes, dims = [1] : (tensor<?xf32>, tensor<2xi32>) -> tensor<?x?xf32>
       %r = stablehlo.add %p, %q : tensor<?x?xf32>
       return %r, %same : tensor<?x?xf32>, i1
