@@ -39,6 +39,7 @@ _BUFFERIZE_AS_USUAL = f"one-shot-bufferize{{{_BOUNDARIES}}}"
 _TOSA = (
     "tosa-infer-shapes,tosa-to-mlprogram,tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,tosa-to-tensor,tosa-to-arith"
 )
+_STABLEHLO = "stablehlo-legalize-to-linalg"
 _OUTLINE = "gpu-launch-sink-index-computations,gpu-kernel-outlining"
 # A conversion takes every module that is tied to no kind of GPU, so the other kind has a turn both before and after it.
 _DEVICES = "gpu.module(convert-gpu-to-nvvm,convert-gpu-to-rocdl,convert-gpu-to-nvvm)"
@@ -50,7 +51,7 @@ _PIECEWISE = (
 
 # These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
 TO_BUFFERS: tuple[Phase, ...] = (
-    Phase("stablehlo", "stablehlo-legalize-to-linalg", ("stablehlo", "chlo", "sdy", "shape")),
+    Phase("stablehlo", f"stablehlo-simplify,{_STABLEHLO}", ("stablehlo", "chlo", "sdy", "shape"), _STABLEHLO),
     Phase("tosa", _TOSA, ("tosa",)),
     Phase("destinations", "eliminate-empty-tensors{decompose}"),
     Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),
