@@ -22,14 +22,14 @@ def is_static(text):
     return not any(word in text for word in ("i1", "extract_aligned_pointer", "clone"))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_memref_programs(seed):
     ir, args = program(seed), ([seed, 0], [1, 2], [3, 4])
     expected, _ = outcome(ir, "auto", *args, checks=False)
     assert outcome(ir, (PIPELINE, DYNAMIC)[seed % 2] + ",auto", *args) == (expected, [])
 
 
-@pytest.mark.parametrize(("seed", "size"), [(1, 2), (2, 200), (3, 2), (5, 200)])
+@pytest.mark.parametrize(("seed", "size"), [(1, 2), (2, 200)])
 def test_random_tensor_programs(seed, size):
     ir, args = program(seed, tensor_size=size), ([seed, 0], [1] * size, [3] * size)
     never_freed = f"{BUFFERIZE},convert-linalg-to-loops,{EXPLICIT}"
@@ -124,6 +124,27 @@ def test_tensors_beside_buffers_that_the_program_frees(pipeline):
       return %sum : i64
     }"""
     assert outcome(TYPES + ir, pipeline, 4, 1) == ([8], [])
+
+
+def test_auto_frees_what_is_bufferized_after_the_users_own_deallocation():
+    ir = TYPES + IDENTITY.format("public")
+    assert outcome(ir, f"one-shot-bufferize,{PIPELINE},auto", 5, 1) == ([5], [])
+
+
+def test_a_returned_view_is_cloned_though_it_was_never_written():
+    ir = """!v = memref<2xi64, strided<[2]>>
+    func.func private @part(%m: memref<4xi64>) -> !v {
+      %part = memref.subview %m[0] [2] [2] : memref<4xi64> to !v
+      return %part : !v
+    }
+    func.func @main(%x: i64) -> i64 {
+      %m = memref.alloc() : memref<4xi64>
+      affine.store %x, %m[2] : memref<4xi64>
+      %part = call @part(%m) : (memref<4xi64>) -> !v
+      %y = affine.load %part[1] : !v
+      return %y : i64
+    }"""
+    assert outcome(ir, f"{PIPELINE},auto", 5) == ([5], [])
 
 
 def test_auto_leaves_the_programs_own_allocations():

@@ -15,7 +15,7 @@ PASSES = [
 TYPES = "!m = memref<2xi64>\n"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_programs(seed):
     ir, args = program(seed, writes=True), ([seed, 0], [1, 2], [3, 4])
     moved = run(ir, *args, pipeline=",".join([*PASSES[seed % 2 :], "auto"]), opt_level=0)

@@ -11,6 +11,7 @@ from lowerdeck.dialects import bufferization, func, memref, scf
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interfaces import AllocationLike, CallLike
 from lowerdeck.ir.interning import Type
+from lowerdeck.ir.location import Location
 from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Use, Value
 from lowerdeck.ir.symbols import SymbolTables, visibility
@@ -176,7 +177,8 @@ class Deallocation:
         for before, buffer, flag in plan.frees:
             if (known := plan.flags.constant(flag)) is not False:
                 builder = Builder.ahead_of(before)
-                builder.loc = (buffer.op or before).loc
+                loc = (buffer.op or before).loc
+                builder.loc = Location(loc.source, loc.token, loc.annotation)  # a mark would make it a dealloc_tensor
                 self._free(builder, buffer, None if known else values.get(flag, builder))
         for end, handover in plan.returns.items():
             builder = Builder.ahead_of(end)

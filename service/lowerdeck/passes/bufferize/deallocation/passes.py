@@ -37,8 +37,9 @@ class DeallocationPipeline(Pass, name="buffer-deallocation-pipeline"):
 
 
 def has_unfreed_tensors(context: Context) -> bool:
-    frees = (OwnershipBasedDeallocation, FreeTensorBuffers)
-    return context.has_run(OneShotBufferize) and not any(map(context.has_run, frees))
+    """Whether no pass has inserted frees since the last bufferization."""
+    kinds = (OneShotBufferize, OwnershipBasedDeallocation, FreeTensorBuffers)
+    return next((type(action) for action in reversed(context.ran) if type(action) in kinds), None) is OneShotBufferize
 
 
 class FreeTensorBuffers(Pass, name="free-tensor-buffers"):
