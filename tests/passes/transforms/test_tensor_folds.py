@@ -188,6 +188,19 @@ def test_a_large_constant_with_other_users_is_not_copied():
     assert "extract_slice" in transform(expanded(ir), "canonicalize")
 
 
+def test_a_splat_does_not_become_a_large_constant():
+    ir = """func.func @f() -> (T<4x90000>, T<?>) {
+      %n = arith.constant 90000 : index
+      %one = arith.constant 1 : i32
+      %k = arith.constant dense<1> : T<4>
+      %o = tensor.empty() : T<4x90000>
+      %a = linalg.broadcast ins(%k : T<4>) outs(%o : T<4x90000>) dimensions = [1]
+      %b = tensor.splat %one[%n] : T<?>
+      return %a, %b : T<4x90000>, T<?>
+    }"""
+    assert op_names(transform(expanded(ir), "canonicalize")) == ["broadcast", "cast", "empty", "splat"]
+
+
 def test_a_static_linalg_op_is_hoisted_and_a_dynamic_slice_is_not():
     ir = """func.func @f(%x: T<4>, %n: index, %zero: index, %one: index) -> T<4> {
       %r = scf.for %i = %zero to %n step %one iter_args(%t = %x) -> T<4> {

@@ -28,6 +28,7 @@ from lowerdeck.ir.types import INDEX, TensorType, ranked_shape
 from lowerdeck.syntax.kinds import FLAG, I64_ARRAY, I64_ATTR
 from lowerdeck.syntax.op import Op
 
+_MAX_FOLDED_SPLAT = 1 << 16  # elements; a constant becomes a global, where a splat becomes a loop
 _STATIC = Constraint("a tensor of static shape", lambda type: isinstance(type, TensorType) and type.has_static_shape)
 
 
@@ -59,7 +60,10 @@ class SplatOp(_WithSizes, _Filler, TensorOp, name="tensor.splat"):
 
     def fold(self, constants: Constants) -> Folded:
         value, type = constants[0], tensor_type(self.result)
-        return DenseElementsAttr.of(type, [value]) if isinstance(value, ScalarAttr) and type.has_static_shape else None
+        if not (isinstance(value, ScalarAttr) and type.has_static_shape):
+            return None
+        is_small = math.prod(size or 0 for size in ranked_shape(type)) <= _MAX_FOLDED_SPLAT
+        return DenseElementsAttr.of(type, [value]) if is_small else None
 
 
 class FromElementsOp(TensorOp, name="tensor.from_elements"):

@@ -36,7 +36,9 @@ def may_derive_constant(source: Value, result: Value) -> bool:
     value = source.constant
     if not (isinstance(value, DenseElementsAttr) and isinstance(source.op, arith.ConstantOp) and is_static(result)):
         return False
-    return value.is_splat or len(source.uses) == 1 or _count(result) <= _SMALL
+    if _count(result) <= _SMALL:
+        return True
+    return _count(result) <= _count(source) and (value.is_splat or len(source.uses) == 1)
 
 
 def _count(value: Value) -> int:
