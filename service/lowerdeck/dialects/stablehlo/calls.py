@@ -108,8 +108,6 @@ _REFUSED = {
         "uniform_quantize",
         "uniform_dequantize",
     ),
-    "use stablehlo.dot_general, with stablehlo.transpose and stablehlo.reduce": ("einsum", "unary_einsum"),
-    "use stablehlo.gather": ("torch_index_select",),
 }
 UNSUPPORTED.update({f"stablehlo.{name}": advice for advice, names in _REFUSED.items() for name in names})
 UNSUPPORTED["quant.uniform"] = UNSUPPORTED["stablehlo.uniform_quantize"]

@@ -15,7 +15,9 @@ from lowerdeck.ir.types import F32, F64, ComplexType, FloatType, bit_width
 from lowerdeck.passes.conversion.arrays import Array, FrontEnd, Scalar, Size
 from lowerdeck.passes.conversion.arrays.loops import Subscripts
 from lowerdeck.passes.conversion.arrays.scalar import kind_of
-from lowerdeck.passes.conversion.from_stablehlo.known_sizes import refined, size_at
+from lowerdeck.passes.conversion.arrays.shapes import equal
+from lowerdeck.passes.conversion.from_stablehlo.constraints import all_of, require, result_shape
+from lowerdeck.passes.conversion.from_stablehlo.known_sizes import size_at
 from lowerdeck.passes.conversion.from_stablehlo.table import LOWERINGS
 from lowerdeck.passes.conversion.from_stablehlo.windows import Axis, padded
 
@@ -54,9 +56,11 @@ def _is_small_float(dtype: Type) -> bool:
 def _einsum(op: dots.SumOfProducts, a: FrontEnd, operands: Sequence[Array], *at_least: Type) -> Array:
     labels, dtype = op.labels(), element_of(op.results[0])
     named = list(zip(operands, labels.operands, strict=True))
-    places = {name: (x, i) for x, names in named for i, name in enumerate(names)}
-    loops = {name: i for i, name in enumerate(dict.fromkeys([*labels.result, *places]))}
-    shape = refined([x.size(i) for x, i in map(places.__getitem__, labels.result)], op.results[0])
+    uses = [pair for x, names in named for pair in zip(names, x.shape, strict=True)]
+    sizes = dict(uses) | {name: size for name, size in uses if isinstance(size, int)}
+    require(op, a, all_of(equal(sizes[name], size) for name, size in uses), "pairs dimensions of different sizes")
+    loops = {name: i for i, name in enumerate(dict.fromkeys([*labels.result, *sizes]))}
+    shape = result_shape(op, a, [sizes[name] for name in labels.result])
     factors = [(x, [loops[name] for name in names]) for x, names in named]
     accumulator = _accumulator(*(x.dtype for x in operands), *at_least, dtype)
     return _sum_of_products(a, factors, len(loops), shape, accumulator).astype(dtype)
@@ -107,8 +111,12 @@ def _convolve(op: convolutions.Convolution, a: FrontEnd, lhs: Array, rhs: Array,
         axis.window_count(lhs.size(i), rhs.size(k))
         for axis, i, k in zip(axes, input.spatial, kernel.spatial, strict=True)
     ]
-    batch = lhs.size(input.batch) // op.batch_group_count
-    shape = refined(output.arrange(batch, rhs.size(kernel.batch), counts), op.result)
+    batch, outputs = lhs.size(input.batch), rhs.size(kernel.batch)
+    divide = all_of([equal(batch % op.batch_group_count, 0), equal(outputs % groups, 0)])
+    require(op, a, divide, "cannot split its batch or its output features into groups")
+    matches = equal(lhs.size(input.feature), rhs.size(kernel.feature) * op.feature_group_count)
+    require(op, a, matches, "needs a kernel for the features of its input (constraint C14)")
+    shape = result_shape(op, a, output.arrange(batch // op.batch_group_count, outputs, counts))
     if 0 in shape:
         return a.empty(shape, dtype)
     lhs = padded(a, lhs, a.scalar(0, lhs.dtype), input.arrange(Axis(), Axis(), axes))

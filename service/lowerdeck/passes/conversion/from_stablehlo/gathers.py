@@ -8,47 +8,63 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowerdeck.dialects.stablehlo import gathers
+from lowerdeck.dialects.stablehlo.gathers import Slicing
 from lowerdeck.dialects.stablehlo.types import element_of
 from lowerdeck.ir.affine import AffineConstant
-from lowerdeck.ir.operation import Value
-from lowerdeck.ir.types import I1, I64, INDEX, IntegerType
+from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.types import I1
 from lowerdeck.passes.conversion.arrays import Array, FrontEnd, Scalar, Size
 from lowerdeck.passes.conversion.arrays.nests import for_each_position
-from lowerdeck.passes.conversion.arrays.shapes import at_least, at_most
-from lowerdeck.passes.conversion.from_stablehlo.known_sizes import refined, size_at
+from lowerdeck.passes.conversion.arrays.shapes import at_least, at_most, equal
+from lowerdeck.passes.conversion.from_stablehlo.constraints import (
+    all_of,
+    clamped,
+    require,
+    require_one_shape,
+    result_shape,
+)
+from lowerdeck.passes.conversion.from_stablehlo.known_sizes import size_at
 from lowerdeck.passes.conversion.from_stablehlo.table import LOWERINGS
-
-
-def _clamped(a: FrontEnd, index: Scalar, low: Size, high: Size) -> Scalar:
-    """`low` is not positive, and `high` is not negative."""
-    if index.kind == "unsigned":
-        wide = index.astype(IntegerType(64, "unsigned"))
-        return wide.call("minimum", a.scalar(high, wide.dtype)).astype(INDEX)
-    return index.astype(I64).call("maximum", a.scalar(low, I64)).call("minimum", a.scalar(high, I64)).astype(INDEX)
 
 
 @LOWERINGS.on(gathers.GatherOp)
 def _gather(op: gathers.GatherOp, a: FrontEnd, x: Array, indices: Array) -> Array:
-    return _take_slices(a, x, indices, op.slicing, op.slice_sizes, op.result)
+    return _take_slices(op, a, x, indices, op.slicing, op.slice_sizes)
 
 
 @LOWERINGS.on(gathers.DynamicGatherOp)
 def _dynamic_gather(op: gathers.DynamicGatherOp, a: FrontEnd, x: Array, indices: Array, sizes: Array) -> Array:
-    return _take_slices(a, x, indices, op.slicing, [size_at(sizes, i) for i in range(x.rank)], op.result)
+    slice_sizes = [size_at(sizes, i) for i in range(x.rank)]
+    if any(isinstance(size, int) and size < 0 for size in slice_sizes):
+        raise op.broken("C12", "has a negative slice size")
+    return _take_slices(op, a, x, indices, op.slicing, slice_sizes)
 
 
 @LOWERINGS.on(gathers.TorchIndexSelectOp)
 def _torch_index_select(op: gathers.TorchIndexSelectOp, a: FrontEnd, x: Array, indices: Array) -> Array:
-    return _take_slices(a, x, indices, op.slicing, x.shape, op.result)
+    kept = op.slicing.windows(x.rank)
+    slice_sizes = [size if i in kept else at_most(size, 1) for i, size in enumerate(x.shape)]
+    return _take_slices(op, a, x, indices, op.slicing, slice_sizes)
+
+
+def _require_indices(op: Operation, a: FrontEnd, x: Array, indices: Array, slicing: Slicing) -> None:
+    pairs = zip(slicing.operand_batching, slicing.indices_batching, strict=True)
+    holds = all_of(equal(x.size(i), indices.size(j)) for i, j in pairs)
+    require(op, a, holds, "needs batching dimensions of equal sizes")
+    if slicing.vector < indices.rank:
+        holds = equal(indices.size(slicing.vector), len(slicing.starts))
+        require(op, a, holds, f"needs index vectors of length {len(slicing.starts)}")
 
 
 def _take_slices(
-    a: FrontEnd, x: Array, indices: Array, slicing: gathers.Slicing, slice_sizes: Sequence[Size], result: Value
+    op: Operation, a: FrontEnd, x: Array, indices: Array, slicing: Slicing, slice_sizes: Sequence[Size]
 ) -> Array:
-    """Only the slice sizes of the dimensions that are kept count: in the others, one element is read."""
-    shape, limits = refined(slicing.shape(indices.shape, slice_sizes), result), x.shape
-    windows, batches = slicing.windows(x.rank), slicing.batches(indices.rank)
+    limits, windows, batches = x.shape, slicing.windows(x.rank), slicing.batches(indices.rank)
     batching = {i: batches[j] for i, j in zip(slicing.operand_batching, slicing.indices_batching, strict=True)}
+    _require_indices(op, a, x, indices, slicing)
+    fit = all_of(size <= limits[i] for i, size in enumerate(slice_sizes) if i not in batching)
+    require(op, a, fit, "has slices that are larger than its operand")
+    shape = result_shape(op, a, slicing.shape(indices.shape, slice_sizes))
 
     def element(*vector: Scalar) -> Scalar:
         loops = a.indices(len(shape))
@@ -57,62 +73,62 @@ def _take_slices(
             position[i] = loops[place]
         for i, start in zip(slicing.starts, vector, strict=True):
             last = at_least(limits[i] - (shape[windows[i]] if i in windows else 1), 0)
-            position[i] = _clamped(a, start, 0, last) + position[i]
+            position[i] = clamped(start, 0, last) + position[i]
         return x[position]
 
     def gather() -> Array:
-        components = [
-            [batches.get(i, AffineConstant(n)) for i in range(indices.rank)] for n in range(len(slicing.starts))
-        ]
-        return a.compute(shape, element, [(indices, subscripts) for subscripts in components])[0]
+        columns = map(AffineConstant, range(len(slicing.starts)))
+        components = [(indices, [batches.get(i, column) for i in range(indices.rank)]) for column in columns]
+        return a.compute(shape, element, components)[0]
 
     def zeros() -> Array:
-        """As in XLA, where a collapsed dimension is empty."""
         return a.full(shape, a.scalar(0, x.dtype))
 
     if 0 in shape or 0 in limits or 0 in (indices.static_shape[i] for i in batches):
         return zeros()
-    unknown = [size for i in slicing.collapsed if isinstance(size := limits[i], Scalar)]
-    return a.cond(_all(a, [size > 0 for size in unknown]), gather, zeros)[0] if unknown else gather()
-
-
-def _all(a: FrontEnd, conditions: Sequence[Scalar]) -> Scalar:
-    return functools.reduce(operator.and_, conditions) if conditions else a.scalar(True, I1)
+    # A collapsed dimension may have the slice size 0, and so be empty. XLA then gives zeros.
+    has_elements = all_of(limits[i] > 0 for i in slicing.collapsed if slice_sizes[i] != 1)
+    return gather() if isinstance(has_elements, bool) else a.cond(has_elements, gather, zeros)[0]
 
 
 @LOWERINGS.on(gathers.ScatterOp)
 def _scatter(op: gathers.ScatterOp, a: FrontEnd, *operands: Array) -> list[Array]:
     """In place, one slice after another. Each element that falls outside is dropped, and the rest of its slice kept."""
     count, slicing, combine = len(op.outputs), op.slicing, a.on_elements(op.update_computation)
-    inputs = [x.astype(element_of(output)) for x, output in zip(operands, op.outputs, strict=False)]
-    indices, updates = operands[count], operands[count + 1 :]
+    inputs, indices = require_one_shape(op, a, operands[:count], "C1"), operands[count]
+    updates = require_one_shape(op, a, operands[count + 1 :], "C3")
+    inputs = [x.astype(element_of(output)) for x, output in zip(inputs, op.outputs, strict=True)]
     limits, shape = inputs[0].shape, updates[0].shape
     windows, batches = slicing.windows(len(limits)), slicing.batches(indices.rank)
     sizes = [shape[windows[i]] if i in windows else 1 for i in range(len(limits))]
+    _require_indices(op, a, inputs[0], indices, slicing)
+    fit = [sizes[i] <= limits[i] for i in windows] + [equal(indices.size(j), shape[at]) for j, at in batches.items()]
+    require(op, a, all_of(fit), "needs a slice of updates that fits its input for each index vector (constraint C4)")
     if 0 in shape or 0 in limits:
         return inputs
 
     def one_slice(batch: list[Size], *results: Array) -> Any:
-        of_indices = dict(zip(batches, batch, strict=True))
+        place = dict(zip(batches, batch, strict=True))
         starts: list[Size] = [0] * len(limits)
         for i, j in zip(slicing.operand_batching, slicing.indices_batching, strict=True):
-            starts[i] = of_indices[j]
-        firsts, lengths, is_inside = [*starts], [*sizes], []
-        for n, i in enumerate(slicing.starts):
-            start = _clamped(a, indices[[of_indices.get(j, n) for j in range(indices.rank)]], -sizes[i], limits[i])
-            starts[i], firsts[i] = start, at_least(start, 0)
-            length = a.scalar(at_most(start + sizes[i], limits[i]) - firsts[i])
-            lengths[i] = 1 if sizes[i] == 1 else length
-            is_inside.append(length > 0)
+            starts[i] = place[j]
+        firsts, lengths = [*starts], [*sizes]  # of the part of the slice that is inside
+        for column, i in enumerate(slicing.starts):
+            starts[i] = clamped(indices[[place.get(j, column) for j in range(indices.rank)]], -sizes[i], limits[i])
+            firsts[i] = at_least(starts[i], 0)
+            lengths[i] = at_most(starts[i] + sizes[i], limits[i]) - firsts[i]
 
         def one_element(offsets: list[Size], *results: Array) -> list[Array]:
             target = list(map(operator.add, firsts, offsets))
-            source = slicing.shape(
-                [of_indices.get(j, 0) for j in range(indices.rank)], list(map(operator.sub, target, starts))
-            )
+            within = list(map(operator.sub, target, starts))
+            source = slicing.shape([place.get(j, 0) for j in range(indices.rank)], within)
             combined = combine(*(x[target] for x in results), *(x[source] for x in updates))
             return [x.with_element(target, element) for x, element in zip(results, combined, strict=True)]
 
-        return a.cond(_all(a, is_inside), lambda: for_each_position(a, lengths, one_element, *results), lambda: results)
+        # An inserted dimension that no index moves along may be empty too.
+        is_inside = all_of([*(lengths[i] > 0 for i in slicing.starts), *(limits[i] > 0 for i in slicing.collapsed)])
+        loops = [1 if size == 1 else length for size, length in zip(sizes, lengths, strict=True)]
+        update = functools.partial(for_each_position, a, loops, one_element, *results)
+        return a.cond(a.scalar(is_inside, I1), update, lambda: results)
 
-    return for_each_position(a, [shape[place] for place in batches.values()], one_slice, *inputs)
+    return for_each_position(a, [shape[at] for at in batches.values()], one_slice, *inputs)

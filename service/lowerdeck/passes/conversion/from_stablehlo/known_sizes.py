@@ -17,8 +17,7 @@ def refined(shape: Sequence[Size], result: Value) -> list[Size]:
 
 
 def size_at(sizes: Array, *position: int) -> Size:
-    """A number if the array is a constant."""
-    constant = sizes.value.constant
-    if isinstance(constant, DenseElementsAttr):
-        return int((constant.bits if sizes[position].kind == "unsigned" else constant.array)[position])
-    return sizes[position].astype(INDEX)
+    """An element as a size: a number if it is a constant."""
+    constant, element = sizes.value.constant, sizes[position]
+    number = int(constant.array[position]) if isinstance(constant, DenseElementsAttr) else element.value.constant_int
+    return element.astype(INDEX) if number is None or (number < 0 and element.kind == "unsigned") else number
