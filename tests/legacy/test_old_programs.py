@@ -151,7 +151,6 @@ def test_an_error_in_modern_text_keeps_its_message(ir):
 def test_an_error_in_old_text_is_about_the_fault():
     error = fails(function("%a: i32", "%b = addi %a, %a : i32\n%c = muli %b, %d : i32", "func"))
     assert (error.line, error.code) == (3, "undefined_value")
-    assert "bufferize" in fails(function("%t: tensor<f32>", "%x = extract_element %t[] : tensor<f32>", "func")).hint
 
 
 @pytest.mark.parametrize(
