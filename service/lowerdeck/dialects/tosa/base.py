@@ -124,6 +124,13 @@ def refined(a: Shape | None, b: Shape | None) -> Shape | None:
     return tuple(y if x is None else x for x, y in zip(a, b, strict=True))
 
 
+def joined(a: Shape | None, b: Shape | None) -> Shape | None:
+    """What holds for both."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
+
+
 def spell_shape(shape: Shape | None) -> str:
     return "[*]" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 

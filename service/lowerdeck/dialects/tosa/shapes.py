@@ -29,11 +29,12 @@ from lowerdeck.syntax.op import Op, define
 
 _MAX_OPS = 64  # that `known_sizes` looks at, so that verifying a long chain of shape ops stays linear
 _LIMIT = 1 << 63
+MAX_SIZES = 4096  # a splat can state any number of them in a few characters
 
 INDEX_ELEMENTS = Instance(
     DenseElementsAttr,
-    "dense index elements, as in dense<[2, 3]> : tensor<2xindex>",
-    lambda attr: attr.element is INDEX and len(attr.shape) == 1,
+    f"at most {MAX_SIZES} dense index elements, as in dense<[2, 3]> : tensor<2xindex>",
+    lambda attr: attr.element is INDEX and len(attr.shape) == 1 and attr.size <= MAX_SIZES,
 )
 
 

@@ -35,7 +35,7 @@ _WEIGHTED = " ".join(name for name, definition in OPS.items() if issubclass(defi
 
 def _integers(attr: Attribute | None) -> tuple[int, ...] | None:
     if isinstance(attr, DenseElementsAttr) and isinstance(attr.element, IntegerType):
-        return shapes.numbers_in(attr)
+        return shapes.numbers_in(attr) if attr.size <= shapes.MAX_SIZES else None
     if isinstance(attr, DenseArrayAttr) and isinstance(attr.element, IntegerType):
         return attr.values
     if isinstance(attr, ArrayAttr) and all(isinstance(item, IntegerAttr) for item in attr.items):

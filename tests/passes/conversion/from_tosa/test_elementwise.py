@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from support import fails, run
+from support import fails, run, transform
 from tosa_programs import Operand, check, const, program, random
 
 F = np.array([-2.5, -0.5, 0.25, 1.5, 3.0], np.float32)
@@ -83,6 +83,13 @@ def test_dynamic_sizes_of_one_are_broadcast():
         ]
     error = fails(ir, execute={"args": [[[True, False]], [[1, 2, 3]], [[1]]]})
     assert (error.code, error.line) == ("assertion_failed", 2)
+
+
+def test_sizes_of_one_origin_need_no_broadcast():
+    type = "tensor<?x8xf32>"
+    adds = "".join(f"%v{i + 1} = tosa.add %v{i}, %v0 : ({type}, {type}) -> {type} " for i in range(40))
+    lowered = transform(f"func.func @f(%v0: {type}) -> {type} {{ {adds} return %v40 : {type} }}", "tosa-to-linalg")
+    assert (lowered.count("linalg.generic"), lowered.count("scf.if"), lowered.count("cf.assert")) == (40, 0, 0)
 
 
 def test_a_dynamic_size_is_broadcast_to_a_static_one():

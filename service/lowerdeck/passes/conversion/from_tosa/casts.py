@@ -17,6 +17,7 @@ from lowerdeck.passes.conversion.from_tosa.fixed_point import product_type, satu
 from lowerdeck.passes.conversion.from_tosa.front_end import Tosa
 
 LOWERINGS, APPLY_SCALE = Lowerings(), Lowerings()
+_MAX_LANES = 1024  # of a vector in apply_scale, which is computed lane by lane
 
 
 @LOWERINGS.on(ops.CastOp)
@@ -73,8 +74,8 @@ def _apply_scale(op: ops.ApplyScaleOp, a: Tosa, *operands: Array | Value) -> Arr
         raise op.error("takes unsigned integers only in tensors", code="unsupported_type", hint="use signless ones")
     if not isinstance(op.output.type, VectorType):
         return scale(*(Scalar(a.builder, value, value.type) for value in values)).value
-    if op.output.type.scalable:
-        raise op.error(f"cannot be lowered for {op.output.type}", code="unsupported_type", hint="use fixed sizes")
+    if op.output.type.scalable or op.output.type.size > _MAX_LANES:
+        raise op.error(f"cannot be lowered for {op.output.type}", code="unsupported_type", hint="use a tensor")
     columns = [a.builder.insert(ToElementsOp(op.loc, (v,), [scalar_of(v.type)] * op.output.type.size)) for v in values]
     lanes = zip(*(column.results for column in columns), strict=True)
     results = [scale(*(Scalar(a.builder, value, value.type) for value in lane)).value for lane in lanes]

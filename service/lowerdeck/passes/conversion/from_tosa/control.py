@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects import ml_program, scf, tensor
 from lowerdeck.dialects.tensor import building
 from lowerdeck.dialects.tosa import control as ops
+from lowerdeck.dialects.tosa.base import element_of, joined, shape_of
 from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import constant_attr
@@ -51,17 +52,10 @@ def _cond_if(op: ops.IfOp, builder: Rewriter) -> Replacement:
     return builder.insert(scf.IfOp(op.loc, (condition,), op.result_types, regions=regions)).results
 
 
-def _covering(*values: Value) -> Type:
-    """The type that says only what holds for all of them. An unranked one takes the others' rank."""
-    types = list(map(tensor.tensor_type, values))
-    shapes = [type.shape for type in types if type.shape is not None]
-    shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=False))
-    return TensorType(shape if shapes else None, types[0].element)
-
-
 @TO_SCF.on(ops.WhileOp)
 def _while_loop(op: ops.WhileOp, builder: Rewriter) -> Replacement:
-    types = list(map(_covering, op.inputs, op.body_graph.entry.terminator.operands))
+    carried = zip(op.inputs, op.body_graph.entry.terminator.operands, strict=True)
+    types = [TensorType(joined(shape_of(first), shape_of(later)), element_of(first)) for first, later in carried]
     before, after = Block(types), Block(types)
     with builder.at(before):
         (condition,) = _inline(builder, op.cond_graph, before.args)

@@ -36,7 +36,7 @@ def broadcast(op: Operation, a: Tosa, *xs: Array) -> list[Array]:
         if len(having) < 2 or all(x.static_shape[dimension] is not None for x, dimension in having):
             continue
         sizes = [x.size(dimension) for x, dimension in having]
-        dynamic = list({size.value: size for size in sizes if isinstance(size, Scalar)}.values())
+        dynamic = list({a.origin(size): size for size in sizes if isinstance(size, Scalar)}.values())
         static = [size for size in sizes if isinstance(size, int)]
         if not static and len(dynamic) == 1:
             continue

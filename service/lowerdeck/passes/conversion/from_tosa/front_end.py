@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lowerdeck.dialects import tensor
+from lowerdeck.dialects.tensor.shapes import known_size
 from lowerdeck.dialects.tosa import ShapeType, shapes
 from lowerdeck.dialects.tosa.base import ShapeOp, shape_of
 from lowerdeck.ir.dense import DenseElementsAttr
@@ -19,6 +20,8 @@ from lowerdeck.passes.conversion.arrays import Array, FrontEnd, Lowerings, Scala
 from lowerdeck.passes.conversion.arrays.front_end import Lowering
 from lowerdeck.passes.conversion.arrays.loops import as_list
 from lowerdeck.passes.conversion.arrays.shapes import ceiling_divide, equal
+
+_MAX_HOPS = 16
 
 
 def _bit_length(size: Scalar) -> Scalar:
@@ -87,8 +90,24 @@ class Tosa(FrontEnd):
         """The one size that several operands must have; a number if any of them is."""
         chosen = next((size for size in sizes if isinstance(size, int)), sizes[0])
         for size in sizes:
-            self.check(op, equal(size, chosen), f"needs its operands to agree on {what}")
+            if not (
+                isinstance(size, Scalar) and isinstance(chosen, Scalar) and self.origin(size) == self.origin(chosen)
+            ):
+                self.check(op, equal(size, chosen), f"needs its operands to agree on {what}")
         return chosen
+
+    def origin(self, size: Scalar) -> object:
+        """Sizes with one origin are equal. In a model with a dynamic batch, most lead back to one argument."""
+        value = size.value
+        for _ in range(_MAX_HOPS):
+            if not isinstance(value.op, tensor.DimOp) or (dimension := value.op.operands[1].constant_int) is None:
+                break
+            source = self.walk.get(value.op.operands[0])
+            known = known_size(source, dimension)
+            if not isinstance(known, Value):
+                return source, dimension
+            value = known
+        return value
 
     def fitted(self, x: Array, shape: Sequence[Size]) -> Array:
         """`x` under a type with the static sizes of `shape`, which it is known to have."""

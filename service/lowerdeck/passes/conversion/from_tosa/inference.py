@@ -12,7 +12,7 @@ from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import tensor
 from lowerdeck.dialects.tensor import building
 from lowerdeck.dialects.tosa import TensorOp, control
-from lowerdeck.dialects.tosa.base import FunctionalOp, refined, shape_of
+from lowerdeck.dialects.tosa.base import FunctionalOp, joined, refined, shape_of
 from lowerdeck.dialects.tosa.casts import ApplyScaleOp
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Block, Operation, Use, Value
@@ -21,13 +21,6 @@ from lowerdeck.ir.types import Shape, TensorType
 from lowerdeck.passes.base import Context, Pass
 
 _CONTROL_FLOW = (control.IfOp, control.WhileOp)
-
-
-def _joined(a: Shape | None, b: Shape | None) -> Shape | None:
-    """What holds for both."""
-    if a is None or b is None or len(a) != len(b):
-        return None
-    return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
 
 
 def _takes_any_shape(op: Operation) -> bool:
@@ -76,7 +69,7 @@ class _Inference:
             self._refine(op.results, [op.declaration(self._symbols).type.shape])
         elif isinstance(op, control.IfOp):
             inputs = list(map(shape_of, op.inputs))
-            self._refine(op.results, list(map(_joined, *(self._enter(region.entry, inputs) for region in op.regions))))
+            self._refine(op.results, list(map(joined, *(self._enter(region.entry, inputs) for region in op.regions))))
         elif isinstance(op, control.WhileOp):
             self._visit_loop(op)
         else:
@@ -92,9 +85,9 @@ class _Inference:
     def _visit_loop(self, op: control.WhileOp) -> None:
         """To a fixed point. An inner loop resumes from its last one, or nested loops would take exponential time."""
         shapes = list(map(shape_of, op.inputs))
-        shapes = list(map(_joined, shapes, self._carried.get(op, shapes)))
-        while (joined := list(map(_joined, shapes, self._enter(op.body_graph.entry, shapes)))) != shapes:
-            shapes = joined
+        shapes = list(map(joined, shapes, self._carried.get(op, shapes)))
+        while (widened := list(map(joined, shapes, self._enter(op.body_graph.entry, shapes)))) != shapes:
+            shapes = widened
         self._carried[op] = shapes
         self._enter(op.cond_graph.entry, shapes)
         self._refine(op.results, shapes)
