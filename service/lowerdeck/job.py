@@ -244,7 +244,9 @@ class Job:
                 response.remarks = report_remarks(self.context.remarks, self.source, self.request.filename)
         if "mlir" in self.request.emit:
             response.mlir = print_module(module, written.print_options)
-        if self.pipeline.steps and not self.verify_each:
+        # What `auto` alone has made is left to LLVM's verifier, if that is where it goes.
+        is_left_to_llvm = not written.steps and self.needs_llvm and response.mlir is None
+        if self.pipeline.steps and not (self.verify_each or is_left_to_llvm):
             self.verify_result(module, written)
 
     def run_traced(self, runner: Runner, step: Step) -> None:
