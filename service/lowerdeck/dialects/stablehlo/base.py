@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowerdeck.dialects.func import FuncOp
 from lowerdeck.dialects.stablehlo.types import (
     all_types_agree,
     element_of,
@@ -117,3 +118,12 @@ class ReturnOp(HloOp, name="stablehlo.return"):
     values = Operands()
     format = "$values attr-dict (? : type($values) ?)"
     is_terminator = True
+
+    def verify(self) -> None:
+        """Some exports end a function with it, too."""
+        parent = self.parent_op
+        if isinstance(parent, FuncOp) and self.operand_types != parent.type.results:
+            given, due = spell_types(self.operand_types), spell_types(parent.type.results)
+            raise self.error(f"returns ({given}), but its function returns ({due})")
+        if not isinstance(parent, FuncOp | HloOp) and parent is not None and parent.is_registered:
+            raise self.error(f"must end a function or a region of a StableHLO op, not one of {parent.name}")

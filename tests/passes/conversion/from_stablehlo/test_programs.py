@@ -53,7 +53,7 @@ def test_a_counter_ends_at_its_bound_and_a_case_at_its_last_branch(start, index,
         %b = stablehlo.constant dense<20> : !i
         stablehlo.return %b : !i
       }) : (!i) -> !i
-      return %end, %case : !i, !i
+      stablehlo.return %end, %case : !i, !i
     }"""
     assert run(ir, start, index, opt_level=0).results == expected
 

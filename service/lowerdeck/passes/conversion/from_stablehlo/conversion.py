@@ -7,7 +7,7 @@ from collections.abc import Collection
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import func, shape
 from lowerdeck.dialects.builtin import ModuleOp
-from lowerdeck.dialects.stablehlo import calls, control
+from lowerdeck.dialects.stablehlo import base, calls, control
 from lowerdeck.dialects.stablehlo.dynamism import BOUNDS
 from lowerdeck.dialects.stablehlo.types import is_aggregate
 from lowerdeck.ir.attributes import ArrayAttr, DictionaryAttr
@@ -18,14 +18,14 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.arrays import FrontEnd
 from lowerdeck.passes.conversion.arrays.front_end import SignlessTensors
 from lowerdeck.passes.conversion.from_stablehlo.flattening import flatten_aggregates
-from lowerdeck.passes.conversion.from_stablehlo.inlining import expand_composites, inline_calls
+from lowerdeck.passes.conversion.from_stablehlo.inlining import inline_calls, to_func_ops
 from lowerdeck.passes.conversion.from_stablehlo.table import LOWERINGS
 from lowerdeck.passes.transforms.cse import EliminateCommonSubexpressions
 from lowerdeck.passes.transforms.dead_code import remove_dead_code
 
 _REMOVED_FIRST = (
     *(calls.CompositeOp, control.TupleOp, control.GetTupleElementOp),
-    *(control.AfterAllOp, control.CreateTokenOp),
+    *(control.AfterAllOp, control.CreateTokenOp, base.ReturnOp),
 )
 _SHAPE_TYPES = {shape.SHAPE: TensorType((None,), INDEX), shape.SIZE: INDEX, shape.WITNESS: I1}
 _ANNOTATIONS = ("sdy.", "mhlo.")
@@ -44,7 +44,7 @@ class Simplify(Pass, name="stablehlo-simplify"):
     needs_symbol_table = True
 
     def run(self, root: Operation, context: Context) -> None:
-        expand_composites(root)
+        to_func_ops(root)
         flatten_aggregates(root)
         inline_calls(root, context)
         EliminateCommonSubexpressions().run(root, context)
@@ -61,7 +61,7 @@ class LegalizeToLinalg(Pass, name="stablehlo-legalize-to-linalg"):
     ignored_options = ("enable-primitive-ops", "enable-sparse-ops", "capture-scalar-inputs")
 
     def run(self, root: Operation, context: Context) -> None:
-        expand_composites(root)
+        to_func_ops(root)
         flatten_aggregates(root)
         FrontEnd(root, context.symbols, LOWERINGS, _Types()).run()
         _remove_dead_code(root)

@@ -12,7 +12,7 @@ from collections.abc import Collection
 
 from lowerdeck.analysis.call_graph import bottom_up, call_graph
 from lowerdeck.dialects import func
-from lowerdeck.dialects.stablehlo.base import HloOp
+from lowerdeck.dialects.stablehlo.base import HloOp, ReturnOp
 from lowerdeck.dialects.stablehlo.calls import CompositeOp
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation
@@ -26,11 +26,15 @@ _MAX_DEPTH = 32  # of the regions around an inlined call
 _MOVABLE_DIALECTS = ("func", "chlo", "sdy", "shape", "tensor", "arith")
 
 
-def expand_composites(root: Operation) -> None:
+def to_func_ops(root: Operation) -> None:
+    """Each composite becomes a call, and each stablehlo.return that ends a function becomes func.return."""
     for op in root.walk():
         if isinstance(op, CompositeOp):
             fields = {"callee": op.decomposition, "arguments": op.inputs, "outputs": op.result_types}
             op.replace(Builder.ahead_of(op).build(func.CallOp, **fields).results)
+        elif isinstance(op, ReturnOp) and isinstance(op.parent_op, func.FuncOp):
+            Builder.ahead_of(op).build(func.ReturnOp, values=op.operands)
+            op.erase()
 
 
 def inline_calls(root: Operation, context: Context) -> None:
