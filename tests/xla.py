@@ -19,7 +19,7 @@ DTYPES = {
         **{f"{u}i{width}": f"{u}int{width}" for u in ("", "u") for width in (2, 4, 8, 16, 32, 64)},
         **{f"f{width}": f"float{width}" for width in (16, 32, 64)},
         "bf16": ml_dtypes.bfloat16,
-        **{f"f8{name}": f"float8_{name.lower()}" for name in ("E4M3FN", "E5M2", "E4M3FNUZ", "E5M2FNUZ", "E4M3")},
+        **{f"f8{name}": f"float8_{name.lower()}" for name in ("E4M3FN", "E5M2", "E4M3FNUZ", "E5M2FNUZ", "E8M0FNU")},
         "f4E2M1FN": ml_dtypes.float4_e2m1fn,
         "complex<f32>": np.complex64,
         "complex<f64>": np.complex128,

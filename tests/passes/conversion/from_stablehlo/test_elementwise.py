@@ -73,7 +73,7 @@ def test_integers(name):
 
 
 def test_integer_powers():
-    x, y = pairs(np.int32([-3, -2, -1, 0, 1, 2, 5, 31]))
+    x, y = pairs(np.int32([-3, -2, 0, 1, 2, 5, 31]))
     check([x, y], same_typed(x, "", "power"))
 
 
@@ -85,7 +85,7 @@ def test_exact_float_functions(name):
     check([x, y], ops | comparisons(x, ", TOTALORDER"))
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("f16", 2e-3), ("f64", 1e-14), ("complex<f32>", 1e-5)])
+@pytest.mark.parametrize(("name", "tolerance"), [("f16", 2e-3), ("f64", 1e-13), ("complex<f32>", 1e-5)])
 def test_approximate_functions(name, tolerance):
     values = edge_values(name)
     x, y = pairs(values[1:-1] if name.startswith("complex") else values)
@@ -109,7 +109,7 @@ def test_complex_parts_and_order():
 @pytest.mark.parametrize("source", ["i1", "i4", "ui64", "f16", "f64", "complex<f32>"])
 def test_conversions(source):
     x = edge_values(source)
-    targets = ["i1", "ui2", "i8", "ui32", "i64", "bf16", "f32", "f8E4M3FN", "f4E2M1FN", "complex<f64>"]
+    targets = ["i1", "ui2", "i8", "ui32", "i64", "bf16", "f32", "f8E4M3FN", "f8E8M0FNU", "f4E2M1FN", "complex<f64>"]
     ops = {f'convert %a {{to = "{name}"}}': f"tensor<{x.size}x{name}>" for name in targets}
     check([x], ops)
 

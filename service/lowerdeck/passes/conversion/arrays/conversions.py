@@ -8,7 +8,7 @@ from typing import Any
 
 from lowerdeck.dialects import arith
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.types import F32, I64, INDEX, ComplexType, FloatType, bit_width
+from lowerdeck.ir.types import F32, I8, I64, INDEX, ComplexType, FloatType, bit_width
 from lowerdeck.passes.conversion.arrays.scalar import CONVERSIONS, Kind, Scalar, kind_of, where
 
 Convert = Callable[[Scalar, Any], Scalar]
@@ -69,9 +69,18 @@ def _saturate(x: Scalar, dtype: Type) -> Scalar:
 def _round(x: Scalar, dtype: FloatType) -> Scalar:
     if x.width < F32.width and dtype is not F32:  # f32 holds every narrower float exactly
         return x.astype(F32).astype(dtype)
+    if not dtype.format.is_signed:
+        return _nearest_power_of_two(x.astype(F32)).view(dtype)
     if dtype.format.specials == "none":  # it has no NaN, which becomes the zero of the opposite sign
         x = where(x.ne(x), -x.like(0.0).call("copysign", x), x)
     return x.emit(arith.ExtFOp if dtype.width > x.width else arith.TruncFOp, dtype=dtype)
+
+
+def _nearest_power_of_two(x: Scalar) -> Scalar:
+    """The bits of an f8E8M0FNU: an f32's exponent, with ties rounded up. What is not positive and finite is NaN."""
+    half = 1 << F32.format.fraction_bits - 1
+    exponent = where(x.bits <= half, 0, (x.bits + half) >> F32.format.fraction_bits)
+    return where(x > 0, exponent, 0xFF).astype(I8)
 
 
 @_converts(_REAL, ("complex",))
