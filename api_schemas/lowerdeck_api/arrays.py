@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lowerdeck_api.errors import UsageError
 from lowerdeck_api.small_floats import SMALL_FLOATS, values_of
-from lowerdeck_api.values import EncodedArray
+from lowerdeck_api.values import EncodedArray, RawArray
 
 _NUMPY_OF = {
     "i1": "bool",
@@ -98,15 +98,11 @@ def _extent(array: NDArray[Any]) -> tuple[int, int]:
 
 
 def from_encoded(array: EncodedArray) -> NDArray[Any]:
-    """A writable array. The text is decoded piece by piece into the memory that the array keeps."""
-    text = array.base64
-    data = np.empty(len(text) // 4 * 3 - text[-2:].count("="), np.uint8)
-    for start in range(0, len(text), _DECODED_AT_ONCE):
-        piece = binascii.a2b_base64(text[start : start + _DECODED_AT_ONCE])
-        data.data[start // 4 * 3 : start // 4 * 3 + len(piece)] = piece
+    """A writable array. That of a `RawArray` may be a view of its bytes."""
+    data = np.frombuffer(array.data, np.uint8) if isinstance(array, RawArray) else _from_base64(array.base64)
     count = math.prod(array.shape)
     if array.dtype.startswith("complex<") and array.dtype not in _NUMPY_OF:
-        return _from_parts(array)
+        return _from_parts(array, data)
     if array.dtype == "bf16":
         return _widen_bfloat(data.view("<u2")).reshape(array.shape)
     if array.dtype == "tf32":
@@ -121,10 +117,19 @@ def from_encoded(array: EncodedArray) -> NDArray[Any]:
     return data.view(dtype).reshape(array.shape) if count else np.empty(array.shape, dtype)
 
 
-def _from_parts(array: EncodedArray) -> NDArray[Any]:
+def _from_base64(text: str) -> NDArray[np.uint8]:
+    """Decoded piece by piece into the memory that the array keeps."""
+    data = np.empty(len(text) // 4 * 3 - text[-2:].count("="), np.uint8)
+    for start in range(0, len(text), _DECODED_AT_ONCE):
+        piece = binascii.a2b_base64(text[start : start + _DECODED_AT_ONCE])
+        data.data[start // 4 * 3 : start // 4 * 3 + len(piece)] = piece
+    return data
+
+
+def _from_parts(array: EncodedArray, data: NDArray[np.uint8]) -> NDArray[Any]:
     """Complex numbers that NumPy has no dtype for. Narrow floats are widened; integers keep a last axis of 2."""
     part = array.dtype.removeprefix("complex<").removesuffix(">")
-    parts = from_encoded(EncodedArray(shape=[*array.shape, 2], dtype=part, base64=array.base64))
+    parts = from_encoded(RawArray.of([*array.shape, 2], part, data.data))
     return parts.astype(np.float32).view(np.complex64).reshape(array.shape) if parts.dtype.kind == "f" else parts
 
 

@@ -2,24 +2,31 @@
 
 import binascii
 import math
+import os
 import sys
 import traceback
 import warnings
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any, Literal, Required, TypeAlias, TypedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypedDict, cast
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from lowerdeck_api.errors import AliasingWarning, UsageError
 from lowerdeck_api.models import CompileRequest, Device, Emit, ExecuteOptions, Limits, PassSpec, Target
+from lowerdeck_api.payloads import Payload, file_size, name_of, read_text, refuse_bytecode
 from lowerdeck_api.results import HAS_NUMPY
-from lowerdeck_api.values import EncodedArray
+from lowerdeck_api.values import LARGE_BYTES, BlobArray, EncodedArray, RawArray
 
 _ENCODED_AT_ONCE = 3 * 2**16  # bytes: a multiple of 3 that stays in the processor's cache
 _MAX_LIST_DEPTH = 64
+_MOST_INLINE_BYTES = 40 * 2**20  # of arrays: in base64 they leave room in a body of the default limit
+_MODEL_BYTES = 8 * 2**20  # text past this, the default `ir_bytes`, is mostly weights
+_IN_BASE64 = b'],"arrays":"base64"}}'
 
 
 class CompileFields(TypedDict, total=False):
@@ -39,7 +46,7 @@ class ExecuteFields(TypedDict, total=False):
     device: Device
     checks: bool
     timeout_s: float | None
-    arrays: Literal["lists", "base64"]
+    arrays: Literal["lists", "base64", "blobs", "auto"]
 
 
 class RunOptions(CompileFields, ExecuteFields, total=False):
@@ -53,29 +60,68 @@ class CompileOptions(CompileFields, total=False):
 
 
 class RequestFields(CompileOptions, total=False):
-    ir: Required[str]
+    ir: str | os.PathLike[str]
+    ir_blob: str
 
 
-Source: TypeAlias = str | RequestFields | CompileRequest
-"""MLIR text, or a whole request."""
+Text: TypeAlias = str | os.PathLike[str]
+"""MLIR text, or the path of a file that holds it."""
+Source: TypeAlias = Text | RequestFields | CompileRequest
+"""MLIR, or a whole request."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A part of a body that has two forms. That for a server without blobs is made only if it is needed."""
+
+    inline: Callable[[], Sequence["Piece"]]
+    with_blobs: Sequence["Piece"]
+    least_size: int = 0
+    """Of the inline form."""
+
+
+Piece: TypeAlias = bytes | memoryview | Payload | Choice
 
 
 @dataclass(frozen=True)
 class Body:
-    """JSON in pieces. A memoryview stands for its base64, which is made as it is sent and never held whole."""
+    """JSON in pieces. A memoryview stands for its base64, which is made as it is sent, and a Payload for its id."""
 
-    pieces: Sequence[bytes | memoryview]
+    pieces: Sequence[Piece]
     jobs: int = 1
     run_s: float = 0
     """The most time that its programs may run."""
 
+    @cached_property
+    def prefers_blobs(self) -> bool:
+        return any(isinstance(piece, Choice) for piece in self.pieces)
+
+    def with_blobs(self) -> "Body":
+        chosen = (piece.with_blobs if isinstance(piece, Choice) else [piece] for piece in self.pieces)
+        return replace(self, pieces=list(chain.from_iterable(chosen)))
+
+    @property
+    def payloads(self) -> list[Payload]:
+        return [piece for piece in self.with_blobs().pieces if isinstance(piece, Payload)]
+
+    @property
+    def least_size(self) -> int:
+        return sum(piece.least_size if isinstance(piece, Choice) else _size(piece) for piece in self.pieces)
+
     @property
     def size(self) -> int:
-        return sum(len(piece) if isinstance(piece, bytes) else (len(piece) + 2) // 3 * 4 for piece in self.pieces)
+        return sum(map(_size, self._inline))
+
+    @cached_property
+    def _inline(self) -> list[bytes | memoryview]:
+        pieces = chain.from_iterable(piece.inline() if isinstance(piece, Choice) else [piece] for piece in self.pieces)
+        return [
+            piece.id.encode() if isinstance(piece, Payload) else cast(bytes | memoryview, piece) for piece in pieces
+        ]
 
     def chunks(self) -> Iterator[bytes]:
         pending = bytearray()  # so that small pieces do not each take a system call
-        for piece in self.pieces:
+        for piece in self._inline:
             if isinstance(piece, bytes):
                 pending += piece
                 continue
@@ -88,39 +134,47 @@ class Body:
                     pending.clear()
         yield bytes(pending)
 
-    async def async_chunks(self) -> AsyncIterator[bytes]:
-        for chunk in self.chunks():
-            yield chunk
-
 
 def fields_of(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Afterwards `ir` is a string, or the Path of a large file."""
     if isinstance(source, str):
         return {"ir": source, **options}
-    if isinstance(source, Mapping | CompileRequest):
-        return {**_as_dict(source), **options}
-    if isinstance(source, bytes | bytearray) and source[:4] == b"ML\xefR":
-        raise UsageError("this is MLIR bytecode, and only text is read; mlir-opt prints it as text")
-    raise UsageError(f"expected MLIR text or a request, got {type(source).__name__}; for a file, pass its read_text()")
+    if isinstance(source, bytes | bytearray):
+        refuse_bytecode(source)
+    if not isinstance(source, os.PathLike | Mapping | CompileRequest):
+        raise UsageError(f"expected MLIR text, a Path or a request, got {type(source).__name__}")
+    fields = {**({"ir": source} if isinstance(source, os.PathLike) else _as_dict(source)), **options}
+    if isinstance(fields.get("ir"), os.PathLike):
+        path = Path(fields["ir"])
+        return {"filename": name_of(path), **fields, "ir": path if file_size(path) >= LARGE_BYTES else read_text(path)}
+    return fields
 
 
-def request_body(fields: Mapping[str, Any]) -> Body:
+def request_body(fields: Mapping[str, Any], *, expects_large_results: bool = False) -> Body:
+    others = {name: value for name, value in fields.items() if name != "execute"}
+    text = _large_text(others)
     given = fields.get("execute")
     if not isinstance(given, Mapping | ExecuteOptions):
-        return Body([_json(fields)])
+        return Body(_opened(text, others | ({"execute": given} if "execute" in fields else {})))
+    if text and text.least_size > _MODEL_BYTES:
+        others.setdefault("emit", [])  # the default, `llvm_ir`, would spell out every weight
     execute = _as_dict(given)
-    if HAS_NUMPY and not isinstance(given, ExecuteOptions):
-        execute.setdefault("arrays", "base64")
     args = execute.pop("args", [])
     if not isinstance(args, list | tuple):
         raise UsageError(f"args is a list with one value for each parameter, not {type(args).__name__}: write [value]")
-    others = {name: value for name, value in fields.items() if name != "execute"}
-    opening = _json({**others, "execute": {**execute, "args": []}}).removesuffix(b"]}}")
-    arguments = _joined([_argument(index, value) for index, value in enumerate(args)])
+    *start, opening = _opened(text, {**others, "execute": {**execute, "args": []}})
+    assert isinstance(opening, bytes)
+    arguments = _arguments(args, keeps_form=execute.get("arrays") in ("lists", "base64"))
     if not _is_on_tensors(fields.get("ir")):
         _warn_of_aliases({index: value for index, value in enumerate(args) if _is_array(value)})
+    closing: Piece = b"]}}"
+    if HAS_NUMPY and not isinstance(given, ExecuteOptions) and "arrays" not in execute:
+        closing = _IN_BASE64
+        if text or expects_large_results or any(isinstance(piece, Choice) for piece in arguments):
+            closing = Choice(lambda: [_IN_BASE64], [b'],"arrays":"auto"}}'])
     timeout = execute.get("timeout_s")
     run_s = timeout if isinstance(timeout, int | float) and 0 < timeout < 1e6 else Limits().max_run_s
-    return Body([opening, *arguments, b"]}}"], run_s=run_s)
+    return Body([*start, opening.removesuffix(b"]}}"), *arguments, closing], run_s=run_s)
 
 
 def batch_body(bodies: Sequence[Body]) -> Body:
@@ -135,7 +189,7 @@ def _as_dict(value: Mapping[str, Any] | BaseModel) -> dict[str, Any]:
     return dict(value)
 
 
-def _joined(groups: Sequence[Sequence[bytes | memoryview]]) -> list[bytes | memoryview]:
+def _joined(groups: Sequence[Sequence[Piece]]) -> list[Piece]:
     return [piece for group in groups for piece in (b",", *group)][1:]
 
 
@@ -146,23 +200,65 @@ def _json(value: object) -> bytes:
         raise UsageError(f"the request cannot be written as JSON: {error}") from None
 
 
-def _argument(index: int, value: object) -> list[bytes | memoryview]:
+def _size(piece: bytes | memoryview | Payload) -> int:
+    return 64 if isinstance(piece, Payload) else len(piece) if isinstance(piece, bytes) else (len(piece) + 2) // 3 * 4
+
+
+def _large_text(fields: dict[str, Any]) -> Choice | None:
+    """Takes `ir` out of the fields if it is large."""
+    ir = fields.get("ir")
+    if not (isinstance(ir, Path) or (isinstance(ir, str) and len(ir) >= LARGE_BYTES)) or fields.get("ir_blob"):
+        return None
+    del fields["ir"]
+    fields.pop("ir_blob", None)
+    payload = Payload(ir)
+    return Choice(
+        lambda: [b'"ir":', _json(read_text(ir) if isinstance(ir, Path) else ir)],
+        [b'"ir_blob":"', payload, b'"'],
+        payload.least_size,
+    )
+
+
+def _opened(text: Choice | None, fields: Mapping[str, Any]) -> list[Piece]:
+    return [_json(fields)] if text is None else [b"{", text, b"," * bool(fields) + _json(fields)[1:]]
+
+
+def _arguments(args: Sequence[object], *, keeps_form: bool) -> list[Piece]:
+    """`keeps_form`: the caller has named an inline form, which holds for as long as a body has room for it."""
+    values = [_argument(index, value) for index, value in enumerate(args)]
+    sizes = [len(value.data) for value in values if isinstance(value, RawArray)]
+    least: float = math.inf if keeps_form else LARGE_BYTES
+    if sum(size for size in sizes if size < least) > _MOST_INLINE_BYTES:
+        least = LARGE_BYTES // 256
+    return _joined([_array(value, least) if isinstance(value, RawArray) else [value] for value in values])
+
+
+def _argument(index: int, value: object) -> bytes | RawArray:
     try:
-        if isinstance(value, EncodedArray | dict):
-            return [_json(value)]
+        if isinstance(value, RawArray):
+            return value
+        if isinstance(value, EncodedArray | BlobArray | dict):
+            return _json(value)
         if not _is_array(value):
-            return [_json(_plain(value, 0))]
+            return _json(_plain(value, 0))
         from lowerdeck_api.arrays import to_bytes
 
-        shape, dtype, data = to_bytes(value)
-        return [_json({"shape": shape, "dtype": dtype, "base64": ""}).removesuffix(b'"}'), data, b'"}']
+        return RawArray.of(*to_bytes(value))
     except UsageError as error:
         raise UsageError(f"argument {index}: {error}") from None
 
 
+def _array(array: RawArray, least_for_blob: float) -> list[Piece]:
+    head, data = _json({"shape": array.shape, "dtype": array.dtype})[:-1], array.data
+    inline: list[Piece] = [head + b',"base64":"', data, b'"}']
+    if len(data) < least_for_blob:
+        return inline
+    return [Choice(lambda: inline, [head + b',"blob":"', Payload(data), b'"}'], _size(data))]
+
+
 def _is_on_tensors(ir: object) -> bool:
-    """Tensors are values, so it does not matter whether their arrays share memory."""
-    return isinstance(ir, str) and "tensor<" in ir and "memref<" not in ir
+    """Tensors are values, so it does not matter whether their arrays share memory. A large file is not searched."""
+    return isinstance(ir, Path) or (isinstance(ir, str) and "tensor<" in ir and "memref<" not in ir)
 
 
 def _warn_of_aliases(arrays: Mapping[int, object]) -> None:

@@ -1,40 +1,24 @@
 """Each operation as the requests that it makes and how it reads their answers. Nothing here does I/O."""
 
-import functools
+import os
 import re
 import time
 import uuid
-from collections.abc import Generator, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
-from urllib.parse import quote
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 
-from lowerdeck_api.bodies import Body, Source, batch_body, fields_of, request_body
-from lowerdeck_api.errors import JobCancelledError, TransportError, UsageError, WaitTimeoutError
+from lowerdeck_api import blobs
+from lowerdeck_api.bodies import Source, Text, batch_body, fields_of, request_body
+from lowerdeck_api.errors import JobCancelledError, UsageError, WaitTimeoutError
 from lowerdeck_api.models import CompileRequest, DialectInfo, ExecuteOptions, Info, Job, PassInfo, Snippet
 from lowerdeck_api.results import HAS_NUMPY, JobResult, Result
-from lowerdeck_api.values import LENIENT
-
-T = TypeVar("T")
+from lowerdeck_api.steps import Call, Operation, read, segment
+from lowerdeck_api.values import LARGE_BYTES
 
 _POLL_S = 20.0  # under the idle timeout of common proxies
 _REQUEST_FIELDS = CompileRequest.model_fields.keys() - {"execute"}
-
-
-@dataclass(frozen=True)
-class Call:
-    method: str
-    path: str
-    body: Body | None = None
-    wait_s: float = 0
-    """How long the server is asked to hold its answer."""
-    idempotency_key: str | None = None
-
-
-Operation: TypeAlias = Generator[Call, bytearray, T]
-"""Yields each call, is sent the body of its answer, and returns the outcome."""
 
 
 class _Batch(BaseModel):
@@ -42,23 +26,33 @@ class _Batch(BaseModel):
 
 
 def compile(source: Source, options: Mapping[str, Any]) -> Operation[Result]:
-    return _read(Result, (yield Call("POST", "/v1/compile", request_body(fields_of(source, options)))))
+    return (yield from answer("/v1/compile", fields_of(source, options)))
 
 
-def run(ir: str, options: Mapping[str, Any]) -> Operation[Result]:
-    fields = {name: value for name, value in options.items() if name in _REQUEST_FIELDS}
+def answer(path: str, fields: Mapping[str, Any]) -> Operation[Result]:
+    """Post a compile body, with blobs for what is large in it or in its results."""
+    result = read(Result, (yield from blobs.send(Call("POST", path, request_body(fields), label="compiling"))))
+    if _outgrew_body(result) and (body := request_body(fields, expects_large_results=True)).prefers_blobs:
+        result = read(Result, (yield from blobs.send(Call("POST", path, body, label="compiling"))))
+    yield from blobs.fetch_arrays(result)
+    return result
+
+
+def run(source: Text, options: Mapping[str, Any]) -> Operation[Result]:
+    fields = fields_of(source, {name: value for name, value in options.items() if name in _REQUEST_FIELDS})
     execute = {name: value for name, value in options.items() if name not in _REQUEST_FIELDS}
     emit = fields.get("emit", [])
     # Vectors and complex numbers come back as lists, so only the signature says what they are.
     decodes = execute.get("arrays") != "lists" and isinstance(emit, list | tuple)
-    needs_types = (HAS_NUMPY and "vector" in str(ir)) or "complex" in str(ir)
+    ir = fields.get("ir")
+    needs_types = not isinstance(ir, str) or len(ir) >= LARGE_BYTES or (HAS_NUMPY and "vector" in ir) or "complex" in ir
     fields["emit"] = [*emit, "signatures"] if decodes and needs_types else emit
-    result = (yield from compile(ir, {**fields, "execute": execute})).raise_for_status()
+    result = (yield from answer("/v1/compile", {**fields, "execute": execute})).raise_for_status()
     return result._with_types_of(execute.get("entry", ExecuteOptions().entry)) if decodes else result
 
 
 def batch(sources: Iterable[Source], options: Mapping[str, Any]) -> Operation[list[Result]]:
-    if isinstance(sources, str | Mapping | CompileRequest):
+    if isinstance(sources, str | os.PathLike | Mapping | CompileRequest):
         raise UsageError("batch takes a list of requests; for one, use compile")
     bodies = []
     for index, source in enumerate(sources):
@@ -66,7 +60,12 @@ def batch(sources: Iterable[Source], options: Mapping[str, Any]) -> Operation[li
             bodies.append(request_body({**options, **fields_of(source, {})}))
         except UsageError as error:
             raise UsageError(f"request {index}: {error}") from None
-    return _read(_Batch, (yield Call("POST", "/v1/batch", batch_body(bodies)))).responses if bodies else []
+    if not bodies:
+        return []
+    results = read(_Batch, (yield from blobs.send(Call("POST", "/v1/batch", batch_body(bodies), label="compiling"))))
+    for result in results.responses:
+        yield from blobs.fetch_arrays(result)
+    return results.responses
 
 
 def submit(source: Source, options: Mapping[str, Any], key: str | None) -> Operation[JobResult]:
@@ -75,11 +74,11 @@ def submit(source: Source, options: Mapping[str, Any], key: str | None) -> Opera
     elif not (isinstance(key, str) and re.fullmatch(r"[!-~]{1,255}", key)):
         raise UsageError("idempotency_key is 1 to 255 printable ASCII characters, with no spaces")
     body = request_body(fields_of(source, options))
-    return _read(JobResult, (yield Call("POST", "/v1/jobs", body, idempotency_key=key)))
+    return (yield from _job(Call("POST", "/v1/jobs", body, idempotency_key=key)))
 
 
 def job(which: Job | str, wait_s: float) -> Operation[JobResult]:
-    return _read(JobResult, (yield Call("GET", f"{_job_path(which)}?wait={wait_s:.3f}", wait_s=wait_s)))
+    return (yield from _job(Call("GET", f"{_job_path(which)}?wait={wait_s:.3f}", wait_s=wait_s)))
 
 
 def wait(which: Job | str, timeout_s: float | None) -> Operation[Result]:
@@ -95,50 +94,40 @@ def wait(which: Job | str, timeout_s: float | None) -> Operation[Result]:
 
 
 def cancel(which: Job | str) -> Operation[JobResult]:
-    return _read(JobResult, (yield Call("DELETE", _job_path(which))))
+    return (yield from _job(Call("DELETE", _job_path(which))))
 
 
 def save_snippet(source: Source, options: Mapping[str, Any]) -> Operation[str]:
-    return _read(Snippet, (yield Call("POST", "/v1/snippets", request_body(fields_of(source, options))))).id
+    return read(Snippet, (yield Call("POST", "/v1/snippets", request_body(fields_of(source, options))))).id
 
 
 def snippet(id: str) -> Operation[CompileRequest]:
-    return _read(CompileRequest, (yield Call("GET", f"/v1/snippets/{_segment(id)}")))
+    return read(CompileRequest, (yield Call("GET", f"/v1/snippets/{segment(id)}")))
 
 
 def passes() -> Operation[list[PassInfo]]:
-    return _read(list[PassInfo], (yield Call("GET", "/v1/passes")))
+    return read(list[PassInfo], (yield Call("GET", "/v1/passes")))
 
 
 def dialects() -> Operation[list[DialectInfo]]:
-    return _read(list[DialectInfo], (yield Call("GET", "/v1/dialects")))
+    return read(list[DialectInfo], (yield Call("GET", "/v1/dialects")))
 
 
 def info() -> Operation[Info]:
-    return _read(Info, (yield Call("GET", "/v1/info")))
+    return read(Info, (yield Call("GET", "/v1/info")))
+
+
+def _outgrew_body(result: Result) -> bool:
+    hints = (each.hint or "" for each in result.diagnostics if each.code == "limit_exceeded")
+    return any(hint.endswith('"blobs"') for hint in hints)
+
+
+def _job(call: Call) -> Operation[JobResult]:
+    found = read(JobResult, (yield from blobs.send(call)))
+    if found.response is not None:
+        yield from blobs.fetch_arrays(found.response)
+    return found
 
 
 def _job_path(which: Job | str) -> str:
-    return f"/v1/jobs/{_segment(which.id if isinstance(which, Job) else which)}"
-
-
-def _segment(id: str) -> str:
-    """Whatever an id holds, it cannot lead to another route."""
-    if not id:
-        raise UsageError("the id is empty")
-    return quote(id, safe="").replace(".", "%2E")
-
-
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def _read(kind: type[T], answer: bytearray) -> T:
-    try:
-        value: T = _adapter(kind).validate_json(answer, extra="ignore", context=LENIENT)  # type: ignore[arg-type]
-    except ValidationError as error:
-        fault = error.errors(include_input=False)[0]
-        where = ".".join(map(str, fault["loc"])) or "body"
-        raise TransportError(f"the answer is not that of a Lowerdeck server ({where}: {fault['msg']})") from None
-    return value
+    return f"/v1/jobs/{segment(which.id if isinstance(which, Job) else which)}"

@@ -1,6 +1,7 @@
 """The two clients. They only move bytes: `calls` makes the requests, and `connection` sets the rules."""
 
 import asyncio
+import os
 import time
 from collections.abc import Iterable
 from contextlib import aclosing, closing
@@ -8,12 +9,14 @@ from typing import Self, TypeVar, Unpack, cast
 
 import httpx
 
-from lowerdeck_api import calls
-from lowerdeck_api.bodies import CompileOptions, RunOptions, Source
-from lowerdeck_api.calls import Call, Operation
+from lowerdeck_api import blobs, calls
+from lowerdeck_api.bodies import CompileOptions, RunOptions, Source, Text
 from lowerdeck_api.connection import DEFAULT_RETRIES, DEFAULT_TIMEOUT_S, Answer, Connection
+from lowerdeck_api.errors import ApiError
 from lowerdeck_api.models import CompileRequest, DialectInfo, Info, Job, PassInfo
+from lowerdeck_api.progress import Progress
 from lowerdeck_api.results import JobResult, Result
+from lowerdeck_api.steps import Call, Operation
 
 T = TypeVar("T")
 
@@ -23,7 +26,8 @@ class Client:
 
     `url` and `api_key` default to `LOWERDECK_URL` and `LOWERDECK_API_KEY`. `timeout` is the seconds allowed for each
     job to queue and compile, on top of the time that its program may run; None waits without end. `retries` counts
-    the further attempts after a 429, a 503 or a lost connection.
+    the further attempts after a 429, a 503 or a lost connection. `progress` shows slow steps on standard error; by
+    default it does so if that is a terminal.
     """
 
     def __init__(
@@ -34,8 +38,9 @@ class Client:
         timeout: float | None = DEFAULT_TIMEOUT_S,
         retries: int = DEFAULT_RETRIES,
         transport: httpx.BaseTransport | None = None,
+        progress: bool | None = None,
     ) -> None:
-        self._connection = Connection(url, api_key, timeout, retries)
+        self._connection = Connection(url, api_key, timeout, retries, progress)
         self._http = httpx.Client(transport=transport)
         self.url = self._connection.url
 
@@ -52,7 +57,7 @@ class Client:
         """Lower MLIR. A failure is returned, not raised: see `Result.ok` and `Result.raise_for_status`."""
         return self._perform(calls.compile(source, options))
 
-    def run(self, ir: str, **options: Unpack[RunOptions]) -> Result:
+    def run(self, ir: Text, **options: Unpack[RunOptions]) -> Result:
         """Lower MLIR and call one of its functions. A failure raises a `JobError`."""
         return self._perform(calls.run(ir, options))
 
@@ -86,6 +91,16 @@ class Client:
         """A stored request, which `compile` takes as it is."""
         return self._perform(calls.snippet(id))
 
+    def upload_blob(self, data: bytes | bytearray | memoryview | str | os.PathLike[str]) -> str:
+        """Store bytes, text or a file, and return the blob's id. Other methods make the blobs that they need."""
+        return self._perform(blobs.upload(data))
+
+    def download_blob(self, id: str) -> bytearray:
+        return self._perform(blobs.download(id))
+
+    def delete_blob(self, id: str) -> None:
+        self._perform(blobs.delete(id))
+
     def passes(self) -> list[PassInfo]:
         """The passes that a pipeline may name, with their options."""
         return self._perform(calls.passes())
@@ -100,18 +115,29 @@ class Client:
 
     def _perform(self, operation: Operation[T]) -> T:
         try:
-            call = next(operation)
+            step = next(operation)
             while True:
-                call = operation.send(self._send(call))
+                if not isinstance(step, Call):
+                    step()
+                    step = next(operation)
+                    continue
+                try:
+                    with self._connection.progress(step) as progress:
+                        answer = self._send(step, progress)
+                except ApiError as error:
+                    step = operation.throw(error)
+                else:
+                    step = operation.send(answer)
         except StopIteration as finished:
             return cast(T, finished.value)
 
-    def _send(self, call: Call) -> bytearray:
+    def _send(self, call: Call, progress: Progress) -> bytearray:
         attempt = 0
         while True:
             outcome: Answer | httpx.RequestError
             try:
-                with closing(self._http.send(self._connection.request(self._http, call), stream=True)) as response:
+                request = self._connection.request(self._http, call, progress)
+                with closing(self._http.send(request, stream=True)) as response:
                     outcome = Answer(response, bytearray())
                     for chunk in response.iter_bytes():
                         outcome.body.extend(chunk)
@@ -134,8 +160,9 @@ class AsyncClient:
         timeout: float | None = DEFAULT_TIMEOUT_S,
         retries: int = DEFAULT_RETRIES,
         transport: httpx.AsyncBaseTransport | None = None,
+        progress: bool | None = None,
     ) -> None:
-        self._connection = Connection(url, api_key, timeout, retries)
+        self._connection = Connection(url, api_key, timeout, retries, progress)
         self._http = httpx.AsyncClient(transport=transport)
         self.url = self._connection.url
 
@@ -152,7 +179,7 @@ class AsyncClient:
         """Lower MLIR. A failure is returned, not raised: see `Result.ok` and `Result.raise_for_status`."""
         return await self._perform(calls.compile(source, options))
 
-    async def run(self, ir: str, **options: Unpack[RunOptions]) -> Result:
+    async def run(self, ir: Text, **options: Unpack[RunOptions]) -> Result:
         """Lower MLIR and call one of its functions. A failure raises a `JobError`."""
         return await self._perform(calls.run(ir, options))
 
@@ -186,6 +213,16 @@ class AsyncClient:
         """A stored request, which `compile` takes as it is."""
         return await self._perform(calls.snippet(id))
 
+    async def upload_blob(self, data: bytes | bytearray | memoryview | str | os.PathLike[str]) -> str:
+        """Store bytes, text or a file, and return the blob's id. Other methods make the blobs that they need."""
+        return await self._perform(blobs.upload(data))
+
+    async def download_blob(self, id: str) -> bytearray:
+        return await self._perform(blobs.download(id))
+
+    async def delete_blob(self, id: str) -> None:
+        await self._perform(blobs.delete(id))
+
     async def passes(self) -> list[PassInfo]:
         """The passes that a pipeline may name, with their options."""
         return await self._perform(calls.passes())
@@ -200,18 +237,28 @@ class AsyncClient:
 
     async def _perform(self, operation: Operation[T]) -> T:
         try:
-            call = next(operation)
+            step = next(operation)
             while True:
-                call = operation.send(await self._send(call))
+                if not isinstance(step, Call):
+                    await asyncio.to_thread(step)
+                    step = next(operation)
+                    continue
+                try:
+                    with self._connection.progress(step) as progress:
+                        answer = await self._send(step, progress)
+                except ApiError as error:
+                    step = operation.throw(error)
+                else:
+                    step = operation.send(answer)
         except StopIteration as finished:
             return cast(T, finished.value)
 
-    async def _send(self, call: Call) -> bytearray:
+    async def _send(self, call: Call, progress: Progress) -> bytearray:
         attempt = 0
         while True:
             outcome: Answer | httpx.RequestError
             try:
-                request = self._connection.request(self._http, call)
+                request = self._connection.request(self._http, call, progress)
                 async with aclosing(await self._http.send(request, stream=True)) as response:
                     outcome = Answer(response, bytearray())
                     async for chunk in response.aiter_bytes():

@@ -4,6 +4,7 @@ import os
 import random
 import re
 import time
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
@@ -12,8 +13,11 @@ import httpx
 from pydantic import ValidationError
 
 from lowerdeck_api import errors
-from lowerdeck_api.calls import Call
+from lowerdeck_api.bodies import Body
 from lowerdeck_api.models import Problem
+from lowerdeck_api.payloads import Payload
+from lowerdeck_api.progress import Progress, is_terminal
+from lowerdeck_api.steps import Call
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TIMEOUT_S = 180.0
@@ -40,7 +44,9 @@ class Answer(NamedTuple):
 
 
 class Connection:
-    def __init__(self, url: str | None, api_key: str | None, timeout: float | None, retries: int) -> None:
+    def __init__(
+        self, url: str | None, api_key: str | None, timeout: float | None, retries: int, progress: bool | None = None
+    ) -> None:
         self._base = _parse_url(url or os.environ.get("LOWERDECK_URL") or DEFAULT_URL)
         self.url = str(self._base.copy_with(userinfo=b"")).rstrip("/")
         self._headers = {"User-Agent": "lowerdeck-api"}
@@ -50,16 +56,23 @@ class Connection:
             self._headers["Authorization"] = f"Bearer {key}"
         self._timeout = timeout
         self._retries = retries
+        self._shows_progress = is_terminal() if progress is None else progress
 
-    def request(self, http: httpx.Client | httpx.AsyncClient, call: Call) -> httpx.Request:
+    def progress(self, call: Call) -> Progress:
+        size = call.body.size if isinstance(call.body, Payload) else 0
+        return Progress(call.label if self._shows_progress else None, size)
+
+    def request(self, http: httpx.Client | httpx.AsyncClient, call: Call, progress: Progress) -> httpx.Request:
         url, seconds = str(self._base).rstrip("/") + call.path, self._timeout_for(call)
         timeout = httpx.Timeout(seconds, connect=CONNECT_TIMEOUT_S, pool=None)
         if call.body is None:
             return http.build_request(call.method, url, headers=self._headers, timeout=timeout)
-        headers = self._headers | {"Content-Type": "application/json", "Content-Length": str(call.body.size)}
+        media_type = "application/json" if isinstance(call.body, Body) else "application/octet-stream"
+        headers = self._headers | {"Content-Type": media_type, "Content-Length": str(call.body.size)}
         if call.idempotency_key is not None:
             headers["Idempotency-Key"] = call.idempotency_key
-        content = call.body.chunks() if isinstance(http, httpx.Client) else call.body.async_chunks()
+        chunks = _counted(call.body.chunks(), progress)
+        content = chunks if isinstance(http, httpx.Client) else _asynchronous(chunks)
         return http.build_request(call.method, url, headers=headers, content=content, timeout=timeout)
 
     def pause_after(self, outcome: Answer | httpx.RequestError, call: Call, attempt: int) -> float:
@@ -82,7 +95,8 @@ class Connection:
     def _timeout_for(self, call: Call) -> float | None:
         if self._timeout is None:
             return None
-        return call.wait_s + (self._timeout * call.body.jobs + call.body.run_s if call.body else self._timeout)
+        body = call.body
+        return call.wait_s + (self._timeout * body.jobs + body.run_s if isinstance(body, Body) else self._timeout)
 
     def _refusal(self, response: httpx.Response, body: bytearray) -> errors.ApiError:
         status = response.status_code
@@ -91,8 +105,22 @@ class Connection:
         except ValidationError:  # a proxy's answer, or another program's
             moved = f"; it points to {response.headers['location']!r}" if response.has_redirect_location else ""
             detail = f"{self.url} answered, but not as a Lowerdeck server does{moved}"
+            if response.request.method == "HEAD":  # whose answer has no body
+                detail = f"{self.url} answered {response.reason_phrase}"
             problem = Problem(title=response.reason_phrase, status=status, detail=detail)
         return _ERROR_OF.get(status, errors.ApiError)(problem, _retry_after(response.headers.get("retry-after", "")))
+
+
+def _counted(chunks: Iterator[bytes], progress: Progress) -> Iterator[bytes]:
+    progress.done = 0
+    for chunk in chunks:
+        yield chunk
+        progress.done += len(chunk)
+
+
+async def _asynchronous(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk
 
 
 def _parse_url(text: str) -> httpx.URL:

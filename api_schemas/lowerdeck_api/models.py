@@ -82,8 +82,10 @@ class ExecuteOptions(_Request):
     """Instrument the program to find memory errors."""
     timeout_s: PositiveFloat | None = None
     """Seconds the program may run: the server's `limits.run_s` when null, `limits.max_run_s` at most."""
-    arrays: Literal["lists", "base64", "blobs"] = "lists"
-    """The form of returned memrefs and tensors. Arguments come back in the form in which they were sent."""
+    arrays: Literal["lists", "base64", "blobs", "auto"] = "lists"
+    """The form of returned memrefs and tensors. `auto` is a blob from 1 MiB on, and base64 below.
+
+    Arguments come back in the form in which they were sent."""
 
 
 class CompileRequest(_Request):

@@ -1,5 +1,6 @@
 """The values that go into a program and come out of it."""
 
+import binascii
 from collections.abc import Sequence
 from typing import Annotated, Any, Self, TypeAlias
 
@@ -10,6 +11,8 @@ LENIENT = "lenient"
 
 BlobId: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 """The SHA-256 of a blob's bytes, in hex."""
+LARGE_BYTES = 2**20
+"""From this size on, text or an array is quicker to send as a blob."""
 
 
 class EncodedArray(BaseModel):
@@ -47,6 +50,29 @@ class RawArray(EncodedArray):
     @property
     def data(self) -> memoryview:
         return self._data
+
+    def encoded(self) -> EncodedArray:
+        text = binascii.b2a_base64(self._data, newline=False).decode()
+        return EncodedArray(shape=self.shape, dtype=self.dtype, base64=text)
+
+
+class FetchedArray(BlobArray):
+    """A `BlobArray` whose bytes the SDK has downloaded."""
+
+    _data: bytearray = PrivateAttr()
+
+    @classmethod
+    def of(cls, array: BlobArray, data: bytearray) -> Self:
+        fetched = cls(shape=array.shape, dtype=array.dtype, blob=array.blob)
+        fetched._data = data
+        return fetched
+
+    @property
+    def base64(self) -> str:
+        return self.as_raw().encoded().base64
+
+    def as_raw(self) -> RawArray:
+        return RawArray.of(self.shape, self.dtype, memoryview(self._data))
 
 
 def _check_outermost(value: object, _: object, info: ValidationInfo) -> object:

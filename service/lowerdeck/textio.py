@@ -22,6 +22,10 @@ def load_text(path: str, limit: int) -> str:
         data = file.read(limit + 1)
     if len(data) > limit:
         raise NotText(f"{name} is larger than the limit of {limit} bytes (LOWERDECK_BODY_BYTES)")
+    return decode_text(data, name)
+
+
+def decode_text(data: bytes, name: str) -> str:
     if data.startswith(BYTECODE_MAGIC):
         raise NotText(f"{name} is MLIR bytecode, and only text is read; mlir-opt prints it as text")
     try:

@@ -119,13 +119,13 @@ def test_run_prints_json(server, source):
         (b"ML\xefR\x0dMLIR22", "is MLIR bytecode"),
         ("\n// größe".encode("latin-1"), ":2: byte 0xf6 is not UTF-8"),
         (SCALE.encode("utf-16"), ":1: byte 0xff is not UTF-8"),
-        (bytes(2001), "limit of 2000 bytes"),
+        (bytes(2**20), "NUL bytes"),
     ],
-    ids=["bytecode", "latin-1", "utf-16", "large"],
+    ids=["bytecode", "latin-1", "utf-16", "binary"],
 )
 def test_an_unreadable_file_is_explained(source, content, words):
     source.write_bytes(content)
-    done = invoke("lower", source, LOWERDECK_BODY_BYTES="2000")
+    done = invoke("lower", source)
     assert done.exit_code == 1
     assert words in done.stderr
 

@@ -47,13 +47,13 @@ def test_refusals(deck):
         deck.run(ANSWER, from_a_later_release=1)
     assert caught.value.problem.errors[0].path == "execute.from_a_later_release"
     with pytest.raises(api.InvalidRequestError, match="limit of 4194304 bytes"):
-        deck.run(SAME, args=[np.zeros(2**22, np.int32)])
+        deck.compile("", pipeline=" " * 2**22)
     for id in ("0" * 32, "../info", ".."):
         with pytest.raises(api.NotFoundError):
             deck.job(id)
     with Client(api_key="wrong") as stranger, pytest.raises(api.AuthenticationError, match="LOWERDECK_API_KEY"):
         stranger.compile(ANSWER)
-    with pytest.raises(api.UsageError, match="read_text"):
+    with pytest.raises(api.UsageError, match="cannot read kernel"):
         deck.compile(Path("kernel.mlir"))
     with pytest.raises(api.UsageError, match="JSON"):
         deck.compile("\udc80")

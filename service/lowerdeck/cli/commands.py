@@ -7,7 +7,7 @@ import typer
 
 from lowerdeck.cli import report
 from lowerdeck.cli.errors import MISUSE, fail
-from lowerdeck.cli.inputs import load_settings, parse_argument, read_source
+from lowerdeck.cli.inputs import NUMPY_SUFFIXES, load_settings, parse_arguments
 from lowerdeck.cli.submit import build_request, submit
 from lowerdeck.textio import display_name
 from lowerdeck_api import Device, Emit, Status
@@ -101,14 +101,14 @@ def lower(
     """Run a pipeline on FILE and print the result."""
     settings = load_settings()
     request = build_request(
-        ir=read_source(file, settings.body_bytes),
+        ir="",
         filename=display_name(file),
         pipeline=pipeline,
         emit=[emit],
         target={"opt_level": opt_level, "triple": triple, "cpu": cpu},
         allow_unregistered_dialects=allow_unregistered_dialects,
     )
-    response = submit(request, url, settings)
+    response = submit(request, url, settings, file)
     if as_json:
         report.write_json(response, output)
     elif response.status is Status.OK or emit == "trace":  # the trace so far shows where a pipeline went wrong
@@ -121,8 +121,12 @@ def run(
     file: File,
     entry: Annotated[str, typer.Option(help="The function to call.")] = "main",
     arg: Annotated[
-        list[str] | None, typer.Option(metavar="JSON", help="Once for each parameter; @FILE reads it from a file.")
+        list[str] | None,
+        typer.Option(
+            metavar="JSON", help="Once for each parameter; @FILE reads JSON, an .npy, or several from an .npz."
+        ),
     ] = None,
+    save: Annotated[Path | None, typer.Option(help="Write the results to this .npz or .npy file.")] = None,
     device: Annotated[Device, typer.Option(help="Where to run.")] = "cpu",
     checks: Annotated[bool, typer.Option("--checks", help="Instrument the program to find memory errors.")] = False,
     workgroups: Annotated[str | None, typer.Option(metavar="X,Y,Z", help="The grid of a shader's entry point.")] = None,
@@ -136,20 +140,33 @@ def run(
 ) -> None:
     """Lower FILE, call one of its functions, and print its output and results."""
     settings = load_settings(unsafe_no_sandbox=unsafe_no_sandbox or None)
-    args = [parse_argument(text) for text in arg or []]
+    if save is not None and save.suffix.lower() not in NUMPY_SUFFIXES:
+        fail(MISUSE, "--save writes NumPy's files, so its name must end in .npz or .npy")
+    args = parse_arguments(arg or [])
+    form = {"arrays": "auto"} if save else {}
     grid = {} if workgroups is None else {"workgroups": workgroups.split(",")}
     request = build_request(
-        ir=read_source(file, settings.body_bytes),
+        ir="",
         filename=display_name(file),
         pipeline=pipeline,
-        emit=[] if as_json else ["signatures"],
+        emit=[] if as_json and not save else ["signatures"],
         target={"opt_level": opt_level},
         allow_unregistered_dialects=allow_unregistered_dialects,
-        execute={"entry": entry, "args": args, "device": device, "checks": checks, "timeout_s": timeout, **grid},
+        execute={
+            "entry": entry,
+            "args": args,
+            "device": device,
+            "checks": checks,
+            "timeout_s": timeout,
+            **grid,
+            **form,
+        },
     )
-    response = submit(request, url, settings)
+    response = submit(request, url, settings, file)
     if as_json:
         report.write_json(response, None)
     elif request.execute and response.execution:
-        report.show_execution(response.execution, request.execute, response.signatures or [])
+        report.show_execution(response.execution, request.execute, response.signatures or [], values=save is None)
+    if save and request.execute and response.execution and response.status is Status.OK:
+        report.save_execution(response.execution, request.execute, response.signatures or [], save)
     report.conclude(response)

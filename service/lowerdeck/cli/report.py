@@ -1,6 +1,8 @@
 """Shows a response: what was asked for on standard output, all else on standard error."""
 
+import base64
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -11,6 +13,7 @@ from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
 from lowerdeck.textio import write
 from lowerdeck.workers.protocol import encode_response
 from lowerdeck_api import CompileResponse, Emit, EncodedArray, ExecuteOptions, Execution, Signature, Status
+from lowerdeck_api.values import RawArray, Value
 
 # What the command line calls the parts of the API that a diagnostic may name.
 FLAGS = {
@@ -34,6 +37,9 @@ FLAGS = {
 def write_json(response: CompileResponse, path: Path | None) -> None:
     """As the HTTP API gives it, and not in the SDK's terms."""
     plain = response.model_copy(update={"diagnostics": [each.reworded({}) for each in response.diagnostics]})
+    if execution := plain.execution:
+        inline = {"results": _inline(execution.results), "args": _inline(execution.args)}
+        plain.execution = execution.model_copy(update=inline)
     write_output(f"{encode_response(plain).decode()}\n", path)
 
 
@@ -62,19 +68,50 @@ def emitted_text(response: CompileResponse, kind: Emit) -> str:
     return "".join(_whole_lines(part) for part in parts)
 
 
-def show_execution(execution: Execution, sent: ExecuteOptions, signatures: list[Signature]) -> None:
-    """The program's own output, then each result, then each memref argument that the run changed."""
-    lines = [to_json(result).decode() for result in execution.results]
-    parameters = next((each.parameters for each in signatures if each.name == sent.entry), [])
-    by_value = {index for index, each in enumerate(parameters) if each.type.startswith(("complex", "vector"))}
-    for index, (before, after) in enumerate(zip(sent.args, execution.args, strict=False)):
-        if isinstance(after, list | EncodedArray) and after != before and index not in by_value:
-            lines.append(f"args[{index}] = {to_json(after).decode()}")
+def show_execution(execution: Execution, sent: ExecuteOptions, signatures: list[Signature], *, values: bool) -> None:
+    """The program's own output, and with `values` each result and then each memref argument that the run changed."""
+    lines = []
+    if values:
+        lines += [to_json(result).decode() for result in execution.results]
+        for index, after in _changed_arguments(execution, sent, signatures).items():
+            if isinstance(sent.args[index], RawArray) and isinstance(after, EncodedArray):
+                from lowerdeck.cli.arrays import as_lists
+
+                lines.append(f"args[{index}] = {to_json(as_lists(after), inf_nan_mode='strings').decode()}")
+            else:
+                lines.append(f"args[{index}] = {to_json(after).decode()}")
     printed = _whole_lines(execution.stdout) if lines else execution.stdout
     write(sys.stdout, printed + _whole_lines("\n".join(lines)))
     write(sys.stderr, _whole_lines(execution.stderr))
     if execution.truncated:
         write(sys.stderr, "lowerdeck: warning: the output was cut at its limit (LOWERDECK_OUTPUT_BYTES)\n")
+
+
+def save_execution(execution: Execution, sent: ExecuteOptions, signatures: list[Signature], path: Path) -> None:
+    from lowerdeck.cli.arrays import save
+
+    signature = next(each for each in signatures if each.name == sent.entry)
+    save(path, execution.results, _changed_arguments(execution, sent, signatures), signature)
+
+
+def _changed_arguments(execution: Execution, sent: ExecuteOptions, signatures: list[Signature]) -> dict[int, Value]:
+    parameters = next((each.parameters for each in signatures if each.name == sent.entry), [])
+    by_value = {index for index, each in enumerate(parameters) if each.type.startswith(("complex", "vector"))}
+    return {
+        index: after
+        for index, (before, after) in enumerate(zip(sent.args, execution.args, strict=False))
+        if isinstance(after, list | EncodedArray) and _contents(after) != _contents(before) and index not in by_value
+    }
+
+
+def _contents(value: Value) -> object:
+    if isinstance(value, RawArray):
+        return value.data
+    return base64.b64decode(value.base64) if isinstance(value, EncodedArray) else value
+
+
+def _inline(values: Sequence[Value | None]) -> list[Value | None]:
+    return [value.encoded() if isinstance(value, RawArray) else value for value in values]
 
 
 def conclude(response: CompileResponse) -> None:

@@ -25,7 +25,7 @@ from lowerdeck.runtime.program import Entry
 from lowerdeck.runtime.protocol import MAX_RANK, BrokenMessage, Fields, Pointer, ReturnedMemRef
 from lowerdeck.runtime.scalars import BadValue, Rows, Unsupported
 from lowerdeck_api.models import ExecuteOptions, Limits
-from lowerdeck_api.values import EncodedArray, RawArray, Value
+from lowerdeck_api.values import LARGE_BYTES, EncodedArray, RawArray, Value
 
 # Reads a value from the segments after the run.
 _Reader: TypeAlias = Callable[[Sequence[bytearray]], Value]
@@ -83,7 +83,16 @@ class Call:
         self.entry = entry
         self._limits = limits
         self._encodes_results = options.arrays != "lists"
-        self._results_are_raw = options.arrays == "blobs"
+        self._least_raw_bytes = {"blobs": 0, "auto": LARGE_BYTES}.get(options.arrays, math.inf)
+        self.result_limit = (
+            (
+                min(limits.memory_bytes // 4, limits.blob_bytes),
+                "a quarter of LOWERDECK_MEMORY_BYTES, and LOWERDECK_BLOB_BYTES",
+            )
+            if options.arrays in ("blobs", "auto")
+            else (limits.body_bytes, "LOWERDECK_BODY_BYTES")
+        )
+        """The most bytes of returned memrefs, and the setting that says so."""
         self._frame = bytearray()
         self._buffers: list[memoryview] = []
         self._pointers: list[Pointer] = []
@@ -122,6 +131,7 @@ class Call:
             "parameters": self._parameters,
             "results": self._result_slots,
             "pointers": self._pointers,
+            "result_limit": self.result_limit,
             "returned_memrefs": [result.place for result in self._results if isinstance(result, _MemRefResult)],
         }
 
@@ -228,7 +238,7 @@ class Call:
             self._charge_lists((*shape, *element.list_shape))
         elements = np.frombuffer(data, np.uint8).reshape(-1, element.size)
         dtype = element.scalar.name if self._encodes_results else None
-        return element.write(tuple(shape), elements, dtype, raw=self._results_are_raw)
+        return element.write(tuple(shape), elements, dtype, raw=len(data) >= self._least_raw_bytes)
 
     def _element_of(self, type: AnyMemRefType) -> Element:
         if self.entry.index_width not in abi.INDEX_WIDTHS:

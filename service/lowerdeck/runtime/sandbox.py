@@ -271,7 +271,7 @@ class Sandbox:
         returned = None
         try:
             returned, _ = _expect(child, _Returned, 0, start + timeout_s + _GRACE_S)
-            budget = sum(map(len, call.segments)) + self._limits.body_bytes
+            budget = sum(map(len, call.segments)) + call.result_limit[0]
             finished, blobs = _expect(child, _Finished, budget, start + timeout_s + _REPLY_S)
             return replace(_conclude(call, finished, blobs, self._output(child)), run_ms=returned.run_ms)
         except CompileError as error:

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from pydantic import BaseModel
 
-from lowerdeck.workers.intake import Refusal, Unavailable
+from lowerdeck.workers.intake import Refusal
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def using_disk(place: str) -> Iterator[None]:
         if error.errno in (ENOSPC, EDQUOT, EFBIG):
             raise DiskFull(place) from error
         log.error("cannot use %s for blobs: %s", place, error)
-        raise Unavailable(f"{place} cannot be used for blobs; the log says why") from error
+        raise Refusal(507, f"{place} cannot be used for blobs: {error.strerror}") from error
 
 
 def remove_abandoned(paths: Iterable[Path]) -> None:

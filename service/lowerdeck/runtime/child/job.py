@@ -91,7 +91,7 @@ class _Run:
             protocol.read_into(channel, segment)
         for pointer in request["pointers"]:
             self._arena.store(Pointer(*pointer))
-        self._reply_bytes_left: int = request["reply_bytes"]
+        self._reply_bytes_left: int = request["result_limit"][0]
         self._checker = Checker(jit, self._arena) if request["checked"] else None
 
     def _compile(self, llvm_ir: str, machine: Machine, gpu: Device | None) -> tuple[Executable, Device | None]:
@@ -164,8 +164,11 @@ class _Run:
         size = math.prod(shape) * memref.element_bytes
         self._reply_bytes_left -= size
         if self._reply_bytes_left < 0:
-            limit = f"{self._request['reply_bytes']:,} bytes (LOWERDECK_BODY_BYTES)"
-            raise LimitExceeded(f"a returned memref of shape {shape} takes the results past the limit of {limit}")
+            most, setting = self._request["result_limit"]
+            raise LimitExceeded(
+                f"a returned memref of shape {shape} takes the results past the limit of {most:,} bytes ({setting})",
+                hint='set execute.arrays to "blobs"' if setting == "LOWERDECK_BODY_BYTES" else None,
+            )
         data = bytearray(size)
         if data:
             indices = ctypes.c_int64 * rank
