@@ -95,7 +95,7 @@ def test_shape_ops(size):
     for name in SHAPE_OPS:
         operands, types = ("%n", one) if "2" in name else ("%n, %three", f"{one}, {one}")
         lines.append(f"%{name} = tosa.{name}_shape {operands} : ({types}) -> {one}")
-    ir = f"""func.func @main(%x: tensor<{size}xi8>, %start: tensor<1xi32>) -> index {{
+    ir = f"""func.func @length(%x: tensor<{size}xi8>, %start: tensor<1xi32>) -> index {{
       %n = tosa.dim %x {{axis = 0 : i32}} : (tensor<{size}xi8>) -> {one}
       %three = tosa.const_shape {{values = dense<3> : tensor<1xindex>}} : () -> {one}
       {" ".join(lines)}
@@ -107,9 +107,17 @@ def test_shape_ops(size):
       %zero = arith.constant 0 : index
       %length = tensor.dim %tiled, %zero : tensor<?xi32>
       return %length : index
+    }}
+    func.func @main(%x: tensor<{size}xi8>) {{
+      affine.for %i = 0 to 11 {{
+        %position = arith.index_cast %i : index to i32
+        %start = tensor.from_elements %position : tensor<1xi32>
+        %length = func.call @length(%x, %start) : (tensor<{size}xi8>, tensor<1xi32>) -> index
+        vector.print %length : index
+      }}
+      return
     }}"""
-    lengths = [run(ir, [0] * 10, [start], opt_level=0).results[0] for start in range(11)]
-    assert lengths == list(SHAPE_OPS.values())
+    assert list(map(int, run(ir, [0] * 10, opt_level=0).stdout.split())) == list(SHAPE_OPS.values())
 
 
 @pytest.mark.parametrize(
