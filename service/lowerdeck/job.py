@@ -43,6 +43,7 @@ from lowerdeck.runtime.sandbox import checks_need_cpu
 from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
 from lowerdeck.syntax.printer import print_module
+from lowerdeck.syntax.source_file import TextLimits, read_source, text_source
 from lowerdeck_api import CompileRequest, CompileResponse, DeviceCode, ExecuteOptions, Limits, Status, TraceStep
 
 _LOG = logging.getLogger(__name__)
@@ -157,7 +158,7 @@ class Job:
                 return
             with self.timed("translate"):
                 listing = self.translate(module)
-                self.response.llvm_ir = listing.text if "llvm_ir" in request.emit else None
+                self.response.llvm_ir = self.llvm_text(listing) if "llvm_ir" in request.emit else None
                 self.response.line_map = listing.line_map() if "line_map" in request.emit else None
                 if entry is not None:
                     self.context.warnings += check_host(module, entry.name, listing.externals, declarations)
@@ -190,9 +191,8 @@ class Job:
         self.response.timings_ms[stage] = round(self.response.timings_ms.get(stage, 0) + milliseconds, 3)
 
     def check_request(self) -> None:
-        request, most = self.request, self.limits.ir_bytes
-        if len(request.ir) > most or (not request.ir.isascii() and len(request.ir.encode(errors="replace")) > most):
-            raise LimitExceeded(f"the IR passes the limit of {most:,} bytes (LOWERDECK_IR_BYTES)")
+        request, limits = self.request, TextLimits(self.limits.ir_bytes, self.limits.body_bytes)
+        self.source = text_source(request.ir, limits) if self.file is None else read_source(self.file, limits)
         if request.execute is not None and request.execute.checks and request.execute.device == "cuda":
             raise checks_need_cpu()
 
@@ -211,7 +211,6 @@ class Job:
         return Reading(self.source, options, warnings, legacy=self.request.legacy_syntax, needs_runtime=needs_runtime)
 
     def parse(self) -> Operation:
-        self.source = Source(self.request.ir if self.file is None else self.file.read().decode(errors="replace"))
         reading = self.reading(self.context.warnings)
         try:
             module = reading.module()
@@ -298,6 +297,20 @@ class Job:
         if verify:
             listing.verify()
         return listing
+
+    def llvm_text(self, listing: Listing) -> str | None:
+        """A byte of a constant takes three characters, and the text is copied several times on its way out."""
+        weights, most = sum(len(each.contents) for each in listing.data.values()), self.limits.memory_bytes // 24
+        if weights <= most:
+            return listing.text
+        message = (
+            f"emit 'llvm_ir' would spell out {weights:,} bytes of constants,"
+            f" past the limit of {most:,} (a 24th of LOWERDECK_MEMORY_BYTES)"
+        )
+        if self.request.execute is None or "emit" in self.request.model_fields_set:
+            raise LimitExceeded(message, hint="a run needs no outputs: send an empty list as emit")
+        self.context.warnings.append(Diagnostic("limit_exceeded", f"{message}, so it is left out", severity="warning"))
+        return None
 
     def suit_llvm(self, module: Operation, listing: Listing) -> Listing:
         """Rewrite what LLVM would crash on, or take quadratic time over. The user's `llvm_ir` does not show this."""

@@ -108,10 +108,10 @@ def _excerpt(headline: str, loc: Location | None, source: Source, filename: str)
     if loc is None:
         return [f"{filename}: {headline}"]
     line, column = loc.position
-    text = source.line(line)
-    start = max(0, column - 1 - _EXCERPT // 2) if len(text) > _EXCERPT else 0
-    before = "..." * bool(start) + _visible(text[start : column - 1])
-    after = _visible(text[column - 1 : start + _EXCERPT]) + "..." * (len(text) > start + _EXCERPT)
+    text, at = source.line(line), source.index_in_line(loc.position)
+    start = max(0, at - _EXCERPT // 2) if len(text) > _EXCERPT else 0
+    before = "..." * bool(start) + _visible(text[start:at])
+    after = _visible(text[at : start + _EXCERPT]) + "..." * (len(text) > start + _EXCERPT)
     return [f"{filename}:{line}:{column}: {headline}", before + after, "".join(map(_blank, before)) + "^"]
 
 

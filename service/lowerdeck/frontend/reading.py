@@ -51,8 +51,8 @@ class Reading:
     def _is_at_return(self, warning: Diagnostic) -> bool:
         if warning.loc is None:
             return False
-        line, column = warning.loc.position
-        return self._source.line(line).startswith("return", column - 1)
+        position = warning.loc.position
+        return self._source.line(position.line).startswith("return", self._source.index_in_line(position))
 
     def _read(self) -> Operation:
         if not self._accepts_legacy:

@@ -49,12 +49,11 @@ def explained(error: Diagnostic, source: Source) -> Diagnostic:
         loc = Location.at(*source.position_at(fence.start("at")))
         hint = "keep only the MLIR between the fences"
         return Diagnostic("syntax_error", "this is the fence of a Markdown code block, not MLIR", loc, hint)
-    number, column = error.loc.position
-    line = source.line(number)
+    line, at = source.line(error.loc.position.line), source.index_in_line(error.loc.position)
     for start, message, hint in _FOREIGN_LINES:
         if re.match(start, line[:_REACH].lstrip()):
             return Diagnostic("syntax_error", message, error.loc, hint)
-    before, after = line[max(0, column - 1 - _REACH) : column - 1], line[column - 1 : column - 1 + _REACH]
+    before, after = line[max(0, at - _REACH) : at], line[at : at + _REACH]
     if error.hint is None or error.code == "unknown_op":
         for behind, ahead, hint in _HABITS:
             if re.match(ahead, after) and re.search(rf"{behind}\Z", before):

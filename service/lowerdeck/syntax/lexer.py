@@ -5,6 +5,7 @@ The exception is the body of a large constant, which is one `Bulk` token that po
 
 from __future__ import annotations
 
+import binascii
 import bisect
 import copy
 import re
@@ -73,27 +74,30 @@ def token_length(token: str) -> int:
     return token.end - token.start if isinstance(token, Bulk) else len(token)
 
 
+def with_plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
 class Source:
     """The submitted text. Positions are found only if something asks for one."""
 
     def __init__(self, text: str) -> None:
-        text = text.removeprefix("\ufeff")
-        self.text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        self.text = text = with_plain_newlines(text.removeprefix("\ufeff"))
         self._span = (0, len(self.text))
         self.annotated: dict[int, Location] = {}  # by token: the ops that a `loc(...)` follows
-        self._bulk = list(_find_bulk(self.text)) if len(text) > _BULK_SIZE and "dense" in text else []
+        self.bulk = list(_find_bulk(self.text)) if len(text) > _BULK_SIZE and ("dense" in text or "{-#" in text) else []
 
     def inside(self, token: Bulk) -> Source:
         """A source of the tokens within a bulk list and the `>` after it, at their places in the whole text."""
         part = copy.copy(self)
         vars(part).pop("_starts", None)
-        part._span, part._bulk = (token.start, token.end + 1), []
+        part._span, part.bulk = (token.start, token.end + 1), []
         return part
 
     def _stretches(self) -> Iterator[tuple[int, int, Bulk | None]]:
         """Each range of ordinary text, and the bulk token after it."""
         start, end = self._span
-        for token in self._bulk:
+        for token in self.bulk:
             yield start, token.start, token
             start = token.end
         yield start, end, None
@@ -120,7 +124,7 @@ class Source:
 
     @cached_property
     def _line_starts(self) -> list[int]:
-        hex_strings = [token for token in self._bulk if token[0] == '"']  # They hold no line break.
+        hex_strings = [token for token in self.bulk if token[0] == '"']  # They hold no line break.
         edges = [0, *(edge for token in hex_strings for edge in (token.start, token.end)), len(self.text)]
         ranges = zip(edges[::2], edges[1::2], strict=True)
         return [0, *(match.end() for start, end in ranges for match in _NEWLINE.finditer(self.text, start, end))]
@@ -139,8 +143,19 @@ class Source:
         """The `loc(...)` of the op that starts there."""
         if not self.annotated or not 1 <= position.line <= len(self._line_starts):
             return None
-        token = bisect.bisect_left(self._starts, self._line_starts[position.line - 1] + position.column - 1)
+        token = bisect.bisect_left(self._starts, self._line_starts[position.line - 1] + self.index_in_line(position))
         return self.annotated[token].annotation if token in self.annotated else None
+
+    def index_in_line(self, position: Position) -> int:
+        """Where the position is in the string that `line` gives."""
+        return position.column - 1
+
+    def between(self, start: int, end: int) -> str:
+        """The text as it was written, which `text` may abridge."""
+        return self.text[start:end]
+
+    def decode_hex(self, start: int, end: int) -> bytes:
+        return binascii.a2b_hex(self.text[start:end])
 
     def line(self, number: int) -> str:
         starts = self._line_starts

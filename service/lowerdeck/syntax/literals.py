@@ -110,16 +110,13 @@ def parse_elements(cursor: Cursor) -> Elements:
 def parse_hex_string(cursor: Cursor, head: int = 0) -> tuple[bytes, bytes]:
     """The first `head` bytes, and the rest."""
     at, token = cursor.pos, cursor.token
-    if isinstance(token, Bulk):
-        text, start, end = cursor.source.text, token.start + 1, token.end - 1
-        cursor.pos += 1
-    else:
-        text = cursor.string()
-        start, end = 0, len(text)
     try:
-        if text.startswith("0x", start):
-            middle = start + 2 + 2 * head
-            return binascii.a2b_hex(text[start + 2 : middle]), binascii.a2b_hex(text[middle:end])
+        if isinstance(token, Bulk):
+            cursor.pos += 1
+            start, decode = token.start + len('"0x'), cursor.source.decode_hex
+            return decode(start, start + 2 * head), decode(start + 2 * head, token.end - 1)
+        if (text := cursor.string()).startswith("0x"):
+            return binascii.a2b_hex(text[2 : 2 + 2 * head]), binascii.a2b_hex(text[2 + 2 * head :])
     except ValueError:
         pass
     raise cursor.error('expected pairs of hex digits after 0x, as in "0x0100"', at)

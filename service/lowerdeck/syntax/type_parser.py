@@ -265,7 +265,7 @@ class TypeParser(Cursor, ABC):
         """The `<...>` here as written, with aliases written out; empty if there is none."""
         if self.token[:1] != "<":
             return ""
-        text, start = self.source.text, self.pos
+        between, start = self.source.between, self.pos
         pieces, copied = [], self.source.offset(start)
         closers: list[str] = []
         while closers or self.pos == start:
@@ -277,8 +277,8 @@ class TypeParser(Cursor, ABC):
                 if token != (closer := closers.pop()):
                     raise self.expected(f"'{closer}'", follows=False)
             elif token in self.aliases:
-                pieces += [text[copied : self.source.offset(self.pos)], self.use_alias().text]
+                pieces += [between(copied, self.source.offset(self.pos)), self.use_alias().text]
                 copied = self.source.offset(self.pos - 1) + len(token)
                 continue
             self.pos += 1
-        return "".join(pieces) + text[copied : self.source.offset(self.pos - 1) + 1]
+        return "".join(pieces) + between(copied, self.source.offset(self.pos - 1) + 1)

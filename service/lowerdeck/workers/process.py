@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from lowerdeck.workers.engine import Engine
 
 _WORTH_COPYING = 1 << 16  # bytes; to save a system call
+_LAST = set(Message) - {Message.MORE_TIME, Message.BLOB_QUESTION, Message.IR_BLOB}  # of a request
 
 
 class RequestLoop:
@@ -61,12 +62,15 @@ class RequestLoop:
         return self._requests.read(*REQUEST_HEADER.unpack(header))
 
     def _send(self, message: Message, body: bytes) -> None:
-        header = REPLY_HEADER.pack(message, self._condition(), len(body))
+        header = REPLY_HEADER.pack(message, self._condition() if message in _LAST else Condition.HEALTHY, len(body))
         for part in (header + body,) if len(body) < _WORTH_COPYING else (header, body):
             self._channel.sendall(part)
 
     def _condition(self) -> Condition:
         growth = resources.resident_bytes() - self._warm_size
+        if growth > self._config.recycle_bytes:  # a model's weights are garbage by now, and no reason to restart
+            resources.release_memory()
+            growth = resources.resident_bytes() - self._warm_size
         if growth > self._config.limits.memory_bytes // 4:
             return Condition.EXHAUSTED
         return Condition.GROWN if growth > self._config.recycle_bytes else Condition.HEALTHY

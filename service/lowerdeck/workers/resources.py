@@ -60,6 +60,13 @@ def collect_garbage() -> None:
     gc.freeze()
 
 
+def release_memory() -> None:
+    """Give the system what the last job used, including what `keep_freed_memory` would keep."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def die_with(lifeline: int) -> None:
     """Have the kernel kill this process group when the other end of the pipe `lifeline` closes.
 
