@@ -37,6 +37,8 @@ def _is_nonzero(x: Scalar, dtype: Type) -> Scalar:
 
 @_converts(("boolean", *_INTEGERS), _INTEGERS)
 def _resize(x: Scalar, dtype: Type) -> Scalar:
+    if dtype is INDEX and x.kind == "signed" and (number := x.value.constant_int) is not None:
+        return Scalar.constant(x.builder, number, INDEX)  # so that a loop's trip count is known
     if INDEX in (x.dtype, dtype):
         return x.emit(arith.IndexCastOp if x.kind == "signed" else arith.IndexCastUIOp, dtype=dtype)
     if bit_width(dtype) == x.width:
