@@ -214,6 +214,8 @@ def scatter(rng):
 
     elements = some_elements(rng)
     shape, _, indices, slices, lists = slicing(rng, start_in)
+    if not lists[4]:  # XLA ignores the updates if the index vectors are empty
+        return scatter(rng)
     attribute = (
         "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = {}, inserted_window_dims = {}, "
         "input_batching_dims = {}, scatter_indices_batching_dims = {}, scatter_dims_to_operand_dims = {}, "

@@ -9,7 +9,7 @@ from jax.extend.backend import get_backend
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir as mlir
 
-from passes.conversion.from_stablehlo.random_windows import GENERATORS, NAMES, module
+from passes.conversion.from_stablehlo.random_windows import GENERATORS, NAMES, module, running_total, select_and_scatter
 from support import run, transform
 
 
@@ -44,13 +44,9 @@ def check(generate, seed, count, dynamic_share):
 
 
 @pytest.mark.parametrize("generate", GENERATORS)
-def test_static_shapes(generate):
-    check(generate, 0, 6, 0)
-
-
-@pytest.mark.parametrize("generate", GENERATORS)
-def test_dynamic_shapes(generate):
-    check(generate, 1, 4, 0.6)
+def test_results_are_xlas(generate):
+    is_slow_in_xla = generate in (running_total, select_and_scatter)
+    check(generate, 0, 2 if is_slow_in_xla else 6, 0.25)
 
 
 def test_both_printed_forms_mean_the_same_to_jaxlib():

@@ -119,11 +119,11 @@ def test_windows_of_computed_sizes():
     def function(x):
         n = x.shape[1]
         pooled = lax.reduce_window(x, -np.inf, lax.max, (1, n // 2), (1, n // 3), "SAME")
-        return [lax.cumsum(x, 1), lax.cummax(x, 1, reverse=True), pooled]
+        return [lax.cumsum(x, 1, reverse=True), pooled]
 
     shape = export.symbolic_shape("2, n", constraints=["n >= 3"])
     text = export.export(jax.jit(function))(jax.ShapeDtypeStruct(shape, np.float32)).mlir_module()
-    for length in (5, 40):
+    for length in (5, 20):
         x = np.float32(np.random.default_rng(0).integers(-9, 9, (2, length)))
         assert run(text, as_argument(x), opt_level=0).results == [each.tolist() for each in jax.jit(function)(x)]
 

@@ -22,7 +22,9 @@ def all_of(conditions: Iterable[Condition]) -> Condition:
 
 
 def require(op: Operation, a: FrontEnd, condition: Condition, problem: str) -> None:
-    """`problem` follows the op's name."""
+    """`problem` follows the op's name. It is reported now if the sizes are known by now."""
+    if condition is False:
+        raise op.error(problem)
     a.require(condition, f"'{op.name}' {problem}")
 
 

@@ -19,7 +19,7 @@ from lowerdeck.passes.conversion.arrays.shapes import equal
 from lowerdeck.passes.conversion.from_stablehlo.constraints import all_of, require, result_shape
 from lowerdeck.passes.conversion.from_stablehlo.known_sizes import size_at
 from lowerdeck.passes.conversion.from_stablehlo.table import LOWERINGS
-from lowerdeck.passes.conversion.from_stablehlo.windows import Axis, padded
+from lowerdeck.passes.conversion.from_stablehlo.windows import Axis, padded, window_counts
 
 
 def _accumulator(*dtypes: Type) -> Type:
@@ -100,6 +100,21 @@ def _dynamic_conv(op: convolutions.DynamicConvOp, a: FrontEnd, lhs: Array, rhs: 
     return _convolve(op, a, lhs, rhs, axes)
 
 
+def _convolved_shape(
+    op: convolutions.Convolution, a: FrontEnd, lhs: Array, rhs: Array, axes: Sequence[Axis]
+) -> list[Size]:
+    input, kernel, output = op.dimension_numbers.layouts
+    by_feature, by_batch, batch = op.feature_group_count, op.batch_group_count, lhs.size(input.batch)
+    counts = window_counts(op, a, axes, list(map(lhs.size, input.spatial)), list(map(rhs.size, kernel.spatial)))
+    shape = result_shape(op, a, output.arrange(batch // by_batch, rhs.size(kernel.batch), counts))
+    inputs = lhs.size(input.feature)
+    splits = [batch % by_batch, inputs % by_feature, shape[output.feature] % (by_feature * by_batch)]
+    require(op, a, all_of(equal(rest, 0) for rest in splits), "cannot split its batch or its features into groups")
+    matches = equal(inputs // by_feature, rhs.size(kernel.feature))
+    require(op, a, matches, "needs a kernel for the features of its input (constraint C14)")
+    return shape
+
+
 def _convolve(op: convolutions.Convolution, a: FrontEnd, lhs: Array, rhs: Array, axes: Sequence[Axis]) -> Array:
     """result[n, x, g, o] = sum over k and c of padded[n, x * stride + k * dilation, g, c] * kernel[k, c, g, o].
 
@@ -107,16 +122,7 @@ def _convolve(op: convolutions.Convolution, a: FrontEnd, lhs: Array, rhs: Array,
     """
     input, kernel, output = op.dimension_numbers.layouts
     groups, dtype = op.feature_group_count * op.batch_group_count, element_of(op.result)
-    counts = [
-        axis.window_count(lhs.size(i), rhs.size(k))
-        for axis, i, k in zip(axes, input.spatial, kernel.spatial, strict=True)
-    ]
-    batch, outputs = lhs.size(input.batch), rhs.size(kernel.batch)
-    divide = all_of([equal(batch % op.batch_group_count, 0), equal(outputs % groups, 0)])
-    require(op, a, divide, "cannot split its batch or its output features into groups")
-    matches = equal(lhs.size(input.feature), rhs.size(kernel.feature) * op.feature_group_count)
-    require(op, a, matches, "needs a kernel for the features of its input (constraint C14)")
-    shape = result_shape(op, a, output.arrange(batch // op.batch_group_count, outputs, counts))
+    shape = _convolved_shape(op, a, lhs, rhs, axes)
     if 0 in shape:
         return a.empty(shape, dtype)
     lhs = padded(a, lhs, a.scalar(0, lhs.dtype), input.arrange(Axis(), Axis(), axes))

@@ -35,8 +35,7 @@ def _gather(op: gathers.GatherOp, a: FrontEnd, x: Array, indices: Array) -> Arra
 @LOWERINGS.on(gathers.DynamicGatherOp)
 def _dynamic_gather(op: gathers.DynamicGatherOp, a: FrontEnd, x: Array, indices: Array, sizes: Array) -> Array:
     slice_sizes = [size_at(sizes, i) for i in range(x.rank)]
-    if any(isinstance(size, int) and size < 0 for size in slice_sizes):
-        raise op.broken("C12", "has a negative slice size")
+    require(op, a, all_of(size >= 0 for size in slice_sizes), "has a negative slice size (constraint C12)")
     return _take_slices(op, a, x, indices, op.slicing, slice_sizes)
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from lowerdeck.dialects.stablehlo import dynamism, movement
 from lowerdeck.dialects.stablehlo.types import element_of, shape_of
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.types import I32, INDEX, IntegerType
+from lowerdeck.ir.types import I32, INDEX
 from lowerdeck.passes.conversion.arrays import Array, FrontEnd, Scalar, Size, where
 from lowerdeck.passes.conversion.arrays.shapes import at_least, ceiling_divide, equal, product
+from lowerdeck.passes.conversion.from_stablehlo.constraints import clamped, require, result_shape
 from lowerdeck.passes.conversion.from_stablehlo.table import LOWERINGS
 
 
@@ -22,22 +23,6 @@ def _indices(vector: Array) -> list[Scalar]:
     return [element.astype(INDEX) for element in elements]
 
 
-def _require(op: Operation, a: FrontEnd, condition: Scalar | bool, problem: str) -> None:
-    a.require(condition, f"'{op.name}' {problem}")
-
-
-def _result_shape(op: Operation, a: FrontEnd, sizes: Sequence[Size]) -> list[Size]:
-    """Computed sizes, as numbers where the result's type has them."""
-    shape: list[Size] = []
-    for size, static in zip(sizes, shape_of(op.results[0]), strict=True):
-        if static is None:
-            _require(op, a, size >= 0, "has a negative size")
-        else:
-            _require(op, a, equal(size, static), f"has sizes that are not those of {op.results[0].type}")
-        shape.append(size if static is None else static)
-    return shape
-
-
 @LOWERINGS.on(movement.BroadcastInDimOp)
 def _broadcast_in_dim(op: movement.BroadcastInDimOp, a: FrontEnd, x: Array) -> Array:
     return _broadcast(op, a, x, _static_shape(op))
@@ -45,7 +30,7 @@ def _broadcast_in_dim(op: movement.BroadcastInDimOp, a: FrontEnd, x: Array) -> A
 
 @LOWERINGS.on(dynamism.DynamicBroadcastInDimOp)
 def _dynamic_broadcast_in_dim(op: dynamism.DynamicBroadcastInDimOp, a: FrontEnd, x: Array, sizes: Array) -> Array:
-    return _broadcast(op, a, x, _result_shape(op, a, _indices(sizes)), op.known_nonexpanding_dimensions)
+    return _broadcast(op, a, x, result_shape(op, a, _indices(sizes)), op.known_nonexpanding_dimensions)
 
 
 def _broadcast(
@@ -58,7 +43,7 @@ def _broadcast(
         if isinstance(size, Scalar) and i not in unstretched and holds is not True:
             steps[i] = where(size.eq(1), 0, size.like(1))
             holds = size.eq(1) | holds
-        _require(op, a, size == 1 or holds, f"cannot stretch dimension {i}, whose size is not 1 (constraint C5)")
+        require(op, a, size == 1 or holds, f"cannot stretch dimension {i}, whose size is not 1 (constraint C5)")
     if not steps or x.splat is not None:
         return a.broadcast(x, shape, dimensions)
 
@@ -76,8 +61,8 @@ def _broadcast_leading(op: movement.BroadcastOp, a: FrontEnd, x: Array) -> Array
 
 @LOWERINGS.on(movement.ReshapeOp, dynamism.DynamicReshapeOp)
 def _reshape(op: movement.ReshapingOp, a: FrontEnd, x: Array, sizes: Array | None = None) -> Array:
-    shape = _static_shape(op) if sizes is None else _result_shape(op, a, _indices(sizes))
-    _require(op, a, equal(product(x.shape), product(shape)), "changes the number of elements (constraint C2)")
+    shape = _static_shape(op) if sizes is None else result_shape(op, a, _indices(sizes))
+    require(op, a, equal(product(x.shape), product(shape)), "changes the number of elements (constraint C2)")
     return a.reshape(x, shape)
 
 
@@ -94,7 +79,7 @@ def _reverse(op: movement.ReverseOp, a: FrontEnd, x: Array) -> Array:
 @LOWERINGS.on(movement.SliceOp)
 def _slice(op: movement.SliceOp, a: FrontEnd, x: Array) -> Array:
     for limit, size in zip(op.limit_indices, x.shape, strict=True):
-        _require(op, a, size >= limit, "has a limit past the end of its operand (constraint C3)")
+        require(op, a, size >= limit, "has a limit past the end of its operand (constraint C3)")
     return a.slice(x, op.start_indices, op.sizes, op.strides)
 
 
@@ -106,11 +91,11 @@ def _real_dynamic_slice(op: dynamism.RealDynamicSliceOp, a: FrontEnd, x: Array, 
     for start, limit, stride, size in zip(starts, limits, strides, x.shape, strict=True):
         span = limit - start
         fits = (span >= 0) & (span <= size) & (stride > 0)
-        _require(op, a, fits, "needs a window that fits in its operand, and positive strides")
-        offsets.append(_clamped(start, size - span))
+        require(op, a, fits, "needs a window that fits in its operand, and positive strides")
+        offsets.append(clamped(start, 0, size - span))
         sizes.append(ceiling_divide(span, stride))
     steps = [stride if each is None else each for stride, each in zip(strides, _numbers(bounds[2]), strict=True)]
-    return a.slice(x, offsets, _result_shape(op, a, sizes), steps)
+    return a.slice(x, offsets, result_shape(op, a, sizes), steps)
 
 
 def _numbers(vector: Array) -> list[int | None]:
@@ -119,20 +104,12 @@ def _numbers(vector: Array) -> list[int | None]:
     return [number if number is not None and number > 0 else None for number in known]
 
 
-def _clamped(start: Scalar, last: Size) -> Scalar:
-    """It is compared in 64 bits and with its own signedness, so that no value wraps."""
-    if start.dtype is not INDEX:
-        start = start.astype(IntegerType(64, "unsigned" if start.kind == "unsigned" else "signless"))
-    limit = last if isinstance(last, int) else last.astype(start.dtype)
-    return start.call("maximum", 0).call("minimum", limit).astype(INDEX)
-
-
 def _window(op: Operation, a: FrontEnd, x: Array, starts: Sequence[Array], sizes: Sequence[Size]) -> list[Size]:
     offsets: list[Size] = []
     for start, size, whole in zip(starts, sizes, x.shape, strict=True):
         room = whole - size
-        _require(op, a, room >= 0, "has a window that is larger than its operand")
-        offsets.append(0 if room == 0 else _clamped(start.item(), room))
+        require(op, a, room >= 0, "has a window that is larger than its operand")
+        offsets.append(0 if room == 0 else clamped(start.item(), 0, room))
     return offsets
 
 
@@ -159,9 +136,9 @@ def _dynamic_pad(op: dynamism.DynamicPadOp, a: FrontEnd, x: Array, value: Array,
 def _padded(op: Operation, a: FrontEnd, x: Array, value: Array, *amounts: Sequence[Size]) -> Array:
     sizes = []
     for size, low, high, gap in zip(x.shape, *amounts, strict=True):
-        _require(op, a, gap >= 0, "has negative interior padding (constraint C3)")
+        require(op, a, gap >= 0, "has negative interior padding (constraint C3)")
         sizes.append(low + size + at_least(size - 1, 0) * gap + high)
-    _result_shape(op, a, sizes)
+    result_shape(op, a, sizes)
     return a.pad(x, value.item(), *amounts)
 
 
@@ -173,7 +150,7 @@ def _concatenate(op: movement.ConcatenateOp, a: FrontEnd, *xs: Array) -> Array:
 
 @LOWERINGS.on(dynamism.DynamicIotaOp)
 def _dynamic_iota(op: dynamism.DynamicIotaOp, a: FrontEnd, sizes: Array) -> Array:
-    return a.iota(_result_shape(op, a, _indices(sizes)), op.iota_dimension, element_of(op.result))
+    return a.iota(result_shape(op, a, _indices(sizes)), op.iota_dimension, element_of(op.result))
 
 
 @LOWERINGS.on(dynamism.GetDimensionSizeOp)

@@ -35,7 +35,7 @@ from lowerdeck.passes.conversion.from_stablehlo.constraints import (
 )
 from lowerdeck.passes.conversion.from_stablehlo.known_sizes import size_at
 from lowerdeck.passes.conversion.from_stablehlo.table import LOWERINGS, custom_call
-from lowerdeck.passes.conversion.from_stablehlo.windows import Axis, padded, span
+from lowerdeck.passes.conversion.from_stablehlo.windows import Axis, padded, span, window_counts
 
 _IDEMPOTENT = ("maximum", "minimum", "and", "or")
 _IDENTITIES = (("add", 0), ("multiply", 1))
@@ -53,10 +53,7 @@ def _dynamic_reduce_window(op: CustomCallOp, a: FrontEnd, *operands: Array) -> l
     *vectors, padding = operands[count : count + 5]
     window, strides, bases, dilations = steps = [[size_at(vector, i) for i in range(rank)] for vector in vectors]
     is_positive = all_of(step > 0 for each in steps for step in each)
-    problem = "needs positive window sizes, strides and dilations"
-    if is_positive is False:
-        raise op.error(problem)
-    require(op, a, is_positive, problem)
+    require(op, a, is_positive, "needs positive window sizes, strides and dilations")
     lows, highs = ([size_at(padding, i, end) for i in range(rank)] for end in range(2))
     return _reduce(op, a, operands[:count], body, window, list(map(Axis, strides, lows, highs, bases, dilations)))
 
@@ -90,7 +87,7 @@ def _reduce(
     inputs = require_one_shape(op, a, operands[: len(dtypes)], "C2")
     xs = [x.astype(dtype) for x, dtype in zip(inputs, dtypes, strict=True)]
     inits = [init.item().astype(dtype) for init, dtype in zip(operands[len(xs) :], dtypes, strict=True)]
-    shape = result_shape(op, a, list(map(Axis.window_count, axes, xs[0].shape, window)))
+    shape = result_shape(op, a, window_counts(op, a, axes, xs[0].shape, window))
     if 0 in shape:
         return [a.empty(shape, dtype) for dtype in dtypes]
     return _Reduction(a, body, xs, inits, window, axes, shape).results()

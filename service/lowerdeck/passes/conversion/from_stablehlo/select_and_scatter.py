@@ -12,7 +12,7 @@ from lowerdeck.passes.conversion.arrays.nests import for_each_position
 from lowerdeck.passes.conversion.arrays.shapes import at_least, at_most, equal
 from lowerdeck.passes.conversion.from_stablehlo.constraints import all_of, require
 from lowerdeck.passes.conversion.from_stablehlo.table import LOWERINGS
-from lowerdeck.passes.conversion.from_stablehlo.windows import Axis
+from lowerdeck.passes.conversion.from_stablehlo.windows import Axis, window_counts
 
 
 @LOWERINGS.on(SelectAndScatterOp)
@@ -20,7 +20,7 @@ def _select_and_scatter(op: SelectAndScatterOp, a: FrontEnd, x: Array, source: A
     """Padding is never selected, and a window that has nothing else scatters nothing."""
     keeps_first, scatter = a.on_elements(op.select), a.on_elements(op.scatter)
     shape, window, axes = x.shape, op.window_dimensions, [Axis(*slide) for slide in op.slides()]
-    has_each_window = all_of(map(equal, map(Axis.window_count, axes, shape, window), source.shape))
+    has_each_window = all_of(map(equal, window_counts(op, a, axes, shape, window), source.shape))
     require(op, a, has_each_window, "needs one element of 'source' for each window (constraint C2)")
 
     def clip(i: int, place: Size) -> tuple[Size, Size]:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowerdeck.ir.affine import AffineExpr
+from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.conversion.arrays import Array, FrontEnd, Scalar, Size
 from lowerdeck.passes.conversion.arrays.shapes import at_least, at_most
+from lowerdeck.passes.conversion.from_stablehlo.constraints import all_of, require
+
+_MAX_AMOUNT = 2**31 - 1  # so that a position, which is a sum of their products, does not wrap
 
 
 class Axis(NamedTuple):
@@ -33,6 +38,15 @@ class Axis(NamedTuple):
         """In the padded tensor. A window of one element needs no offset."""
         assert isinstance(self.stride, int) and isinstance(self.window_dilation, int)
         return place * self.stride + (0 if offset is None else offset * self.window_dilation)
+
+
+def window_counts(
+    op: Operation, a: FrontEnd, axes: Sequence[Axis], shape: Sequence[Size], window: Sequence[Size]
+) -> list[Size]:
+    amounts = [*window, *itertools.chain(*axes)]
+    are_small = all_of(bound for amount in amounts for bound in (amount >= -_MAX_AMOUNT, amount <= _MAX_AMOUNT))
+    require(op, a, are_small, f"passes the limit of {_MAX_AMOUNT} on window sizes, strides, dilations and padding")
+    return list(map(Axis.window_count, axes, shape, window))
 
 
 def span(size: Size, dilation: Size) -> Size:
