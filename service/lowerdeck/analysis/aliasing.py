@@ -1,4 +1,4 @@
-"""Which buffers may overlap, judged by the views between them and by where their memory comes from."""
+"""Alias analysis for buffers, based on the views between them and on where their memory is allocated."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Aliasing:
         return base
 
     def may_alias(self, first: Value, second: Value) -> bool:
-        """Of two buffers that one op can see."""
+        """Whether two buffers that are both visible to one op may overlap."""
         one, other = self.base(first), self.base(second)
         return one is other or not (_is_newer(one, other) or _is_newer(other, one))
 
@@ -42,7 +42,7 @@ def _is_parameter(value: Value) -> bool:
 
 
 def views_of(buffer: Value) -> Iterator[Value]:
-    """`buffer`, and every value that a chain of views makes of it."""
+    """`buffer` and all its transitive views."""
     seen, pending = {buffer}, [buffer]
     while pending:
         current = pending.pop()

@@ -1,4 +1,4 @@
-"""How far out in its function each buffer can travel."""
+"""Escape analysis by nesting depth: the outermost region that an alias of each buffer can reach."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class BufferExtents:
     def __init__(self, root: Operation, flow: BufferFlow) -> None:
         self.depth: dict[Block | None, int] = {}
         self.reachable: set[Block] = set()
-        self.in_cycle: set[Block] = set()  # of branches; it may hold a few blocks that only lie between such blocks
+        self.in_cycle: set[Block] = set()  # blocks in a CFG cycle; may include some that only lie between cycles
         self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
         self._targets: defaultdict[Value, list[Value]] = defaultdict(list)
         self._by_depth: defaultdict[int, list[Value]] = defaultdict(list)
@@ -38,7 +38,7 @@ class BufferExtents:
                 self._outermost.setdefault(value, depth)
 
     def is_tracked(self, buffer: Value) -> bool:
-        """Whether all its uses are known, and none frees it."""
+        """Whether all uses of the buffer are known, and none frees it."""
         return buffer not in self.escaping and buffer not in self.freed
 
     def stays_inside(self, buffer: Value, block: Block) -> bool:
@@ -72,7 +72,7 @@ class BufferExtents:
         order = reverse_postorder(region)
         position = {block: number for number, block in enumerate(order)}
         self.reachable.update(order)
-        earliest = len(order)  # that this block, or a later one, branches to
+        earliest = len(order)  # the earliest block that this block or a later one branches to
         for block in reversed(order):
             earliest = min((earliest, *(position[successor] for successor in block.successors)))
             if earliest <= position[block]:

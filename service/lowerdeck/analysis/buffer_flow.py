@@ -28,7 +28,7 @@ def returns_of(function: func.FuncOp) -> list[Operation]:
 
 
 def local_flows(op: Operation) -> Iterator[tuple[Use, Value]]:
-    """The operands that `op`, or a branch directly inside it, hands on, each with a value that receives it."""
+    """The operands that `op` or a branch directly inside it forwards, each with a value that receives it."""
     if isinstance(op, ViewLike):
         yield from ((source, view) for view, source in op.views())
     elif isinstance(op, arith.SelectOp):
@@ -74,11 +74,11 @@ class BufferFlow:
         return function in self.address_taken.get(function.type, ())
 
     def origins(self, values: Iterable[Value], stops_at: Callable[[Value], bool] | None = None) -> set[Value]:
-        """`values`, and all that may reach them."""
+        """`values`, and every value that may flow into them."""
         return closure(values, self._sources, stops_at)
 
     def reached(self, values: Iterable[Value]) -> set[Value]:
-        """`values`, and all that they may reach."""
+        """`values`, and every value that they may flow into."""
         return closure(values, self._targets)
 
     def has_sources(self, value: Value) -> bool:
@@ -119,7 +119,7 @@ class BufferFlow:
 
 
 def _may_keep(op: Operation, buffer: Value) -> bool:
-    """Whether the op may store the memref itself, or hand it on in a result or a block argument."""
+    """Whether the op may store the memref itself, or forward it to a result or a block argument."""
     buffers = [each for each in op.operand_types if isinstance(each, AnyMemRefType)]
     if op.next is None or any(each.element is buffer.type for each in buffers):
         return True
@@ -137,7 +137,7 @@ def _is_plain_data(type: Type) -> bool:
 def closure(
     start: Iterable[Value], edges: Mapping[Value, list[Value]], stops_at: Callable[[Value], bool] | None = None
 ) -> set[Value]:
-    """What `edges` lead to from `start`. A value that it `stops_at` is included, but not followed."""
+    """The values reachable from `start` along `edges`. One that matches `stops_at` is included but not followed."""
     found = set(start)
     pending = list(found)
     while pending:

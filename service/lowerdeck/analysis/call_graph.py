@@ -12,7 +12,7 @@ Graph = Mapping[FunctionLike, Iterable[FunctionLike]]
 
 
 def call_graph(root: Operation, symbols: SymbolTables) -> dict[FunctionLike, list[FunctionLike]]:
-    """Of the functions with a body. Taking a function's address counts as calling it, as it may become a call."""
+    """The callees of each function with a body. Taking a function's address counts as a call."""
     graph: dict[FunctionLike, list[FunctionLike]] = {
         op: [] for op in root.walk() if isinstance(op, FunctionLike) and not op.is_declaration
     }

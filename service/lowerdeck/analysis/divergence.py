@@ -59,7 +59,7 @@ class Divergence:
             if block is None or block in seen:
                 continue
             seen.add(block)
-            if block in self.divergent:  # So is everything up to its own join: skipping that keeps nests linear.
+            if block in self.divergent:  # The blocks up to its join are too, and skipping them keeps nests linear.
                 pending.append(self._joins.get(block))
             else:
                 self.divergent.add(block)

@@ -25,7 +25,7 @@ def is_trivially_dead(op: Operation) -> bool:
 
 
 def is_pure(op: Operation) -> bool:
-    """Whether its results depend only on the values that it uses, and nothing else can tell that it ran."""
+    """Whether the op's results depend only on the values that it uses, and it has no observable effect."""
     return all(
         (inner.effects in (Effect.NONE, Effect.NESTED) or (inner is not op and inner.is_speculatable()))
         and not is_observable(inner)
@@ -39,7 +39,7 @@ def _changes_memory(effects: Effect) -> bool:
 
 
 def _has_cycle(region: Region) -> bool:
-    """A cycle of branches may never end, and removing it would make the program go on."""
+    """Whether the CFG has a cycle. It may never terminate, so removing it could change behaviour."""
     if region.first is region.last:
         return False
     position = {block: index for index, block in enumerate(reverse_postorder(region))}
@@ -47,5 +47,5 @@ def _has_cycle(region: Region) -> bool:
 
 
 def may_be_isolated(op: Operation) -> bool:
-    """Whether its regions may be forbidden to use values from outside."""
+    """Whether the op may be isolated from above: its regions cannot use outer values."""
     return op.is_isolated or not op.is_registered

@@ -12,7 +12,7 @@ Buffers = dict[Value, None]  # a set that keeps its order
 
 
 class BufferLiveness:
-    """Of one function. A `pinned` base stays live until the end of each block that uses it."""
+    """Buffer liveness in one function. A `pinned` base stays live until the end of each block that uses it."""
 
     def __init__(self, function: Operation, base: Callable[[Value], Value], pinned: Collection[Value] = ()) -> None:
         self._base, self._pinned = base, pinned

@@ -27,7 +27,7 @@ class NaturalLoop:
 
 
 def natural_loops(region: Region) -> list[NaturalLoop]:
-    """Each after the loops inside it. An irreducible cycle is not a natural loop."""
+    """The loops, inner ones first. An irreducible cycle is not a natural loop."""
     latches: dict[Block, list[Block]] = {}  # In preorder of the dominator tree.
     dominators: set[Block] = set()
     for block, entering in dominance_scopes(region):

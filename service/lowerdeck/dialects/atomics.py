@@ -1,4 +1,4 @@
-"""The ways in which an atomic update, or a parallel reduction, combines two values."""
+"""The kinds of atomic update and parallel reduction."""
 
 from __future__ import annotations
 

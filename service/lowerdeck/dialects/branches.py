@@ -1,4 +1,4 @@
-"""The three shapes of branch, which the cf and llvm dialects share."""
+"""The three kinds of branch, which the cf and llvm dialects share."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class BranchLike(Op):
         return len(self.operands) - sum(map(len, self.successor_operands()))
 
     def set_edges(self, edges: Sequence[Edge]) -> None:
-        """Change where the branch goes and what it passes. The number of edges stays."""
+        """Replaces the successors and their operands. The number of edges stays the same."""
         selectors = self.operands[:1] if self.segments else ()
         self.set_operands([*selectors, *(value for edge in edges for value in edge.values)])
         self.successors = tuple(edge.block for edge in edges)

@@ -1,4 +1,4 @@
-"""The bufferization dialect: where tensors meet buffers, and who frees a buffer."""
+"""The bufferization dialect: conversions between tensors and buffers, and deallocation."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ class DeallocTensorOp(Op, name="bufferization.dealloc_tensor"):
 
 
 class ToTensorOp(Op, name="bufferization.to_tensor"):
-    """What a buffer holds, as a tensor. `restrict` promises that nothing else reaches the buffer while that is used."""
+    """A buffer's contents as a tensor. `restrict` promises that nothing else accesses the buffer meanwhile."""
 
     buffer = Operand(ANY_MEMREF, Effect.READ)
     restrict = Attr(FLAG, default=False)
@@ -175,7 +175,7 @@ class CloneOp(Op, AllocationLike, name="bufferization.clone"):
 
 
 class _Conditions(Element):
-    """Shows nothing: there is one i1 result for each retained memref."""
+    """Has no syntax: there is one i1 result for each retained memref."""
 
     def parse(self, parser: Parser, state: OpState) -> None:
         state.types["ownerships"] = [I1] * len(state.operands.get("retained", ()))
@@ -185,7 +185,7 @@ class _Conditions(Element):
 
 
 class DeallocOp(Op, name="bufferization.dealloc"):
-    """Frees each memref whose condition holds, unless a retained one aliases it; tells which of those are owned."""
+    """Frees each memref whose condition holds and that no retained one aliases. Returns the ownership of those."""
 
     memrefs = Operands(ANY_MEMREF, Effect.FREE)
     conditions = Operands(I1)

@@ -30,7 +30,7 @@ class ModuleOp(Op, name="builtin.module"):
 
 
 class CastOp(Op, name="builtin.unrealized_conversion_cast"):
-    """Stands for a change of type that a later conversion will cancel."""
+    """A placeholder for a type conversion that a later conversion will cancel."""
 
     inputs = Operands()
     outputs = Results()

@@ -22,10 +22,10 @@ class BranchOp(Branch, name="cf.br"):
 
 
 class CondBranchOp(CondBranch, name="cf.cond_br"):
-    """Goes to one of two blocks."""
+    """Branches to one of two blocks."""
 
 
 class SwitchOp(Switch, name="cf.switch"):
-    """Goes to the block whose case equals an integer, or else to the default."""
+    """Branches to the block whose case equals an integer, or else to the default."""
 
     default_in_brackets = True

@@ -169,7 +169,7 @@ class Binary(Op):
     format = f"$lhs , $rhs {FASTMATH_FORMAT} attr-dict : type($lhs)"
 
     def _is(self, constant: Attribute | None, number: complex) -> bool:
-        """Bit for bit, unless the signs of zeros do not matter."""
+        """Whether the value is this constant, bit for bit unless the signs of zeros do not matter."""
         parts = constant.items if isinstance(constant, ArrayAttr) else ()
         values = [part.value for part in parts if isinstance(part, FloatAttr)]
         return len(values) == 2 and (

@@ -17,7 +17,7 @@ class DataLayoutAttr(OpaqueAttr):
 
 
 def declared_index_width(op: Operation) -> int | None:
-    """From the nearest specification, on the op or around it, that gives one."""
+    """The index width from the nearest specification, on the op or an ancestor, that states one."""
     specs = (each.attrs.get("dlti.dl_spec") for each in (op, *op.ancestors()))
     widths = (spec.index_width for spec in specs if isinstance(spec, DataLayoutAttr))
     return next((width for width in widths if width is not None), None)

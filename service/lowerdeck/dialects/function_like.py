@@ -24,7 +24,7 @@ SIGNATURE_KEYS = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "r
 
 
 class FunctionLike(Op):
-    """Subclasses declare `function_type`, and say what it takes and gives."""
+    """Subclasses declare `function_type`, and provide its argument and result types."""
 
     sym_name = Attr(SYMBOL_NAME)
     sym_visibility = OptionalAttr(STRING)
@@ -177,7 +177,7 @@ def parse_function(definition: type[FunctionLike], parser: Parser, loc: Location
 
 
 class ReturnLike(Op):
-    """Leaves the function that it is directly inside."""
+    """A terminator that returns from its parent function."""
 
     values = Operands()
     format = "attr-dict (? $values : type($values) ?)"

@@ -29,7 +29,7 @@ class _Constant(_Pure):
 
 
 class ConstantOp(_Constant, name="index.constant"):
-    """An index that is known."""
+    """An index constant."""
 
     value = Attr(INDEX_ATTR)
     result = Result(INDEX)
@@ -43,7 +43,7 @@ class BoolConstantOp(_Constant, name="index.bool.constant"):
 
 
 class SizeOfOp(_Pure, name="index.sizeof"):
-    """How many bits an index has, once it is lowered."""
+    """The bit width of an index, once it is lowered."""
 
     result = Result(INDEX)
     format = "attr-dict"
@@ -216,21 +216,21 @@ class ShrUOp(Binary, name="index.shru"):
 
 
 class AndOp(Binary, name="index.and"):
-    """The bits that are set in both indices."""
+    """Bitwise and of two indices."""
 
     rule = integers.AND
     is_commutative = True
 
 
 class OrOp(Binary, name="index.or"):
-    """The bits that are set in either index."""
+    """Bitwise or of two indices."""
 
     rule = integers.OR
     is_commutative = True
 
 
 class XOrOp(Binary, name="index.xor"):
-    """The bits in which two indices differ."""
+    """Bitwise exclusive or of two indices."""
 
     rule = integers.XOR
     is_commutative = True

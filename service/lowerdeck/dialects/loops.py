@@ -63,7 +63,7 @@ def parse_body(parser: Parser, loc: Location, terminator: str, arguments: Sequen
 
 
 def parse_carried(parser: Parser, loc: Location, keyword: str) -> tuple[list[Argument], list[Value]]:
-    """`keyword(%a = %x) -> (f32)`, if it is there: the body's arguments and their first values."""
+    """Parses an optional `keyword(%a = %x) -> (f32)`: the body's arguments and their initial values."""
     if not parser.accept(keyword):
         return [], []
     names, refs = parser.assignments()
@@ -114,7 +114,7 @@ def trip_count(lower: int | None, upper: int | None, step: int | None) -> int | 
 
 
 def total_trip_count(counts: Iterable[int | None]) -> int | None:
-    """Of a nest. None too when it passes 64 bits, so that the product stays cheap."""
+    """The trip count of a nest; None if unknown, or beyond 64 bits, which keeps the product cheap."""
     known = list(counts)
     if 0 in known:
         return 0

@@ -56,19 +56,19 @@ class AbsIOp(IntegerUnary, name="math.absi"):
 
 
 class CountLeadingZerosOp(IntegerUnary, name="math.ctlz"):
-    """How many zeros stand above the highest set bit."""
+    """The number of leading zero bits."""
 
     exactly = staticmethod(functions.leading_zeros)
 
 
 class CountTrailingZerosOp(IntegerUnary, name="math.cttz"):
-    """How many zeros stand below the lowest set bit."""
+    """The number of trailing zero bits."""
 
     exactly = staticmethod(functions.trailing_zeros)
 
 
 class CtPopOp(IntegerUnary, name="math.ctpop"):
-    """How many bits are set."""
+    """The number of set bits."""
 
     exactly = staticmethod(functions.set_bits)
 
@@ -128,7 +128,7 @@ class FmaOp(Elementwise, name="math.fma"):
 
 
 class ClampFOp(_Exact, name="math.clampf"):
-    """The float nearest to a value that lies between two bounds; NaN if any of the three is."""
+    """Clamps a float between two bounds; NaN if any of the three is."""
 
     exactly = staticmethod(functions.clamp)
     value = Operand(FLOAT_LIKE)
@@ -193,13 +193,13 @@ class TruncOp(FloatUnary, _Exact, name="math.trunc"):
 
 
 class RoundOp(FloatUnary, _Exact, name="math.round"):
-    """Rounds to the nearest whole number, halves away from zero."""
+    """Rounds to the nearest integer, ties away from zero."""
 
     exactly = staticmethod(functions.whole(functions.round_half_away))
 
 
 class RoundEvenOp(FloatUnary, _Exact, name="math.roundeven"):
-    """Rounds to the nearest whole number, halves to the even one."""
+    """Rounds to the nearest integer, ties to even."""
 
     exactly = staticmethod(functions.whole(round))
 
@@ -263,15 +263,15 @@ class TanOp(FloatUnary, name="math.tan"):
 
 
 class AsinOp(FloatUnary, name="math.asin"):
-    """The angle that has this sine."""
+    """The arcsine."""
 
 
 class AcosOp(FloatUnary, name="math.acos"):
-    """The angle that has this cosine."""
+    """The arccosine."""
 
 
 class AtanOp(FloatUnary, name="math.atan"):
-    """The angle that has this tangent."""
+    """The arctangent."""
 
 
 class Atan2Op(FloatBinary, name="math.atan2"):

@@ -29,7 +29,7 @@ class Builder:
 
     @contextmanager
     def at(self, block: Block, before: Operation | None = None) -> Iterator[None]:
-        """Build elsewhere for a while."""
+        """Temporarily moves the insertion point."""
         saved = self.block, self.before
         self.move_to(block, before)
         yield
@@ -50,5 +50,5 @@ class Builder:
         return self.insert(definition(self.loc, operands, (type,), attrs)).results[0]
 
     def like(self, definition: type[Operation], *operands: Value) -> Value:
-        """An op whose result has the type of its last operand."""
+        """Builds an op whose result has the type of its last operand."""
         return self.value(definition, operands, operands[-1].type)

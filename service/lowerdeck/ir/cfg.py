@@ -10,7 +10,7 @@ Edges = Callable[[Block], Sequence[Block]]
 
 
 def reverse_postorder(region: Region) -> list[Block]:
-    """The reachable blocks, each after all that dominate it."""
+    """The reachable blocks, each after all its dominators."""
     if region.first is region.last:
         return region.blocks
     order = []
@@ -62,7 +62,7 @@ def dominator_tree(region: Region) -> dict[Block, list[Block]]:
 
 
 def immediate_dominators(root: Block, outgoing: Edges, incoming: Edges) -> dict[Block, Block]:
-    """For the blocks that `root` reaches along any set of edges, by Lengauer-Tarjan with path compression."""
+    """The immediate dominator of each block reachable from `root` (Lengauer-Tarjan with path compression)."""
     blocks, parent = _depth_first(root, outgoing)
     number = {block: index for index, block in enumerate(blocks)}
     semi, label, dominator = (list(range(len(blocks))) for _ in range(3))

@@ -71,7 +71,7 @@ def _element(type: Type) -> Type | None:
 
 
 def elementwise(scalar: Constraint) -> Constraint:
-    """Such a scalar, or a vector or tensor of them."""
+    """Accepts a matching scalar, or a vector or tensor of such scalars."""
     return Constraint(
         f"{scalar.description} (or a vector or tensor of them)", lambda type: scalar.test(scalar_of(type))
     )

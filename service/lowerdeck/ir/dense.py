@@ -276,7 +276,7 @@ class MissingResourceAttr(ElementsAttr):
 
 
 def require_data(attr: Attribute | None, loc: Location) -> None:
-    """For a lowering that needs a constant's elements."""
+    """Raises an error if the constant has no data. For lowerings that need its elements."""
     if not isinstance(attr, MissingResourceAttr):
         return
     if attr.name == "__elided__":
@@ -295,7 +295,7 @@ def scalar_in(type: DenseType) -> ScalarType:
 
 
 def parts_in(type: DenseType) -> int:
-    """The scalars in one element."""
+    """The number of scalars in one element."""
     return 2 if isinstance(type.element, ComplexType) else 1
 
 

@@ -1,4 +1,4 @@
-"""What we tell the user, and the exceptions that end a job with it."""
+"""Diagnostics for the user, and the exceptions that end a job with one."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class LimitExceeded(CompileError):
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known name that `name` is most likely a slip for."""
+    """The known name that `name` most likely misspells."""
     matches = difflib.get_close_matches(name[:100], list(known), n=1, cutoff=cutoff)
     return matches[0] if matches else None
 

@@ -198,7 +198,7 @@ class Signature:
         self._valid: set[tuple[object, ...]] = set()
 
     def effect_on(self, op: Operation, position: int) -> Effect:
-        """An op whose fields name no effects may have any of its own on any operand."""
+        """The op's effect on one operand. If no field declares an effect, any of the op's effects may apply."""
         if not self.effects:
             return op.effects & Effect.UNKNOWN
         return next(field.effect for field in self.operands if position in field.positions(op))

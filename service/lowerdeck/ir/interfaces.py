@@ -27,7 +27,7 @@ class ViewLike(Operation):
 
 
 def viewed(value: Value) -> Value | None:
-    """What `value` is a view of, if anything."""
+    """The source of `value` if it is a view, else None."""
     if not isinstance(value.op, ViewLike):
         return None
     return next((source.value for view, source in value.op.views() if view is value), None)
@@ -48,7 +48,7 @@ class ElementAccess(Operation):
 
     @property
     def accessed(self) -> Use:
-        """The buffer. Its effect tells a load from a store."""
+        """The buffer operand. The op's effect on it distinguishes a load from a store."""
         return Use(self, 0 if self.results else 1)
 
 
@@ -65,7 +65,7 @@ class DestinationStyle(Operation):
 
     @abstractmethod
     def destinations(self) -> Sequence[Use]:
-        """The operand that each result starts from. There are none where the op writes to buffers."""
+        """The destination operand tied to each result. Empty if the op writes to buffers."""
 
     def is_elementwise(self, source: int, destination: int) -> bool:
         """Whether each element of one operand is read only to compute the same element of the other."""
@@ -112,7 +112,7 @@ class IndexedAccess(Operation):
 
     @property
     def moved(self) -> Value:
-        """The element or the vector that it loads or stores."""
+        """The element or vector that the op loads or stores."""
         return (self.results or self.operands)[0]
 
 
@@ -130,7 +130,7 @@ class NestedEffects(Operation):
     effects = Effect.NESTED
 
     def is_speculatable_itself(self) -> bool:
-        """Whether it is speculatable if all the ops inside it are."""
+        """Whether the op is speculatable, provided that all the ops in its regions are."""
         return False
 
     def is_speculatable(self) -> bool:
@@ -157,12 +157,12 @@ class Channel:
     sources: list[Use] = field(default_factory=list)
 
     def incoming(self) -> set[Value]:
-        """What arrives, other than what the channel already held."""
+        """The sources, except those that only pass one of the channel's own targets back in."""
         return {source.value for source in self.sources}.difference(self.targets)
 
 
 class RegionExit(Operation):
-    """A terminator that passes its operands to the op around it."""
+    """A terminator that passes its operands to its parent op."""
 
     __slots__ = ()
 
@@ -195,7 +195,7 @@ class LoopRange(NamedTuple):
 
 
 class Carried(NamedTuple):
-    """A value that goes from one trip of a loop to the next."""
+    """A loop-carried value."""
 
     init: Use
     argument: Value
@@ -204,7 +204,7 @@ class Carried(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """A tensor of which each trip of a parallel loop writes a part."""
+    """A shared output: a tensor of which each iteration of a parallel loop writes a part."""
 
     init: Use
     argument: Value
@@ -216,14 +216,16 @@ class LoopLike(RegionBranch):
 
     __slots__ = ()
 
-    is_parallel: ClassVar[bool] = False  # its trips may run in any order, or at once
+    is_parallel: ClassVar[bool] = False  # its iterations may run in any order, or concurrently
 
     @abstractmethod
     def ranges(self) -> Sequence[LoopRange]:
         """One for each induction variable, outermost first."""
 
     def carried(self) -> Sequence[Carried]:
-        """Only a sequential loop with one region has any. A parallel loop's results are reductions, or shared."""
+        """The loop-carried values. Only a sequential loop with one region has any: a parallel loop's results are
+        reductions or shared outputs.
+        """
         if self.is_parallel:
             return ()
         body, count = self.regions[0].entry, len(self.results)

@@ -32,7 +32,7 @@ class StridedLayout(Attribute):
 
 
 def row_major(shape: Sequence[Extent]) -> StridedLayout:
-    """As upstream has it, the strides outside an empty dimension are not static."""
+    """The row-major layout. As in upstream MLIR, the strides outside a dimension of size 0 are dynamic."""
     strides: list[Extent] = []
     stride: Extent = 1
     for size in reversed(shape):

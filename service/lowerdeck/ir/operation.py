@@ -50,7 +50,7 @@ class Value:
         return constant.value if isinstance(constant, IntegerAttr) else None
 
     def type_as(self, kind: type[TypeT]) -> TypeT:
-        """The type, which the verifier has shown to be of this kind."""
+        """The value's type, narrowed to a class that the verifier has already checked."""
         assert isinstance(self.type, kind)
         return self.type
 
@@ -66,7 +66,7 @@ class Value:
         self.uses = {}
 
     def operand_uses(self) -> list[Use]:
-        """A snapshot, with one entry for each operand that it is."""
+        """A snapshot of the uses, with one entry per operand position."""
         return [Use(user, position) for user, positions in self.uses.items() for position in positions]
 
 
@@ -141,7 +141,7 @@ class Operation:
     is_affine_scope: ClassVar[bool] = False
     is_allocation_scope: ClassVar[bool] = False
     has_graph_regions: ClassVar[bool] = False
-    keeps_blocks: ClassVar[bool] = False  # the order of its blocks has a meaning, so transforms leave them be
+    keeps_blocks: ClassVar[bool] = False  # its block order is significant, so transforms must keep its blocks
     keeps_constants: ClassVar[bool] = False  # canonicalize leaves the constants of its regions inside them
 
     def __init__(
@@ -204,11 +204,11 @@ class Operation:
         return None
 
     def is_speculatable(self) -> bool:
-        """Whether it may run where the program would not have run it. Ops that can trap say no."""
+        """Whether the op may be executed where the program would not have executed it. False if it can trap."""
         return self.effects is Effect.NONE
 
     def effect_on(self, position: int) -> Effect:
-        """What it does to the memory behind one operand. For a tensor, what it will do to that tensor's buffer."""
+        """The op's effect on the memory behind one operand. For a tensor, the effect on its future buffer."""
         return self.signature.effect_on(self, position)
 
     def successor_operands(self) -> Sequence[Sequence[Value]]:
@@ -239,7 +239,7 @@ class Operation:
         return None if self.parent is None else self.parent.parent_op
 
     def is_before(self, other: Operation) -> bool:
-        """Of two ops in one block. Amortized logarithmic time, however the block is edited between calls."""
+        """Whether this op precedes another in the same block. Amortized O(log n), even between edits."""
         assert self.parent is other.parent
         for op in (self, other):
             if op.block_order is None:
@@ -512,7 +512,7 @@ def _number_around(op: Operation) -> None:
 
 
 def replace_all_uses(old: Sequence[Value], new: Sequence[Value]) -> None:
-    """All at once, so that an op which takes many of them is rewritten only once."""
+    """Replaces many values at once, so that an op which uses several of them is rewritten only once."""
     if len(old) == len(new) == 1:
         old[0].replace_uses(new[0])
         return

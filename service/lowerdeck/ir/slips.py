@@ -1,4 +1,4 @@
-"""What kind of mistake an error is, as data. The front end makes hints from these, whichever op made the mistake."""
+"""Structured descriptions of common mistakes, from which the front end derives hints for any op."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class WrongTypes(NamedTuple):
 
 
 class WrongYield(NamedTuple):
-    """A terminator passes on other values than the op around it takes."""
+    """A terminator's operand types differ from those that its parent op expects."""
 
     terminator: Operation
     given: Sequence[Value]
@@ -45,7 +45,7 @@ class NoTerminator(NamedTuple):
 
 
 class Misplaced(NamedTuple):
-    """The op may not stand directly inside its parent."""
+    """The op is not allowed directly inside its parent."""
 
     op: Operation
 

@@ -61,7 +61,7 @@ class SymbolTable:
         return name
 
     def add(self, op: OpT) -> OpT:
-        """Enter a symbol, in place of any of that name. One that is in no block yet goes at the top."""
+        """Adds a symbol, replacing any of the same name. A detached op is inserted at the start of the block."""
         name = symbol_name(op)
         assert name is not None
         if op.parent is None:

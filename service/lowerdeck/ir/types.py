@@ -28,7 +28,7 @@ class IntegerType(Type):
 class IndexType(Type):
     @property
     def width(self) -> int:
-        """Of an index constant. A lowering may choose a narrower integer."""
+        """The width of an index constant. A lowering may choose a narrower integer."""
         return 64
 
     def spell(self) -> str:
@@ -194,13 +194,13 @@ def with_scalar(type: Type, scalar: Type) -> Type:
 
 
 def ranked_shape(type: Type) -> Shape:
-    """Of a type that the verifier has shown to be a ranked memref, a ranked tensor or a vector."""
+    """The shape of a type that is verified to be a ranked memref, a ranked tensor or a vector."""
     assert isinstance(type, MemRefType | TensorType | VectorType) and type.shape is not None
     return type.shape
 
 
 def bit_width(type: Type) -> int:
-    """Of a scalar, or of each element of a vector or tensor."""
+    """The bit width of a scalar, or of each element of a vector or tensor."""
     scalar = scalar_of(type)
     assert isinstance(scalar, ScalarType)
     return scalar.width

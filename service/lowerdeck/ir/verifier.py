@@ -17,7 +17,7 @@ _TERMINATOR_HINT = "end it with a terminator, such as return, a yield or a branc
 def verify(root: Operation, on_tolerated: Callable[[CompileError], None] | None = None) -> None:
     """Raise a CompileError for the first rule that is broken.
 
-    If given, `on_tolerated` then hears of each op that breaks a rule which only upstream MLIR enforces.
+    If given, `on_tolerated` is then called for each op that breaks a rule which only upstream MLIR enforces.
     """
     verifier = _Verifier()
     verifier.op(root)

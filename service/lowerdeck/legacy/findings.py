@@ -20,7 +20,7 @@ def conflict(op: Operation, message: str, hint: str) -> CompileError:
 
 
 class Findings:
-    """Warns once of each spelling, at its first use. True once there is one."""
+    """Warns once per old spelling, at its first use. Truthy once any has been found."""
 
     def __init__(self, warnings: list[Diagnostic]) -> None:
         self._warnings = warnings

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lowerdeck.syntax.registry import OPS, unsupported_advice
 
-END_MARKER = "<end>"  # a terminator that today's op does without
+END_MARKER = "<end>"  # a terminator that today's op no longer has
 
 
 def _moved(dialect: str, names: str) -> dict[str, str]:
@@ -109,7 +109,7 @@ RENAMED = {
     "spirv.AtomicFAddEXT": "spirv.EXT.AtomicFAdd",
 }
 
-# The first that fits counts.
+# The first match wins.
 PREFIXES = {
     "loop.": "scf.",
     "spv.GLSL.": "spirv.GL.",

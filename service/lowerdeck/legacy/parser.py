@@ -48,7 +48,7 @@ class LegacyParser(LegacyAttributeParser):
         self.written: dict[Operation, Written] = {}
         self.end_markers: list[Operation] = []
         self.op_name = ""  # as written, of the op whose forms are being tried
-        self._has_std_generator = False  # without one, a bare `yield` is a slip and no old op
+        self._has_std_generator = False  # without one, a bare `yield` is a mistake and not an old op
         self._trying: tuple[Form, Location] | None = None
         self._successor_operands: list[list[Value]] | None = None
 

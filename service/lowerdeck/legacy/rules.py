@@ -79,9 +79,10 @@ def old_format(name: str, old: str, today: str, spec: FormatSpec, *finish: Finis
 
 
 def repairs(names: str, *, only_in_old_files: bool = False) -> Callable[[RepairT], RepairT]:
-    """A repair sees an op that is not verified yet, and leaves one that it does not know for the verifier.
+    """Registers a repair. It receives an unverified op, and must leave any shape that it does not know to the verifier.
 
-    `only_in_old_files`: what it mends is as likely a slip, unless another spelling shows that the file is old.
+    `only_in_old_files`: the shape could also be a mistake, so repair it only if another spelling shows that the file is
+    old.
     """
 
     def register(repair: RepairT) -> RepairT:

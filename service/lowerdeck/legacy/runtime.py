@@ -57,7 +57,7 @@ def rename_runtime_functions(module: Operation, findings: Findings) -> None:
 
 
 def _todays_name(function: func.FuncOp | llvm.FuncOp) -> str | None:
-    """In 2019, a lowered call passed a pointer to the descriptor, as a C interface does today."""
+    """The function's current name. In 2019, a lowered call passed a descriptor pointer, as a C interface does."""
     name = function.sym_name
     if isinstance(function, llvm.FuncOp) and name in _PRINTERS and function.type.inputs == (llvm.PTR,):
         return _C_INTERFACE + _PRINTERS[name]

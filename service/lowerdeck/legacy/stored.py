@@ -65,7 +65,7 @@ def _restored(attr: Attribute, kind: AttrKind[Any], op: Operation, mender: Mende
 
 
 def _typed_kind(word: str, op: Operation) -> str:
-    """What `max` and `min` were lowered to. The gpu dialect compared all integers as unsigned."""
+    """The kind that the old `max` or `min` lowered to. The gpu dialect compared all integers as unsigned."""
     if word not in ("max", "min", "maxf", "minf") or not op.operands:
         return word
     element = scalar_of(op.operands[0].type)

@@ -215,7 +215,7 @@ class LegacyTypeParser(Parser):
 
 
 def _as_strided(map: AffineMap) -> StridedLayout | None:
-    """Only if the symbols are the offset and then the strides, since an alloc gives them in that order."""
+    """The map as a strided layout, if its symbols are the offset and then the strides: an alloc's operand order."""
     strided = strides_of_map(map)
     if strided is None:
         return None

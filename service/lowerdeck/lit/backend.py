@@ -9,7 +9,7 @@ from lowerdeck.workers.intake import Refusal
 from lowerdeck.workers.pool import Pool
 from lowerdeck_api import CompileRequest, CompileResponse, Problem
 
-RETRIES = 8  # a suite is likely to meet a rate limit, and should wait it out
+RETRIES = 8  # a suite is likely to hit a rate limit, and should wait it out
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,9 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
 
 
 def _refused_as_upstream_would(response: CompileResponse) -> CompileResponse:
-    """A test must not pass here on IR that mlir-opt refuses. Its verifier stops at the first error."""
+    """Turns tolerated warnings into an error: a test must not pass on IR that mlir-opt refuses. It reports only the
+    first.
+    """
     for each in response.diagnostics:
         if each.code == "upstream_invalid":
             rendered = each.rendered.replace(": warning: ", ": error: ", 1)

@@ -14,7 +14,7 @@ Span = tuple[int, int]
 
 
 class Mismatch(Exception):
-    """`position` is where the input holds what it should not, or where the search began."""
+    """A failed match. `position` is where the forbidden text is, or where the search began."""
 
     def __init__(self, directive: Directive, problem: str, position: int, variables: dict[str, str]) -> None:
         super().__init__(f"'{directive.written.strip()}' {problem}")
@@ -28,7 +28,7 @@ class Matcher:
         self._text, self._variables, self._forbidden, self._scoped = text, variables, forbidden, scoped
 
     def check(self, directives: Sequence[Directive]) -> None:
-        """Each label is found first. The directives before it see the input only as far as its end."""
+        """Matches the labels first. The directives before a label see the input only up to that label's end."""
         start = 0
         block: list[Directive] = []
         for directive in directives:
@@ -77,7 +77,7 @@ class Matcher:
         return first, last
 
     def _match_in_any_order(self, group: Sequence[Directive], position: int, end: int) -> list[Span]:
-        """Each takes its first match that overlaps no earlier one's."""
+        """Matches CHECK-DAG directives. Each takes its first match that overlaps no earlier directive's."""
         spans: list[Span] = []
         for directive in group:
             span = self._find(directive, position, end)

@@ -152,7 +152,7 @@ def _exit_of_run(workspace: Workspace, module: Module, response: CompileResponse
 
 
 def _with_result(printed: str, result: Value) -> str:
-    """Into a pipe, mlir-runner's result overtakes what the program has not flushed, and only printMemref flushes."""
+    """Inserts the result after the last printMemref: in a pipe it precedes unflushed output, and only that flushes."""
     flushed = match.end() if (match := _UP_TO_LAST_MEMREF.match(printed)) else 0
     line = f"{float(result):e}" if isinstance(result, float | str) else str(result)
     return f"{printed[:flushed]}{line}\n{printed[flushed:]}"

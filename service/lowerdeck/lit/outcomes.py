@@ -30,7 +30,7 @@ class Unsupported(NoVerdict):
 
 
 class Broken(NoVerdict):
-    """The test is malformed, or it passed a limit."""
+    """The test is malformed, or it exceeded a limit."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""FileCheck's patterns, as the `filecheck` package reads and compiles them, less what it would read differently."""
+"""FileCheck's patterns, compiled by the `filecheck` package. Those that it would misread are refused."""
 
 import io
 import re
@@ -91,7 +91,7 @@ class Pattern:
         return part
 
     def _portable(self, regex: str, text: str) -> str:
-        """Refuse what Python would give a meaning that it does not have in LLVM's POSIX expressions."""
+        """Refuses syntax that means something else in Python than in LLVM's POSIX regular expressions."""
         if "[^]" in text:
             regex = regex.replace("[^\\n]", "[^]\\n")  # the package puts its newline before the bracket
         escapes = [escape for escape in re.findall(r"\\.", regex) if escape[1].isalnum() and escape in text]
@@ -108,7 +108,7 @@ def _as_string_block(number: re.Match[str]) -> str:
 
 @contextmanager
 def time_limit(line: int | None) -> Iterator[None]:
-    """Python's expressions backtrack where LLVM's do not, so one may never finish. For the main thread only."""
+    """Limits matching time, since Python's regular expressions backtrack and LLVM's do not. Main thread only."""
 
     def ring(*_: object) -> None:
         raise Broken(f"matching passed the fixed limit of {MATCH_TIME_S} s; simplify nested repetitions", line)

@@ -26,7 +26,7 @@ TOOLS: dict[str, Tool] = {
     "cat": text_tools.cat,
     "diff": text_tools.diff,
 }
-_PIPE, _LOG = "|", "&2"  # where output goes that is not sent to a file
+_PIPE, _LOG = "|", "&2"  # markers for output that is not sent to a file
 
 
 async def run_test(path: str, backend: Backend, options: Options) -> Outcome:

@@ -10,7 +10,7 @@ from lowerdeck.lit.outcomes import Broken
 MAX_COMMAND_LENGTH = 2**16
 MAX_CONDITION_TOKENS = 200
 
-# As in lit, a keyword counts wherever it stands on a line.
+# As in lit, a keyword counts anywhere on a line.
 _DIRECTIVE = re.compile(r"(RUN|XFAIL|REQUIRES|UNSUPPORTED|DEFINE|REDEFINE):(.*)|END\.\s*$")
 _DEFINITION = re.compile(r"(%\{[A-Za-z_][\w:-]*\})\s*=\s*(.*)")
 _LINE_NUMBER = re.compile(r"%\(line *([+-] *\d{1,9})?\)")
@@ -52,7 +52,7 @@ def read_script(source: str, features: Collection[str]) -> Script:
 
 
 def _directives(source: str) -> Iterator[tuple[str, Line]]:
-    """With continued lines joined."""
+    """The directives, with continued lines joined."""
     open_keyword, start, parts = "", 0, []
     for number, text in enumerate(source.split("\n"), 1):
         if not (match := _DIRECTIVE.search(text)):

@@ -13,7 +13,7 @@ from lowerdeck.ir.operation import Operation, Value
 
 
 def erase_channels(channels: Iterable[Channel]) -> None:
-    """Nothing that stays may use their targets."""
+    """Erases the channels. No remaining op may use their targets."""
     dropped: defaultdict[Operation, set[int]] = defaultdict(set)
     targets: set[Value] = set()
     for channel in channels:
@@ -45,7 +45,7 @@ def _drop_operands(op: Operation, positions: Collection[int]) -> None:
 
 
 def erase_invariant_channels(op: Operation, is_wanted: Callable[[Value], bool]) -> None:
-    """Replace by that value the channels that only ever pass one value, among those whose first target is wanted."""
+    """Replaces each invariant channel by the one value that it passes, if its first target is wanted."""
     found = [(channel, value) for channel, value in invariant_channels(op) if is_wanted(channel.targets[0])]
     for channel, value in found:
         for target in channel.targets:

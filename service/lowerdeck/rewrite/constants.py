@@ -55,7 +55,7 @@ class ConstantPool:
         self._known: dict[object, Value] = {}
 
     def adopt(self, constant: Operation) -> Value:
-        """Move a constant here, or replace it by its equal."""
+        """Moves a constant into the pool, or replaces it by an equal one that is already there."""
         result = constant.results[0]
         key = (type(constant), result.type, frozenset(constant.attrs.items()))
         kept = self._known.get(key)

@@ -41,7 +41,7 @@ class TypeMap(ABC):
 
     @abstractmethod
     def _convert(self, type: Type) -> Type:
-        """The type itself if it stays as it is."""
+        """Returns the converted type, or the same type if it is already legal."""
 
 
 TypeMapT = TypeVar("TypeMapT", bound=TypeMap)
@@ -76,7 +76,7 @@ class Conversion(Rewriter, Generic[TypeMapT]):
         """Called once every pattern has run, while the uses that were not converted still have the old values."""
 
     def bridge(self, builder: Builder, value: Value, type: Type) -> Value:
-        """`value` as `type`. One of the two types is the converted form of the other."""
+        """Casts `value` to `type`. One of the two types must be the converted form of the other."""
         return builder.value(CastOp, (value,), type)
 
     def _bridge_after_definition(self, value: Value, type: Type, loc: Location) -> Value:

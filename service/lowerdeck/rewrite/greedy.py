@@ -113,7 +113,7 @@ class GreedyRewriter(Builder):
         return True
 
     def blocks_to_sweep(self, region: Region) -> Iterable[Block]:
-        """Each after those that dominate it. The next is asked for only once the last has been swept."""
+        """The blocks in dominance order. The iterator is advanced only after the previous block has been swept."""
         return reverse_postorder(region)
 
     def leave(self, op: Operation) -> None:
@@ -125,7 +125,7 @@ class GreedyRewriter(Builder):
         self._stale.update((op, None) for op in ops if op in self._visited)
 
     def _touch_producers(self, op: Operation) -> None:
-        """They lose a use, which may leave them dead."""
+        """Revisits the ops that define the operands: each loses a use, and may now be dead."""
         self._touch(operand.op for operand in op.operands if operand.op is not None and len(operand.uses) == 1)
 
     def _sweep_regions(self, parent: Operation, pool: ConstantPool | None) -> None:
@@ -195,7 +195,7 @@ class GreedyRewriter(Builder):
                 self.replace(op, (replacement,) if isinstance(replacement, Value) else replacement)
                 return True
             if self.edits != edits:
-                self._visited.discard(op)  # it counts as new: next in turn, and its regions are swept
+                self._visited.discard(op)  # treat it as new: visit it next, and sweep its regions
                 self._stale.pop(op, None)
                 self._new.append(op)
                 return True

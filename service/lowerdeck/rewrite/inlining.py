@@ -14,7 +14,7 @@ from lowerdeck.ir.operation import Operation, Region, Value
 
 
 def is_straight_line(body: Region) -> bool:
-    """Whether it is one block that returns, so that inlining it needs no branches."""
+    """Whether the body is one block that returns, so that inlining it needs no branches."""
     return body.first is body.last and isinstance(body.entry.last, ReturnLike)
 
 

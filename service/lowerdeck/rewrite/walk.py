@@ -10,14 +10,14 @@ from lowerdeck.ir.cfg import erase_unreachable
 from lowerdeck.ir.operation import Block, Operation, OpT, Value
 from lowerdeck.ir.symbols import SymbolTables
 
-# What stands for an op's results (empty if it has none), or None to leave the op where it is.
+# The values that replace an op's results (empty if it has none), or None to keep the op.
 Replacement = Value | Sequence[Value] | None
 BuilderT = TypeVar("BuilderT", bound=Builder)
 PatternT = TypeVar("PatternT", bound=Callable[..., Replacement])
 
 
 class Patterns(dict[type[Operation], Callable[[Any, BuilderT], Replacement]], Generic[BuilderT]):
-    """One pattern per op class. A pattern takes the op and a builder that stands just ahead of it."""
+    """One pattern per op class. A pattern takes the op and a builder positioned just before it."""
 
     def on(self, *definitions: type[Operation]) -> Callable[[PatternT], PatternT]:
         def register(pattern: PatternT) -> PatternT:
@@ -46,7 +46,7 @@ class Rewriter(Builder):
         return op
 
     def insert_with_regions(self, op: OpT) -> OpT:
-        """For an op that comes with ops inside it, such as a clone. The patterns apply to those too."""
+        """Inserts an op that already has ops in its regions, such as a clone. The patterns apply to those too."""
         self.insert(op)
         if self.enters(op):
             self._collect(op, self._created, backwards=False)

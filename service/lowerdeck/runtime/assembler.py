@@ -23,7 +23,7 @@ _UNKNOWN_INTRINSIC = re.compile(r"^\.extern \.func .*\b(llvm\.[\w.]+)", re.MULTI
 
 @dataclass(frozen=True)
 class DeviceAssembler:
-    """What `Context.assemble` is for one request."""
+    """Implements `Context.assemble` for one request."""
 
     sandbox: Sandbox
     request: CompileRequest

@@ -19,7 +19,7 @@ _FUNCTION = re.compile(
 
 
 class CodegenCrash(CompileError):
-    """LLVM aborted or crashed. `symbol` is the function at fault as LLVM spells it, if that is known."""
+    """LLVM aborted or crashed. `symbol` is the LLVM name of the function at fault, if known."""
 
     def __init__(self, reason: str, symbol: str | None = None, loc: Location | None = None) -> None:
         subject = "" if symbol is None else f" for {symbol[:200]}"
@@ -30,7 +30,7 @@ class CodegenCrash(CompileError):
 
 @contextmanager
 def locating_crashes(listing: Listing) -> Iterator[None]:
-    """For text that is compiled without a line table."""
+    """Adds the faulting function to a crash in text that is compiled without a line table."""
     try:
         yield
     except CodegenCrash as crash:
@@ -38,7 +38,7 @@ def locating_crashes(listing: Listing) -> Iterator[None]:
 
 
 def blame(crash: CodegenCrash, modules: Sequence[str], crashes: Callable[[str], bool]) -> CodegenCrash:
-    """The same crash with its function, and its line if the module has a line table. `crashes` compiles a module."""
+    """Returns the crash with its function, and its line if there is a line table. `crashes` test-compiles a module."""
     for llvm_ir in modules:
         heads = {found["symbol"]: found["head"] for found in _FUNCTION.finditer(llvm_ir)}
         if symbol := _bisect(llvm_ir, list(heads), crashes):
@@ -61,7 +61,10 @@ def _bisect(llvm_ir: str, suspects: list[str], crashes: Callable[[str], bool]) -
 
 
 def _keeping(llvm_ir: str, symbols: set[str]) -> str:
-    """The other functions only trap, and are weak so that LLVM assumes nothing of them. None can be dropped."""
+    """The module with only these functions intact.
+
+    The others cannot be dropped, so they become weak stubs that trap.
+    """
 
     def rewrite(found: re.Match[str]) -> str:
         if found["symbol"] in symbols:

@@ -32,11 +32,11 @@ _OUT_OF_MEMORY_WORDS = ("out of memory", "bad_alloc", "Cannot allocate memory", 
 @dataclass(frozen=True)
 class Fault:
     cause: int
-    """A signal, a `Stop`, or 0 if the child ended or fell silent with neither."""
+    """A signal, a `Stop`, or 0 if the child ended or stopped responding with neither."""
     detail: int | None = None
     text: str = ""
     code_offsets: tuple[int, ...] = ()
-    """Of the program's innermost frame and its caller, as far as they were found."""
+    """Code offsets of the program's innermost frame and its caller, as far as they were found."""
 
     @staticmethod
     def read(record: bytes, exit_code: int | None) -> Fault:
@@ -78,13 +78,13 @@ def _memory_limit(limits: Limits) -> str:
 
 
 def killed_from_outside() -> CompileError:
-    """No limit of ours sends SIGKILL to a child that is awaited, so the job may be blameless. The pool retries it."""
+    """The error for an outside SIGKILL. Our limits never send one to an awaited child, so the pool retries the job."""
     message = "the sandbox's process was killed from outside, most likely because the machine ran out of memory"
     return CompileError("worker_killed", message, hint="try again, or send a smaller input")
 
 
 def codegen_error(fault: Fault, stderr: str, limits: Limits) -> CompileError:
-    """For a child that ended while LLVM was at work."""
+    """The error for a child that ended while LLVM was compiling."""
     if fault.cause == signal.SIGKILL:
         return killed_from_outside()
     if fault.cause == Stop.OUT_OF_MEMORY or any(word in stderr for word in _OUT_OF_MEMORY_WORDS):
@@ -99,7 +99,7 @@ def codegen_error(fault: Fault, stderr: str, limits: Limits) -> CompileError:
 
 
 def split_hint_warnings(stderr: str) -> tuple[list[Diagnostic], str]:
-    """LLVM's complaints about loop annotations come ahead of what the program itself writes."""
+    """Splits off LLVM's warnings about loop annotations, which precede the program's own output."""
     warnings, end, reason = {}, 0, None
     while found := _HINT_WARNING.match(stderr, end):
         end, line = found.end(), int(found["line"])
@@ -121,7 +121,7 @@ def _filled_in(message: str, stdout: str) -> str:
 def run_error(
     fault: Fault, loc: Location | None, output: Execution, limits: Limits, timeout_s: float
 ) -> tuple[Status, Diagnostic]:
-    """For a child that ended while the program was running."""
+    """The error for a child that ended while the program was running."""
     status, hint = Status.RUNTIME_ERROR, None
     match fault.cause:
         case Stop.REPORTED if diagnostic := reported(fault.text, loc):

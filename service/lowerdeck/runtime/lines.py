@@ -50,7 +50,7 @@ class LineTable(NamedTuple):
     shared: SharedLines
 
     def locate(self, offsets: Sequence[int]) -> Location | None:
-        """From a frame and its caller. In a function that several loop nests share, the call tells them apart."""
+        """The source position of a fault, from a frame and its caller. The call site tells shared loop nests apart."""
         loc = locate(self.dwarf, offsets[0]) if offsets else None
         call = locate(self.dwarf, offsets[1]) if self.shared and len(offsets) > 1 else None
         own = self.shared.get(call.position, {}).get(loc.position) if call and loc else None
@@ -58,7 +58,7 @@ class LineTable(NamedTuple):
 
 
 def locate(line_table: bytes, offset: int) -> Location | None:
-    """None where the table has no line, as for code that the optimiser merged from several."""
+    """The source position of a code offset. None if it has no line, as for code merged from several lines."""
     with contextlib.suppress(EOFError):
         for row, following in pairwise(_rows(_Reader(line_table))):
             if not row.ends_sequence and row.address <= offset < following.address:

@@ -15,9 +15,9 @@ class CType(NamedTuple):
 
     spelling: str
     least_bits: int = 0
-    """Of an integer argument. 0 marks a float, which only its own type matches."""
+    """The narrowest integer argument. 0 marks a float, which only its own type matches."""
     most_bits: int = 64
-    """Of an integer argument, which the function truncates as C would."""
+    """The widest integer argument, which the function truncates as C would."""
     result_bits: range = range(1, 65)
     """The widths at which an integer result may be read."""
 

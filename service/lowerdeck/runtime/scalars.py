@@ -99,7 +99,9 @@ class Integer(Scalar):
         return self._pack(values)
 
     def is_called(self, dtype: str) -> bool:
-        """Any integer of the same width will do, as will the machine integer that holds an odd width."""
+        """Whether a dtype names this type: any integer of the same width, or the machine integer that holds an odd
+        width.
+        """
         found = _INTEGER_DTYPE.fullmatch(dtype)
         return dtype == self.name or bool(found and int(found[2]) in (self.width, self.size * 8))
 
@@ -119,7 +121,7 @@ class Integer(Scalar):
         return rows if self.width == self.size * 8 else rows & self._value_bits
 
     def from_memory(self, rows: Rows) -> Rows:
-        """LLVM leaves the bits beyond the width unspecified."""
+        """Normalizes rows read from memory, where LLVM leaves the bits beyond the width unspecified."""
         if self.width == self.size * 8:
             return rows
         rows = rows & self._value_bits
@@ -180,7 +182,7 @@ class Float(Scalar):
         return rows
 
     def from_memory(self, rows: Rows) -> Rows:
-        """LLVM leaves the bits beyond the width unspecified."""
+        """Normalizes rows read from memory, where LLVM leaves the bits beyond the width unspecified."""
         return rows if self.width == 8 * self.size else self._rows(self._bits(rows) & ((1 << self.width) - 1))
 
     def values(self, rows: Rows) -> NDArray[Any]:

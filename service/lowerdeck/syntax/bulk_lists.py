@@ -1,4 +1,4 @@
-"""Reads a long list of numbers without a token for each. What it declines is left to the parser, which says why."""
+"""Reads a long list of numbers without tokenizing it. An invalid list is left to the parser to diagnose."""
 
 from __future__ import annotations
 

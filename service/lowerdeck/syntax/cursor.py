@@ -27,7 +27,7 @@ class ParseOptions:
     allow_unregistered: bool = False
     max_nesting: int = 200
     max_expanded_size: int = 64 << 20  # characters that all uses of aliases may stand for
-    on_tolerated: Callable[[CompileError], None] | None = None  # hears of text that only upstream refuses
+    on_tolerated: Callable[[CompileError], None] | None = None  # called for text that only upstream refuses
 
 
 def is_keyword(token: str) -> bool:
@@ -79,7 +79,9 @@ class Cursor:
         return CompileError(code, message, self.loc(at), hint=hint)
 
     def expected(self, what: str, *, follows: bool = True, hint: str | None = None) -> CompileError:
-        """`follows`: it was due right after the last token, so that line is blamed if the next is further down."""
+        """A syntax error. With `follows`, it points at the end of the previous token if the next one is on a later
+        line.
+        """
         token, loc = self.token, self.loc()
         is_stray = len(token) == 1 and not (token.isascii() and token.isprintable())
         if is_stray:

@@ -61,11 +61,11 @@ class Element(ABC):
     def print(self, printer: Printer, op: Any) -> str: ...
 
     def is_next(self, parser: Parser) -> bool:
-        """Asked of the first element of an optional group."""
+        """Whether the element starts at the cursor. Called on the first element of an optional group."""
         return True
 
     def is_present(self, op: Any) -> bool:
-        """Asked of the first element of an optional group that is not a literal."""
+        """Whether the op has this element. Called on the first non-literal element of an optional group."""
         return True
 
 
@@ -239,7 +239,7 @@ class _Optional(Element):
 
 
 def _join(elements: Sequence[Element], printer: Printer, op: Operation) -> str:
-    """Words have spaces between them, but brackets and commas hug what they belong to."""
+    """Joins words with spaces, except next to brackets and before commas."""
     text = last = ""
     for element in elements:
         piece = element.print(printer, op)
@@ -325,7 +325,7 @@ class Format:
         )
 
     def _implied(self, field: Field, state: OpState) -> Type:
-        """The type of a field: as written, or else as its rule has it."""
+        """The type of a field: as written, or else as derived from its rule."""
         implied: object
         if isinstance(field, AttrField):
             implied = type_of(state.attrs[field.key])

@@ -34,7 +34,7 @@ TypeT = TypeVar("TypeT", bound=Type)
 
 class Kind(AttrKind[T]):
     def is_next(self, parser: AttributeParser) -> bool:
-        """Whether one starts here. Asked only of a field that opens an optional group."""
+        """Whether such an attribute starts at the cursor. Called only for a field that opens an optional group."""
         return parser.token not in (":", "{", "}", ")", ",", "") and parser.token[0] != "%"
 
     def parse(self, parser: AttributeParser) -> Attribute:
@@ -270,7 +270,7 @@ class EnumAttr(Attribute):
 
 
 class _DialectEnum(Kind[T]):
-    """Making one registers its attribute."""
+    """Constructing an instance registers its attribute."""
 
     def __init__(self, mnemonic: str, cases: Iterable[str], bracketed: bool = True) -> None:
         self.mnemonic, self.cases, self.bracketed = mnemonic, tuple(cases), bracketed

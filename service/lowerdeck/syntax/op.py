@@ -54,7 +54,7 @@ class Op(Operation, metaclass=_Definition):
     """
 
     format: ClassVar[FormatSpec | None] = None
-    default_dialect: ClassVar[str] = ""  # whose ops may drop their prefix inside this op's regions
+    default_dialect: ClassVar[str] = ""  # the dialect whose ops may omit their prefix in this op's regions
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:

@@ -42,7 +42,7 @@ class _Definition(NamedTuple):
 
 @dataclass
 class _Scope:
-    """What one region has named."""
+    """The names that one region defines."""
 
     values: list[str] = field(default_factory=list)
     blocks: dict[str, Block] = field(default_factory=dict)
@@ -109,7 +109,7 @@ class Parser(AttributeParser):
         return at
 
     def operands(self) -> list[OperandRef]:
-        """None or more. A comma that no value follows is left for the caller."""
+        """Zero or more operands. A comma that no value follows is left for the caller."""
         if not self.at_operand():
             return []
         refs = [self.operand()]
@@ -144,7 +144,7 @@ class Parser(AttributeParser):
         return definition.values[number].type if definition and number < len(definition.values) else None
 
     def resolve_all(self, refs: Sequence[OperandRef], types: Sequence[Type] | Type, loc: Location) -> list[Value]:
-        """`types` has one type for each, or is the type of all. `loc` is the op's."""
+        """Resolves operands against one type each, or one type for all. `loc` is the op's location."""
         if isinstance(types, Type):
             return [self.resolve(ref, types) for ref in refs]
         if len(refs) != len(types):
@@ -310,7 +310,7 @@ class Parser(AttributeParser):
         return definition(loc, operands, type.results, attrs, regions, successors, segments)
 
     def trailing_location(self, loc: Location | None = None) -> None:
-        """An optional `loc(...)`. Alone among aliases, one used here may be defined further down."""
+        """An optional `loc(...)`. Unlike other aliases, one used here may be defined later in the file."""
         if self.token != "loc":
             return
         loc = loc or self.loc()

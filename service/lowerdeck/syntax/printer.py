@@ -71,7 +71,7 @@ class Printer:
             self._names.update((result, f"{name}#{i}") for i, result in enumerate(value.op.results))
 
     def share_names(self, values: Sequence[Value], models: Sequence[Value]) -> None:
-        """For the arguments of two regions that the op's syntax names once."""
+        """Gives the same names to the arguments of two regions, which the op's syntax names once."""
         self._names.update(zip(values, map(self.name, models), strict=True))
 
     def names(self, values: Iterable[Value]) -> str:

@@ -55,7 +55,7 @@ class FileSource(Source):
         self._left_out = [0, *accumulate(cut.end - cut.start for cut in cuts)]
 
     def cuts_in_constants(self) -> list[_Cut]:
-        """The others are in comments, or in strings that are not data."""
+        """The cuts inside constants. The others are in comments, or in strings that are not data."""
         strings = [token for token in self.bulk if token[0] == '"']
         return [self._cuts[index] for token in strings for index in self._cuts_within(token.start, token.end)]
 

@@ -28,7 +28,7 @@ def known(item: Mixed) -> Mixed:
 
 
 def simplify(exprs: Sequence[AffineExpr], dims: int, inputs: Sequence[Value]) -> list[Mixed | None]:
-    """The number or the input that each expression comes to, given which inputs are constants."""
+    """The constant or the input that each expression simplifies to, given which inputs are constants."""
     numbers = map(portable_int, inputs)
     actual = [AffineDim(i) if number is None else AffineConstant(number) for i, number in enumerate(numbers)]
     for_dims, for_symbols = actual[:dims], actual[dims:]

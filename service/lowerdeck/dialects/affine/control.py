@@ -27,7 +27,7 @@ _ONE_SYMBOL = AffineMap(0, 1, (AffineSymbol(0),))
 
 
 class YieldOp(Op, RegionExit, name="affine.yield"):
-    """Ends a region and hands values to the affine op around it."""
+    """Terminates a region and yields values to the parent affine op."""
 
     values = Operands()
     format = "attr-dict (? $values : type($values) ?)"
@@ -67,7 +67,7 @@ def constant_trips(ranges: Sequence[LoopRange]) -> int | None:
 
 
 class ForOp(AffineOp, loops.Loop, name="affine.for"):
-    """Counts between affine bounds by a fixed step, carrying values from trip to trip."""
+    """A loop with affine bounds, a constant step and optional loop-carried values."""
 
     lower_bound_operands = Operands(INDEX)
     upper_bound_operands = Operands(INDEX)

@@ -58,7 +58,7 @@ class InlineMapParser:
         self._results.append(self._expressions.expression())
 
     def forget_roles(self) -> None:
-        """A value is a dimension or a symbol as its first use has it, until this is called."""
+        """Resets the roles. Until then, a value is a dimension or a symbol according to its first use."""
         self._is_symbol.clear()
 
     @property

@@ -1,4 +1,4 @@
-"""The affine ops that reach memory through subscripts."""
+"""The affine ops that access memory."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class _Subscripts(Element):
 
 
 class Access(AffineOp):
-    """The memref comes just ahead of the map's inputs, which are the last operands."""
+    """The memref operand comes just before the map's inputs, which are the last operands."""
 
     map = Attr(AFFINE_MAP)
 

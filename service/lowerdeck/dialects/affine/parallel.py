@@ -34,7 +34,7 @@ _NOT_UPSTREAM = ("xori", "maxnumf", "minnumf")
 
 
 class Bounds(NamedTuple):
-    """The lower or the upper bounds of every dimension. `groups` shares the map's results among the dimensions."""
+    """The lower or the upper bounds of every dimension. `groups` divides the map's results among the dimensions."""
 
     map: AffineMap
     inputs: Sequence[Value]
@@ -49,7 +49,7 @@ class Bounds(NamedTuple):
 
 
 class ParallelOp(AffineOp, loops.Loop, name="affine.parallel"):
-    """A nest of loops with affine bounds whose trips are independent, with reductions over them."""
+    """A loop nest with affine bounds and independent iterations, with optional reductions."""
 
     map_operands = Operands(INDEX)
     reductions = Attr(ArrayOf(ATOMIC_KINDS))

@@ -1,4 +1,4 @@
-"""Which values may stand for a dimension or a symbol of an affine map."""
+"""Which values are valid dimensions or symbols of an affine map."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, MemRefType
 from lowerdeck.syntax.op import Op
 
-_MAX_CASTS = 16  # that are looked through to find where a size comes from
+_MAX_CASTS = 16  # casts that are looked through to find where a size comes from
 
 
 class Role(enum.IntEnum):
-    """What may be a symbol may also be a dimension."""
+    """Every valid symbol is also a valid dimension."""
 
     NONE = 0
     DIMENSION = 1
@@ -28,7 +28,7 @@ class Role(enum.IntEnum):
 
 
 class AffineOp(Op):
-    """An op that binds values to maps or sets. The values must suit the places that they fill."""
+    """An op that binds values to maps or sets. Each value must be a valid dimension or symbol for its position."""
 
     keeps_role: ClassVar[bool] = False  # its results are dimensions when its operands are
 
@@ -43,7 +43,7 @@ class AffineOp(Op):
                     raise self.role_error(value, needed)
 
     def verify_tolerant_roles(self, roles: Roles) -> None:
-        """What input must meet. Passes keep to `verify_roles`, which is upstream's rule."""
+        """The relaxed rule that input must meet. Passes must preserve `verify_roles`, which is upstream's rule."""
         self.verify_roles(roles)
 
     def varying_symbol_error(self, value: Value, hint: str) -> CompileError:
@@ -65,7 +65,7 @@ class AffineOp(Op):
 
 
 class Roles:
-    """Works out each value's role once. It is good until the IR changes."""
+    """Memoizes each value's role. Valid until the IR changes."""
 
     def __init__(self) -> None:
         self._scopes: dict[Block | None, Region | None] = {None: None}
@@ -109,7 +109,7 @@ class Roles:
         return self._scopes[block]
 
     def _sources(self, value: Value, scope: Region | None) -> Role | Sequence[Value]:
-        """The value's role, or the values that it follows from."""
+        """The value's role, or the values that its role depends on."""
         if value.type is not INDEX:
             return Role.NONE
         block, op = value.block, value.op

@@ -240,10 +240,10 @@ class _FloatToInteger(Cast):
 
 
 class FPToSIOp(_FloatToInteger, name="arith.fptosi"):
-    """The whole part of a float as a signed integer; poison if it does not fit."""
+    """Converts a float to a signed integer, rounding towards zero; poison if it does not fit."""
 
 
 class FPToUIOp(_FloatToInteger, name="arith.fptoui"):
-    """The whole part of a float as an unsigned integer; poison if it does not fit."""
+    """Converts a float to an unsigned integer, rounding towards zero; poison if it does not fit."""
 
     is_signed = False

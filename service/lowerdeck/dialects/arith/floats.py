@@ -72,7 +72,7 @@ class DivFOp(_Arithmetic, name="arith.divf"):
 
 
 class RemFOp(_Arithmetic, name="arith.remf"):
-    """What a division of floats leaves over, with the sign of the dividend."""
+    """The remainder of a float division, with the sign of the dividend."""
 
     rule = float_rules.REM
 
@@ -92,14 +92,14 @@ class MinimumFOp(_Arithmetic, name="arith.minimumf"):
 
 
 class MaxNumFOp(_Arithmetic, name="arith.maxnumf"):
-    """The larger of two floats, passing over a NaN."""
+    """The larger of two floats, ignoring a NaN operand."""
 
     rule = float_rules.MAX_NUMBER
     is_commutative = True
 
 
 class MinNumFOp(_Arithmetic, name="arith.minnumf"):
-    """The smaller of two floats, passing over a NaN."""
+    """The smaller of two floats, ignoring a NaN operand."""
 
     rule = float_rules.MIN_NUMBER
     is_commutative = True

@@ -23,11 +23,11 @@ class IntegerBinary(Elementwise):
 
     @property
     def promises(self) -> Collection[str]:
-        """The flags whose breach makes the result poison."""
+        """The flags that make the result poison if they are violated."""
         return ()
 
     def cancel(self) -> Value | None:
-        """The value left when this op undoes the one that made an operand."""
+        """The folded value if this op is the inverse of the op that defines an operand."""
         return None
 
     def fold(self, constants: Constants) -> Folded:
@@ -125,33 +125,33 @@ class FloorDivSIOp(IntegerBinary, name="arith.floordivsi"):
 
 
 class RemSIOp(IntegerBinary, name="arith.remsi"):
-    """What a signed division leaves over, with the sign of the dividend."""
+    """The remainder of a signed division, with the sign of the dividend."""
 
     rule = rules.REM_S
 
 
 class RemUIOp(IntegerBinary, name="arith.remui"):
-    """What an unsigned division leaves over."""
+    """The remainder of an unsigned division."""
 
     rule = rules.REM_U
 
 
 class AndIOp(IntegerBinary, name="arith.andi"):
-    """The bits that are set in both integers."""
+    """Bitwise and of two integers."""
 
     rule = rules.AND
     is_commutative = True
 
 
 class OrIOp(IntegerBinary, name="arith.ori"):
-    """The bits that are set in either integer."""
+    """Bitwise or of two integers."""
 
     rule = rules.OR
     is_commutative = True
 
 
 class XOrIOp(IntegerBinary, name="arith.xori"):
-    """The bits in which two integers differ."""
+    """Bitwise exclusive or of two integers."""
 
     rule = rules.XOR
     is_commutative = True
@@ -207,7 +207,7 @@ class MinUIOp(IntegerBinary, name="arith.minui"):
 
 
 class Extended(Elementwise):
-    """An operation that gives the bits which do not fit as a second result."""
+    """An op whose second result holds the carry or the high half."""
 
     rule: ClassVar[rules.IntegerRule]
     is_signed: ClassVar[bool] = False

@@ -93,7 +93,7 @@ class _SelectTypes(Element):
 
 
 class SelectOp(Elementwise, name="arith.select"):
-    """One of two values, as a condition says; a vector of conditions chooses each element."""
+    """Selects one of two values by a condition; a vector of conditions selects each element."""
 
     condition = Operand(BOOL_LIKE)
     true_value = Operand()
@@ -127,6 +127,6 @@ def constant(builder: Builder, number: int | float, type: Type) -> Value:
 
 
 def compare(builder: Builder, predicate: str, lhs: Value, rhs: Value) -> Value:
-    """A cmpi or a cmpf, as the operands' type asks."""
+    """Builds a cmpi or a cmpf, according to the operands' type."""
     definition, kind = (CmpFOp, FLOAT_PREDICATE) if FLOAT_LIKE.accepts(lhs.type) else (CmpIOp, INTEGER_PREDICATE)
     return builder.value(definition, (lhs, rhs), with_scalar(lhs.type, I1), {"predicate": kind.wrap(predicate)})

@@ -1,4 +1,4 @@
-"""What a thread does: it asks where it is, works with other threads, and prints."""
+"""Device-side ops: ids and sizes, operations across threads, and printing."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _NUMBERS = Constraint("an integer, a float or a 1-D vector of them", _is_number_
 
 
 class DeviceOp(Op):
-    """An op that means something only to a thread of a kernel."""
+    """An op that is meaningful only inside a kernel."""
 
 
 class Query(DeviceOp):
@@ -94,7 +94,7 @@ class RotateOp(DeviceOp, name="gpu.rotate"):
 
 
 class SubgroupBroadcastOp(DeviceOp, name="gpu.subgroup_broadcast"):
-    """Gives every lane of the warp the value of one."""
+    """Broadcasts one lane's value to every lane of the warp."""
 
     value = Operand()
     lane = OptionalOperand(I32)
@@ -160,7 +160,7 @@ class SubgroupReduceOp(Reduction, name="gpu.subgroup_reduce"):
 
 
 class YieldOp(Op, name="gpu.yield"):
-    """Gives the result of a reduction's region."""
+    """Yields the result of a reduction's region."""
 
     values = Operands()
     format = "attr-dict (? $values : type($values) ?)"

@@ -1,4 +1,4 @@
-"""What the host asks of a device, apart from launches: memory, copies and waiting."""
+"""Host-side ops other than launches: memory, copies and waiting."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class AllocOp(AsyncOp, AllocationLike, name="gpu.alloc"):
 
 
 class DeallocOp(AsyncOp, name="gpu.dealloc"):
-    """Frees what gpu.alloc gave."""
+    """Frees memory from gpu.alloc."""
 
     memref = Operand(RANKED_MEMREF, Effect.FREE)
     async_token = OptionalResult(TOKEN)

@@ -59,7 +59,7 @@ class Launch(AsyncOp):
 
     @property
     def sizes(self) -> Sequence[Value]:
-        """Of the grid, then of a block: x, y and z."""
+        """The grid's sizes, then the block's: x, y and z of each."""
         return self.operands[self.segments[0] : self.segments[0] + 6]
 
     def print_shared_bytes(self, printer: Printer) -> str:
@@ -212,7 +212,7 @@ class LaunchFuncOp(Launch, name="gpu.launch_func"):
     def verify_symbol_uses(self, symbols: SymbolTables) -> None:
         kernel = self.find_kernel(symbols)
         given = types_of(self.arguments)
-        # Against a kernel that is lowered, the arguments are checked once they are lowered too.
+        # If the kernel is already lowered, the arguments are checked only once they are lowered too.
         if kernel is not None and (isinstance(kernel.op, FuncOp) or all(map(VALUE.accepts, given))):
             self.check_arguments(given, kernel)
 
@@ -237,7 +237,7 @@ class LaunchFuncOp(Launch, name="gpu.launch_func"):
         return Kernel(function, _as_passed(function.type.inputs, function.attrs))
 
     def check_arguments(self, given: Sequence[Type], kernel: Kernel, hint: str | None = None) -> None:
-        """Pointers match whatever their address spaces, since the host numbers none of them."""
+        """Pointers match whatever their address spaces, since the host does not number address spaces."""
 
         def loosely(types: Sequence[Type]) -> list[Type]:
             return [llvm.PTR if isinstance(type, llvm.PointerType) else type for type in types]

@@ -90,7 +90,7 @@ def parse_attributions(parser: Parser, keyword: str, attrs: dict[str, Attribute]
 
 
 class WithAttributions(Op):
-    """Its entry block takes `parameter_count` values, then buffers that a block shares, then a thread's own."""
+    """Its entry block takes `parameter_count` values, then the workgroup buffers, then the private ones."""
 
     workgroup_attrib_attrs = OptionalAttr(DICTIONARIES)
     private_attrib_attrs = OptionalAttr(DICTIONARIES)

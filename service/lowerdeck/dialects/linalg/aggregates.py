@@ -19,7 +19,7 @@ _OPERANDS = "ins ( $source : type($source) ) outs ( $dest : type($dest) )"
 
 
 class Aggregate(Op, DestinationStyle):
-    """A linalg op with no body. It reaches loops and buffers by being decomposed into structured ops."""
+    """A linalg op with no body. It is decomposed into structured ops before bufferization or lowering to loops."""
 
     source = Operand(RANKED_TENSOR, Effect.READ)
     dest = Operand(RANKED_TENSOR, Effect.WRITE)
@@ -101,7 +101,7 @@ class WinogradOp(Aggregate):
     @property
     @abstractmethod
     def transformed_sides(self) -> list[bool]:
-        """For the height and the width."""
+        """Whether the height and the width are transformed."""
 
     @property
     def side_tilings(self) -> list[Tiling]:

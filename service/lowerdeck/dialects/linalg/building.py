@@ -13,7 +13,7 @@ from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Region, Value
 
-# Given an element of each operand, it builds at the insertion point and gives an element for each output.
+# Takes an element of each operand, builds at the insertion point, and returns an element for each output.
 BodyBuilder = Callable[..., Value | Sequence[Value]]
 
 
@@ -46,7 +46,7 @@ def generic(
 def named(
     builder: Builder, definition: type[Named], ins: Sequence[Value], out: Value, attrs: Attrs = NO_ATTRS
 ) -> Value:
-    """Gives the result, or on buffers the output."""
+    """Builds a named op. Returns its result on tensors, and its output operand on buffers."""
     body = Region(Block(elements_of([*ins, out])))
     op = definition(builder.loc, (*ins, out), implied_results([out]), attrs, (body,), (), (len(ins), 1))
     build_body(op, op.compute)

@@ -19,7 +19,7 @@ from lowerdeck.syntax.op import define
 
 
 class _Pointwise(Named):
-    """One loop for each dimension of the output. An input of rank 0 is the same everywhere."""
+    """One loop for each dimension of the output. An input of rank 0 is broadcast."""
 
     def maps(self) -> Sequence[AffineMap]:
         rank = rank_of(self.operands[-1])

@@ -118,7 +118,7 @@ class IndexOp(_InBody, name="linalg.index"):
     dim = Attr(I64_ATTR)
     result = Result(INDEX)
     format = "$dim attr-dict : type($result)"
-    effects = Effect.READ  # not NONE, or cse would take it for the same op in an enclosing body
+    effects = Effect.READ  # not NONE, or cse would merge it with the same op in an enclosing body
 
     def is_speculatable(self) -> bool:
         return True

@@ -32,7 +32,7 @@ class Named(Segmented):
     leading_keys: ClassVar[tuple[str, ...]] = ()  # the attributes that are written ahead of the dictionary
 
     def compute(self, scalars: Scalars, elements: Sequence[Value]) -> Value:
-        """The output's new element, from one of each operand."""
+        """Computes the new output element from one element of each operand."""
         raise NotImplementedError
 
     def inputs_due(self) -> int:

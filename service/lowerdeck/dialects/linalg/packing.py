@@ -88,7 +88,7 @@ class PackOp(Relayout, name="linalg.pack"):
 
     @property
     def partial_dimensions(self) -> list[int]:
-        """Those whose last tile may be incomplete."""
+        """The dimensions whose last tile may be incomplete."""
         shape = ranked_shape(self.source.type)
         return [
             dimension

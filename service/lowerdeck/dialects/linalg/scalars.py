@@ -57,7 +57,7 @@ _GENERIC_HINT = "convert the operands first, or write the body yourself with lin
 
 
 class Scalars(Builder):
-    """Builds the body of `op`, and blames it for element types that a function does not take."""
+    """Builds the body of `op`. An element type that a function does not support is reported at `op`."""
 
     def __init__(self, op: Structured) -> None:
         super().__init__(op.loc, op.body.entry)

@@ -35,7 +35,7 @@ class ShapeRules(NamedTuple):
 
 
 def shape_rules(op: Structured) -> ShapeRules:
-    """All that the op asks of its operands' sizes, whether those are static or dynamic."""
+    """All the op's constraints on its operands' sizes, static or dynamic."""
     first: dict[int, Axis] = {}
     rules = ShapeRules([], [], [])
     for number, (operand, map) in enumerate(zip(op.operands, op.maps(), strict=True)):
@@ -66,7 +66,7 @@ def verify_static_shapes(op: Structured) -> None:
 
 
 def _verify_covers(op: Structured, axis: Axis, subscript: AffineExpr, sizes: Sequence[int | None]) -> None:
-    """Tries the first trip and the last. The subscript stays symbolic if it uses a loop of unknown size."""
+    """Checks the first and last iterations. The subscript stays symbolic if it uses a loop of unknown size."""
     for is_last in (False, True):
         trip = [AffineDim(0) if size is None else AffineConstant((size - 1) * is_last) for size in sizes]
         reached = subscript.substitute(trip, ())

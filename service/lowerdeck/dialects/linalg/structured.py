@@ -1,4 +1,4 @@
-"""What every linalg op is: loops, a map from the loops to each operand's subscripts, and a body."""
+"""The structured-op interface: loops, a map from the loops to each operand's subscripts, and a body."""
 
 from __future__ import annotations
 
@@ -84,13 +84,16 @@ class Structured(Op, DestinationStyle):
         raise NotImplementedError
 
     def iterators(self) -> Sequence[str]:
-        """PARALLEL or REDUCTION for each loop, outermost first. Unless overridden, what the output lacks is reduced."""
+        """PARALLEL or REDUCTION for each loop, outermost first.
+
+        By default, loops that the output omits are reductions.
+        """
         output = self.maps()[-1]
         kept = set(output.results)
         return [PARALLEL if AffineDim(loop) in kept else REDUCTION for loop in range(output.dims)]
 
     def verify_definition(self) -> None:
-        """What must hold before `maps` and `iterators` can be asked."""
+        """Verifies what must hold before `maps` and `iterators` can be called."""
 
     def verify(self) -> None:
         if not self.operands:
@@ -152,7 +155,7 @@ def rank_of(operand: Value) -> int:
 
 
 def elements_of(operands: Sequence[Value]) -> list[Type]:
-    """What the body sees of each operand."""
+    """The element type of each operand, as the body receives it."""
     return [type.element if isinstance(type, _ARRAYS) else type for type in types_of(operands)]
 
 

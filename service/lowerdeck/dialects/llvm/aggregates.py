@@ -17,7 +17,7 @@ from lowerdeck.syntax.kinds import I32_ARRAY, I64_ARRAY
 from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
 
-_SEARCH_DEPTH = 32  # of insertvalue chains; unbounded, folding a long chain would take quadratic time
+_SEARCH_DEPTH = 32  # bounds the search of an insertvalue chain, so that folding stays linear
 
 
 def _numbers(state: OpState, key: str) -> tuple[int, ...]:

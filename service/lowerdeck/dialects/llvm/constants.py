@@ -38,7 +38,10 @@ def part_of(type: Type) -> Type | None:
 
 
 def can_initialize(value: Attribute, type: Type) -> bool:
-    """Whether `value` spells a constant of `type`. An integer may be of another width; a float may give its bits."""
+    """Whether `value` is a valid constant of `type`.
+
+    An integer may have another width; a float may be given as bits.
+    """
     if isinstance(value, ElementsAttr):
         size, element = flatten(type)
         return element is not type and size == value.size and _holds(element, value.element)

@@ -234,7 +234,7 @@ class AtomicRMWOp(_Access, name="llvm.atomicrmw"):
 
 
 class CmpXchgOp(_Access, name="llvm.cmpxchg"):
-    """Stores a value if memory holds the expected one; gives what it held, and whether it stored."""
+    """Compare-and-swap: returns the old value, and whether the new one was stored."""
 
     address = Operand(POINTER, Effect.READ | Effect.WRITE)
     expected = Operand(same_as("value"))

@@ -100,7 +100,7 @@ class CopyOp(Op, name="memref.copy"):
 
 
 class AtomicRMWOp(Op, IndexedAccess, name="memref.atomic_rmw"):
-    """Combines a value into an element in one indivisible step, and gives what the element held before."""
+    """Atomically combines a value into an element, and returns the old element."""
 
     kind = Attr(ATOMIC_KINDS)
     value = Operand(element_of("memref"))
@@ -117,12 +117,12 @@ class AtomicRMWOp(Op, IndexedAccess, name="memref.atomic_rmw"):
 
 
 class GenericAtomicRMWOp(Op, IndexedAccess, name="memref.generic_atomic_rmw"):
-    """Replaces an element, in one indivisible step, with what its region computes from it."""
+    """Atomically replaces an element with what its region computes from it."""
 
     memref = Operand(_ATOMIC_MEMREF, Effect.READ | Effect.WRITE)
     indices = Operands(INDEX)
     result = Result(element_of("memref"))
-    atomic_body = Body()  # of several blocks, once the structured control flow in it is lowered
+    atomic_body = Body()  # has several blocks once the structured control flow in it is lowered
     format = "$memref [ $indices ] : type($memref) $atomic_body attr-dict"
 
     def verify(self) -> None:

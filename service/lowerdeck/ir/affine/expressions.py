@@ -67,7 +67,7 @@ class AffineExpr(Interned):
 
     @cached_property
     def is_symbolic(self) -> bool:
-        """Whether no dimension occurs in it."""
+        """Whether the expression uses no dimension."""
         return not isinstance(self, AffineDim) and False not in [part.is_symbolic for part in self._parts()]
 
     def walk(self) -> Iterator[AffineExpr]:
@@ -90,7 +90,7 @@ class AffineExpr(Interned):
         constant: Callable[[int], T],
         binary: Callable[[AffineOperator, T, T], T],
     ) -> T:
-        """Its value in any arithmetic. A repeated subexpression is computed once."""
+        """Evaluates the expression in the given arithmetic. A repeated subexpression is computed once."""
         known: dict[AffineExpr, T] = {}
 
         def value(expr: AffineExpr) -> T:

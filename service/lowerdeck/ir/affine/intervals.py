@@ -32,7 +32,7 @@ class Interval:
 
     @property
     def fits(self) -> bool:
-        """Whether an index of either width holds all of it."""
+        """Whether every value in the range fits in both a 32-bit and a 64-bit index."""
         return self.low >= -(2**31) and self.high < 2**31
 
     def wrapped(self) -> Interval:

@@ -111,7 +111,7 @@ class AffineMap(Attribute):
         return self.substitute([*values, *symbol_exprs(self.symbols)], inner.dims, symbols)
 
     def drop_unused_inputs(self, values: Sequence[T]) -> tuple[AffineMap, list[T]]:
-        """The map of the used inputs alone, and those of `values`, one for each input, that go with them."""
+        """Returns the map over only its used inputs, and the matching entries of `values` (one per input)."""
         used, dims = self.used_inputs, len(self.used_dims)
         if len(used) == self.inputs:
             return self, list(values)

@@ -169,7 +169,7 @@ class Simplifier:
         return total
 
     def _is_exact(self, sum: LinearSum) -> bool:
-        """Whether computing it cannot wrap."""
+        """Whether computing the sum cannot wrap."""
         return self._no_overflow or sum.atom is not None or self._exact_range(sum).fits
 
     def _range(self, sum: LinearSum) -> Interval:
@@ -194,7 +194,7 @@ class Simplifier:
 
 
 def _divisor(atom: AffineBinary, operator: AffineOperator) -> int | None:
-    """The positive number that the atom divides by, if it is this kind of division and any index holds the number."""
+    """The atom's divisor, if the atom is this kind of division by a positive constant that fits any index."""
     is_kind = atom.operator == operator
     return atom.rhs.value if is_kind and isinstance(atom.rhs, AffineConstant) and 0 < atom.rhs.value < 2**31 else None
 

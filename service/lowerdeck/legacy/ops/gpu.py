@@ -48,7 +48,7 @@ def _untyped_reduction(parser: LegacyParser, loc: Location) -> Operation:
 
 @repairs("gpu.all_reduce", only_in_old_files=True)
 def _always_uniform(op: Operation, mender: Mender) -> None:
-    """All of a block's threads had to take part. Today that is a flag."""
+    """The old op required all threads of a block to take part. Today the `uniform` flag says that."""
     if mender.parser.is_before_2022:
         op.set_attr("uniform", UNIT)
 

@@ -211,7 +211,7 @@ def _looser_result_type(op: StridedView | memref.ReinterpretCastOp, mender: Mend
 
 
 def _due_type(op: StridedView | memref.ReinterpretCastOp) -> MemRefType | None:
-    """None where the op's lists do not fit its types."""
+    """The inferred result type; None if the op's lists do not match its types."""
     written = op.results[0].type_as(MemRefType)
     try:
         if isinstance(op, memref.ReinterpretCastOp):

@@ -1,4 +1,4 @@
-"""Whether a write in place would change something that is still to be read."""
+"""Read-after-write conflict detection: whether an in-place write would clobber data that is read later."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from lowerdeck.passes.bufferize.places import Holder, Place, Window
 
 # Bounds on the work for one write, which keep the analysis linear. Past them the write is taken to conflict.
 _MAX_STEPS = 256
-_MAX_INSERTIONS = 8  # in a row, through which a window is followed
+_MAX_INSERTIONS = 8  # consecutive insertions through which a window is followed
 
 
 class Conflicts:
-    """Writes must be asked about in the order of the timeline."""
+    """Finds conflicts. Writes must be queried in timeline order."""
 
     def __init__(self, liveness: Liveness) -> None:
         self._liveness = liveness
@@ -23,7 +23,7 @@ class Conflicts:
         self.alternatives: list[range] = []  # positions ahead that lie in other branches than the current one
 
     def frame(self, value: Value) -> object:
-        """Equal for values that are known to have one shape."""
+        """A key that is equal for values known to have the same shape."""
         source = self._liveness.shape_source(value)
         type = tensor.tensor_type(source)
         return type.shape if type.has_static_shape else source
@@ -36,9 +36,9 @@ class Conflicts:
     def find(
         self, written: Place, now: int, is_harmless: Callable[[Use], bool], is_spared: Callable[[Holder, Read], bool]
     ) -> Read | None:
-        """A read that the write at position `now` would spoil.
+        """Returns a read that conflicts with the write at position `now`, if any.
 
-        `is_harmless` is asked of the writing op's own operands. `is_spared` may excuse a holder that is in the way.
+        `is_harmless` is called on the writing op's own operands. `is_spared` may exempt a conflicting holder.
         """
         holders, steps = written.storage.holders, 0
         for index in reversed(range(len(holders))):
@@ -62,7 +62,7 @@ class Conflicts:
         return None
 
     def _is_spoiled(self, read: Read, window: Window | None, now: int, is_harmless: Callable[[Use], bool]) -> bool:
-        """`window` is the part of the value that is written, if not all of it may be."""
+        """Whether the write clobbers data that is read. `window` is the part written, or None if it may be all."""
         repeats = read.cycle is not None and read.cycle.holds(now)
         if not repeats and (is_harmless(read.use) if read.at == now else self._is_in_other_branch(read)):
             return False
@@ -72,7 +72,7 @@ class Conflicts:
         return any(read.at in positions for positions in self.alternatives)
 
     def _skips(self, use: Use, window: Window, insertions: int) -> bool:
-        """Whether a use needs nothing in the window. On a later trip, equal operands may mean another window."""
+        """Whether a use reads nothing in the window. In a later iteration, equal operands may mean another window."""
         op = use.op
         if isinstance(op, tensor.ExtractSliceOp):
             return self.window(op).is_disjoint(window)

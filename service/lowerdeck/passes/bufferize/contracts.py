@@ -21,7 +21,7 @@ from lowerdeck.passes.bufferize.plan import Contract, Returned
 
 @dataclass
 class Setting:
-    """The options of one run, and the contracts that it has settled so far."""
+    """The options of one run, and the function contracts that are known so far."""
 
     symbols: SymbolTables = field(default_factory=SymbolTables)
     layouts: Layouts = field(default_factory=Layouts)
@@ -39,7 +39,7 @@ class Setting:
         return has_buffer_form(op)
 
     def converts(self, function: FunctionLike) -> bool:
-        """Whether its signature is bufferized."""
+        """Whether the function's signature is bufferized."""
         return self.crosses_functions and isinstance(function, func.FuncOp) and "func" in (self.dialects or ("func",))
 
     def callee(self, call: Operation) -> tuple[Contract, int]:
@@ -61,7 +61,7 @@ class Setting:
         return use.effect
 
     def fixed_contract(self, type: FunctionType) -> Contract:
-        """For a function that is called before it is analysed: it only reads its tensors, and returns new ones."""
+        """The contract for calls made before the function is analysed: it reads its tensors and returns new ones."""
         converted = self.layouts.at_boundary(type)
         assert isinstance(converted, FunctionType)
         results = {position: Returned(group=position) for position in tensor_positions(type.results)}
@@ -99,7 +99,7 @@ class Setting:
         return tuple(types)
 
     def why_read_only(self, function: FunctionLike, position: int) -> str | None:
-        """Of a parameter. It completes "because it ..."."""
+        """Why a parameter is read-only, as text that completes "because it ..."."""
         writable = _parameter_attr(function, position, bufferization.WRITABLE)
         if writable is FALSE:
             return "is an argument with bufferization.writable = false"

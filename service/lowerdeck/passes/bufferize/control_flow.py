@@ -29,7 +29,7 @@ class _Carried:
     place: Place  # of the block argument
     is_exclusive: bool
     init: Use | None = None  # in a structured loop
-    stays: bool = False  # whether every trip leaves it in the initial value's buffer
+    stays: bool = False  # whether every iteration keeps it in the initial value's buffer
 
 
 class ControlFlow:
@@ -41,7 +41,7 @@ class ControlFlow:
         self.lost_parameters: set[int] = set()  # their buffers went into a cycle of blocks, and may be anywhere
 
     def pass_on(self, op: Operation) -> None:
-        """Decide for the operands that `op` passes into a cycle, or round one."""
+        """Decides in-place or copy for the operands that `op` passes into a cycle or along its back edge."""
         liveness, now = self._liveness, self._liveness.start[op]
         entries: list[tuple[Use, Channel]] = []
         returns: list[tuple[Use, Channel]] = []
@@ -97,7 +97,8 @@ class ControlFlow:
 
     def _go_round(self, returns: Sequence[tuple[Use, Channel]]) -> None:
         buffers = self._buffers
-        given: set[tuple[Block | None, Storage]] = set()  # to a value that has its buffer to itself
+        # Storage already passed to a value that needs an exclusive buffer.
+        given: set[tuple[Block | None, Storage]] = set()
         moving = []
         for use, channel in returns:
             carried = self._carried[channel]
@@ -132,7 +133,7 @@ class ControlFlow:
         return is_own or place in sharing or self._liveness.defined_at(use.value) < carried.start
 
     def leave_loop(self, loop: LoopLike) -> None:
-        """The loop's arguments are gone, so their buffers count as those that they may have been."""
+        """Maps the loop arguments' storage, now out of scope, to the buffers that they may have aliased."""
         buffers = self._buffers
         for channel in filter(self._carried.__contains__, self._liveness.channels_of[loop]):
             carried = self._carried[channel]
@@ -145,7 +146,7 @@ class ControlFlow:
                     carried.place.storage.merge(buffers.place(source).storage)
 
     def define(self, target: Value, channel: Channel) -> None:
-        """A block argument or a result."""
+        """Assigns a place to a block argument or a result."""
         buffers, carried = self._buffers, self._carried.get(channel)
         if carried is None:
             self.join(target, channel.sources)
@@ -169,5 +170,5 @@ class ControlFlow:
         buffers.define(target, self._outside(place) if isinstance(target.op, LoopLike) else place, type)
 
     def _outside(self, place: Place) -> Place:
-        """A place in a loop, as it is known after the loop."""
+        """Translates a place inside a loop to what is known of it after the loop."""
         return self._after_loop.get(place) or Place.within(place.storage)

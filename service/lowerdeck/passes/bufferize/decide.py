@@ -1,6 +1,6 @@
-"""The in-place analysis: one sweep along the timeline, which gives each tensor a place and each write a verdict.
+"""The in-place analysis: one sweep along the timeline assigns each tensor a place, and decides which writes copy.
 
-A view is always in place. A write is in place unless the buffer is read-only, or holds something that is read later.
+A view is always in place. A write is in place unless the buffer is read-only, or holds data that is read later.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _MAX_SWEEPS = 3
 
 
 def decide(function: FunctionLike, setting: Setting, *, copies_everything: bool = False) -> Plan:
-    """`setting` has the contracts of the callees. If it has the function's own, the plan keeps to that."""
+    """Plans one function. `setting` has the callees' contracts. If it has the function's own, the plan honours it."""
     liveness = Liveness(function, setting.effect_of, setting.is_known)
     copied_views: dict[Value, Copy] = {}
     for sweeps in range(1, _MAX_SWEEPS + 1):
@@ -295,7 +295,7 @@ class _Sweep:
         return contract
 
     def _returned_parameter(self, position: int) -> int | None:
-        """The parameter whose very buffer is always the result."""
+        """The parameter whose buffer is always the result's buffer, if any."""
         uses, parameters = self._returned(position), self.buffers.function.body.entry.args
         sources = {self.liveness.shape_source(use.value) for use in uses}
         source = sources.pop() if len(sources) == 1 else None

@@ -26,9 +26,9 @@ _WITH_PARTS = frozenset(
 
 
 def _producers(insertion: _Insertion, anchor: Operation, written: Container[Operation]) -> list[Use]:
-    """The destinations by which a tensor.empty becomes the source, in order, if nothing else uses what lies between.
+    """The chain of destination operands from a tensor.empty to the source, if no value on it has another use.
 
-    An op that the user has not `written` may have borrowed an input as its destination, which counts as empty.
+    An op that is not in `written` (by the user) may have an input as its destination, which counts as empty.
     """
     chain: list[Use] = []
     value = insertion.source
@@ -46,12 +46,14 @@ def _producers(insertion: _Insertion, anchor: Operation, written: Container[Oper
 
 
 def _is_available(value: Value, op: Operation) -> bool:
-    """Of a value that a later op in the same block uses."""
+    """Whether a value that a later op in the same block uses is already defined at this point."""
     return value.op is None or value.op.parent is not op.parent or value.op.is_before(op)
 
 
 def _may_overwrite(use: Use) -> bool:
-    """A write that needs no old contents does not count: a later read costs it a new buffer, but no copy."""
+    """Whether the op may overwrite a tensor's contents. A write that ignores the old contents does not count: a later
+    read costs it a new buffer, but no copy.
+    """
     op = use.op
     passes_on = isinstance(op, CallLike | RegionBranch) or (op.is_terminator and not isinstance(op, ReturnLike))
     return passes_on or Effect.READ | Effect.WRITE in use.effect
@@ -62,7 +64,7 @@ def _tensor_uses(ops: list[Operation]) -> Iterator[Use]:
 
 
 class _Eliminator:
-    """Any contents will do for a tensor.empty, so each rewrite is valid. The conditions keep it from adding copies."""
+    """A tensor.empty has unspecified contents, so each rewrite is valid. The conditions only avoid extra copies."""
 
     def __init__(self, ops: list[Operation], written: Container[Operation]) -> None:
         self._written = written
@@ -81,7 +83,7 @@ class _Eliminator:
         return self._bases.get(value, value)
 
     def _may_sink(self, destination: Use) -> bool:
-        """A later read of a tensor that is overwritten in between would force a copy of it."""
+        """Whether the ops may move down. Not past a write to a tensor that they read, which would force a copy."""
         reads = (use.value for use in _tensor_uses(destination.op.walk()) if use != destination)
         return is_pure(destination.op) and self._overwritten.isdisjoint(map(self._base, reads))
 
@@ -118,7 +120,7 @@ def _destination(op: _Insertion, builder: Builder) -> Value:
 
 
 class EliminateEmptyTensors(Pass, name="eliminate-empty-tensors"):
-    """Has the ops that compute an inserted tensor write into its destination, instead of into a tensor.empty."""
+    """Makes the ops that compute an inserted tensor write into its destination, instead of a tensor.empty."""
 
     decompose: bool = option(
         default=False, help="First give destinations to the ops that have none, such as tensor.pad and concat."

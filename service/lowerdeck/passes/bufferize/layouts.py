@@ -75,7 +75,7 @@ class Layouts:
         return self.allocated(type) if self.unknown == IDENTITY else any_layout(self.allocated(type))
 
     def at_boundary(self, type: Type) -> Type:
-        """Of a parameter or a result, or of a function value."""
+        """The memref type of a function's parameter or result, also in the type of a function value."""
         if isinstance(type, FunctionType):
             return FunctionType(tuple(map(self.at_boundary, type.inputs)), tuple(map(self.at_boundary, type.results)))
         if not isinstance(type, TensorType):

@@ -1,4 +1,4 @@
-"""When each tensor's contents are needed, on one timeline through a function.
+"""Liveness of tensor contents, on a linear numbering of a function: its timeline.
 
 Each op has a position where it starts and one where it ends. A value that is read inside a cycle (a loop, or blocks
 with a back edge) which does not define it stays live to the end of that cycle.
@@ -30,7 +30,7 @@ class Cycle:
 
     start: int
     outer: Cycle | None
-    parallel: Cycle | None = None  # the innermost cycle, this one included, whose trips may run at once
+    parallel: Cycle | None = None  # the innermost parallel cycle, this one included
     end: int = 0
 
     def holds(self, position: int) -> bool:
@@ -41,7 +41,7 @@ class Read(NamedTuple):
     until: int
     at: int
     use: Use
-    cycle: Cycle | None = None  # the outermost one in which it reads the same value again
+    cycle: Cycle | None = None  # the outermost cycle in which the same value is read again
 
 
 class Liveness:
@@ -60,8 +60,8 @@ class Liveness:
         self.channels_of: dict[Operation, list[Channel]] = {}
         self.undefined: set[Value] = set()  # tensors whose elements are unspecified
         self._defined_at: dict[Value, int] = {}
-        self._sources: defaultdict[Value, list[Use]] = defaultdict(list)  # the operands whose buffer a value may be
-        self._continues: defaultdict[Use, list[Value]] = defaultdict(list)  # the same, the other way round
+        self._sources: defaultdict[Value, list[Use]] = defaultdict(list)  # the operands whose buffer a value may reuse
+        self._continues: defaultdict[Use, list[Value]] = defaultdict(list)  # the inverse of `_sources`
         self._shape_source: dict[Value, Value] = {}
         self._cyclic: dict[Channel, None] = {}
         for region in function.regions:
@@ -74,7 +74,7 @@ class Liveness:
     # Queries.
 
     def reads(self, value: Value) -> list[Read]:
-        """Those of its uses that need its contents, by the end of their lifetime."""
+        """The uses that read the value's contents, ordered by the end of their live range."""
         if value in self.undefined:
             return []
         found = []
@@ -92,7 +92,7 @@ class Liveness:
         return bool(effect & Effect.READ) or (not effect and not self._needed.isdisjoint(self.continuations(use)))
 
     def continuations(self, use: Use) -> Sequence[Value]:
-        """The values that go on in an operand's buffer if it is used in place."""
+        """The values that reuse an operand's buffer if the operand is used in place."""
         return self._continues.get(use, ())
 
     def defined_at(self, value: Value) -> int:
@@ -106,13 +106,13 @@ class Liveness:
         return channel in self._cyclic
 
     def split(self, channel: Channel) -> tuple[list[Use], list[Use]]:
-        """The sources that come before a channel's first target, and those that lead back to it."""
+        """Splits a channel's sources into those before its first target and those on back edges."""
         opens = self._defined_at[channel.targets[0]]
         entries = [source for source in channel.sources if self.start[source.op] < opens]
         return entries, [source for source in channel.sources if self.start[source.op] > opens]
 
     def keeps_shape(self, channel: Channel) -> bool:
-        """Whether each trip passes on an updated form of what it was given."""
+        """Whether each iteration yields an updated version of its own argument, and so the same shape."""
         return all(self.shape_source(source.value) is channel.targets[0] for source in self.split(channel)[1])
 
     # Numbering.
@@ -206,7 +206,7 @@ class Liveness:
                 self._shape_source[value] = roots.pop()
 
     def _shape_after(self, passed: Value, target: Value) -> Value:
-        """A loop's argument means nothing outside it, unless every trip keeps the shape of its initial value."""
+        """The shape source after a loop. A loop argument qualifies only if every iteration keeps the initial shape."""
         root = self.shape_source(passed)
         channel = self.channel_of.get(root)
         is_argument = root.op is None and root.block is not None and root.block.parent_op is target.op
@@ -217,7 +217,7 @@ class Liveness:
     # Backward dataflow.
 
     def _flowing_to(self, values: Iterable[Value]) -> set[Value]:
-        """These values, and those whose contents become theirs unchanged."""
+        """These values, and the values that are forwarded to them unchanged."""
         found = set(values)
         pending = list(found)
         while pending:
@@ -228,7 +228,7 @@ class Liveness:
         return found
 
     def _find_carried(self) -> dict[Value, int]:
-        """The values whose buffer would go on to the next trip of a cycle, with the start of the innermost one."""
+        """The values whose buffer would reach the next iteration of a cycle, with the start of the innermost cycle."""
         carried: dict[Value, int] = {}
         for channel in reversed(self._cyclic):
             cycle = self.cycle_of[channel.targets[0].block]

@@ -11,7 +11,7 @@ from lowerdeck.passes.base import Context, Pass
 
 
 class WholeModulePass(Pass):
-    """Nested on func.func, it does the whole module on the first function's turn."""
+    """When nested on func.func, processes the whole module while visiting the first function."""
 
     def run(self, root: Operation, context: Context) -> None:
         earlier = root.prev

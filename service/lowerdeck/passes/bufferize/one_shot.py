@@ -91,7 +91,10 @@ class OneShotBufferize(Pass, name="one-shot-bufferize"):
             _convert_signatures(root, setting)
 
     def _plan(self, root: Operation, setting: Setting) -> dict[FunctionLike, Plan]:
-        """Callees first. Those that may be called before they are analysed have a fixed contract."""
+        """Plans the functions, callees first.
+
+        Those that may be called before they are analysed get a fixed contract.
+        """
         for op in root.walk():
             if isinstance(op, FunctionLike) and op.is_declaration and setting.converts(op):
                 setting.contracts[op] = setting.declared_contract(op)
@@ -144,7 +147,7 @@ def _convert_signatures(root: Operation, setting: Setting) -> None:
 
 
 def _explain(plan: Plan, context: Context) -> None:
-    """A remark for each copy. A new buffer that needs no contents is no copy."""
+    """Emits a remark for each copy. A new buffer whose contents are not needed does not count."""
     for use, copy in plan.copies.items():
         if copy.keeps_contents:
             name = use.value.name or f"operand {use.position}"

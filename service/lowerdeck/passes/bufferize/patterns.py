@@ -21,7 +21,7 @@ from lowerdeck.passes.bufferize.buffer_builder import BufferBuilder
 from lowerdeck.passes.bufferize.plan import Copy
 from lowerdeck.rewrite.walk import Patterns, Replacement
 
-# A pattern finds the op's tensors already typed as their buffers.
+# When a pattern runs, the op's tensor operands already have their memref types.
 PATTERNS = Patterns[BufferBuilder]()
 _SAME_ON_BUFFERS = (arith.SelectOp, vector.TransferReadOp, vector.GatherOp)
 

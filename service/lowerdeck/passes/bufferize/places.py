@@ -34,7 +34,7 @@ class Window:
 
 
 def _value_number(item: Mixed, depth: int = _MAX_INDEX_DEPTH) -> object:
-    """Equal for items that are computed alike."""
+    """A key that is equal for items computed by the same ops from the same values."""
     if isinstance(item, int):
         return item
     op, constant = item.op, item.constant_int
@@ -55,7 +55,7 @@ def _span(numbers: tuple[object, ...]) -> range | None:
 
 @dataclass(eq=False, slots=True)
 class Storage:
-    """A class of buffers that may be the same memory. Union-find: only the root's fields count."""
+    """An alias class of buffers. Union-find: only the root's fields are valid."""
 
     born: int  # the position of its earliest allocation
     read_only: str | None = None  # completes "because it ..."
@@ -95,7 +95,7 @@ class Place(NamedTuple):
 
     @staticmethod
     def within(storage: Storage) -> Place:
-        """Somewhere in this storage."""
+        """An unknown place within this storage."""
         return Place(storage, object())
 
     @property
@@ -121,7 +121,7 @@ class Place(NamedTuple):
 
 
 class Holder(NamedTuple):
-    """A place whose contents are needed until the last of `reads`."""
+    """A place whose contents are live until the last of `reads`."""
 
     place: Place
     reads: list[Read]

@@ -1,4 +1,4 @@
-"""What the analysis decides, and the rewrite carries out."""
+"""The plan that the in-place analysis makes and the rewrite applies."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lowerdeck.ir.types import AnyMemRefType, FunctionType
 
 
 class Copy(NamedTuple):
-    """Why a tensor gets a new buffer. `reason` completes "because ..."; `read` is the later use that needs the old."""
+    """Why a tensor gets a new buffer. `reason` completes "because ..."; `read` is the conflicting later use."""
 
     reason: str
     read: Use | None = None
@@ -44,9 +44,10 @@ class Plan:
     types: dict[Value, AnyMemRefType] = field(default_factory=dict)
     copies: dict[Use, Copy] = field(default_factory=dict)  # made just ahead of the op
     copied_views: dict[Value, Copy] = field(default_factory=dict)  # made just after the op that takes the view
-    copied_back: dict[Use, Use] = field(default_factory=dict)  # what a loop passes on, into its initial buffer
+    # Yielded values that are copied into the loop's initial buffer.
+    copied_back: dict[Use, Use] = field(default_factory=dict)
     casts: dict[Use, AnyMemRefType] = field(default_factory=dict)  # the type that an operand must have
-    in_place_insertions: set[Use] = field(default_factory=set)  # sources that are where they are to be inserted
+    in_place_insertions: set[Use] = field(default_factory=set)  # sources that already lie in their destination slice
     returned_arguments: dict[Value, Use] = field(default_factory=dict)  # results of calls that are an argument
     foreign: set[Value] = field(default_factory=set)  # tensors that stay tensors, since an unknown op defines them
     contract: Contract | None = None

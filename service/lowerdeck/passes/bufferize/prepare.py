@@ -68,7 +68,9 @@ def prepare(function: Operation, setting: Setting, *, maps_elementwise: bool) ->
 
 
 def _read_initial_value(shared: Shared) -> None:
-    """A trip may use a shared output in place only where it also writes. Elsewhere another trip may have written."""
+    """Redirects reads of a shared output to its initial value, except in the slice that the iteration writes: other
+    iterations may have written elsewhere.
+    """
     uses = shared.argument.operand_uses()
     written = {Window.of(use.op, None) for use in uses if _is_insertion(use) and isinstance(use.op, tensor.SliceOp)}
     for use in uses:
@@ -82,7 +84,7 @@ def _is_insertion(use: Use) -> bool:
 
 
 def _fill_instead_of_constant(destination: Use) -> None:
-    """A splat that is written would need a global, and a copy of it."""
+    """Replaces a splat constant that is written by a fill, which avoids a global and a copy."""
     constant, type = destination.value.constant, tensor.tensor_type(destination.value)
     is_splat = isinstance(constant, DenseElementsAttr) and constant.is_splat and isinstance(type.element, ScalarType)
     if is_splat and isinstance(constant, DenseElementsAttr) and destination.effect & Effect.READ:

@@ -44,7 +44,7 @@ def _changeable(root: Operation, context: Context, flow: BufferFlow, *, public: 
 
 
 def _drop_results(function: func.FuncOp, calls: Sequence[func.CallOp], positions: Collection[int]) -> None:
-    """From the returns and the calls. Nothing may use those results any more."""
+    """Removes results from the returns and the calls. Those results must be unused."""
     for end in returns_of(function):
         end.set_operands([value for position, value in enumerate(end.operands) if position not in positions])
     for call in calls:
@@ -86,7 +86,7 @@ def _are_compatible(one: MemRefType, other: MemRefType) -> bool:
 
 
 def _cast(call: Operation, buffer: Value, like: Value) -> Value:
-    """A chain of casts may join two types that no single cast does."""
+    """Casts in several steps if need be: a chain of casts may join two types that no single cast does."""
     builder, type = Builder.ahead_of(call), like.type
     if buffer.type is type:
         return buffer
@@ -144,7 +144,7 @@ class BufferResultsToOutParams(Pass, name="buffer-results-to-out-params"):
         set_signature(function, more_inputs=added, dropped_results=positions)
 
     def _hoists(self, op: memref.AllocOp, function: func.FuncOp) -> bool:
-        """It must run at most once in a call."""
+        """Whether the allocation can move to the caller. It must run at most once per call."""
         entry = function.body.entry
         if op.symbol_operands or (op.parent is not entry and op.parent and op.parent.successors):
             return False
@@ -171,7 +171,7 @@ def _pass_buffer(call: func.CallOp, function: func.FuncOp, position: int, dynami
 
 
 class _Sharing:
-    """Finds the results that a caller could tell from a copy, since they may alias another memref."""
+    """Finds the results that may alias another memref, so that a caller could observe a copy."""
 
     def __init__(self, flow: BufferFlow) -> None:
         self._flow = flow

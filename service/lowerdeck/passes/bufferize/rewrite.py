@@ -1,4 +1,4 @@
-"""Carries out a plan. Each tensor takes its buffer's type, and then each op on tensors gives way to ops on buffers."""
+"""Applies a plan: each tensor takes its buffer's type, and then ops on buffers replace the ops on tensors."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def rewrite(function: FunctionLike, plan: Plan, setting: Setting, builder: Buffe
 
 
 def _anchor(op: Operation) -> Operation:
-    """What stands for `op` goes ahead of this op. The regions of these two hold nothing else."""
+    """The op before which `op`'s replacement goes. scf.forall.in_parallel and vector.mask may hold no others."""
     parent = op.parent_op
     return parent if isinstance(parent, scf.InParallelOp | vector.MaskOp) else op
 
@@ -38,7 +38,7 @@ class _Rewrite:
         self.function, self.plan, self.builder = function, plan, builder
         ops = [op for op in function.walk() if any(value in plan.types for value in op.operands + op.results)]
         self.known = dict.fromkeys(filter(setting.is_known, ops))
-        # These are asked while the ops still have their tensors.
+        # Query these while the ops still have tensor types.
         self.destinations = {op: op.destinations() for op in self.known if isinstance(op, DestinationStyle)}
         self.callees = {op: setting.callee(op)[0] for op in self.known if isinstance(op, CallLike)}
         self.uncast: dict[Use, Value] = {}
@@ -108,7 +108,7 @@ class _Rewrite:
             op.results = ()
         elif op in self.callees:
             for result, type_ in zip(op.results, self.callees[op].type.results, strict=True):
-                # The argument stands for it, even if the callee later comes to return a clone.
+                # Use the argument for this result, even if the callee is later changed to return a clone.
                 if (argument := self.plan.returned_arguments.get(result)) is not None:
                     result.replace_uses(self.uncast[argument])
                 result.type = type_

@@ -61,7 +61,7 @@ def allocate(builder: Builder, type: MemRefType, sizes: list[Mixed]) -> Value:
 
 
 def _allocate_strided(builder: Builder, type: MemRefType, layout: StridedLayout, sizes: list[Mixed]) -> Value:
-    """The strides that the type leaves open lie outside all that its fixed strides span."""
+    """Places the dynamic strides outside the whole range that the static strides span."""
 
     def apply(operation: _Binary, lhs: Mixed, rhs: Mixed) -> Value:
         return builder.like(operation, as_index(builder, lhs), as_index(builder, rhs))

@@ -23,8 +23,8 @@ _EVERYTHING = Copy("copy-before-write copies every tensor that is written")
 class Buffers:
     """The place and the type of each tensor that the sweep has passed.
 
-    `copied_views` are slices that an earlier sweep chose to copy. If `may_copy_views`, this sweep adds to `wishes`
-    any further slice that it is cheaper to copy than the whole tensor that is written; its plan is then void.
+    `copied_views` are slices that an earlier sweep chose to copy. If `may_copy_views`, this sweep adds to `wishes` each
+    further slice that is cheaper to copy than the whole written tensor; its plan must then be discarded.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Buffers:
             place.storage.holders.append(Holder(place, reads))
 
     def keep(self, use: Use, until: int) -> None:
-        """Let nothing overwrite an operand's buffer before that position."""
+        """Keeps an operand's buffer from being overwritten before that position."""
         place = self.place(use)
         place.storage.holders.append(Holder(place, [Read(until, until, use)]))
 
@@ -70,7 +70,7 @@ class Buffers:
         self.places[use] = self.new_place(use.op)
 
     def require_type(self, use: Use, type: AnyMemRefType) -> None:
-        """Cast the operand, after a copy if its layout may be another."""
+        """Casts the operand to a type, copying it first if its layout may differ."""
         if not can_cast(self.type(use), type):
             self.copy(use, Copy(f"a {type} is needed, and it is in a {self.type(use)}", space_of=type))
             if not can_cast(self.type(use), type):
@@ -78,7 +78,7 @@ class Buffers:
         self.plan.casts[use] = type
 
     def write(self, uses: Sequence[Use]) -> None:
-        """Decide for the operands that one op overwrites."""
+        """Decides in-place or copy for each operand that one op overwrites."""
         pending = set(uses)
         taken: dict[Storage, list[Place]] = {}
         for use in uses:
@@ -92,7 +92,7 @@ class Buffers:
             pending.discard(use)
 
     def write_part(self, use: Use, window: Window | None, ignored: Collection[Use]) -> bool:
-        """Decide for one write, of a window or of all. Reads by `ignored` do not count. Returns whether in place."""
+        """Returns whether a write to a window, or to the whole tensor, is in place. Reads by `ignored` do not count."""
         place = self.place(use)
         obstacle = self._obstacle(use, place if window is None else place.part(window), ignored)
         if obstacle is None:
@@ -130,5 +130,5 @@ class Buffers:
         op = source.op
         if not (isinstance(op, DestinationStyle) and op.is_elementwise(source.position, destination.position)):
             return False
-        # Equal maps give the two one shape, so equal places hold equal positions.
+        # Equal maps imply equal shapes, so in equal places the same indices address the same element.
         return self.place(source) == self.place(destination)

@@ -35,7 +35,7 @@ def _float_element(op: linalg.Aggregate) -> FloatType:
 def _write(
     builder: Builder, ins: Sequence[Value], out: Value, body: Callable[..., Value], maps: Sequence[AffineMap]
 ) -> Value:
-    """Gives the result, or on buffers the output."""
+    """Builds the op. Returns its result on tensors, and its output operand on buffers."""
     return next(iter(generic(builder, ins, [out], body, maps)), out)
 
 

@@ -54,7 +54,7 @@ class ConvertElementwiseToLinalg(PatternPass, name="convert-elementwise-to-linal
     patterns = PATTERNS
 
     def lowers(self) -> tuple[()]:
-        """The same ops stay, on scalars."""
+        """Nothing: the same ops remain, on scalars."""
         return ()
 
     def planned_for(self, survey: Survey, context: Context) -> Pass | None:

@@ -22,7 +22,7 @@ PATTERNS = Patterns[Rewriter]()
 
 
 def _inline(body: Block, arguments: Sequence[Value], builder: Builder) -> Value:
-    """Gives the element that the body yields."""
+    """Inlines the body and returns the element that it yields."""
     for parameter, argument in zip(body.args, arguments, strict=True):
         parameter.replace_uses(argument)
     end = body.terminator
@@ -61,7 +61,7 @@ def _pad(op: tensor.PadOp, builder: Rewriter) -> Replacement:
 
 
 def _outside_only(op: tensor.PadOp, ends: Sequence[Mixed], old: Value, builder: Builder) -> Value:
-    """The body may be defined only where it pads, so it runs nowhere else."""
+    """Runs the body only at padded positions, since it may be undefined elsewhere."""
     indices = linalg.loop_indices(builder, len(ends))
     tests = [
         arith.compare(builder, predicate, index, build.as_index(builder, bound))
@@ -129,14 +129,14 @@ def _signless(type: Type) -> Type:
 
 
 def _retyped(builder: Builder, value: Value, type: Type) -> Value:
-    """Between integers that differ only in signedness, which LLVM does not have."""
+    """Casts between integers that differ only in signedness, which LLVM lacks."""
     return value if value.type is type else builder.value(CastOp, (value,), type)
 
 
 def _picked_position(
     builder: Builder, indices: Value, dims: Sequence[int], rank: int, loops: Sequence[Value]
 ) -> list[Value]:
-    """Where in a tensor of this rank lies the element that `loops` address among the slices that `indices` picks."""
+    """The source position of the element that `loops` address within the slices that `indices` selects."""
     batch = loops[: tensor_type(indices).rank - 1]
     inner = list(loops[len(batch) :])
     others = iter([index for i, index in enumerate(inner) if len(inner) < rank or i not in dims])

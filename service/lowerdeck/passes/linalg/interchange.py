@@ -1,8 +1,8 @@
-"""When a reduction may trade places with the loop along its output's rows, which LLVM can then vectorize.
+"""Loop interchange: moves the loop along the output's rows inside the reductions, so that LLVM can vectorize it.
 
-That turns a matmul's (i, j, k) into (i, k, j). The other loops keep their order, so each element of the output
-sees the same operations in the same order. This holds only while no input overlaps the output and no two elements of
-the output share an address; what the types and the allocations do not prove is tested at run time.
+That turns a matmul's (i, j, k) into (i, k, j). The other loops keep their order, so each element of the output sees the
+same operations in the same order. This holds only while no input overlaps the output and no two elements of the output
+share an address; what the types and the allocations do not prove is tested at run time.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class Schedule(NamedTuple):
 
 
 def faster_schedule(op: linalg.Structured, sizes: Sequence[Mixed]) -> Schedule | None:
-    """None if no other order than the op's own is worth having."""
+    """A faster loop order, or None if the op's own order is best."""
     if len(op.outs) != 1 or not (kept := op.maps()[-1].projected_dims):
         return None
     row = kept[-1]
@@ -54,7 +54,7 @@ def faster_schedule(op: linalg.Structured, sizes: Sequence[Mixed]) -> Schedule |
 
 
 def conditions(op: linalg.Structured, row_size: Mixed, builder: IndexRewriter, aliasing: Aliasing) -> list[Value]:
-    """What must all be true at run time for the faster order to be taken."""
+    """The run-time conditions that must all hold for the faster order to be valid."""
     tests: list[Value] = []
 
     def require(predicate: str, lhs: Mixed, rhs: Mixed) -> None:

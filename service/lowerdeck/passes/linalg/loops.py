@@ -162,7 +162,7 @@ class _InterchangedNest(_Nest):
 
 
 def _stack_buffer(user: Operation, type: MemRefType) -> Value:
-    """Made once for all trips of the sequential loops around `user`."""
+    """A stack buffer, allocated once for all iterations of the sequential loops around `user`."""
     outermost = user
     for parent in user.ancestors():
         if parent.is_isolated or (parent.is_allocation_scope and not isinstance(parent, scf.ForOp | affine.ForOp)):

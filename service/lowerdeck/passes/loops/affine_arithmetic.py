@@ -37,7 +37,7 @@ class IndexRewriter(Rewriter):
         self._constants: dict[tuple[Block, int], Value] = {}
 
     def index(self, item: Mixed) -> Value:
-        """Each number is made once, ahead of the loops and conditionals around its uses."""
+        """An index value. Each constant is built once, before the loops and conditionals around its uses."""
         if isinstance(item, Value):
             return item
         home = self._homes.get(self.block) or self._homes.setdefault(self.block, _outside_control_flow(self.block))
@@ -103,7 +103,7 @@ class IndexRewriter(Rewriter):
         return reduce(lambda lhs, rhs: self.emit(definition, lhs, rhs), values)
 
     def evaluate(self, op: Operation, exprs: Sequence[AffineExpr], dims: int, inputs: Sequence[Value]) -> list[Mixed]:
-        """`op` is blamed for an expression that has no meaning."""
+        """Builds the expression's value. An invalid expression is reported at `op`."""
         computed: dict[AffineExpr, Mixed] = {}
 
         def compute(expr: AffineExpr) -> Mixed:

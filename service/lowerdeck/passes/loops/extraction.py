@@ -134,7 +134,7 @@ def _import_values(ops: Sequence[Operation], entry: Builder) -> list[Value]:
 
 
 def _return(values: Sequence[Value], builder: Builder) -> Type:
-    """Returns them as a struct, and gives the function's result type."""
+    """Returns the values from the function as a struct, and gives the function's result type."""
     if not values:
         builder.insert(llvm.ReturnOp(builder.loc))
         return llvm.VOID
@@ -150,7 +150,7 @@ def _holds_pointers(type: Type) -> bool:
 
 
 def _unaliased(arguments: Sequence[Value], ops: Sequence[Operation], symbols: SymbolTables) -> set[Value]:
-    """The arguments that are the loop's only way to an allocation of the caller's, as LLVM knew before the move."""
+    """The arguments that can be `noalias`: each is the loop's only pointer to one of the caller's allocations."""
     if not all(map(_uses_only_given_pointers, ops)):
         return set()
     bases = {value: _base(value) for value in arguments if _holds_pointers(value.type)}
@@ -184,6 +184,6 @@ def _is_allocation(op: Operation | None, symbols: SymbolTables) -> bool:
 
 
 def _predates_function(pointer: Value) -> bool:
-    """A global or a parameter, which cannot point into what the function allocates."""
+    """Whether the pointer is a global or a parameter, and so cannot alias what the function allocates."""
     block = pointer.block
     return isinstance(pointer.op, llvm.AddressOfOp) or (pointer.op is None and block is not None and block.prev is None)

@@ -13,7 +13,7 @@ from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 
 
 def _move_body(op: scf.ForallOp, indices: Sequence[Value], builder: Builder) -> list[Operation]:
-    """Returns the insertions that ended it. A trip reads the initial value of a shared output."""
+    """Moves the body, and returns its terminator's insertions. An iteration reads a shared output's initial value."""
     body, end = op.body.entry, op.body.entry.terminator
     insertions = end.children()
     kept = {insertion: insertion.operands[1] for insertion in insertions}
@@ -50,7 +50,7 @@ def forall_to_for(op: scf.ForallOp, builder: Builder) -> tuple[list[scf.ForOp], 
 
 
 def forall_to_parallel(op: scf.ForallOp, builder: Builder) -> scf.ParallelOp:
-    """Of a loop with at least one dimension and no shared outputs."""
+    """Builds the scf.parallel. The loop must have at least one dimension and no shared outputs."""
     lower, upper, step = ([as_index(builder, item) for item in items] for items in op.bounds)
     block = Block(op.body.entry.arg_types)
     attrs = {key: attr for key, attr in op.attrs.items() if key not in op.signature.attrs}

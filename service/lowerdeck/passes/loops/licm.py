@@ -12,7 +12,7 @@ _EVERY_DEPTH = -1
 
 
 class HoistLoopInvariants(Pass, name="loop-invariant-code-motion"):
-    """Moves ops out of the loops that they do not depend on, if they have no effect and cannot trap."""
+    """Hoists loop-invariant ops that have no effect and cannot trap."""
 
     def run(self, root: Operation, context: Context) -> None:
         _Hoister().visit_regions(root, floor=0)
@@ -20,7 +20,7 @@ class HoistLoopInvariants(Pass, name="loop-invariant-code-motion"):
 
 
 class _Hoister:
-    """One walk, in which each op moves once, straight to the outermost place that it can reach.
+    """One walk, in which each op moves once, straight to its outermost legal position.
 
     An op's depth is its position in `_parents` when it is visited. Sets of depths are bit masks.
     """
@@ -32,7 +32,10 @@ class _Hoister:
         self._speculatable: dict[Operation, bool] = {}
 
     def visit_regions(self, parent: Operation, floor: int) -> int:
-        """`floor` is the lowest depth that the ops inside reach by leaving only loops. Returns what they need."""
+        """Returns the depths whose values the nested ops use.
+
+        `floor` is the lowest depth that they can be hoisted to.
+        """
         depth = len(self._parents)
         self._parents.append(parent)
         self._needs.append(0)

@@ -192,7 +192,7 @@ def _cast(builder: Builder, value: Value, type: Type) -> Value:
 
 
 def _identity(kind: str, type: Type) -> int | float:
-    """What a reduction gives over no values."""
+    """The identity element of a reduction."""
     half = (1 << bit_width(type)) >> 1
     identities: dict[str, int | float] = {
         **dict.fromkeys(("addf", "addi", "maxu", "ori", "xori"), 0),
@@ -215,7 +215,7 @@ def _combiner(op: Operation, kind: str, type: Type) -> Region:
 
 def lower_misplaced_affine_ops(root: Operation, symbols: SymbolTables) -> None:
     """Lowers just the affine ops whose operands a rewrite has turned into values that they may not have."""
-    roles = Roles()  # Each value is asked about only after all that it depends on has been rewritten.
+    roles = Roles()  # Each value is queried only after all its dependencies have been rewritten.
 
     def lower(op: Operation, rewriter: IndexRewriter) -> Replacement:
         return None if roles_hold([op], roles) else PATTERNS[type(op)](op, rewriter)

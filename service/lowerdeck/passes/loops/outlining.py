@@ -38,7 +38,7 @@ class OutlineLoops(Pass, name="llvm-outline-loops"):
 
 
 def split_for_llvm(module: Operation) -> SharedLines | None:
-    """The pass, after which equal nests share one function. None if nothing changed."""
+    """Runs the pass, then merges equal nests into one function. Returns None if nothing changed."""
     splitter = _Splitter(OutlineLoops().max_loops, SymbolTables())
     splitter.run(module)
     return share_nests(splitter.calls, splitter.symbols) if splitter.has_changed else None
@@ -67,7 +67,7 @@ class _Splitter:
         self.weights[function] = 0 if function.no_inline else weight
 
     def _calls(self, blocks: Iterable[Block]) -> dict[llvm.CallOp, int]:
-        """Those that inlining would turn into loops, with their weights."""
+        """The calls whose inlining would add loops, with their weights."""
         calls = (op for block in blocks for op in block.ops if isinstance(op, llvm.CallOp) and not op.no_inline)
         weights = {op: self.weights.get(self.symbols.lookup(op, op.callee), 0) for op in calls if op.callee}
         return {op: weight for op, weight in weights.items() if weight}
@@ -78,7 +78,7 @@ class _Splitter:
         for loop in loops:
             inner = sum(weights[child] for child in loop.children)
             weights[loop] = 1 + inner + sum(self._calls(loop.own_blocks).values())
-        # The largest nests that are within the limit. An innermost loop is one whatever it calls.
+        # The largest nests within the limit. An innermost loop always qualifies, whatever it calls.
         small = {loop for loop in loops if weights[loop] <= self.limit or not loop.children}
         nests = [loop for loop in reversed(loops) if loop in small and loop.parent not in small]
 
@@ -115,7 +115,7 @@ class _Splitter:
 
 
 def _may_split(function: llvm.FuncOp) -> bool:
-    """Not if it has properties that its parts would have to share."""
+    """False if the function has properties that its outlined parts would have to share."""
     return not (function.passthrough or function.optimize_none or function.section or function.comdat)
 
 
@@ -124,7 +124,7 @@ def _is_annotated(branch: Operation) -> bool:
 
 
 def _fold_members(function: llvm.FuncOp) -> None:
-    """So that a nest takes the pointers and sizes that it uses, and not whole descriptors."""
+    """Folds extractvalue ops, so that a nest takes the pointers and sizes that it uses, not whole descriptors."""
     for op in function.walk():
         if isinstance(op, llvm.ExtractValueOp) and isinstance(member := op.fold([None]), Value):
             op.replace([member])

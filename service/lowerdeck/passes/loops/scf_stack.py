@@ -40,7 +40,9 @@ def plan_stack(root: Operation) -> set[Operation]:
 
 
 def _may_carry_addresses(loop: Operation) -> bool:
-    """Passing a stack buffer to the next trip is not allowed, but it works upstream, so it must not break here."""
+    """Whether the loop may carry a stack buffer to its next iteration. That is invalid but works upstream, so it must
+    work here.
+    """
     return not all(isinstance(scalar_of(type), ScalarType) for type in loop.result_types)
 
 
@@ -74,7 +76,7 @@ def _frame(loop: Operation) -> Block | None:
 
 
 def save_stack(builder: Builder) -> Value:
-    """Not a memref.alloca_scope, whose region upstream cannot read once the branches in it have split its block."""
+    """Saves the stack pointer. A memref.alloca_scope will not do: upstream cannot parse one with several blocks."""
     return builder.value(llvm.INTRINSICS["stacksave"], (), llvm.PTR)
 
 

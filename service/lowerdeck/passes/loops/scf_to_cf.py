@@ -36,7 +36,7 @@ class Flattener(Rewriter):
         return not (stays and has_tensors(op))
 
     def split_after(self, op: Operation) -> Block:
-        """The block where control goes on after `op`. The builder moves to the end of the block that `op` is in."""
+        """Splits the block after `op` and returns the continuation. The builder moves to the end of `op`'s block."""
         _require_room_for_blocks(op)
         self.before = None
         return self.block.split(op.next)
@@ -226,7 +226,7 @@ def _nest(
 def _inline_trip(
     op: Operation, flattener: Flattener, variables: Sequence[Value], carried: Sequence[Value]
 ) -> Sequence[Value]:
-    """Move the body to the builder's block. Returns the values for the next trip."""
+    """Moves the body to the builder's block. Returns the values for the next iteration."""
     if isinstance(op, scf.ForOp):
         return _splice(op.body, flattener.block, (*variables, *carried)).operands
     end = op.regions[0].entry.terminator

@@ -37,7 +37,7 @@ class _Nest(NamedTuple):
 
 
 def share_nests(calls: Sequence[llvm.CallOp], symbols: SymbolTables) -> SharedLines:
-    """Each call is the only one of a function that `extract_loop` made."""
+    """Merges equal nests. Each call must be the only call of a function that `extract_loop` made."""
     incoming = cache(predecessors)
     groups: dict[Hashable, list[_Nest]] = {}
     lines: SharedLines = {}
@@ -86,7 +86,7 @@ def _starts(header: Block, sources: Sequence[Block]) -> Iterator[Hashable]:
 
 
 def _shape(nest: _Nest) -> Hashable:
-    """Equal for two nests if they are the same code but for their data."""
+    """A key that is equal for two nests that differ only in their data operands."""
     blocks, data = nest.function.body.blocks, set(nest.data)
     defined = [*blocks, *(arg for block in blocks for arg in block.args), *(v for op in nest.ops for v in op.results)]
     numbers = {item: number for number, item in enumerate(defined)}

@@ -1,1 +1,1 @@
-"""Passes that tidy or speed up the IR and leave its level as it is."""
+"""Passes that simplify or optimise the IR without lowering it."""

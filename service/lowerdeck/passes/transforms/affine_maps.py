@@ -59,7 +59,7 @@ def _composable(value: Value, *, is_symbol: bool) -> affine.ApplyOp | None:
 
 
 def _substitute(map: AffineMap, inputs: Sequence[Value], producers: Sequence[affine.ApplyOp | None]) -> Applied:
-    """Puts each producer's expression in its result's place. A value that is a symbol anywhere is one everywhere."""
+    """Substitutes each producer's expression for its result. A value used as a symbol anywhere becomes a symbol."""
     is_symbol: dict[Value, bool] = {}
     for position, (value, producer) in enumerate(zip(inputs, producers, strict=True)):
         for inner, source in enumerate((value,) if producer is None else producer.operands):

@@ -44,7 +44,7 @@ class Canonicalize(Pass, name="canonicalize"):
 
 
 class _Canonicalizer(GreedyRewriter):
-    """One round on one isolated op. Adds to the patterns what flows along branches and through regions."""
+    """One round on one isolated op: the patterns, plus value propagation along branches and through regions."""
 
     def __init__(self, root: Operation) -> None:
         super().__init__(root, PATTERNS)
@@ -86,7 +86,9 @@ class _Canonicalizer(GreedyRewriter):
         return self._reached_blocks(region)
 
     def _reached_blocks(self, region: Region) -> Iterator[Block]:
-        """Values flow along the branches that are still taken, so a chain of decided branches goes in one round."""
+        """Yields the reachable blocks, following only live edges, so that a chain of constant branches folds in one
+        round.
+        """
         order = erase_unreachable(region)
         position = {block: index for index, block in enumerate(order)}
         undecided = {region.entry}  # the blocks with an incoming edge that the sweep does not see first

@@ -70,7 +70,7 @@ def _skip_forwarding_blocks(order: Sequence[Block]) -> bool:
 
 
 def _forwarded(edge: Edge) -> Edge | None:
-    """Where the edge really leads, if its block does nothing but branch."""
+    """The edge's final target, if its block only branches."""
     branch = _plain_branch(edge.block)
     if branch is None or branch.prev is not None or len(branch.operands) > len(edge.values) + _MAX_EXTRA_OPERANDS:
         return None

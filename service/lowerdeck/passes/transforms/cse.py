@@ -37,7 +37,7 @@ def _simplify_regions(parent: Operation, known: Known) -> bool:
 
 def _simplify_block(block: Block, known: Known, added: list[object]) -> bool:
     observable = False
-    reads: Known = {}  # those since the last op that may have written
+    reads: Known = {}  # the reads since the last op that may have written
     for op in block.ops:
         # A kernel keeps its own ops: there, the address of a global is the device's and not the host's.
         inside = bool(op.regions) and _simplify_regions(op, {} if op.keeps_constants or may_be_isolated(op) else known)
@@ -60,7 +60,7 @@ def _simplify_block(block: Block, known: Known, added: list[object]) -> bool:
 
 
 def _has_comparable_body(op: Operation) -> bool:
-    """A pure op with one flat block, such as a linalg op on tensors. Comparing nests would be quadratic."""
+    """Whether the op is pure and has one flat block, as linalg on tensors does. Comparing nests is quadratic."""
     region = op.regions[0]
     if isinstance(op, RegionBranch) or op.effects is not Effect.NESTED or len(op.regions) > 1:
         return False
@@ -68,7 +68,7 @@ def _has_comparable_body(op: Operation) -> bool:
 
 
 def _body_identity(block: Block) -> object:
-    """The block's own values are numbered, so that two copies of it are equal."""
+    """A key that is equal for two copies of a block: the block's own values are replaced by numbers."""
     numbers = {
         value: number for number, value in enumerate([*block.args, *(r for op in block.ops for r in op.results)])
     }

@@ -12,7 +12,7 @@ from lowerdeck.rewrite.channels import erase_channels
 
 
 def remove_dead_code(root: Operation) -> bool:
-    """Inside `root`, but not inside the isolated ops that it holds. Returns whether anything went."""
+    """Removes dead code in `root`, except inside nested isolated ops. Returns whether anything was removed."""
     liveness = _Liveness(root)
     dead_ops = [op for op in liveness.ops if op not in liveness.live]
     dead_channels = [channel for channel in liveness.channels if channel not in liveness.live]
@@ -39,7 +39,8 @@ class _Liveness:
         self.channels: list[Channel] = []
         self.live: set[Operation | Channel] = {root}
         self._pending: list[Operation | Channel] = []
-        self._followers: defaultdict[Operation, list[Operation]] = defaultdict(list)  # live once their key is
+        # Ops that are live if their key is.
+        self._followers: defaultdict[Operation, list[Operation]] = defaultdict(list)
         self._channel_of: dict[Value, Channel] = {}
         self._passed_on: defaultdict[Operation, set[int]] = defaultdict(set)
         for region in root.regions:

@@ -14,7 +14,7 @@ def _allocates_on_stack(op: Operation) -> bool:
 
 
 def owns_stack_allocation(scope: Operation) -> bool:
-    """Whether any is inside the op, and in no allocation scope further in."""
+    """Whether the op contains a stack allocation that no nested allocation scope owns."""
     pending = [scope]
     while pending:
         for op in pending.pop().children():

@@ -41,7 +41,7 @@ def remove_dead_symbols(root: Operation, symbols: SymbolTables, may_remove: Call
 
 
 def _is_hidden(op: Operation, root: Operation) -> bool:
-    """Whether it is a symbol that nothing outside `root` can refer to."""
+    """Whether the op is a symbol that nothing outside `root` can refer to."""
     if not (op.is_symbol or op.is_symbol_table) or symbol_name(op) is None:
         return False
     if isinstance(op, llvm.FuncOp | llvm.GlobalOp) and op.linkage in _DISCARDABLE_LINKAGES and root.parent is None:
@@ -75,7 +75,7 @@ class _Reachability:
                 pending += [(inner, table) for region in op.regions for block in region.blocks for inner in block.ops]
 
     def _referred_to(self, attr: Interned, table: Operation) -> Iterator[tuple[Operation, Operation]]:
-        """`@a::@b` needs both. Each part of an attribute is searched once for each table."""
+        """The symbols referred to: both `@a` and `@b` for `@a::@b`. Each sub-attribute is searched once per table."""
         pending: list[object] = [attr]
         while pending:
             part = pending.pop()
@@ -98,7 +98,7 @@ class _Reachability:
 
 
 def _parts(whole: Interned) -> list[object]:
-    """Where in an attribute or a type a reference could be."""
+    """The parts of an attribute or a type that may hold a symbol reference."""
     if isinstance(whole, DenseElementsAttr | DenseArrayAttr):
         return []
     if isinstance(whole, OpaqueAttr):

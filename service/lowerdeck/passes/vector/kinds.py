@@ -1,4 +1,4 @@
-"""What each kind of reduction means."""
+"""The semantics of each combining kind."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def combiner(kind: str, type: Type) -> type[Operation]:
 
 
 def neutral(kind: str, type: Type) -> int | float:
-    """The number that leaves every other as it is. The type has a known width, so it is not index."""
+    """The identity element of the kind. The type must have a known width, so it cannot be index."""
     if isinstance(scalar_of(type), FloatType):
         return _FLOATS[kind][1]
     lowest = -(1 << (bit_width(type) - 1))

@@ -19,7 +19,7 @@ class LowerVectorMask(PatternPass, name="lower-vector-mask"):
     patterns = PATTERNS
 
     def lowers(self) -> tuple[()]:
-        """Masked reductions stay, so this is never the pass that a pipeline lacks."""
+        """Nothing: masked reductions remain, so a hint never suggests this pass."""
         return ()
 
 

@@ -30,7 +30,7 @@ class LowerVectorMultiReduction(Pass, name="lower-vector-multi-reduction"):
 
 
 def _lower(op: vector.MultiReductionOp, rewriter: Rewriter, *, by_slices: bool) -> Replacement:
-    """Either way the elements are combined in row-major order, so floats round alike."""
+    """Both strategies combine the elements in row-major order, so floats round alike."""
     shape, kept, reduced = shape_of(op.source), op.kept_dims, tuple(sorted(op.reduction_dims))
     element, masking = scalar_of(op.source.type), op.parent_op
     if isinstance(element, IntegerType) and element.signedness != "signless":

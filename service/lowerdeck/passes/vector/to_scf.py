@@ -31,7 +31,7 @@ class ConvertVectorToSCF(Pass, name="convert-vector-to-scf"):
 
 
 def _unroll(op: Transfer, rewriter: IndexRewriter, *, target_rank: int) -> Replacement:
-    """Takes off the first dimension; the pattern then meets the transfers that it made."""
+    """Unrolls the first dimension. The pattern is then applied to the new transfers."""
     type, dims = op.vector_type, op.memref_dims
     if len(dims) <= target_rank or op.is_masked or op.is_on_tensor or op.base_type.element is not type.element:
         return None

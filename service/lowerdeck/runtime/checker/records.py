@@ -1,4 +1,4 @@
-"""The checker's record of a buffer, as Python sees it, and the arrays of race cells that hang from it."""
+"""The checker's record of a buffer, as Python sees it, and the arrays of race cells that it points to."""
 
 from __future__ import annotations
 

@@ -96,7 +96,7 @@ def _origin(record: Record) -> Note:
 
 
 def _ending(record: Record) -> tuple[str, str]:
-    """How its lifetime ended: as a clause, and as a note."""
+    """How the buffer's lifetime ended: as a clause, and as a note."""
     if record.kind not in _ON_STACK:
         return "it was freed", "it was freed here"
     if record.ended_by_scope:

@@ -13,7 +13,7 @@ from lowerdeck.passes.checks.interface import HOST, Access
 Clock = dict[int, int]
 """For each chain, the number of its last op that is known to be done."""
 
-_STAGING = 1  # the state of a byte that is exempt; 0 is that of one which nothing has touched
+_STAGING = 1  # the state of an exempt byte; 0 is that of an untouched one
 _KINDS = int(Access.WRITE | Access.ATOMIC)
 _MAX_TOUCHES = 64  # remembered for one byte, so that many concurrent readers take linear time
 
@@ -35,7 +35,7 @@ class Touch(NamedTuple):
 class Streams:
     def __init__(self) -> None:
         self.running: Task | None = None
-        self._clock: Clock = {}  # of the running task, or of the next one while its dependencies are given
+        self._clock: Clock = {}  # of the running task, or of the next one while its dependencies are declared
         self._tokens: list[Clock] = [{}]
         self._lengths: list[int] = []  # of each chain
         self._awaited: list[int] = []  # the host's clock
@@ -53,7 +53,7 @@ class Streams:
                 self._clock[chain] = number
 
     def begin(self, place: int) -> None:
-        """The task extends a chain whose last task it follows, if there is one, which keeps clocks small."""
+        """Starts a task. To keep clocks small, it extends a chain whose last task it depends on, if there is one."""
         lengths = self._lengths
         chain = next((chain for chain, number in self._clock.items() if number == lengths[chain]), len(lengths))
         if chain == len(lengths):

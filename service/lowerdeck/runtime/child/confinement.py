@@ -21,11 +21,11 @@ ALLOWED = (
     *("read", "write", "writev", "recvfrom", "sendto"),
     # Its own memory.
     *("brk", "munmap", "mprotect", "mremap", "futex", "sysinfo"),
-    # Clocks, its own signals, and the end.
+    # Clocks, the child's own signals, and exiting.
     *("clock_gettime", "gettimeofday", "setitimer", "rt_sigprocmask", "rt_sigreturn", "restart_syscall"),
     *("getpid", "gettid", "exit", "exit_group"),
 )
-# libc and LLVM try these, and manage without.
+# libc and LLVM try these, and tolerate their failure.
 _FAILING = ("fstat", "newfstatat", "statx", "lseek", "ioctl", "getcwd", "madvise", "rt_sigaction", "getrandom")
 
 
@@ -51,7 +51,10 @@ def die_with(parent: int) -> None:
 
 
 def limit_resources(memory_bytes: int, output_bytes: int, *, with_driver: bool = False) -> None:
-    """NVIDIA's driver reserves far more address space than it uses, so with it only the data is limited."""
+    """Sets the rlimits.
+
+    NVIDIA's driver reserves far more address space than it uses, so with it only data is limited.
+    """
     libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     _limit(resource.RLIMIT_CORE, 0)
     _limit(resource.RLIMIT_DATA if with_driver else resource.RLIMIT_AS, memory_bytes)
@@ -74,7 +77,7 @@ def _limit(kind: int, wanted: int) -> None:
 
 
 def forbid_system_calls(seccomp: ModuleType) -> None:
-    """From here on, any call that is not listed is not made, and raises SIGSYS."""
+    """Installs the seccomp filter: any system call that is not listed then raises SIGSYS instead of running."""
     try:
         rules = seccomp.SyscallFilter(seccomp.TRAP)
         rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
@@ -92,7 +95,7 @@ def forbid_system_calls(seccomp: ModuleType) -> None:
 
 
 def probe() -> None:
-    """Confine this process, and print what stands in the way, if anything."""
+    """Confines this process, and prints the reason if that fails."""
     try:
         forbid_system_calls(load_seccomp())
     except Unavailable as problem:

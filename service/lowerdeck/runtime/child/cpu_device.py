@@ -97,7 +97,7 @@ class CpuDevice:
         return 0
 
     def _nothing(self, *_: object, **__: object) -> None:
-        """Calls are synchronous, and the host and the device share their memory."""
+        """A no-op: calls are synchronous, and the host and the device share their memory."""
 
     create_event = create_stream
     destroy_stream = await_stream = destroy_event = await_event = record_event = hold_stream = _nothing

@@ -1,7 +1,7 @@
-"""Confinement that leaves NVIDIA's driver able to work.
+"""Confinement under which NVIDIA's driver still works.
 
-The driver opens files for as long as it runs, and has threads of its own. So Landlock bounds the files, before there is
-a second thread, and then a wider system call filter than the usual one is put on all threads at once.
+The driver opens files for as long as it runs, and has threads of its own. So Landlock restricts file access before a
+second thread exists, and then a wider seccomp filter than usual is applied to all threads at once.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ def _checked(result: int) -> int:
 
 
 def restrict_system_calls(seccomp: ModuleType) -> None:
-    """Any other call fails and the run goes on, since the driver may try one and do without."""
+    """Installs the seccomp filter. Any other call returns an error, since the driver may try one and tolerate that."""
     try:
         rules, argument = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM)), seccomp.Arg
         rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
@@ -80,12 +80,12 @@ def restrict_system_calls(seccomp: ModuleType) -> None:
         # Early Landlock lets a file that may only be read be truncated as it is opened.
         for mask, value in ((os.O_TRUNC, 0), (os.O_ACCMODE, os.O_WRONLY)):
             rules.add_rule(seccomp.ALLOW, "openat", argument(2, seccomp.MASKED_EQ, mask, value))
-        # Not F_SETOWN or FIOSETOWN and their kin, with which a descriptor can be made to signal another process.
+        # Not F_SETOWN, FIOSETOWN or the like, with which a descriptor can be made to signal another process.
         for command in range(8):
             rules.add_rule(seccomp.ALLOW, "fcntl", argument(1, seccomp.EQ, command))
         for kind in _IOCTL_KINDS:
             rules.add_rule(seccomp.ALLOW, "ioctl", argument(1, seccomp.MASKED_EQ, 0xFF00, kind << 8))
-        # Threads, and no process. libc falls back from clone3, whose flags a filter cannot see.
+        # Threads are allowed, and processes are not. libc falls back from clone3, whose flags a filter cannot see.
         rules.add_rule(seccomp.ALLOW, "clone", argument(0, seccomp.MASKED_EQ, _CLONE_THREAD, _CLONE_THREAD))
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
         rules.add_rule(seccomp.ALLOW, "prctl", argument(0, seccomp.EQ, _PR_SET_NAME))

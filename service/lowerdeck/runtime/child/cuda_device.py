@@ -22,7 +22,7 @@ _DIAGNOSES = {
 
 
 class NoGpu(Exception):
-    """Why this process cannot use one."""
+    """This process cannot use a GPU. The message says why."""
 
 
 class CudaDevice:
@@ -66,7 +66,7 @@ class CudaDevice:
         return int(self._call("cuModuleGetFunction", module, name))
 
     def launch(self, function: int, launch: Launch, stream: int, parameters: int, count: int) -> None:
-        """Waits for the kernel. Otherwise its fault would be found by some later call, and name that one's line."""
+        """Launches and waits for the kernel. Otherwise a later call would report its fault, at the wrong line."""
         refused = {"CUDA_ERROR_INVALID_VALUE": ("invalid_launch", "check the block's size, and its shared memory")}
         if launch.shared_bytes:  # More than 48 KiB must be asked for.
             attribute = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -19,7 +19,7 @@ PATTERNS = Patterns[Rewriter]()
 
 
 def _whole(builder: Builder, buffer: Value) -> Value:
-    """memref.dealloc is not defined on a view."""
+    """The buffer's base allocation, since memref.dealloc is undefined on a view."""
     type = buffer.type
     if isinstance(buffer.op, AllocationLike) or not (isinstance(type, MemRefType) and type.layout and type.strided):
         return buffer
@@ -84,7 +84,7 @@ class LowerDeallocations(PatternPass, name="bufferization-lower-deallocations"):
 
 
 class SimplifyDeallocations(Pass, name="buffer-deallocation-simplification"):
-    """Takes out of each bufferization.dealloc the alias tests whose outcome is known."""
+    """Removes from each bufferization.dealloc the alias tests whose outcome is known statically."""
 
     def run(self, root: Operation, context: Context) -> None:
         aliasing = Aliasing()
@@ -114,7 +114,7 @@ def _simplify(op: bufferization.DeallocOp, aliasing: Aliasing) -> None:
         else:
             _dealloc(builder, [(buffer, condition)], [])
     retained = {aliasing.base(buffer): buffer for buffer in op.retained}
-    # A memref that is settled as retained still shields its allocation from the uncertain ones.
+    # A memref known to be retained must still keep the undecided memrefs from freeing its allocation.
     tested = [base for base in owned if any(aliasing.may_alias(base, buffer) for buffer, _ in uncertain)]
     if uncertain:
         for base, flag in zip(tested, _dealloc(builder, uncertain, [retained[base] for base in tested]), strict=True):

@@ -1,4 +1,4 @@
-"""Carries out a plan: run-time values for the flags that are needed and not constant, and the frees."""
+"""Applies an ownership plan: inserts the frees, and run-time values for the flags that are not constant."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class FlagValues:
         return needed
 
     def _operands(self, formula: Formula) -> list[Flag]:
-        """Only one, if the select comes down to that."""
+        """The flag's operands; only one if it is a select that simplifies to one."""
         if formula.kind is Kind.SELECT:
             condition, if_true, if_false = formula.operands
             if (known := self._constant(condition)) is not None:

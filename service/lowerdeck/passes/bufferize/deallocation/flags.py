@@ -11,7 +11,7 @@ from lowerdeck.ir.operation import Operation, Value
 
 class Kind(enum.Enum):
     GIVEN = enum.auto()  # an i1 of the program
-    SAME = enum.auto()  # whether two memrefs have one allocation
+    SAME = enum.auto()  # whether two memrefs share an allocation
     SELECT = enum.auto()
     PHI = enum.auto()
 
@@ -21,7 +21,7 @@ class Formula:
     kind: Kind
     operands: list[Flag] = field(default_factory=list)
     values: tuple[Value, ...] = ()
-    before: Operation | None = None  # where it is computed, if it takes an op
+    before: Operation | None = None  # the insertion point, if computing it needs an op
 
 
 Flag = bool | Formula
@@ -29,7 +29,7 @@ _EITHER = frozenset((False, True))
 
 
 class Flags:
-    """Makes formulas, each after its operands. Only a phi gets operands later."""
+    """Creates formulas in topological order. Only a phi gets operands later."""
 
     def __init__(self) -> None:
         self.formulas: list[Formula] = []

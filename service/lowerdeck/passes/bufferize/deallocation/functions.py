@@ -36,7 +36,7 @@ def _positions(types: Sequence[Type]) -> set[int]:
 
 
 class Deallocation:
-    """With `tensors_only`, it frees only what bufferization allocated, and only public functions keep to the ABI."""
+    """With `tensors_only`, frees only what bufferization allocated, and only public functions follow the ABI."""
 
     def __init__(
         self, module: Operation, symbols: SymbolTables, free: Free, *, tensors_only: bool, returns_flags: bool = False
@@ -73,7 +73,7 @@ class Deallocation:
     # What is managed.
 
     def _allocates(self, op: Operation) -> bool:
-        """Whether it gives heap memory that no op of the module has allocated before."""
+        """Whether the op returns heap memory that no other op of the module allocated."""
         if isinstance(op, CallLike):
             return all(callee.is_declaration for callee in self._flow.callees(op))
         return (isinstance(op, AllocationLike) and not op.is_on_stack) or isinstance(op, memref.ReallocOp)
@@ -91,7 +91,7 @@ class Deallocation:
         return not any(callee in self.with_flags for callee in self._flow.callees(value.op))
 
     def _drop_tensor_frees(self) -> list[Value]:
-        """A dealloc_tensor gives way to our own free. Returns the memrefs that the program still frees."""
+        """Erases each dealloc_tensor, which our own free replaces. Returns the memrefs that the program still frees."""
         foreign, freed = self._flow.reached(self._unmanaged), []
         for use in self._flow.frees:
             if isinstance(use.op, memref.DeallocOp) and is_bufferized(use.op) and use.value not in foreign:
@@ -121,7 +121,7 @@ class Deallocation:
         return {i for i in positions if not any(end.operands[i] in self._reached_by_unmanaged for end in ends)}
 
     def _fixed_results(self, function: func.FuncOp) -> Results:
-        """For a function that may be called before it is analysed."""
+        """The ownership contract of a function that may be called before it is analysed."""
         type = function.type
         positions, owned = _positions(type.results), set() if function in self.with_flags else self._clonable(function)
         results = self._assumed(type.inputs, type.results, owned)

@@ -1,4 +1,4 @@
-"""Who keeps an allocation alive.
+"""Owners and borrowers of allocations.
 
 At any point of a run, exactly one memref owns each managed allocation: its flag is true. Any other memref that may
 reach the allocation borrows from the owner, which is not freed while a borrower is live.
@@ -16,11 +16,11 @@ from lowerdeck.passes.bufferize.deallocation.flags import Flag, Formula
 
 @dataclass(eq=False, slots=True)
 class Holder:
-    """One memref, or several that may borrow from each other and so die together."""
+    """One memref, or several that may borrow from each other and so share a lifetime."""
 
     flags: dict[Value, Flag] = field(default_factory=dict)
     lenders: list[Holder] = field(default_factory=list)
-    inside: Operation | None = None  # set if it only stands for what arrives in this op from outside
+    inside: Operation | None = None  # set on a placeholder for a holder that enters this op from outside
 
 
 def with_lenders(start: Iterable[Holder], looks_into: Callable[[Holder], bool]) -> list[Holder]:
@@ -36,12 +36,12 @@ def with_lenders(start: Iterable[Holder], looks_into: Callable[[Holder], bool]) 
 
 
 def lenders_outside(op: Operation, start: Iterable[Holder]) -> list[Holder]:
-    """Replaces the stand-ins of `op`, which are complete once all its regions are analysed."""
+    """The lenders, with `op`'s placeholders resolved. Valid once all the regions of `op` are analysed."""
     return [holder for holder in with_lenders(start, lambda each: each.inside is op) if holder.inside is not op]
 
 
 class Scope:
-    """The holders that one block must free or hand on, each with a count of its live memrefs and borrowers."""
+    """The holders that one block must free or forward, each with a count of its live memrefs and borrowers."""
 
     def __init__(self, last_use: Mapping[Value, Operation]) -> None:
         self.counts: dict[Holder, int] = {}
@@ -49,7 +49,7 @@ class Scope:
         self._ending: defaultdict[Operation, list[Holder]] = defaultdict(list)
 
     def add(self, holder: Holder, *, is_used: bool = True) -> None:
-        """Lenders come before their borrowers."""
+        """Adds a holder. Lenders must be added before their borrowers."""
         ends = [self._last_use[value] for value in holder.flags if is_used and value in self._last_use]
         self.counts[holder] = len(ends)
         for op in ends:
@@ -59,14 +59,14 @@ class Scope:
                 self.counts[lender] += 1
 
     def pass_op(self, op: Operation) -> list[Holder]:
-        """Takes out the holders that nothing after `op` needs."""
+        """Steps past `op`, and removes the holders that are dead after it."""
         ending = self._ending.pop(op, [])
         for holder in ending:
             self.counts[holder] -= 1
         return self.take_dead(ending)
 
     def take_dead(self, candidates: Iterable[Holder]) -> list[Holder]:
-        """Lenders come before their borrowers."""
+        """Removes and returns the dead holders, lenders before their borrowers."""
         dead, pending = [], list(candidates)
         while pending:
             holder = pending.pop()
@@ -82,7 +82,7 @@ class Scope:
 
 @dataclass(eq=False)
 class Slot:
-    """The flag that travels with one memref into block arguments or results. It may never become an operand."""
+    """The ownership flag that accompanies one memref into block arguments or results. It may never be materialized."""
 
     receivers: Mapping[Block | Operation, Value]
     outside: Holder
@@ -96,4 +96,4 @@ class Join:
 
     slots: list[Slot]
     tied: set[int]
-    is_open: bool = False  # the code after it is analysed already, on the assumption that no more are tied
+    is_open: bool = False  # the code after it was analysed assuming that no more positions are tied

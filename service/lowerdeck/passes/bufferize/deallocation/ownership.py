@@ -38,7 +38,7 @@ class Results:
 
 
 class Handover(NamedTuple):
-    """The state in which some memrefs leave a block."""
+    """The ownership state of the memrefs that leave a block."""
 
     flags: list[Flag]
     lenders: list[list[Holder]]
@@ -55,7 +55,7 @@ class Plan:
 
 
 class Ownership:
-    """Needs every block to be reachable, and a branch with several successors to be the only way into each."""
+    """Requires that every block is reachable, and that each successor of a multi-way branch has one predecessor."""
 
     def __init__(
         self,
@@ -173,7 +173,7 @@ class Ownership:
             self._free(scope.take_dead([*kept, *made]), op.next)
 
     def _movable(self, op: Operation, dying: Sequence[Holder]) -> list[Holder]:
-        """Those that `op` reaches through one operand, and in no other way."""
+        """The dying holders that can move into `op`: it reaches them through one operand only."""
         times = Counter(self._holders_of((*op.operands, *self._liveness.captured.get(op, ()))))
         passed = set(self._holders_of(op.operands)).difference(*(holder.lenders for holder in dying))
         return [holder for holder in dying if holder in passed and times[holder] == len(holder.flags) == 1]
@@ -242,7 +242,7 @@ class Ownership:
     # Joins.
 
     def _joins_of(self, op: Operation) -> dict[Block | Operation, Join]:
-        """By the block or the op that receives the memrefs. Also notes which ops pass them."""
+        """The joins, keyed by the block or op that receives the memrefs. Also records which ops pass them."""
         groups: defaultdict[Block | Operation, list[dict[Block | Operation, Value]]] = defaultdict(list)
         sources: defaultdict[Operation, list[Use]] = defaultdict(list)
         destination = {}

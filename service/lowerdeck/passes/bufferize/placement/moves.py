@@ -1,7 +1,8 @@
 """When an allocation may move, and the moves themselves.
 
-It may leave a sequential loop if no alias of it goes to the next trip or to the loop's results. It may leave a branch
-in any case, as it then still runs once for each time that it did. Neither holds for a buffer that is freed or escapes.
+An allocation may be hoisted out of a sequential loop if no alias reaches the next iteration or the loop's results. It
+may always be hoisted out of a branch, since each execution still gets its own buffer. Neither holds for a buffer that
+is freed or escapes.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, ComplexType, MemRefType, ScalarType, VectorType, scalar_of
 
-_MAX_SPECULATED_BYTES = 1 << 26  # an allocation that fails ends the run, even where the program would have made none
+_MAX_SPECULATED_BYTES = 1 << 26  # a failed allocation ends the run, even a speculated one
 
 
 def _element_bytes(type: Type) -> float:
@@ -33,7 +34,7 @@ def _element_bytes(type: Type) -> float:
 
 
 def static_bytes(type: MemRefType) -> float:
-    """Infinite unless the type tells."""
+    """The size in bytes; infinite unless the type is static."""
     if type.layout is not None or not type.has_static_shape:
         return math.inf
     return math.prod(float(size or 1) for size in type.shape) * _element_bytes(type.element)
@@ -54,7 +55,7 @@ class Placement:
         return [op for op in self.flow.ops if isinstance(op, AllocLike) and self.extents.is_tracked(op.memref)]
 
     def may_leave(self, op: AllocLike, block: Block) -> bool:
-        """Whether the allocation, which is inside `block`, may go ahead of the op around that block."""
+        """Whether the allocation, which is inside `block`, may be hoisted before that block's parent op."""
         parent = block.parent_op
         if not isinstance(parent, RegionBranch) or any(operand.block is block for operand in op.operands):
             return False
@@ -66,7 +67,7 @@ class Placement:
         return self.extents.stays_inside(op.memref, block)
 
     def hoist(self, op: AllocLike) -> bool:
-        """Out of the op around it, unless the allocation might then fail where it would not have run."""
+        """Hoists the allocation out of its parent op, unless speculating it could make it fail."""
         block, parent = op.parent, op.parent_op
         assert block is not None and parent is not None
         if not _always_runs(block) and not is_speculatable(op):
@@ -79,13 +80,13 @@ class Placement:
         return True
 
     def may_use_stack(self, op: AllocLike) -> bool:
-        """Whether it dies with its allocation scope, and the stack cannot grow with a count of trips or calls."""
+        """Whether the buffer dies within its allocation scope, and the stack cannot grow with iterations or calls."""
         extents, block = self.extents, op.parent
         if op.type.space is not None or op.memref in extents.returned:
             return False
         while block is not None and block not in extents.in_cycle and (parent := block.parent_op) is not None:
             if parent.is_allocation_scope:
-                # The lowering keeps the stack of a loop that carries addresses.
+                # The lowering does not restore the stack in a loop that carries addresses.
                 carried = parent.result_types if isinstance(parent, LoopLike) else ()
                 is_released = all(isinstance(scalar_of(type), ScalarType) for type in carried)
                 return is_released and self._is_local(op, block) and self._recursive.isdisjoint(op.ancestors())

@@ -43,7 +43,7 @@ class BufferHoisting(WholeModulePass, name="buffer-hoisting"):
 
 
 class BufferLoopHoisting(WholeModulePass, name="buffer-loop-hoisting"):
-    """Moves an allocation out of the sequential loops whose trips each use it on their own."""
+    """Hoists an allocation out of sequential loops, if its buffer is not carried between iterations."""
 
     def run_on_module(self, module: Operation, context: Context) -> None:
         placement = Placement(module, context.symbols)

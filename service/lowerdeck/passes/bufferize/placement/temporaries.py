@@ -1,4 +1,4 @@
-"""place-tensor-buffers: spares small tensors a malloc each time that they are made."""
+"""place-tensor-buffers: avoids a malloc each time that a small tensor is made."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MAX_BYTES = 1024
 _MAX_COPIED_BYTES = 256  # about what can be copied in the time of a malloc and a free
 _MAX_FRAME_BYTES = 16 * 1024
 _MAX_LEVELS = 4
-_ALIGNMENT = 64  # what a slot may take of the frame beyond its size
+_ALIGNMENT = 64  # the most padding that a slot adds to the frame
 
 
 class PlaceTensorBuffers(Pass, name="place-tensor-buffers"):
@@ -60,7 +60,7 @@ def _is_small(op: Operation) -> bool:
 
 
 def _leave_loops(placement: Placement, op: AllocLike) -> None:
-    """It leaves a branch only on its way out of a loop."""
+    """Hoists the allocation out of loops. It is hoisted out of a branch only to get out of an enclosing loop."""
     place: Operation = op
     target = None
     while (block := place.parent) is not None and placement.may_leave(op, block) and block.parent_op is not None:
@@ -71,7 +71,7 @@ def _leave_loops(placement: Placement, op: AllocLike) -> None:
 
 
 def _fits_slot(placement: Placement, loop: LoopLike, channel: Channel) -> bool:
-    """Whether each trip passes on a new small buffer, and no other alias of it or of the one that it replaces."""
+    """Whether each iteration yields a new small buffer, and no other alias of it or of the one that it replaces."""
     if len(channel.sources) != 2:
         return False
     (init, passed), extents = channel.sources, placement.extents
@@ -90,7 +90,7 @@ def _fits_slot(placement: Placement, loop: LoopLike, channel: Channel) -> bool:
 
 
 def _carry_in_slot(loop: LoopLike, channel: Channel) -> None:
-    """Every trip ends by copying its buffer to one that is made ahead of the loop, and passes that on instead."""
+    """Makes each iteration copy its buffer to one allocated before the loop, and yield that one instead."""
     init, passed = channel.sources
     maker, slot = passed.value.op, init.value
     assert maker is not None
@@ -104,7 +104,7 @@ def _carry_in_slot(loop: LoopLike, channel: Channel) -> None:
 
 
 def _is_used_up(init: Use) -> bool:
-    """Whether the loop's initial buffer is new, has no alias, and has no use but this one from the loop on."""
+    """Whether the loop's initial buffer is a new allocation with no alias and no other use in or after the loop."""
     loop, buffer = init.op, init.value
     if buffer.op is None or buffer.block is not loop.parent or not _is_small(buffer.op) or len(buffer.uses[loop]) > 1:
         return False

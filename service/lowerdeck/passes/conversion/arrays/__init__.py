@@ -1,4 +1,4 @@
-"""What the front ends lower with: scalars and arrays that build linalg, tensor, scf and arith ops as they are used.
+"""The front ends' builder library: scalars and arrays whose operations emit linalg, tensor, scf and arith ops.
 
 A front end's types say whether an integer is signed, and arith's ops do. That is settled here and nowhere else: a
 `Scalar` or an `Array` has a signless value and a `dtype`, which picks the op from the table in `functions`.

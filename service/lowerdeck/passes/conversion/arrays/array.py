@@ -19,7 +19,7 @@ from lowerdeck.passes.conversion.arrays.scalar import Number, Scalar
 if TYPE_CHECKING:
     from lowerdeck.passes.conversion.arrays.builder import Arrays
 
-MAX_SCALARS = 16  # in a vector that is kept as a list of them
+MAX_SCALARS = 16  # the longest 1-D array that is kept as a list of scalars
 
 Size = int | Scalar  # a size or a position: a number where it is known, and else an index
 
@@ -50,7 +50,7 @@ class Array(Operators):
 
     @property
     def shape(self) -> list[Size]:
-        """This builds an op for each dynamic size."""
+        """The sizes. This builds an op for each dynamic one."""
         return [self.size(dimension) for dimension in range(self.rank)]
 
     def size(self, dimension: int) -> Size:
@@ -69,7 +69,7 @@ class Array(Operators):
 
     @property
     def elements(self) -> list[Scalar] | None:
-        """Those of a short vector, such as a shape, if they are at hand as scalars and need no buffer."""
+        """The elements of a short 1-D array, such as a shape, if they are available as scalars without a buffer."""
         source = self._source
         length = tensor.tensor_type(source).shape
         if length is None or len(length) != 1 or length[0] is None or length[0] > MAX_SCALARS:
@@ -117,7 +117,7 @@ class Array(Operators):
         return self.holding(builder.value(tensor.InsertOp, operands, self.type))
 
     def holding(self, value: Value) -> Array:
-        """Another tensor of this dtype."""
+        """Wraps another tensor value with this array's dtype."""
         return Array(self.arrays, value, self.dtype)
 
     def apply(self, name: str, *operands: Any) -> Array:

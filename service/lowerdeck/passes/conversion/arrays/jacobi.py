@@ -126,7 +126,7 @@ def svd(a: Arrays, matrices: Array, *, is_full: bool) -> list[Array]:
 
 
 def _svd_of_rows(a: Arrays, rows: Array, is_full: bool) -> list[Array]:
-    """Of the adjoint of `rows`, which is no taller than wide. The rows are rotated until they are orthogonal."""
+    """The SVD of the adjoint of `rows`, which is no taller than wide. Rotates the rows until they are orthogonal."""
     *batch, n, m = rows.shape
     rank, dtype, zero = rows.rank, rows.dtype, a.scalar(0, F64)
     largest = a.reduce("maximum", abs(rows), 0, [rank - 2, rank - 1])

@@ -20,7 +20,7 @@ def squared_modulus(x: Scalar) -> Scalar:
 
 
 def _column_norm(p: Procedure, x: Elements, start: Scalar, column: Scalar) -> Scalar:
-    """Of the rows from `start` down. The elements are scaled, so that no square overflows or underflows."""
+    """The norm of a column from row `start` down. Elements are scaled, so that no square overflows or underflows."""
     zero, rows = p.arrays.scalar(0, x.array.dtype).call("real"), x.shape[0]
     scale, total = p.variable(zero), p.variable(zero)
     for i in p.range(start, rows):

@@ -18,7 +18,7 @@ from lowerdeck.passes.conversion.arrays.scalar import Scalar
 
 BLOCK = 16
 
-# For the number of an element within its level: whether it takes in an earlier one, and that one's number.
+# Maps an element's number within its level to whether it is combined with an earlier one, and that one's number.
 _Partner = Callable[[Scalar], tuple[Scalar, Scalar]]
 
 
@@ -62,6 +62,6 @@ def _previous_in_block(number: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _end_of_previous_block(number: Scalar) -> tuple[Scalar, Scalar]:
-    """The last of a block belongs to the level above too, which has finished it."""
+    """The last element of a block also belongs to the level above, which has already computed it."""
     offset = number % BLOCK
     return (number >= BLOCK) & offset.ne(BLOCK - 1), number - offset - 1

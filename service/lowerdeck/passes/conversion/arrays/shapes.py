@@ -37,7 +37,7 @@ def equal(first: Size, second: Size) -> Scalar | bool:
 
 
 def ceiling_divide(size: Size, divisor: Size) -> Size:
-    """Of a size that is not negative."""
+    """Divides a non-negative size, rounding up."""
     return (size + (divisor - 1)) // divisor
 
 
@@ -48,7 +48,7 @@ def product(sizes: Sequence[Size]) -> Size:
 
 class Shapes(Loops):
     def with_shape(self, x: Array, shape: Shape | None) -> Array:
-        """The same array under a type that says more, or less, about its shape."""
+        """Casts the array to a more or less static shape."""
         return x.holding(building.cast(self.builder, x.value, TensorType(shape, x.type.element)))
 
     def slice(self, x: Array, offsets: Sequence[Size], sizes: Sequence[Size], strides: Sequence[Size] = ()) -> Array:

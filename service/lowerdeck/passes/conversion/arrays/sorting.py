@@ -43,7 +43,7 @@ def _copy(sources: Sequence[Array], start: list[Size], targets: Sequence[Array],
 
 
 def _merge_all(a: Arrays, scratch: list[Array], length: Scalar, precedes: Precedes) -> tuple[Scalar, list[Array]]:
-    """Also gives the offset of the half that ends up sorted."""
+    """Runs every merge pass. Also returns the offset of the half that ends up sorted."""
 
     def double_runs(run: Scalar, source: Scalar, *arrays: Array) -> list[Any]:
         target, end, pair = length - source, source + length, run * 2

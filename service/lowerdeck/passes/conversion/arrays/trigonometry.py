@@ -14,7 +14,7 @@ from lowerdeck.passes.conversion.arrays.scalar import FUNCTIONS, Function, Scala
 
 Parts = tuple[Scalar, Scalar]
 
-_HUGE = 2.0**500  # next to it 1 is nothing, and its square is still finite
+_HUGE = 2.0**500  # 1 is negligible beside it, and its square is still finite
 
 
 def _on_parts(formula: Callable[[Scalar, Scalar], Parts]) -> Callable[[Scalar], Scalar]:
@@ -84,7 +84,7 @@ def _atan(x: Scalar, y: Scalar) -> Parts:
 
 
 def _times(name: str, x: Scalar, factor: Scalar) -> Scalar:
-    """sinh x or cosh x times a sine or a cosine. The product may be finite where the first factor is not."""
+    """sinh x or cosh x times a sine or a cosine. The product may be finite where the first factor overflows."""
     root = (abs(x) / 2).call("exp")
     large = (root.call("copysign", x) if name == "sinh" else root) / 2 * factor * root
     return where(

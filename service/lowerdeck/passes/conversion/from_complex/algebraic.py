@@ -49,7 +49,7 @@ class Complex:
         return Complex(self.re / divisor, self.im / divisor)
 
     def unless(self, condition: Condition, re: Term, im: Term) -> Complex:
-        """This number, but `re + i im` where the condition holds."""
+        """Selects `re + i im` where the condition holds, and this number elsewhere."""
         return Complex(where(condition, re, self.re), where(condition, im, self.im))
 
     def equals(self, other: Complex) -> Condition:
@@ -73,7 +73,7 @@ class Complex:
 
     @property
     def is_infinite(self) -> Condition:
-        """Even if the other part is NaN."""
+        """Whether either part is infinite, even if the other is NaN."""
         return self.re.is_infinite | self.im.is_infinite
 
     @property
@@ -104,7 +104,7 @@ def angle(z: Complex) -> Real:
 
 
 def _direction(z: Complex) -> Complex:
-    """Of an infinite number: 1 for each infinite part and 0 for the other, with their signs."""
+    """The direction of an infinite number: 1 for each infinite part and 0 for the other, with their signs."""
     return Complex(*(copysign(where(part.is_infinite, 1, 0), part) for part in (z.re, z.im)))
 
 

@@ -23,7 +23,7 @@ IMPROVED = "improved"
 RANGES = (IMPROVED, "basic", "none")
 RANGE_HELP = "improved keeps division right near overflow and for infinities; basic and none use the plain formula"
 
-# These take the op's fastmath flags. The others need infinities and their order of operations, whatever the operands.
+# These ops take the fastmath flags. The other formulas rely on infinities and on their order of operations.
 _PLAIN: dict[type[Operation], Formula] = {
     complex.AddOp: operator.add,
     complex.SubOp: operator.sub,
@@ -56,7 +56,7 @@ _FUNCTIONS: dict[type[Operation], Formula] = {
 
 
 def resized(builder: Builder, value: Value, type: Type) -> Value:
-    """A float, or a complex number, at another precision."""
+    """Converts a float, or a complex number, to another precision."""
     if value.type is type:
         return value
     if isinstance(type, ComplexType):
@@ -91,7 +91,7 @@ def _expand(op: Operation, builder: Builder, *, formula: Formula, is_plain: bool
 
 
 def expansions(complex_range: str) -> Patterns[Rewriter]:
-    """They leave complex.re, complex.im and complex.create, around arith and math ops."""
+    """The expansion patterns. They produce arith and math ops, plus complex.re, complex.im and complex.create."""
     plain = _PLAIN if complex_range == IMPROVED else _PLAIN | _PLAIN_DIVISION
     formulas: dict[type[Operation], Formula] = {**_SCALED, **_FUNCTIONS, **plain}
     return Patterns({op: partial(_expand, formula=formula, is_plain=op in plain) for op, formula in formulas.items()})

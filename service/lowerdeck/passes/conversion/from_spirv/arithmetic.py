@@ -168,9 +168,14 @@ def _is_nan(cv: SpirvConverter, value: Value) -> Value:
     return cv.test("uno", value, value)
 
 
-@PATTERNS.formula("IsInf", "IsFinite")
-def _compare_with_infinity(cv: SpirvConverter, value: Value) -> Value:
-    return cv.test("oeq" if cv.op.name == "spirv.IsInf" else "olt", cv.function("fabs", value), float("inf"))
+@PATTERNS.formula("IsInf")
+def _is_infinite(cv: SpirvConverter, value: Value) -> Value:
+    return cv.test("oeq", cv.function("fabs", value), float("inf"))
+
+
+@PATTERNS.formula("IsFinite")
+def _is_finite(cv: SpirvConverter, value: Value) -> Value:
+    return cv.test("olt", cv.function("fabs", value), float("inf"))
 
 
 @PATTERNS.on(*named("KHR.AssumeTrue"))

@@ -68,7 +68,7 @@ def _constant(op: Operation, cv: Converter) -> Replacement:
 
 
 def _retyped(value: ScalarAttr | DenseElementsAttr, scalar: Type) -> Attribute:
-    """An index is wrapped to its width, and a float that LLVM lacks becomes its bits."""
+    """The constant in its converted type: an index wrapped to its width, a float that LLVM lacks as its bits."""
     written = scalar_of(value.type)
     if scalar is written or (written is INDEX and scalar is I64):
         return value
@@ -221,5 +221,5 @@ def _scaling_cast(op: arith.ScalingCast, e: LLVMEmitter, value: Value, scale: Va
     return scale_and_cast(e, op, value, scale, convert)
 
 
-# Every op that has no pattern above is just its counterpart.
+# Every op without a pattern above maps one-to-one to an llvm op.
 PATTERNS.update({source: as_one(target) for source, target in COUNTERPARTS.items() if source not in PATTERNS})

@@ -37,7 +37,7 @@ def pass_arguments(cv: Converter, arguments: Sequence[Value], *, bare: bool) -> 
 
 
 def receive_arguments(cv: Converter, entry: Block, types: Sequence[Type], *, bare: bool) -> list[Value]:
-    """Add parameters for `types` to an entry block, and rebuild the values from them at the insertion point."""
+    """Adds parameters for `types` to an entry block, and rebuilds the values from them at the insertion point."""
     groups = [[entry.add_argument(part) for part in cv.types.parameters(type, bare=bare)] for type in types]
     return [repack(cv, type, group, bare=bare) for type, group in zip(types, groups, strict=True)]
 
@@ -51,7 +51,7 @@ def convert_entry_block(cv: Converter, entry: Block, *, bare: bool) -> None:
 
 
 def give_results(cv: Converter, values: Sequence[Value], *, bare: bool) -> list[Value]:
-    """What `llvm.return` takes: nothing, or one value."""
+    """The operands of `llvm.return`: none, or one value."""
     type = cv.types.result([value.type for value in values], bare=bare)
     results = [_outgoing(cv, value, bare=bare) for value in values]
     return [cv.pack(type, {(i,): result for i, result in enumerate(results)})] if len(results) > 1 else results

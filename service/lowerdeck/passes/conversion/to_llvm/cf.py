@@ -53,7 +53,7 @@ def _assert(op: cf.AssertOp, cv: Converter) -> Replacement:
 
 
 def require(cv: Converter, condition: Value, fail: Callable[[], None]) -> Sequence[Value]:
-    """`fail` builds what happens when the condition is false, which does not come back."""
+    """Builds an assertion. `fail` builds the path for a false condition, which must not return."""
 
     def check() -> tuple[()]:
         failure, success = cv.new_block(), cv.new_block()

@@ -52,7 +52,7 @@ class LoweringOptions:
 
 
 class _Pack(Operation):
-    """Stands for an aggregate until the walk is over. Most descriptors are only taken apart again, and never built."""
+    """A placeholder for an aggregate until the walk ends. Most descriptors are only read, and never built."""
 
     __slots__ = ()
     name = "pack"
@@ -115,7 +115,7 @@ class Converter(Conversion[TypeConverter]):
         return self.value(llvm.PoisonOp, (), type)
 
     def extract(self, aggregate: Value, *position: int) -> Value:
-        """A member. One that `pack` put there is found with no new op."""
+        """Extracts a member. A member of a `pack` placeholder is returned without a new op."""
         known = self._members.get(aggregate)
         if known is not None and position in known:
             return known[position]
@@ -158,7 +158,7 @@ class Converter(Conversion[TypeConverter]):
         replace_all_uses(used, built)
 
     def compare(self, predicate: str, lhs: Value, rhs: Value) -> Value:
-        """Of integers or pointers."""
+        """Compares integers or pointers."""
         attrs = {"predicate": INTEGER_PREDICATE.wrap(predicate)}
         return self.value(llvm.ICmpOp, (lhs, rhs), with_scalar(lhs.type, I1), attrs)
 
@@ -174,7 +174,7 @@ class Converter(Conversion[TypeConverter]):
         return self.value(llvm.GEPOp, [base, *(i for i in mixed if isinstance(i, Value))], base.type, attrs)
 
     def size_of(self, element: Type, *indices: int | Value) -> Value:
-        """In bytes, as an index: of one element, or of what lies ahead of the member at `indices`."""
+        """The size of one element in bytes, as an index; with `indices`, the byte offset of that member."""
         end = self.gep(self.value(llvm.ZeroOp, (), llvm.PTR), element, *(indices or (1,)))
         return self.value(llvm.PtrToIntOp, (end,), self.index_type)
 
@@ -188,14 +188,14 @@ class Converter(Conversion[TypeConverter]):
         self.build(llvm.INTRINSICS[intrinsic], destination=destination, source=source, size=size, volatile=False)
 
     def alloca(self, type: Type, count: int | Value = 1, alignment: int | None = None) -> Value:
-        """Stack room here, which a loop would take again on each pass. Prefer `stack_slot`."""
+        """An alloca at the insertion point, which grows the stack on each loop iteration. Prefer `stack_slot`."""
         size = self.index(count)
         pointer = llvm.PointerType(self.options.private_space)
         room = self.build(llvm.AllocaOp, size=size, element_type=type, alignment=alignment, result=pointer).result
         return room if pointer is llvm.PTR else self.value(llvm.AddrSpaceCastOp, (room,), llvm.PTR)
 
     def stack_slot(self, type: Type, count: int = 1, alignment: int | None = None) -> Value:
-        """Stack room in the function's entry block, which every pass of a loop shares."""
+        """An alloca in the function's entry block, which all iterations of a loop share."""
         owner = self.block.parent_op
         assert owner is not None
         entry = next(op for op in (owner, *owner.ancestors()) if op.is_isolated).regions[0].entry
@@ -275,7 +275,7 @@ class Converter(Conversion[TypeConverter]):
             yield region.last
 
     def new_block(self, *arg_types: Type) -> Block:
-        """Inside `control_flow`."""
+        """Adds a block. Valid only inside `control_flow`."""
         assert self.block.parent is not None
         return self.block.parent.insert(Block(arg_types), self.block.parent.last)
 

@@ -18,7 +18,7 @@ from lowerdeck.passes.conversion.to_llvm.converter import Converter, Position
 # A size, stride or offset: a number where it is known now, else a value of the converted index type.
 Extent = int | Value
 
-_SLOT_RANK = 16  # a descriptor whose rank is known only at run time needs no new stack room up to this rank
+_SLOT_RANK = 16  # an unranked descriptor up to this rank fits in a reusable stack slot
 _IN_BOUNDS = {"noWrapFlags": GEP_FLAGS.wrap(frozenset({"inbounds"}))}
 _IN_BOUNDS_FORWARDS = {"noWrapFlags": GEP_FLAGS.wrap(frozenset({"inbounds", "nuw"}))}
 
@@ -42,7 +42,7 @@ def multiply(cv: Converter, lhs: Extent, rhs: Extent) -> Extent:
 
 
 def resize(cv: Converter, value: Value, type: IntegerType, *, signed: bool = True) -> Value:
-    """An integer at another width."""
+    """Extends or truncates an integer."""
     width = value.type_as(IntegerType).width
     if width == type.width:
         return value
@@ -50,7 +50,7 @@ def resize(cv: Converter, value: Value, type: IntegerType, *, signed: bool = Tru
 
 
 def size_type(cv: Converter) -> IntegerType:
-    """What the allocators take: an index of 32 bits, as upstream has it, unless the target is known to be wider."""
+    """The allocators' size type: a 32-bit index as upstream has it, unless the target is known to be wider."""
     return cv.index_type if cv.index_type.width == 32 and cv.context.pointer_width != 64 else I64
 
 
@@ -59,7 +59,7 @@ def cast_pointer(cv: Converter, pointer: Value, type: Type) -> Value:
 
 
 class IndexArithmetic(Arithmetic[Value]):
-    """Works out a geometry with llvm ops."""
+    """Computes offsets, sizes and strides with llvm ops."""
 
     def __init__(self, cv: Converter) -> None:
         self.cv = cv
@@ -79,14 +79,14 @@ class IndexArithmetic(Arithmetic[Value]):
 
 
 class MemRefDescriptor:
-    """`{allocated, aligned, offset, sizes, strides}`. What the type says is not read from the struct."""
+    """`{allocated, aligned, offset, sizes, strides}`. Static fields come from the type, not from the struct."""
 
     def __init__(self, cv: Converter, type: MemRefType, value: Value) -> None:
         self.cv, self.type, self.value = cv, type, value
 
     @staticmethod
     def of(cv: Converter, memref: Value) -> MemRefDescriptor:
-        """Of an operand as written."""
+        """The descriptor of an unconverted operand."""
         return MemRefDescriptor(cv, memref.type_as(MemRefType), cv.get(memref))
 
     @staticmethod
@@ -115,7 +115,7 @@ class MemRefDescriptor:
     def from_static(
         cv: Converter, type: MemRefType, aligned: Value, allocated: Value | None = None
     ) -> MemRefDescriptor:
-        """Around a pointer. The only strides that may be dynamic are those of an empty memref, which are unused."""
+        """Builds a descriptor around a pointer. Strides must be static, except the unused ones of an empty memref."""
         assert type.strided is not None and type.has_static_shape
         sizes, strides = [size or 0 for size in type.shape], [stride or 0 for stride in type.strided.strides]
         return MemRefDescriptor.pack(cv, type, allocated or aligned, aligned, type.strided.offset or 0, sizes, strides)
@@ -167,7 +167,7 @@ class MemRefDescriptor:
         return Geometry(self.offset(), self.sizes(), self.strides())
 
     def address(self, indices: Sequence[Extent] = (), *, in_bounds: bool = False) -> Value:
-        """Of the element at converted `indices`; with none, of the first element.
+        """The address of the element at converted `indices`; with none, of the first element.
 
         `in_bounds` promises that the element exists, which is so where it is certain to be read or written.
         """
@@ -190,7 +190,7 @@ class UnrankedDescriptor:
 
     @staticmethod
     def of(cv: Converter, memref: Value) -> UnrankedDescriptor:
-        """Of an operand as written."""
+        """The descriptor of an unconverted operand."""
         return UnrankedDescriptor(cv, memref.type_as(UnrankedMemRefType), cv.get(memref))
 
     @staticmethod
@@ -199,7 +199,7 @@ class UnrankedDescriptor:
 
     @staticmethod
     def allocate(cv: Converter, written: Value, rank: Extent) -> UnrankedDescriptor:
-        """For the result `written`: stack room for a ranked descriptor, not yet filled."""
+        """Allocates stack space for the ranked descriptor of the result `written`, without filling it."""
         type = written.type_as(UnrankedMemRefType)
         ranked = cv.types.descriptor(cv.types.pointer(type), rank if isinstance(rank, int) else _SLOT_RANK)
         slot = _reusable_slot(cv, written, ranked)
@@ -223,11 +223,11 @@ class UnrankedDescriptor:
         return [self.rank(), self.ranked()]
 
     def as_ranked(self, type: MemRefType) -> MemRefDescriptor:
-        """The caller knows the rank."""
+        """The ranked descriptor, for a caller that knows the rank."""
         return MemRefDescriptor(self.cv, type, self.cv.load(self.ranked(), self.cv.types.convert(type)))
 
     def field_address(self, field: int) -> Value:
-        """Of ALLOCATED, ALIGNED or OFFSET."""
+        """The address of the ALLOCATED, ALIGNED or OFFSET field."""
         return self.cv.gep(self.ranked(), _header(self.cv, self.type), 0, field)
 
     def size_address(self, dimension: Extent) -> Value:
@@ -273,12 +273,12 @@ def _ranked_bytes(cv: Converter, type: UnrankedMemRefType, rank: Value) -> Value
 
 
 def descriptor_of(cv: Converter, memref: Value) -> MemRefDescriptor | UnrankedDescriptor:
-    """Of an operand as written, ranked or not."""
+    """The descriptor of an unconverted operand, ranked or not."""
     return MemRefDescriptor.of(cv, memref) if isinstance(memref.type, MemRefType) else UnrankedDescriptor.of(cv, memref)
 
 
 def _reusable_slot(cv: Converter, unranked: Value, type: Type) -> Value | None:
-    """Room in the frame for the descriptor of the result `unranked`. None if it needs new room each time."""
+    """A frame slot for the descriptor of the result `unranked`. None if each execution needs a new alloca."""
     carriers = cv.unranked_lifetimes.still_in_use(unranked)
     if carriers is None:
         return None

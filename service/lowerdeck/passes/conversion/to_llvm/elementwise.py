@@ -19,7 +19,7 @@ from lowerdeck.passes.transforms.expand.formulas import Emitter, Term
 from lowerdeck.passes.transforms.expand.small_floats import is_small
 from lowerdeck.rewrite.walk import Replacement
 
-MAX_UNROLLED = 4096  # the rows, or the lanes, into which one op may be taken apart
+MAX_UNROLLED = 4096  # the most rows or lanes that one op may be unrolled into
 
 Pattern = Callable[[Any, Converter], Replacement]
 Computation = Callable[..., Value | Sequence[Value]]
@@ -88,7 +88,7 @@ class LLVMEmitter(Emitter):
         return self.cast(arith.BitcastOp, bits, self.cv.types.convert(scalar))
 
     def resize(self, value: Value, scalar: Type, *, is_signed: bool) -> Value:
-        """An integer at another width, or at the same."""
+        """Extends or truncates an integer, if the widths differ."""
         extension = arith.ExtSIOp if is_signed else arith.ExtUIOp
         return self.cast(arith.TruncIOp if bit_width(scalar) < bit_width(value.type) else extension, value, scalar)
 

@@ -50,7 +50,7 @@ class Library:
         return patterns
 
     def call(self, op: Operation, e: LLVMEmitter, function: str, *operands: Value) -> Value:
-        """On scalars, or lane by lane on rows. The 16-bit types are computed in f32."""
+        """Calls the function on scalars, or lane by lane on rows. The 16-bit types are computed in f32."""
         written = scalar_of(operands[0].type)
         working = max(F32, written, key=bit_width)
         if working not in self.spellings:

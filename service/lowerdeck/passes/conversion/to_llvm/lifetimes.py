@@ -1,8 +1,8 @@
-"""Stack room for the ranked descriptor behind an unranked memref, which a loop must not take anew on each pass.
+"""Reuses stack slots for the ranked descriptors behind unranked memrefs, so that loops do not grow the stack.
 
-An op may overwrite the descriptor that it made earlier, unless that one is still in use. A value reaches a later
-pass of a loop only as an argument of the loop's first block, or through memory. So an op with one slot more than
-there are such arguments around it always finds a slot that none of them points to.
+An op may overwrite the descriptor that it made earlier, unless that one is still live. A value reaches a later
+iteration only as an argument of the loop header (a *carrier*), or through memory. So an op with one more slot than
+there are carriers around it always finds a slot that no carrier points to.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ Carriers = tuple[Value, ...] | None
 
 
 class UnrankedLifetimes:
-    """Kept by one conversion, which surveys each function once."""
+    """Owned by one conversion, and analyses each function once."""
 
     def __init__(self, index_type: Type) -> None:
         self._converted_type = llvm.StructType((index_type, llvm.PTR))
         self._carriers: dict[Block, Carriers] = {}
 
     def still_in_use(self, unranked: Value) -> Carriers:
-        """The values that may hold what the same op made on an earlier trip."""
+        """The values that may hold the same op's result from an earlier iteration."""
         assert unranked.op is not None
         return self.survey(unranked.op) if _escapes(unranked) else ()
 
@@ -67,7 +67,7 @@ class UnrankedLifetimes:
                 carriers += carried.get(block, ())
             known[block] = carriers = None if carriers is None or len(carriers) > _MAX_CARRIERS else carriers
             pending += [(child, carriers) for child in children.get(block, ())]
-        # A loop with a second way in has arguments that its blocks cannot see.
+        # A loop with a second entry has arguments that do not dominate its blocks.
         if not all(set(carried[header]) <= set(known[block] or ()) for block, header in back_edges):
             known.update(dict.fromkeys(order))
         for block in order:

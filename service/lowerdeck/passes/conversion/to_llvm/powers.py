@@ -26,7 +26,7 @@ def float_to_integer_power(e: LLVMEmitter, base: Value, exponent: Value, pow: Ca
 
 
 def integer_power(e: LLVMEmitter, base: Value, exponent: Value) -> Value:
-    """Of scalars. The loop is in a function of its own, because the region here may hold one block only."""
+    """The power of scalars. Its loop is outlined into a function, since the region here may allow only one block."""
     name = f"__lowerdeck_ipowi_{base.type}"
     if e.cv.table.get(name) is None:
         _define_integer_power(e, name, base.type)

@@ -11,7 +11,7 @@ PATTERNS = Patterns[Converter]()
 
 
 class ConvertUBToLLVM(ConversionPass, name="convert-ub-to-llvm"):
-    """Lowers poison values and unreachable places."""
+    """Lowers ub.poison and ub.unreachable."""
 
     patterns = PATTERNS
 

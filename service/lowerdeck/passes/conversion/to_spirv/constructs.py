@@ -118,7 +118,7 @@ def when(w: Writer, condition: Value, *branches: Callable[[], object]) -> None:
 
 
 def switch(w: Writer, cases: Sequence[tuple[Value, Callable[[], object]]], default: Callable[[], object]) -> None:
-    """At most one of the conditions holds. The tests follow one another, so many cases do not nest."""
+    """Builds a switch as a flat sequence of tests, so many cases do not nest. At most one condition may hold."""
     is_default = w.constant(1, I1)
     for condition, branch in cases:
         when(w, condition, branch)

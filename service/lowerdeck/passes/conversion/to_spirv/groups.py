@@ -1,6 +1,6 @@
 """The gpu ops in which threads work together: shuffles, broadcasts and reductions.
 
-Nothing here assumes a subgroup size. Where the target lacks the op that fits best, a more general one stands in.
+Nothing here assumes a subgroup size. If the target lacks the best op, a more general one is used.
 """
 
 from __future__ import annotations
@@ -131,7 +131,7 @@ def _in_subgroup(w: Writer, cluster: int | None = None) -> Reducer:
 
 
 def _uniformly(w: Writer, kind: str | None, scope: str) -> Reducer | None:
-    """The ops that every invocation of a group must execute, if the target has one for this kind."""
+    """Uses a Group op, which every invocation must execute, if the target has one for this kind."""
     needed = "GroupUniformArithmeticKHR" if kind == "mul" else "Groups"
     if kind in (None, "and", "or", "xor") or not w.target.has(needed) or not any(map(w.target.has, GROUP_OPERATIONS)):
         return None

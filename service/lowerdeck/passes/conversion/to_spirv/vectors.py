@@ -99,7 +99,7 @@ def _step(op: vector.StepOp, w: Writer) -> Replacement:
 
 
 def _row_number(w: Writer, position: Sequence[int | Value], shape: Sequence[int]) -> int | Value:
-    """Among the parts that have this many indices. An index of -1 asks for poison, so any part will do."""
+    """The linear position among the sub-vectors with this many indices. An index of -1 is poison, so any will do."""
     extents = buffers.Extents(w)
     number = extents.dot(0, extents.operands(position), extents.row_major(shape[: len(position)]))
     assert number is not None
@@ -172,7 +172,7 @@ def _bitcast(op: vector.BitCastOp, w: Writer) -> Replacement:
 
 @pattern(vector.ReductionOp)
 def _reduce(op: vector.ReductionOp, w: Writer) -> Replacement:
-    """In order, from the accumulator on."""
+    """Reduces the lanes in order, starting from the accumulator."""
     terms = [*([] if op.acc is None else [op.acc]), *w.lanes(op.source)]
     return reduce(partial(w.apply, combiner(op.kind, op.result.type)), terms)
 
@@ -222,7 +222,7 @@ def _store(op: vector.StoreOp, w: Writer) -> Replacement:
     return ()
 
 
-Lane = tuple[Sequence[Value], Value | None]  # the indices of its element, and whether to touch that
+Lane = tuple[Sequence[Value], Value | None]  # the indices of its element, and its mask bit
 
 
 def _stepped(w: Writer, indices: Sequence[Value], dimension: int, step: int | Value) -> list[Value]:

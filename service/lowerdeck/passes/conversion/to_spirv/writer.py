@@ -41,12 +41,12 @@ class Buffer:
     pointer: Value
     scalar: Type
     cell: Type
-    packed_width: int = 0  # of each scalar, where several share a cell
+    packed_width: int = 0  # the width of each scalar, if several share a cell
 
 
 @dataclass(frozen=True)
 class View:
-    """A memref. Its geometry is made of numbers, raw values, and None for what the host does not pass."""
+    """A memref. Its offset, sizes and strides are numbers, raw values, or None where the host passes none."""
 
     buffer: Buffer
     geometry: Geometry[Value | None]
@@ -70,7 +70,7 @@ def _enter_in(table: dict[type[Operation], Any], definitions: Sequence[type[Oper
 
 
 def rule(*definitions: type[Operation]) -> Callable[[F], F]:
-    """For ops that work lane by lane and have no attribute that matters. Formulas may use these."""
+    """Registers a rule for a lane-wise op with no relevant attribute. Formulas may use these ops."""
     return _enter_in(RULES, definitions)
 
 
@@ -117,7 +117,7 @@ class Writer(Emitter):
         self.op = function
         self.workgroup_size: tuple[int, ...] | None = None
         self.held: dict[Value, Held] = {}
-        self.views: dict[object, View] = {}  # of global memory, by what defines it
+        self.views: dict[object, View] = {}  # views of global memory, by their definition
         self.depth = 0
 
     def refuse(self, why: str, hint: str) -> CompileError:
@@ -178,7 +178,7 @@ class Writer(Emitter):
         with self.builder.at(self.entry, self.entry.first):
             return self.make("mlir.addressof", type=variable.type, attrs={"variable": SymbolRefAttr(variable.sym_name)})
 
-    # Between raw values and the kernel's.
+    # Conversion between raw values and placeholders.
 
     def wrap(self, held: Held, type: Type) -> Value:
         value = Value(type)

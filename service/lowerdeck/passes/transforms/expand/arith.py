@@ -53,7 +53,7 @@ def _scaling_cast(op: arith.ScalingCast, rewriter: Rewriter) -> Replacement:
 
 
 def _as_cast(e: Emitter, value: Value, source: Type, target: Type, mode: str | None) -> Value:
-    """To or from f32 or wider. A small float's conversion stays an op, which the options then decide about."""
+    """A cast to or from f32 or wider. A small float's conversion stays an op, which the options may then expand."""
     if not is_small(target):
         return small_floats.resize(e, value, target, mode)
     type = with_scalar(value.type, target)
@@ -61,7 +61,7 @@ def _as_cast(e: Emitter, value: Value, source: Type, target: Type, mode: str | N
 
 
 def scale_and_cast(e: Emitter, op: arith.ScalingCast, value: Value, scale: Value, convert: Conversion) -> Value:
-    """Scales in f32 or wider, where every scale is finite. A scale counts for its exponent alone."""
+    """Scales in f32 or wider, where every scale is finite. Only the exponent of a scale is used."""
     source, scale_type, target = (scalar_of(each.type) for each in (op.input, op.scale, op.result))
     working = max(F32, source, target, key=bit_width)
     if scale_type is E8M0:

@@ -8,7 +8,7 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import IntegerType, bit_width, scalar_of, with_scalar
 
-Term = Value | int | float  # a number stands for a constant of the type of the value beside it
+Term = Value | int | float  # a number is a constant of the other operand's type
 
 
 class Emitter:
@@ -36,7 +36,7 @@ class Emitter:
         return self.emit(arith.SelectOp, (condition, if_true, self.beside(if_true, if_false)), if_true.type)
 
     def cast(self, definition: type[Operation], value: Value, scalar: Type) -> Value:
-        """To the same shape of `scalar`; nothing if it is that already."""
+        """Casts the elements to `scalar`. Returns the value itself if they already have that type."""
         if scalar_of(value.type) is scalar:
             return value
         return self.emit(definition, (value,), with_scalar(value.type, scalar))

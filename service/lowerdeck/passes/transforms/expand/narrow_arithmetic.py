@@ -44,7 +44,7 @@ class _Widening(Pass):
                 _widen(op, target)
 
     def small_types(self, survey: Survey) -> list[str]:
-        """Those that one of its ops computes with."""
+        """The small float types that the ops in the module compute with."""
         if self.computes.isdisjoint(survey.classes) or not any(map(is_small, survey.types)):
             return []
         found = {each for op in survey.ops if type(op) in self.computes for each in _scalars(op)}

@@ -45,7 +45,7 @@ class ExpandRealloc(Pass, name="expand-realloc"):
         return choice.results[0]
 
     def _move(self, op: memref.ReallocOp, builder: Builder, length: Mixed) -> Value:
-        """A new buffer that starts with `length` of the old one's elements."""
+        """Allocates a new buffer and copies the first `length` elements of the old one into it."""
         type = op.result.type_as(MemRefType)
         fresh = builder.build(memref.AllocOp, dynamic_sizes=op.dynamic_result_size, alignment=op.alignment, memref=type)
         prefix = MemRefType((length if isinstance(length, int) else None,), type.element, None, type.space)

@@ -41,7 +41,7 @@ def convert(e: Emitter, value: Value, source: Type, target: Type, mode: str | No
 
 
 def resize(e: Emitter, value: Value, target: Type, mode: str | None = None) -> Value:
-    """Between two types that LLVM has. Two of one width meet in f32."""
+    """Extends or truncates between two float types that LLVM has. Types of equal width go through f32."""
     if scalar_of(value.type) is not target and bit_width(value.type) == bit_width(target):
         value = e.cast(arith.ExtFOp, value, F32)
     if bit_width(value.type) > bit_width(target):
@@ -63,7 +63,7 @@ def _replace(e: Emitter, condition: Value, number: int, otherwise: Value) -> Val
 
 
 def _decode(e: Emitter, bits: Value, format: FloatFormat) -> Value:
-    """It computes no subnormal f32, so a processor that flushes those gives the same."""
+    """Decodes to f32 without computing a subnormal f32, so that flush-to-zero does not change the result."""
     code, spare = e.cast(arith.ExtUIOp, bits, I32), _FRACTION_BITS - format.fraction_bits
     if not format.is_signed:
         power = _replace(e, e.compare("eq", code, 0), _MIN_NORMAL // 2, e.apply(arith.ShLIOp, code, spare))
@@ -85,7 +85,7 @@ def _decode(e: Emitter, bits: Value, format: FloatFormat) -> Value:
 
 
 def _encode(e: Emitter, bits: Value, format: FloatFormat, mode: str | None) -> Value:
-    """From the bits of an f32. Overflow, infinities and NaN become what `FloatFormat.encode` makes of them."""
+    """Encodes the bits of an f32. Overflow, infinities and NaN are treated as in `FloatFormat.encode`."""
     size, is_negative = e.apply(arith.AndIOp, bits, _MAGNITUDE), e.compare("slt", bits, 0)
     # Rebias the exponent of a normal result. For a subnormal one, leave the significand alone and shift it further.
     least = format.min_exponent + _BIAS

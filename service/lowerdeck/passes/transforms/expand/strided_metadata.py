@@ -61,7 +61,7 @@ class _AffineArithmetic(Arithmetic[AffineExpr]):
 
 
 def _take_apart(source: Value, math: _AffineArithmetic) -> tuple[Value, Geometry[AffineExpr]]:
-    """A memref with the same buffer, and the geometry of `source`."""
+    """Returns a memref with the same buffer as `source`, and the offset, sizes and strides of `source`."""
     type = source.type_as(MemRefType)
     if isinstance(source.op, memref.ReinterpretCastOp):
         return source.op.source, source.op.geometry(math)

@@ -1,4 +1,4 @@
-"""Which uses of a memref can do without its layout, and why the others cannot."""
+"""Decides which uses of a memref allow its layout to be removed, and explains the others."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from lowerdeck.passes.transforms.normalize.geometry import allocation_of, is_sta
 # These end with their subscripts, after the buffer.
 ELEMENT_OPS = (memref.LoadOp, memref.StoreOp, memref.PrefetchOp, memref.AtomicRMWOp, memref.GenericAtomicRMWOp)
 _VECTOR_OPS = (vector.LoadOp, vector.StoreOp, affine.VectorLoadOp, affine.VectorStoreOp)
-# These hand a buffer on, or treat it as a whole.
+# These ops forward a buffer, or treat it as a whole.
 _INDIFFERENT = (
     *(RegionBranch, RegionExit, BranchLike, CallLike, ReturnLike, arith.SelectOp, gpu.LaunchFuncOp),
     *(AllocLike, memref.GetGlobalOp, memref.DeallocOp, memref.MemorySpaceCastOp, memref.AssumeAlignmentOp),
@@ -46,7 +46,7 @@ def accessed(op: Operation) -> int | None:
 
 
 def takes_any_strides(op: Operation) -> bool:
-    """Such an op can work on a transposed view, when the layout only permutes the dimensions."""
+    """Whether the op accepts any strides, and so a transposed view if the layout only permutes dimensions."""
     is_rank_erasing = isinstance(op, memref.CastOp) and isinstance(op.dest.type, UnrankedMemRefType)
     return is_rank_erasing or isinstance(op, linalg.Structured | memref.CopyOp | Transfer)
 
@@ -103,7 +103,7 @@ def _keeps_layout(op: Operation) -> bool:
 
 
 def is_elementwise(op: Operation) -> bool:
-    """Whether it can be written as loops of loads and stores."""
+    """Whether the op can be expanded to loops of loads and stores."""
     if isinstance(op, memref.CopyOp):
         return all(isinstance(type, MemRefType) for type in op.operand_types)
     return isinstance(op, linalg.Structured) and not op.results

@@ -139,7 +139,7 @@ class _Normalizer(IndexRewriter):
         return converted
 
     def _expand_whole_buffer_ops(self) -> None:
-        """Leaves only what `_rewrite` knows."""
+        """Expands ops on whole buffers, so that only the ops that `_rewrite` handles remain."""
         structured = []
         for op in self.root.walk():
             maps = [layout_map(value.type_as(MemRefType)) for value in op.operands if self._changes(value)]

@@ -13,7 +13,7 @@ PATTERNS = GreedyPatterns()
 
 @PATTERNS.on(bufferization.ToTensorOp)
 def _to_tensor(op: bufferization.ToTensorOp, rewriter: GreedyRewriter) -> Replacement:
-    """Only if nothing can have written to the buffer in between."""
+    """Folds a round trip through a buffer, if nothing can have written to the buffer in between."""
     maker = op.buffer.op
     if not isinstance(maker, bufferization.ToBufferOp) or maker.tensor.type is not op.result.type:
         return None
@@ -22,7 +22,7 @@ def _to_tensor(op: bufferization.ToTensorOp, rewriter: GreedyRewriter) -> Replac
 
 @PATTERNS.on(bufferization.ToBufferOp)
 def _to_buffer(op: bufferization.ToBufferOp, rewriter: GreedyRewriter) -> Replacement:
-    """Only if the tensor has the buffer to itself, and no other user would see a write."""
+    """Folds a round trip through a tensor, if the tensor owns its buffer and no other user would see a write."""
     maker = op.tensor.op
     if not (isinstance(maker, bufferization.ToTensorOp) and maker.restrict and maker.buffer.type is op.buffer.type):
         return None
@@ -32,7 +32,7 @@ def _to_buffer(op: bufferization.ToBufferOp, rewriter: GreedyRewriter) -> Replac
 
 @PATTERNS.on(bufferization.CloneOp)
 def _clone(op: bufferization.CloneOp, rewriter: GreedyRewriter) -> Replacement:
-    """A clone whose source is freed at once takes the source's place."""
+    """Replaces a clone by its source, if the source is freed right after it."""
     free = op.next
     if not (isinstance(free, memref.DeallocOp) and free.operands == op.operands and op.input.type is op.output.type):
         return None

@@ -46,7 +46,7 @@ def _count(value: Value) -> int:
 
 
 def uniform_element(value: Value) -> Value | Attribute | None:
-    """What every element of a tensor is. Constants are attributes, so that equal bits compare equal."""
+    """The value of every element, if all are equal. Constants are attributes, so that equal bits compare equal."""
     dense = value.constant
     if isinstance(dense, DenseElementsAttr):
         return dense.at(0) if dense.is_splat and dense.element is dense.scalar else None
@@ -58,7 +58,7 @@ def identity_of(scalar: Value | None) -> Value | Attribute | None:
 
 
 def same_elements(builder: Builder, source: Value, result: Value) -> Value | None:
-    """For a `result` that holds only elements of `source`, if those are all one constant or one splat's value."""
+    """Builds `result` as a splat if `source` is one. `result` must hold only elements of `source`."""
     dense, type = source.constant, tensor_type(result)
     if isinstance(dense, DenseElementsAttr) and dense.is_splat and may_derive_constant(source, result):
         return constant(builder, dense.reshaped(type))
@@ -125,7 +125,7 @@ def _insert_slice(op: tensor.InsertSliceOp, rewriter: GreedyRewriter) -> Replace
 @PATTERNS.on(tensor.PadOp)
 def _pad(op: tensor.PadOp, rewriter: GreedyRewriter) -> Replacement:
     padding, inner, amounts = op.padding, op.source.op, op.static_low + op.static_high
-    if op.nofold or min(amounts, default=0) < 0:  # which a dynamic amount counts as
+    if op.nofold or min(amounts, default=0) < 0:  # a dynamic amount counts as negative
         return None
     if not any(amounts):
         return build.cast(rewriter, op.source, op.result.type)

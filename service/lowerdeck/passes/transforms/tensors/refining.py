@@ -24,7 +24,7 @@ _MAX_ELEMENTS = 1 << 31  # a larger static type could be refused where the dynam
 
 
 def is_refinement(precise: Type, loose: Type) -> bool:
-    """Whether every value of the first type is one of the second."""
+    """Whether every value of the first type is also a value of the second."""
     if (
         not (isinstance(precise, TensorType) and isinstance(loose, TensorType))
         or precise.encoding is not loose.encoding
@@ -42,7 +42,7 @@ def uncast(value: Value) -> Value:
 
 
 def with_sizes(type: Type, sizes: Sequence[Mixed | None]) -> TensorType:
-    """The type with a number for each '?' that `sizes` has one for."""
+    """The type with each '?' replaced by its entry in `sizes`, where that is a number."""
     assert isinstance(type, TensorType)
     pairs = zip(ranked_shape(type), sizes, strict=True)
     shape: Shape = tuple(new if old is None and isinstance(new, int) else old for old, new in pairs)
@@ -50,7 +50,7 @@ def with_sizes(type: Type, sizes: Sequence[Mixed | None]) -> TensorType:
 
 
 def as_numbers(items: Sequence[Mixed], least: int = 0) -> list[Mixed]:
-    """With each constant that is at least `least` as a number."""
+    """Replaces each constant that is at least `least` by its number."""
     numbers = [portable_int(item) if isinstance(item, Value) else item for item in items]
     return [item if number is None or number < least else number for item, number in zip(items, numbers, strict=True)]
 

@@ -52,7 +52,7 @@ def _composed(coarse: Groups, fine: Groups) -> Groups:
 
 
 def _groups_between(few: Shape, many: Shape) -> Groups | None:
-    """Of two static shapes with the same number of elements, which is not 0."""
+    """The reassociation between two static shapes with the same non-zero number of elements."""
     groups: list[list[int]] = []
     position = 0
     for size in few:
@@ -70,7 +70,7 @@ def _groups_between(few: Shape, many: Shape) -> Groups | None:
 
 
 def _coarsened(fine: Groups, coarse: Groups) -> Groups | None:
-    """Both group the same dimensions. Groups the groups of `fine` into those of `coarse`, if they nest."""
+    """Groups the groups of `fine` into those of `coarse`, if they nest. Both must group the same dimensions."""
     owners = {dimension: number for number, group in enumerate(coarse) for dimension in group}
     if not coarse or not fine or any(owners[group[0]] != owners[group[-1]] for group in fine):
         return None

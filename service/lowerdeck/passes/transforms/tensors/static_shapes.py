@@ -143,7 +143,7 @@ def _expand(op: tensor.ExpandShapeOp, rewriter: GreedyRewriter) -> None:
 
 @PATTERNS.on(*STRUCTURED_OPS)
 def _structured(op: linalg.Structured, rewriter: GreedyRewriter) -> None:
-    """A loop whose size one operand or result knows gives that size to the others."""
+    """Propagates a loop's static size from one operand or result to the others."""
     if not op.results or all(type.has_static_shape for type in op.operand_types if isinstance(type, TensorType)):
         return
     operands = list(map(uncast, op.operands))
@@ -181,7 +181,7 @@ def _relayout(op: linalg.Relayout, rewriter: GreedyRewriter) -> None:
 
 @PATTERNS.on(tensor.CastOp)
 def _cast_into_producer(op: tensor.CastOp, rewriter: GreedyRewriter) -> None:
-    """The producer's own patterns look at the cast, but nothing else would have it visited again."""
+    """Revisits the cast's producer: its patterns look at the cast, but nothing else would requeue it."""
     producer = op.source.op
     if producer is None or isinstance(producer, tensor.CastOp) or tensor_type(op.source).shape is None:
         return

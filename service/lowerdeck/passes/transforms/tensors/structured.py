@@ -43,7 +43,7 @@ def _passed_through(op: linalg.Structured, number: int) -> Value | None:
 
 @PATTERNS.on(linalg.GenericOp, linalg.MapOp, linalg.TransposeOp, linalg.BroadcastOp, CopyOp)
 def _identity(op: linalg.Structured, rewriter: GreedyRewriter) -> Replacement:
-    """linalg.copy of one tensor into another stays: it is how a program asks for a buffer of its own."""
+    """Removes an identity op. A linalg.copy between two tensors stays: it requests a separate buffer."""
     if op.body.entry.first is not op.body.entry.last or (isinstance(op, CopyOp) and op.ins != op.outs):
         return None
     sources = [source for number in range(len(op.outs)) if (source := _passed_through(op, number)) is not None]
@@ -53,7 +53,7 @@ def _identity(op: linalg.Structured, rewriter: GreedyRewriter) -> Replacement:
 
 
 def _uniform(op: linalg.Structured | linalg.Relayout, rewriter: GreedyRewriter) -> Replacement:
-    """For an op whose result holds only elements of its first operand."""
+    """Folds an op whose result holds only elements of its first operand, if that operand is a splat."""
     source, dest = op.operands[:2]
     if isinstance(source.op, FillOp):
         return fill(rewriter, source.op.operands[0], dest)

@@ -14,7 +14,7 @@ from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[Converter]()
 
-_MALLOC_ALIGNMENT = 8  # what every allocator gives unasked
+_MALLOC_ALIGNMENT = 8  # what every allocator guarantees
 _DEFAULT_ALIGNMENT = 16  # of aligned_alloc
 _GENERIC = {
     "malloc": "_mlir_memref_to_llvm_alloc",
@@ -50,7 +50,7 @@ def _alloc(op: memref.AllocOp, cv: Converter) -> Replacement:
 
 
 def _round_up(cv: Converter, pointer: Value, alignment: int) -> Value:
-    """By a step from the pointer, so that LLVM still knows which buffer it points into."""
+    """Aligns a pointer by adding an offset, so that LLVM keeps its provenance."""
     negated = cv.like(llvm.SubOp, cv.constant(0, I64), cv.value(llvm.PtrToIntOp, (pointer,), I64))
     return cv.gep(pointer, I8, cv.like(llvm.AndOp, negated, cv.constant(alignment - 1, I64)))
 
@@ -110,5 +110,5 @@ def _alloca_scope(op: memref.AllocaScopeOp, cv: Converter) -> Replacement:
 
 @PATTERNS.on(memref.AllocaScopeReturnOp, memref.AtomicYieldOp)
 def _terminator(op: Operation, cv: Converter) -> Replacement:
-    """It goes with its parent. The entry tells the planner so."""
+    """The terminator is lowered with its parent. This entry tells the planner that it has a pattern."""
     return None

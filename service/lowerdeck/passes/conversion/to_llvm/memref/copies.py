@@ -59,7 +59,7 @@ def _ranked(cv: Converter, value: Value, rank: int) -> MemRefDescriptor:
 
 
 def _outer_dimensions(type: MemRefType) -> int:
-    """How many dimensions lie outside the innermost ones that are known to have no gap."""
+    """The number of dimensions outside the innermost ones that are known to be contiguous."""
     if type.layout is None:
         return 0
     strides, dense = static_geometry(type).strides, STATIC.row_major(type.shape)
@@ -68,7 +68,7 @@ def _outer_dimensions(type: MemRefType) -> int:
 
 
 def for_each_run(cv: Converter, buffers: Sequence[MemRefDescriptor], action: Callable[..., None]) -> None:
-    """Goes through memrefs of one shape, in runs that have no gap. `action` takes a run's length and its addresses."""
+    """Iterates over memrefs of one shape in contiguous runs. `action` takes a run's length and its addresses."""
     outer = max(_outer_dimensions(buffer.type) for buffer in buffers)
 
     def loop() -> tuple[()]:

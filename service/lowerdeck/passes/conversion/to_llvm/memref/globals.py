@@ -45,7 +45,7 @@ def _global(op: memref.GlobalOp, cv: Converter) -> Replacement:
         value = written if type.rank else written.at(0) if written.element is written.scalar else written.complex_at(0)
     space = cv.types.pointer(type).space
     if space == SHARED_SPACE and value is ZERO and not isinstance(written, DenseElementsAttr):
-        value, is_public = None, False  # a GPU's shared memory can have no first value
+        value, is_public = None, False  # a GPU's shared memory cannot have an initializer
     table = cv.table  # before there are two symbols of this name
     lowered = cv.build(
         llvm.GlobalOp,

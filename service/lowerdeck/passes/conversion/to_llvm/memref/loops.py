@@ -13,9 +13,9 @@ from lowerdeck.passes.conversion.to_llvm.descriptors import Extent
 
 
 def with_branches(cv: Converter, stem: str, build: Callable[[], Sequence[Value]]) -> Sequence[Value]:
-    """Run `build`, which may make blocks, must leave off in an open one, and gives at most one value.
+    """Runs `build`, which may create blocks, must end in an unterminated one, and returns at most one value.
 
-    Where the region takes only one block, as in an scf.for not yet lowered, the code goes into a function.
+    Where the region allows only one block, as in an scf.for not yet lowered, the code is outlined into a function.
     """
     if cv.allows_blocks:
         with cv.control_flow() as following:
@@ -59,7 +59,7 @@ class Loop:
         cv.move_to(self._body)
 
     def end(self, *following: Value) -> list[Value]:
-        """Takes what the next pass carries, and gives what the last one left."""
+        """Takes the values for the next iteration, and returns the loop's results."""
         cv = self._cv
         cv.insert(llvm.BrOp.to(cv.loc, self._header, (cv.like(llvm.AddOp, self.index, cv.index(1)), *following)))
         done = cv.new_block()

@@ -1,4 +1,4 @@
-"""How much room an allocation takes, and where its elements lie in it."""
+"""The size of an allocation, and the layout of its elements."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MAX_SCALAR_ALIGNMENT = 16
 
 
 def max_bytes(type: Type) -> int:
-    """No target gives an LLVM type more room than this."""
+    """An upper bound on the size of an LLVM type, on any target."""
     if isinstance(type, llvm.ArrayType):
         return type.size * max_bytes(type.element)
     if isinstance(type, llvm.StructType):
@@ -39,7 +39,7 @@ def max_bytes(type: Type) -> int:
 
 
 def natural_alignment(type: Type) -> int:
-    """The most that a load or a store of an LLVM type takes for granted, on any target."""
+    """The largest alignment that a load or a store of an LLVM type assumes, on any target."""
     if isinstance(type, llvm.ArrayType):
         return natural_alignment(type.element)
     if isinstance(type, llvm.StructType):
@@ -48,7 +48,7 @@ def natural_alignment(type: Type) -> int:
 
 
 def buffer_alignment(op: Operation, asked: int | None, element: Type) -> int:
-    """Never less than what accesses to the elements count on."""
+    """The buffer's alignment, which is at least what accesses to its elements assume."""
     alignment = max(asked or 1, natural_alignment(element))
     if alignment > MAX_ALIGNMENT:
         raise op.error(f"needs an alignment of {alignment} bytes; the most is {MAX_ALIGNMENT}", code="unsupported")
@@ -64,8 +64,8 @@ def is_device_code(cv: Converter) -> bool:
 def element_access(cv: Converter, element: Type) -> Attrs:
     """The attributes of a load or a store of one element of a memref.
 
-    A vector.type_cast or a memref.view puts vectors wherever their scalars lie, so the host counts on no more than
-    that. A GPU is quick only with whole, aligned vectors, and reports an access that is not.
+    A vector.type_cast or a memref.view puts vectors wherever their scalars lie, so the host assumes only a scalar's
+    alignment. A GPU is fast only with whole, aligned vectors, and reports a misaligned access.
     """
     row = element
     while isinstance(row, llvm.ArrayType):
@@ -77,14 +77,14 @@ def element_access(cv: Converter, element: Type) -> Attrs:
 
 
 def bytes_of(cv: Converter, element: Type, count: Extent) -> Value:
-    """Of so many elements, as a size. The target decides how large one is."""
+    """The bytes of that many elements, in the size type. The element size depends on the target."""
     end = cv.gep(cv.value(llvm.ZeroOp, (), llvm.PTR), element, count)
     return cv.value(llvm.PtrToIntOp, (end,), size_type(cv))
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """A count that overflows becomes the largest size, which no allocator can give, and never a small one."""
+    """An allocation's size. A count that overflows saturates, so that the allocation fails instead of shrinking."""
 
     cv: Converter
     geometry: Geometry[Value]
@@ -118,7 +118,7 @@ def measure(
 
 
 def _indexable(cv: Converter, elements: Extent) -> Extent:
-    """An allocator can give more elements than a narrow index reaches. That counts as an overflow too."""
+    """Treats a count that a narrow index cannot address as an overflow, although the allocator could provide it."""
     if isinstance(elements, int) or cv.index_type.width >= I64.width:
         return elements
     is_beyond = cv.compare("uge", elements, _size(cv, 1 << (cv.index_type.width - 1)))
@@ -176,7 +176,7 @@ def _span(cv: Converter, type: MemRefType, geometry: Geometry[Value]) -> Extent:
 
 
 def _dynamic_span(cv: Converter, geometry: Geometry[Value]) -> Value:
-    """A layout that reaches ahead of the buffer counts as an overflow."""
+    """The span at run time. A layout that reaches before the start of the buffer counts as an overflow."""
     offset, zero, one = _size(cv, cv.index(geometry.offset)), _size(cv, 0), _size(cv, 1)
     ahead, span = zero, saturating_sum(cv, offset, one)
     for size, stride in zip(geometry.sizes, geometry.strides, strict=True):

@@ -105,7 +105,7 @@ def _memory_space_cast(op: memref.MemorySpaceCastOp, cv: Converter) -> Replaceme
 @PATTERNS.on(memref.AssumeAlignmentOp)
 def _assume_alignment(op: memref.AssumeAlignmentOp, cv: Converter) -> Replacement:
     source = MemRefDescriptor.of(cv, op.memref)
-    # With an offset, the promise can be read as one about the buffer or about the first element; neither is used.
+    # With an offset, the alignment could refer to the buffer or to the first element, so it is not assumed.
     if static_geometry(source.type).offset == 0:
         address = cv.value(llvm.PtrToIntOp, (source.aligned(),), I64)
         low_bits = cv.like(llvm.AndOp, address, cv.constant(op.alignment - 1, I64))
@@ -116,5 +116,5 @@ def _assume_alignment(op: memref.AssumeAlignmentOp, cv: Converter) -> Replacemen
 
 @PATTERNS.on(memref.DistinctObjectsOp)
 def _distinct_objects(op: memref.DistinctObjectsOp, cv: Converter) -> Replacement:
-    """The promise is dropped, which changes no result."""
+    """Drops the no-alias assumption, which changes no result."""
     return cv.get_all(op.inputs)

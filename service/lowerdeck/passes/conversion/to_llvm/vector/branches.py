@@ -11,7 +11,7 @@ from lowerdeck.passes.conversion.to_llvm.converter import Converter
 
 
 def when(cv: Converter, condition: Value, build: Callable[[], Sequence[Value]], *otherwise: Value) -> Sequence[Value]:
-    """What `build` gives if the condition holds, else `otherwise`. For use in `with_branches`."""
+    """Returns the result of `build` if the condition holds, else `otherwise`. For use in `with_branches`."""
     taken, after = cv.new_block(), cv.new_block(*types_of(otherwise))
     cv.insert(llvm.CondBrOp.on(cv.loc, condition, Edge(taken), Edge(after, otherwise)))
     cv.move_to(taken)

@@ -40,7 +40,7 @@ def _position(op: vector.ExtractOp | vector.InsertOp, cv: Converter, whole: Valu
 
 
 def _candidates(cv: Converter, position: Sequence[Mixed], whole: Value) -> Iterator[tuple[Position, Value | None]]:
-    """The members of the array of rows that a position may name, each with the condition on which it does.
+    """The members of the array of rows that a dynamic position may select, each with its condition.
 
     LLVM indexes an array value only by constants. Choosing with selects touches no memory, whatever the index.
     """

@@ -33,7 +33,7 @@ _INTRINSICS = {
     "minimumf": "fminimum",
     "maximumf": "fmaximum",
 }
-_LONG_ROW = 4  # a row this many times longer than the result's is reduced across its lanes, not transposed
+_LONG_ROW = 4  # a row this many times longer than the result's is reduced across lanes, not transposed
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class _Nest:
         self.mask = mask and Rows.of(self.cv, mask)
 
     def into(self, acc: Value, dims: Sequence[int]) -> Value:
-        """`dims` are the loops that run along the accumulator, an operand as written."""
+        """Reduces into the accumulator, an unconverted operand. `dims` are the loops along its dimensions."""
         reduced = [dim for dim in range(len(self.sizes)) if dim not in dims]
         rows = Rows.of(self.cv, acc)
         is_long = bool(reduced) and self.sizes[reduced[-1]] >= _LONG_ROW * rows.width
@@ -132,7 +132,9 @@ class _Nest:
         along: int,
         step: Callable[[Value, Sequence[Value], Value | None], Value],
     ) -> Callable[[Position, Value], Value]:
-        """A function that takes a place in the `fixed` loops and a start, and takes a step for each `unrolled` one."""
+        """Returns a function of a point in the `fixed` loops and an initial value, which folds over the `unrolled`
+        loops.
+        """
         sizes, width = self.sizes, self.sizes[along]
         limit(math.prod(sizes) // width, MAX_STEPS, "operations on rows", self.cv.loc)
         limit(math.prod(sizes), MAX_TERMS, "terms", self.cv.loc)

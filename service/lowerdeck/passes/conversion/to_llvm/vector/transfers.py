@@ -42,7 +42,7 @@ class _Bounds:
         return cv.compare("ult", cv.index(add(cv, self.indices[dim], step)), cv.index(self.memref.size(dim)))
 
     def at(self, dims: Sequence[int | None], steps: Position) -> Value | None:
-        """Whether a place is inside; None if it is sure to be."""
+        """Whether a position is in bounds; None if it is statically known to be."""
         unsure = [(dim, step) for dim, step in zip(dims, steps, strict=True) if dim in self._unsure]
         return _all(self.cv, [self._step_is_inside(dim, step) for dim, step in unsure])
 
@@ -110,7 +110,7 @@ def _write(op: vector.TransferWriteOp, cv: Converter, mask: Value | None = None)
 
 
 def _transfer_vectors(op: Transfer, cv: Converter) -> Replacement:
-    """On a memref of vectors, each is moved whole or not at all."""
+    """Transfers on a memref of vectors, where each vector is moved whole or not at all."""
     type, dims = op.vector_type, op.memref_dims
     if op.base_type.element is not VectorType(type.shape[len(dims) :], type.element) or 0 < len(dims) == type.rank:
         message = f"needs a vector that ends in {op.base_type.element}, not {type}"
