@@ -25,6 +25,7 @@ def main():
     with serving("--workers", "1") as server, Client(server.url) as deck:
 
         def round_trip():
+            array[1] += 1  # or the server would have the blob already
             start = time.process_time()
             back = deck.run(INCREMENT_FIRST, args=[array]).args[0]
             client_ms.append((time.process_time() - start) * 1000)

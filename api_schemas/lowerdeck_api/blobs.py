@@ -1,7 +1,9 @@
 """Operations on blobs, and the sending of a body whose large parts go as blobs."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lowerdeck_api.bodies import Body
@@ -56,19 +58,22 @@ def send(call: Call) -> Operation[bytearray]:
     return (yield call)
 
 
-def fetch_arrays(response: CompileResponse) -> Operation[None]:
-    """Give each array that came as a blob its bytes."""
+def fetch_arrays(response: CompileResponse, sent: Body | None = None) -> Operation[None]:
+    """Give each array that came as a blob its bytes. One that was sent, or has come already, is copied instead."""
+    payloads = sent.payloads if sent is not None and sent.prefers_blobs else []
+    known = {each.id: each.source for each in payloads if isinstance(each.source, memoryview)}
     for values in (response.execution.results, response.execution.args) if response.execution else ():
         for index, value in enumerate(values):
             if isinstance(value, BlobArray):
-                values[index] = FetchedArray.of(value, (yield from download(value.blob)))
+                data = bytearray(known[value.blob]) if value.blob in known else (yield from download(value.blob))
+                values[index], known[value.blob] = FetchedArray.of(value, data), memoryview(data)
 
 
 def _send_with_blobs(call: Call, payloads: list[Payload], limits: Limits) -> Operation[bytearray]:
     for payload in payloads:
         _check_size(payload.least_size, limits, "blob_bytes")
+    yield partial(_measure_all, payloads)
     for payload in payloads:
-        yield payload.measure
         yield from _store(payload)
     try:
         return (yield call)
@@ -78,6 +83,11 @@ def _send_with_blobs(call: Call, payloads: list[Payload], limits: Limits) -> Ope
     for payload in payloads:  # one was deleted or evicted in between
         yield from _store(payload)
     return (yield call)
+
+
+def _measure_all(payloads: list[Payload]) -> None:
+    with ThreadPoolExecutor(os.cpu_count()) as threads:  # hashing releases the GIL
+        list(threads.map(Payload.measure, payloads))
 
 
 def _store(payload: Payload) -> Operation[None]:

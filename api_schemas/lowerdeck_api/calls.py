@@ -31,10 +31,11 @@ def compile(source: Source, options: Mapping[str, Any]) -> Operation[Result]:
 
 def answer(path: str, fields: Mapping[str, Any]) -> Operation[Result]:
     """Post a compile body, with blobs for what is large in it or in its results."""
-    result = read(Result, (yield from blobs.send(Call("POST", path, request_body(fields), label="compiling"))))
+    body = request_body(fields)
+    result = read(Result, (yield from blobs.send(Call("POST", path, body, label="compiling"))))
     if _outgrew_body(result) and (body := request_body(fields, expects_large_results=True)).prefers_blobs:
         result = read(Result, (yield from blobs.send(Call("POST", path, body, label="compiling"))))
-    yield from blobs.fetch_arrays(result)
+    yield from blobs.fetch_arrays(result, body)
     return result
 
 

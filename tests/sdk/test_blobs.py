@@ -68,6 +68,16 @@ def test_arrays_larger_than_a_body_go_as_blobs_and_are_sent_once(deck):
     assert transport.calls == ["POST compile"]
 
 
+def test_an_unchanged_argument_is_not_downloaded(deck):
+    sent, transport = numbers(), Watching()
+    sent[0] = 0
+    with Client(transport=transport) as client:
+        result = client.run(BUMP, args=[sent])
+    check_bumped(result, sent)
+    assert not np.shares_memory(result.args[0], sent)
+    assert "GET blobs" not in transport.calls
+
+
 def test_results_larger_than_a_body_come_as_blobs(deck):
     assert np.array_equal(deck.run(FILL).results[0], np.full(1_500_000, 7))
 

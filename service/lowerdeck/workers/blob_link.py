@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from errno import ENOMEM
 from typing import Literal
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
@@ -22,6 +23,8 @@ from lowerdeck_api import BlobArray, ExecuteOptions, Execution, Problem
 from lowerdeck_api.values import RawArray
 
 log = logging.getLogger(__name__)
+
+_MOST_COMPARED = 8
 
 
 class _Question(BaseModel):
@@ -40,6 +43,7 @@ class BlobClient:
 
     def __init__(self, ask: Callable[[bytes], bytes]) -> None:
         self._ask = ask
+        self._mapped: WeakValueDictionary[str, mmap.mmap] = WeakValueDictionary()
 
     def open(self, id: str) -> int:
         """A descriptor to read it from, which the caller closes."""
@@ -52,7 +56,10 @@ class BlobClient:
         """Its bytes, read-only. They stay mapped for as long as a view of them lives."""
         descriptor = self.open(id)
         try:
-            return memoryview(mmap.mmap(descriptor, 0, prot=mmap.PROT_READ) if os.fstat(descriptor).st_size else b"")
+            if not os.fstat(descriptor).st_size:
+                return memoryview(b"")
+            mapping = self._mapped[id] = self._mapped.get(id) or mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
+            return memoryview(mapping)
         except OSError as error:
             if error.errno != ENOMEM:
                 raise
@@ -62,7 +69,9 @@ class BlobClient:
 
     def put(self, data: bytes | bytearray | memoryview) -> str:
         """Store an evictable blob, and return its id."""
-        id = hashlib.sha256(data).hexdigest()
+        # An argument often comes back unchanged, and comparing is many times as fast as hashing.
+        candidates = [(id, each) for id, each in self._mapped.items() if len(each) == len(data)][:_MOST_COMPARED]
+        id = next((id for id, each in candidates if _are_equal(each, data)), None) or hashlib.sha256(data).hexdigest()
         if path := self._path(_Question(verb="create", id=id, size=len(data))):
             with using_disk("the worker's disk"), open(path, "r+b") as file:
                 file.write(data)
@@ -74,6 +83,12 @@ class BlobClient:
         if answer.problem is not None:
             raise Refusal.of(answer.problem)
         return answer.path
+
+
+def _are_equal(mapping: mmap.mmap, data: bytes | bytearray | memoryview) -> bool:
+    """Piece by piece, since `==` on memoryviews goes byte by byte."""
+    view, step = memoryview(data), 2**17
+    return all(mapping[at : at + step] == bytes(view[at : at + step]) for at in range(0, len(view), step))
 
 
 def load_arrays(execute: ExecuteOptions, blobs: BlobClient) -> None:
