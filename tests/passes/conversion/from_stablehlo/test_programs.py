@@ -9,7 +9,10 @@ import pytest
 from jax import export, lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from support import assert_round_trips, fails, lower, run, transform, upstream
+from lowerdeck.ir.diagnostics import CompileError
+from lowerdeck.passes.conversion.from_stablehlo.dimension_variables import bind_dimension_variables
+from lowerdeck.syntax.printer import print_module
+from support import assert_round_trips, fails, lower, parsed, run, transform, upstream
 from xla import assert_as_in_jax, assert_close, ours
 
 X = np.random.default_rng(3).standard_normal((5, 4), np.float32)
@@ -249,3 +252,23 @@ def test_the_shape_dialect():
     }}"""
     assert run(ir, [[10], [20]], [1, 2, 3], opt_level=0).results == [[[11, 12, 13], [21, 22, 23]], True]
     assert "do not broadcast" in fails(ir, execute={"args": [[[1, 2]], [1, 2, 3]]}).message
+
+
+def on_arrays_alone(function, *shapes):
+    scope = export.SymbolicScope()
+    types = [jax.ShapeDtypeStruct(export.symbolic_shape(shape, scope=scope), X.dtype) for shape in shapes]
+    module = parsed(jax.jit(function).trace(*types).lower().as_text())
+    bind_dimension_variables(module.children()[0], len(shapes))
+    return print_module(module)
+
+
+def test_dimension_variables_are_found_from_the_ops():
+    def function(x, y, z):
+        return jax.nn.softmax(x @ y.T) + jnp.where(z > 0, z, 0)
+
+    ir = on_arrays_alone(function, "z, 4", "a, 4", "a")
+    assert_close(ours(ir, X, X[:2], X[0, :2]), [function(X, X[:2], X[0, :2])], 1e-5)
+    error = fails(ir, execute={"args": [X.tolist(), X[:2].tolist(), [1]]})
+    assert 'give "a" two sizes: 2 and 1' in error.message
+    with pytest.raises(CompileError, match='dimension variable "n"'):
+        on_arrays_alone(lambda x: x + 1, "2*n")
