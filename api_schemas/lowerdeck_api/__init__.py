@@ -46,6 +46,9 @@ from lowerdeck_api.models import (
     PassOptionInfo,
     PassSpec,
     Problem,
+    ProgramInfo,
+    ProgramRequest,
+    ProgramResponse,
     Remark,
     SandboxInfo,
     Severity,
@@ -62,12 +65,14 @@ if TYPE_CHECKING:
     from lowerdeck_api.arrays import BFloat16 as BFloat16
     from lowerdeck_api.arrays import bfloat16 as bfloat16
     from lowerdeck_api.client import AsyncClient, Client
+    from lowerdeck_api.programs import AsyncProgram, Program
     from lowerdeck_api.results import JobResult, Result
 else:
     # Loaded on first use: the server needs no httpx, and NumPy is optional.
     _MODULE_OF = {
         **dict.fromkeys(("AsyncClient", "Client"), "client"),
         **dict.fromkeys(("BFloat16", "bfloat16"), "arrays"),
+        **dict.fromkeys(("AsyncProgram", "Program"), "programs"),
         **dict.fromkeys(("JobResult", "Result"), "results"),
     }
 
@@ -81,6 +86,7 @@ __all__ = [
     "AliasingWarning",
     "ApiError",
     "AsyncClient",
+    "AsyncProgram",
     "AuthenticationError",
     "BatchRequest",
     "BatchResponse",
@@ -118,6 +124,10 @@ __all__ = [
     "PassOptionInfo",
     "PassSpec",
     "Problem",
+    "Program",
+    "ProgramInfo",
+    "ProgramRequest",
+    "ProgramResponse",
     "Remark",
     "Result",
     "RunError",

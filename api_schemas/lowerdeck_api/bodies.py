@@ -24,6 +24,7 @@ from lowerdeck_api.values import LARGE_BYTES, BlobArray, EncodedArray, RawArray
 
 _ENCODED_AT_ONCE = 3 * 2**16  # bytes: a multiple of 3 that stays in the processor's cache
 _MAX_LIST_DEPTH = 64
+_MAX_RUN_S = Limits().max_run_s
 _MOST_INLINE_BYTES = 40 * 2**20  # of arrays: in base64 they leave room in a body of the default limit
 _MODEL_BYTES = 8 * 2**20  # text past this, the default `ir_bytes`, is mostly weights
 _IN_BASE64 = b'],"arrays":"base64"}}'
@@ -47,10 +48,19 @@ class ExecuteFields(TypedDict, total=False):
     checks: bool
     timeout_s: float | None
     arrays: Literal["lists", "base64", "blobs", "auto"]
+    repeat: int
+    threads: int | None
 
 
 class RunOptions(CompileFields, ExecuteFields, total=False):
     """The keywords of `run`. Any that is not a field of the request goes into its `execute`."""
+
+
+class LoadOptions(CompileFields, total=False):
+    """The keywords of `load`."""
+
+    device: Device
+    checks: bool
 
 
 class CompileOptions(CompileFields, total=False):
@@ -159,9 +169,7 @@ def request_body(fields: Mapping[str, Any], *, expects_large_results: bool = Fal
     if text and text.least_size > _MODEL_BYTES:
         others.setdefault("emit", [])  # the default, `llvm_ir`, would spell out every weight
     execute = _as_dict(given)
-    args = execute.pop("args", [])
-    if not isinstance(args, list | tuple):
-        raise UsageError(f"args is a list with one value for each parameter, not {type(args).__name__}: write [value]")
+    args = _take_args(execute)
     *start, opening = _opened(text, {**others, "execute": {**execute, "args": []}})
     assert isinstance(opening, bytes)
     arguments = _arguments(args, keeps_form=execute.get("arrays") in ("lists", "base64"))
@@ -172,9 +180,29 @@ def request_body(fields: Mapping[str, Any], *, expects_large_results: bool = Fal
         closing = _IN_BASE64
         if text or expects_large_results or any(isinstance(piece, Choice) for piece in arguments):
             closing = Choice(lambda: [_IN_BASE64], [b'],"arrays":"auto"}}'])
+    return Body([*start, opening.removesuffix(b"]}}"), *arguments, closing], run_s=_run_seconds(execute))
+
+
+def run_body(fields: Mapping[str, Any], *, takes_memrefs: bool) -> Body:
+    """For a run of a program. A server that has programs also has blobs."""
+    execute: dict[str, Any] = {"arrays": "auto", **fields} if HAS_NUMPY else dict(fields)
+    args = _take_args(execute)
+    arguments = _arguments(args, keeps_form=execute.get("arrays") in ("lists", "base64"))
+    if takes_memrefs:
+        _warn_of_aliases({index: value for index, value in enumerate(args) if _is_array(value)})
+    return Body([_json({**execute, "args": []}).removesuffix(b"]}"), *arguments, b"]}"], run_s=_run_seconds(execute))
+
+
+def _take_args(execute: dict[str, Any]) -> Sequence[object]:
+    args = execute.pop("args", [])
+    if not isinstance(args, list | tuple):
+        raise UsageError(f"args is a list with one value for each parameter, not {type(args).__name__}: write [value]")
+    return args
+
+
+def _run_seconds(execute: Mapping[str, Any]) -> float:
     timeout = execute.get("timeout_s")
-    run_s = timeout if isinstance(timeout, int | float) and 0 < timeout < 1e6 else Limits().max_run_s
-    return Body([*start, opening.removesuffix(b"]}}"), *arguments, closing], run_s=run_s)
+    return timeout if isinstance(timeout, int | float) and 0 < timeout < 1e6 else _MAX_RUN_S
 
 
 def batch_body(bodies: Sequence[Body]) -> Body:

@@ -9,11 +9,12 @@ from typing import Self, TypeVar, Unpack, cast
 
 import httpx
 
-from lowerdeck_api import blobs, calls
-from lowerdeck_api.bodies import CompileOptions, RunOptions, Source, Text
+from lowerdeck_api import blobs, calls, programs
+from lowerdeck_api.bodies import CompileOptions, LoadOptions, RunOptions, Source, Text
 from lowerdeck_api.connection import DEFAULT_RETRIES, DEFAULT_TIMEOUT_S, Answer, Connection
 from lowerdeck_api.errors import ApiError
 from lowerdeck_api.models import CompileRequest, DialectInfo, Info, Job, PassInfo
+from lowerdeck_api.programs import AsyncProgram, Program
 from lowerdeck_api.progress import Progress
 from lowerdeck_api.results import JobResult, Result
 from lowerdeck_api.steps import Call, Operation
@@ -60,6 +61,14 @@ class Client:
     def run(self, ir: Text, **options: Unpack[RunOptions]) -> Result:
         """Lower MLIR and call one of its functions. A failure raises a `JobError`."""
         return self._perform(calls.run(ir, options))
+
+    def load(self, source: object, **options: Unpack[LoadOptions]) -> Program:
+        """Compile text, a Path, or an object whose `as_text()` or `str()` is MLIR. A failure raises a `JobError`."""
+        return Program(self, *self._perform(programs.load(source, options)))
+
+    def program(self, id: str) -> Program:
+        """A program that was loaded earlier."""
+        return Program(self, self._perform(programs.find(id)))
 
     def batch(self, sources: Iterable[Source], **options: Unpack[CompileOptions]) -> list[Result]:
         """One result for each request, in order. The options apply wherever a request does not set its own."""
@@ -182,6 +191,14 @@ class AsyncClient:
     async def run(self, ir: Text, **options: Unpack[RunOptions]) -> Result:
         """Lower MLIR and call one of its functions. A failure raises a `JobError`."""
         return await self._perform(calls.run(ir, options))
+
+    async def load(self, source: object, **options: Unpack[LoadOptions]) -> AsyncProgram:
+        """Compile text, a Path, or an object whose `as_text()` or `str()` is MLIR. A failure raises a `JobError`."""
+        return AsyncProgram(self, *await self._perform(programs.load(source, options)))
+
+    async def program(self, id: str) -> AsyncProgram:
+        """A program that was loaded earlier."""
+        return AsyncProgram(self, await self._perform(programs.find(id)))
 
     async def batch(self, sources: Iterable[Source], **options: Unpack[CompileOptions]) -> list[Result]:
         """One result for each request, in order. The options apply wherever a request does not set its own."""

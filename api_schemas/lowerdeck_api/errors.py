@@ -79,7 +79,7 @@ class AuthenticationError(ApiError):
 
 
 class NotFoundError(ApiError):
-    """404: there is no such job, snippet or blob."""
+    """404: there is no such job, snippet, blob or program."""
 
 
 class InvalidRequestError(ApiError):

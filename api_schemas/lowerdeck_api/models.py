@@ -19,6 +19,7 @@ from pydantic_core import PydanticKnownError
 from lowerdeck_api.values import BlobId, Value
 
 MIB, GIB = 2**20, 2**30
+MAX_REPEAT = 100_000
 _ABSENT = object()
 
 Emit: TypeAlias = Literal[
@@ -86,6 +87,10 @@ class ExecuteOptions(_Request):
     """The form of returned memrefs and tensors. `auto` is a blob from 1 MiB on, and base64 below.
 
     Arguments come back in the form in which they were sent."""
+    repeat: Annotated[int, Field(ge=1, le=MAX_REPEAT)] = 1
+    """Calls of the entry, each on the arguments as sent. `timeout_s` is for all of them together."""
+    threads: PositiveInt | None = None
+    """The most threads that the run may use. Results do not depend on it."""
 
 
 class CompileRequest(_Request):
@@ -119,6 +124,17 @@ class CompileRequest(_Request):
         if ir not in (_ABSENT, None, ""):
             raise ValueError("give either ir or ir_blob, not both")
         return ""
+
+
+class ProgramRequest(CompileRequest):
+    """MLIR to compile once, and to run later."""
+
+    emit: Annotated[list[Emit], Field(fail_fast=True)] = ["signatures"]
+    execute: None = None
+    """Each run is a request of its own."""
+    device: Device = "cpu"
+    checks: bool = False
+    """Whether runs are checked for memory errors, unless they say otherwise."""
 
 
 class Status(StrEnum):
@@ -247,6 +263,8 @@ class Execution(_Response):
     """Whether output past `limits.output_bytes` was dropped."""
     kernel_ms: float | None = None
     """The time spent in GPU kernels; null if none was launched."""
+    times_ms: list[float] = []
+    """The time of each call of the entry alone. All else here is the first call's."""
 
 
 class CompileResponse(_Response):
@@ -272,6 +290,23 @@ class CompileResponse(_Response):
     execution: Execution | None = None
     timings_ms: dict[str, float] = {}
     cached: bool = False
+
+
+class ProgramResponse(CompileResponse):
+    """The outcome of loading a program."""
+
+    id: str | None = None
+    """Null unless the status is `ok`."""
+
+
+class ProgramInfo(_Response):
+    """A stored program."""
+
+    id: str
+    device: Device
+    checks: bool
+    signatures: list[Signature] | None = None
+    """Null if they take more than 128 KiB."""
 
 
 class BatchRequest(_Request):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from lowerdeck.codegen.gpus import FORMATS
 from lowerdeck.codegen.listing import Listing
@@ -82,9 +82,22 @@ def run_job(
     file: BinaryIO | None = None,
 ) -> CompileResponse:
     """Never raises. What was produced before a failure is in the response. `file` holds the text, if `ir` does not."""
+    return respond(Job(request, limits, sandbox, verify_each, file), limits)
+
+
+class Work(Protocol):
+    response: CompileResponse
+    stage: str
+
+    def run(self) -> None: ...
+
+    def report(self, diagnostic: Diagnostic) -> None: ...
+
+
+def respond(job: Work, limits: Limits) -> CompileResponse:
+    """Runs the job, and turns whatever it raises into a diagnostic."""
     sys.set_int_max_str_digits(0)  # the parser has its own limit
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2000 + _FRAMES_PER_LEVEL * limits.nesting))
-    job = Job(request, limits, sandbox, verify_each, file)
     try:
         job.run()
         return job.response
@@ -148,8 +161,8 @@ class Job:
             self.pipeline = self.read_pipeline()
             with self.timed("parse"):
                 module = self.parse()
-                entry = _find_entry(module, request.execute) if request.execute else None
-                declarations = written_declarations(module) if entry else {}
+                entries = self.find_entries(module, request.execute) if request.execute else []
+                declarations = written_declarations(module) if entries else {}
             with self.timed("passes"):
                 self.run_passes(module)
                 if "device_code" in request.emit:
@@ -160,12 +173,12 @@ class Job:
                 listing = self.translate(module)
                 self.response.llvm_ir = self.llvm_text(listing) if "llvm_ir" in request.emit else None
                 self.response.line_map = listing.line_map() if "line_map" in request.emit else None
-                if entry is not None:
-                    self.context.warnings += check_host(module, entry.name, listing.externals, declarations)
-            if entry is not None or not _HOST_CODE.isdisjoint(request.emit):
+                if names := [entry.name for entry in entries]:
+                    self.context.warnings += check_host(module, names, listing.externals, declarations)
+            if entries or not _HOST_CODE.isdisjoint(request.emit):
                 with self.timed("codegen"):
                     listing = self.suit_llvm(module, listing)
-            program = self.program(module, listing, entry) if entry else None
+            program = self.program(module, listing, entries) if entries else None
         self.generate(listing)
         if program is not None and request.execute is not None:
             self.execute(program, request.execute)
@@ -219,8 +232,19 @@ class Job:
         self.response.upgraded = reading.upgraded(module) if "upgraded" in self.request.emit else None
         if "signatures" in self.request.emit:
             shaders = runnable_shaders(module)
-            self.response.signatures = [describe_function(each, shaders.get(each)) for each in _functions(module)]
+            self.response.signatures = [
+                describe_function(each, shaders.get(each)) for each in defined_functions(module)
+            ]
         return module
+
+    def find_entries(self, module: Operation, options: ExecuteOptions) -> list[Entry]:
+        """Called before any pass, while types are as the user wrote them. A shader gets a host function first."""
+        add_launcher(module, options)
+        defined = defined_functions(module)
+        for function in defined:
+            if function.sym_name == options.entry:
+                return [entry_of(function)]
+        raise no_such_entry(options.entry, [function.sym_name for function in defined])
 
     def run_passes(self, module: Operation) -> None:
         """Afterwards `self.pipeline` holds all the steps that ran."""
@@ -320,7 +344,7 @@ class Job:
             ScalarizeBooleanArguments().run(module, self.context)
         return self.translate(module) if has_single_booleans or self.shared_lines is not None else listing
 
-    def program(self, module: Operation, listing: Listing, entry: Entry) -> Program:
+    def program(self, module: Operation, listing: Listing, entries: list[Entry]) -> Program:
         """Run the passes that prepare a run. They change `module`, so every other output must be taken by now."""
         assert self.request.execute is not None
         device, most = self.request.execute.device, self.limits.constant_elements
@@ -339,13 +363,12 @@ class Job:
             if is_changed or cpu_modules:
                 listing = self.translate(module, verify=self.verify_each)
             text, data = listing.with_line_table(imports_data=True), list(listing.data.values())
-            return Program(
-                text, self.as_lowered(entry, module), listing.externals, kernels, data, self.shared_lines or {}
-            )
+            entry, *others = (self.as_lowered(each, module) for each in entries)
+            return Program(text, entry, listing.externals, kernels, data, self.shared_lines or {}, others)
 
     def as_lowered(self, entry: Entry, module: Operation) -> Entry:
         """Of several functions with the entry's name the first counts, as when they are linked."""
-        named = [function for function in _functions(module) if function.sym_name == entry.name]
+        named = [function for function in defined_functions(module) if function.sym_name == entry.name]
         convention = self.context.conventions.get(named[0], Convention()) if named else Convention()
         width, bare, type = convention
         return replace(entry, index_width=width, bare_pointers=bare, lowered_type=type)
@@ -378,22 +401,19 @@ class Job:
             self.report(diagnostic)
 
 
-def _functions(module: Operation) -> list[FunctionLike]:
+def defined_functions(module: Operation) -> list[FunctionLike]:
     ops = [op for scope in (*modules_in(module), *shader_modules(module)) for op in scope.regions[0].entry.ops]
     return [op for op in ops if isinstance(op, FunctionLike) and not op.is_declaration]
 
 
-def _find_entry(module: Operation, options: ExecuteOptions) -> Entry:
-    """Called before any pass, while types are as the user wrote them. A shader gets a host function to launch it."""
-    add_launcher(module, options)
-    name, defined = options.entry, _functions(module)
-    for function in defined:
-        if function.sym_name == name:
-            return Entry(name, function.loc, flattened(function.type.inputs), flattened(function.type.results))
-    names = [function.sym_name for function in defined]
+def entry_of(function: FunctionLike) -> Entry:
+    return Entry(function.sym_name, function.loc, flattened(function.type.inputs), flattened(function.type.results))
+
+
+def no_such_entry(name: str, names: list[str]) -> CompileError:
     hint = f"set execute.entry to one of: {', '.join(names[:10])}" if names else "define a function to run"
     message = f"the module defines no function '{name}' to run"
-    raise CompileError("bad_entry", message, hint=did_you_mean(name, names[:1000]) or hint)
+    return CompileError("bad_entry", message, hint=did_you_mean(name, names[:1000]) or hint)
 
 
 @contextmanager

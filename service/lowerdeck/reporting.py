@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import get_args
+
+from pydantic import BaseModel
 
 import lowerdeck_api as api
 from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.ir.diagnostics import Diagnostic, Note
-from lowerdeck.ir.location import Location
+from lowerdeck.ir.location import Location, Position
 from lowerdeck.passes.conversion.from_spirv.shaders import Shader
 from lowerdeck.syntax.lexer import Source
 
 _MAX_MESSAGE = 2000
 _MAX_REMARKS = 1000
 _EXCERPT = 160  # characters of a long line
+_WHOLE_LINE = 2048
 
 # How a message or a hint writes each part of the API that it may name, and that part's name on the wire.
 _FIELDS = (
@@ -33,7 +37,35 @@ CONTROLS = {
 _CONTROL = re.compile(rf"""(?<![\w.'"@%#!^$-])({"|".join(map(re.escape, CONTROLS))})(?!\w)""")
 
 
-def report(diagnostic: Diagnostic, stage: str, source: Source, filename: str) -> api.Diagnostic:
+class Quotes(BaseModel):
+    """What diagnostics need of a text that is no longer at hand. It holds none of the large constants."""
+
+    lines: dict[int, str] = {}
+    cuts: dict[int, dict[int, tuple[str, str]]] = {}
+    """For a long or abridged line, the text before and after each op's column."""
+    origins: dict[int, dict[int, str]] = {}
+
+    @staticmethod
+    def of(locations: Iterable[Location], source: Source) -> Quotes:
+        quotes, columns = Quotes(), defaultdict[int, set[int]](set)
+        for loc in locations:
+            line, column = loc.position
+            columns[line].add(column)
+            if loc.annotation and loc.annotation.origin:
+                quotes.origins.setdefault(line, {})[column] = loc.annotation.origin
+        for line, used in columns.items():
+            text, last = source.line(line), Position(line, max(used))
+            if len(text) <= _WHOLE_LINE and source.index_in_line(last) == last.column - 1:
+                quotes.lines[line] = text
+            else:
+                quotes.cuts[line] = {at: _cut(text, source.index_in_line(Position(line, at))) for at in used}
+        return quotes
+
+    def around(self, line: int, column: int) -> tuple[str, str]:
+        return self.cuts.get(line, {}).get(column) or _cut(self.lines.get(line, ""), column - 1)
+
+
+def report(diagnostic: Diagnostic, stage: str, source: Source | Quotes, filename: str) -> api.Diagnostic:
     message, hint = _visible(diagnostic.message), diagnostic.hint and _visible(diagnostic.hint)
     name = _visible(filename).replace("\n", "\\n")
     lines = _excerpt(f"{diagnostic.severity}: {message}", diagnostic.loc, source, name)
@@ -92,27 +124,38 @@ def describe_function(function: FunctionLike, shader: Shader | None = None) -> a
     )
 
 
-def _origin(loc: Location | None, source: Source) -> list[Note]:
+def _origin(loc: Location | None, source: Source | Quotes) -> list[Note]:
     """The place in the user's own program that a `loc(...)` names. A run-time fault knows only its position."""
     if loc is None:
         return []
-    annotation = loc.annotation or source.annotation_at(loc.position)
-    return [Note(f"it comes from {annotation.origin}")] if annotation and annotation.origin else []
+    if isinstance(source, Quotes):
+        origin = source.origins.get(loc.position.line, {}).get(loc.position.column)
+    else:
+        annotation = loc.annotation or source.annotation_at(loc.position)
+        origin = annotation.origin if annotation else None
+    return [Note(f"it comes from {origin}")] if origin else []
 
 
 def _place(loc: Location | None) -> dict[str, int]:
     return {} if loc is None else loc.position._asdict()
 
 
-def _excerpt(headline: str, loc: Location | None, source: Source, filename: str) -> list[str]:
+def _excerpt(headline: str, loc: Location | None, source: Source | Quotes, filename: str) -> list[str]:
     if loc is None:
         return [f"{filename}: {headline}"]
     line, column = loc.position
-    text, at = source.line(line), source.index_in_line(loc.position)
-    start = max(0, at - _EXCERPT // 2) if len(text) > _EXCERPT else 0
-    before = "..." * bool(start) + _visible(text[start:at])
-    after = _visible(text[at : start + _EXCERPT]) + "..." * (len(text) > start + _EXCERPT)
+    if isinstance(source, Quotes):
+        before, after = map(_visible, source.around(line, column))
+    else:
+        before, after = map(_visible, _cut(source.line(line), source.index_in_line(loc.position)))
     return [f"{filename}:{line}:{column}: {headline}", before + after, "".join(map(_blank, before)) + "^"]
+
+
+def _cut(text: str, at: int) -> tuple[str, str]:
+    """The part of a line to show, before an index and from it on."""
+    start = max(0, at - _EXCERPT // 2) if len(text) > _EXCERPT else 0
+    before = "..." * bool(start) + text[start:at]
+    return before, text[at : start + _EXCERPT] + "..." * (len(text) > start + _EXCERPT)
 
 
 def _blank(character: str) -> str:

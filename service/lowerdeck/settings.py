@@ -65,6 +65,7 @@ class Settings(BaseSettings, Limits):
     unsafe_no_sandbox: bool = False
     queue_size: PositiveInt = 1024
     queue_bytes: PositiveInt = GIB
+    loaded_bytes: NonNegativeInt = 2 * GIB
     cache_bytes: NonNegativeInt = 128 * MIB
 
     data_dir: Path = Field(default_factory=_default_data_dir)
@@ -74,6 +75,9 @@ class Settings(BaseSettings, Limits):
     blob_quota_bytes: PositiveInt = 8 * GIB
     public_blob_quota_bytes: PositiveInt = 256 * MIB
     blob_copies_bytes: NonNegativeInt = 2 * GIB
+    program_ttl_s: Annotated[float, Field(ge=1)] = 86400.0
+    program_quota: NonNegativeInt = 10_000
+    public_program_quota: NonNegativeInt = 100
 
     nats_url: SecretStr | None = None
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1

@@ -35,9 +35,13 @@ CANCEL = f"{SUBJECT}.cancel"  # the ANSWER_TO of work that is no longer wanted
 PRESENCE = f"{SUBJECT}.presence"  # a Presence, at every heartbeat
 ROLL_CALL = f"{SUBJECT}.roll-call"  # asks every worker for its Presence now
 PROFILE = f"{SUBJECT}.profile"  # .WORKER: replies with a Profile
+LOADED = f"{SUBJECT}.loaded"  # .PROGRAM: a run, as in WORK, for one worker that has it loaded; replies TAKEN or nothing
+UNLOAD = f"{SUBJECT}.unload"  # the id of a program that is no longer stored
+TAKEN = b"taken"
 # Headers. To ANSWER_TO a worker sends TRIES at every heartbeat, and then STATUS and ENGINE with the packed answer.
 ANSWER_TO, REQUEST_ID, TRIES, STATUS, ENGINE = "Answer-To", "Request-Id", "Tries", "Http-Status", "Engine"
 CALLER = "Caller"  # whose blobs the work may use
+ORDER = "Order"  # with work for a program: an Order
 IR_BLOB = "Ir-Blob"  # with an answer: `Reply.ir_blob`
 
 DEVICES: tuple[str, ...] = get_args(Device)

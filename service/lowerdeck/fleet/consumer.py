@@ -7,16 +7,18 @@ from contextlib import closing, suppress
 
 import uvloop
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from lowerdeck.fleet import broker as names
 from lowerdeck.fleet.blobs import NatsBlobs
 from lowerdeck.fleet.broker import FAILURES, Broker, BrokerFull, Presence, reaching_nats
+from lowerdeck.fleet.roster import WORK_PER_SLOT
 from lowerdeck.settings import Settings
 from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.intake import Unavailable
 from lowerdeck.workers.logs import request_id, start_logging
 from lowerdeck.workers.pool import Pool
-from lowerdeck.workers.protocol import DEFAULT_ENGINE, Reply, failed_job
+from lowerdeck.workers.protocol import DEFAULT_ENGINE, Order, Reply, failed_job
 from lowerdeck.workers.resources import hide_memory
 from lowerdeck.workers.worker import StartError
 from lowerdeck_api import Status
@@ -34,6 +36,7 @@ class Consumer:
         self._device = device
         self._stop = asyncio.Event()
         self._working: dict[asyncio.Task[None], Msg] = {}
+        self._offered: set[asyncio.Task[None]] = set()
 
     def stop(self) -> None:
         self._stop.set()
@@ -43,15 +46,18 @@ class Consumer:
         await self._client.subscribe(names.CANCEL, cb=self._cancel)
         await self._client.subscribe(names.ROLL_CALL, cb=self._announce)
         await self._client.subscribe(f"{names.PROFILE}.{self._broker.id}", cb=self._describe)
+        await self._client.subscribe(names.UNLOAD, cb=self._unload)
         async with asyncio.TaskGroup() as tasks:
+            advertising = tasks.create_task(self._advertise_programs())
             beating = tasks.create_task(self._send_heartbeats())
             slots = [tasks.create_task(self._fill_slot()) for _ in range(self._pool.size)]
             log.info("taking %s jobs from NATS (workers: %d)", self._device, self._pool.size)
             await self._stop.wait()
             await self._announce()
-            await asyncio.wait(slots, timeout=grace_s)
+            advertising.cancel()
+            await asyncio.wait([*slots, *self._offered], timeout=grace_s)
             await self._pool.close()
-            await asyncio.wait(slots)
+            await asyncio.wait([*slots, *self._offered])
             beating.cancel()
 
     def _takes_work(self) -> bool:
@@ -75,13 +81,50 @@ class Consumer:
             if _answer_to(message) == order.data.decode():
                 task.cancel()
 
+    async def _unload(self, notice: Msg) -> None:
+        await self._pool.unload(notice.data.decode())
+
+    async def _advertise_programs(self) -> None:
+        """Keep a subscription for each loaded program, so that NATS knows where to offer its runs."""
+        changed, subscriptions = asyncio.Event(), dict[str, Subscription]()
+        self._pool.loaded.on_change = changed.set
+        while True:
+            await changed.wait()
+            changed.clear()
+            loaded = self._pool.loaded.programs()
+            with suppress(*FAILURES):
+                for program in loaded - subscriptions.keys():
+                    subject = f"{names.LOADED}.{program}"
+                    subscriptions[program] = await self._client.subscribe(subject, "workers", cb=self._consider_offer)
+                for program in subscriptions.keys() - loaded:
+                    await subscriptions.pop(program).unsubscribe()
+
+    async def _consider_offer(self, message: Msg) -> None:
+        """A short wait here beats a compile elsewhere. Past that, the run goes to the queue and the program spreads."""
+        is_taken = self._takes_work() and len(self._working) < WORK_PER_SLOT * self._pool.size
+        if is_taken:
+            task = asyncio.create_task(self._work_on_offer(message))
+            self._working[task] = message
+            self._offered.add(task)
+            task.add_done_callback(self._working.pop)
+            task.add_done_callback(self._offered.discard)
+        await self._client.publish(message.reply, names.TAKEN if is_taken else b"")
+
+    async def _work_on_offer(self, message: Msg) -> None:
+        """If this fails, the heartbeats stop and the server sends the run again."""
+        try:
+            await self._work(message)
+        except Exception as error:
+            log.warning("dropping a run: %r", error)
+
     async def _send_heartbeats(self) -> None:
         while True:
             if self._client.is_connected:
                 await self._announce()
-                for message in list(self._working.values()):
+                for task, message in list(self._working.items()):
                     with suppress(*FAILURES):
-                        await message.in_progress()
+                        if task not in self._offered:
+                            await message.in_progress()
                         await self._report_running(message)
             await asyncio.sleep(self._broker.beat_s)
 
@@ -130,7 +173,12 @@ class Consumer:
         body = await self._broker.transit.unpack(message.data)
         if body is None:  # the server has withdrawn it
             return
-        reply = await self._pool.submit(body, (message.headers or {}).get(names.CALLER, ""))
+        headers = message.headers or {}
+        if names.ORDER in headers:
+            order = Order.model_validate_json(headers[names.ORDER])
+            reply = await self._pool.submit_order(order, body, headers[names.CALLER])
+        else:
+            reply = await self._pool.submit(body, headers.get(names.CALLER, ""))
         try:
             await self._answer(message, reply)
         except BrokerFull as full:
@@ -155,7 +203,8 @@ def _answer_to(message: Msg) -> str:
 
 def _tries(message: Msg) -> int:
     """The number of attempts, including this one."""
-    return int((message.headers or {}).get(names.TRIES, 0)) + message.metadata.num_delivered
+    deliveries = 1 if message.subject.startswith(names.LOADED) else message.metadata.num_delivered
+    return int((message.headers or {}).get(names.TRIES, 0)) + deliveries
 
 
 def work(settings: Settings, device: str, engine: str = DEFAULT_ENGINE) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from nats.aio.msg import Msg
+from nats.errors import NoRespondersError
 from nats.js.errors import NotFoundError
 
 from lowerdeck.fleet import broker as names
@@ -17,7 +18,7 @@ from lowerdeck.fleet.roster import Roster
 from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.intake import NO_CUDA_WORKER, NoDevice, Unavailable
 from lowerdeck.workers.logs import request_id
-from lowerdeck.workers.protocol import Profile, Reply
+from lowerdeck.workers.protocol import Order, Profile, Reply
 
 NO_CPU_WORKER = "no CPU worker is up; start `lowerdeck worker` with this server's LOWERDECK_NATS_URL"
 ROLL_CALL_S = 0.2
@@ -98,7 +99,18 @@ class Dispatcher:
 
     async def submit(self, body: bytes, caller: str, on_start: Callable[[], object]) -> Reply:
         execute = (await self._parser.outline(body)).execute
-        device = execute.device if execute else "cpu"
+        return await self._dispatch(body, caller, execute.device if execute else "cpu", on_start, None)
+
+    async def submit_order(self, order: Order, body: bytes, caller: str) -> Reply:
+        return await self._dispatch(body, caller, order.device, lambda: None, order)
+
+    async def unload(self, program: str) -> None:
+        with suppress(*FAILURES):
+            await self._broker.client.publish(names.UNLOAD, program.encode())
+
+    async def _dispatch(
+        self, body: bytes, caller: str, device: str, on_start: Callable[[], object], order: Order | None
+    ) -> Reply:
         self.check_available(device)
         semaphore = self._roster.semaphores[device]
         await semaphore.acquire(caller)
@@ -106,7 +118,7 @@ class Dispatcher:
             while True:
                 self.check_available(device)
                 with reaching_nats():
-                    if reply := await self._send_once(body, caller, device, on_start):
+                    if reply := await self._send_once(body, caller, device, on_start, order):
                         return reply
         finally:
             semaphore.release(caller)
@@ -116,7 +128,9 @@ class Dispatcher:
         for dispatch in self._dispatches.values():
             dispatch.wake.set()
 
-    async def _send_once(self, body: bytes, caller: str, device: str, on_start: Callable[[], object]) -> Reply | None:
+    async def _send_once(
+        self, body: bytes, caller: str, device: str, on_start: Callable[[], object], order: Order | None
+    ) -> Reply | None:
         """None if the work or its answer was lost."""
         tries = self._lost_tries.pop(hashlib.sha256(body).digest(), 0) if self._lost_tries else 0
         now, transit = self._clock(), self._broker.transit
@@ -127,11 +141,15 @@ class Dispatcher:
             names.TRIES: str(tries),
             names.REQUEST_ID: request_id.get() or "-",
         }
+        if order is not None:
+            headers[names.ORDER] = order.model_dump_json()
         self._dispatches[dispatch.answer_to] = dispatch
         try:
             dispatch.packed = await transit.pack(body)
-            stored = await self._broker.jetstream.publish(f"{names.WORK}.{device}", dispatch.packed, headers=headers)
-            dispatch.sequence = stored.seq
+            if order is None or not await self._offer(order, dispatch, headers):
+                subject = f"{names.WORK}.{device}"
+                stored = await self._broker.jetstream.publish(subject, dispatch.packed, headers=headers)
+                dispatch.sequence = stored.seq
             answer = await self._await_answer(dispatch)
             if answer is None:
                 self._remember_tries(body, dispatch)
@@ -147,6 +165,15 @@ class Dispatcher:
                 Bucket.is_inline(dispatch.packed) and Bucket.is_inline(dispatch.answer.data)
             ):
                 self._in_background(self._clean_up(dispatch))
+
+    async def _offer(self, order: Order, dispatch: _Dispatch, headers: dict[str, str]) -> bool:
+        """Whether a worker that has the program loaded took the run. One that answers too late only runs it in vain."""
+        if order.request_blob is not None:
+            subject, timeout = f"{names.LOADED}.{order.program}", self._broker.beat_s
+            with suppress(NoRespondersError, TimeoutError):
+                reply = await self._broker.client.request(subject, dispatch.packed, timeout, headers=headers)
+                return reply.data == names.TAKEN
+        return False
 
     async def _on_message(self, message: Msg) -> None:
         if (dispatch := self._dispatches.get(message.subject)) is None or message.headers is None:
@@ -171,6 +198,8 @@ class Dispatcher:
 
     async def _is_lost(self, dispatch: _Dispatch) -> bool:
         """For work with no recent heartbeat: it is lost unless it is still queued for a live worker."""
+        if dispatch.sequence is None:  # it was offered, not queued
+            return True
         if not self._roster.slots(dispatch.device) or dispatch.sent_at < self._broker.connected_at:
             return True
         try:

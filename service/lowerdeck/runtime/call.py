@@ -1,7 +1,7 @@
 """One call of an entry function: its arguments laid out in memory, and its results read back.
 
-The memory is a list of segments. The first is the call frame, with a slot for each parameter and result of the lowered
-function; each of the others is the buffer of a memref or tensor argument.
+The memory is a list of segments. The first is the call frame, and each of the others is the buffer of a memref or
+tensor argument.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple, TypeAlias
@@ -18,19 +17,18 @@ import numpy as np
 
 from lowerdeck.codegen import abi
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded, count
-from lowerdeck.ir.interning import Type
-from lowerdeck.ir.types import AnyMemRefType, FunctionType, IntegerType, MemRefType, TensorType, UnrankedMemRefType
+from lowerdeck.ir.types import AnyMemRefType, MemRefType, TensorType
 from lowerdeck.runtime.elements import Element, Pattern, Shape, is_addressable
+from lowerdeck.runtime.frame import Frame, Place, padded, strides_and_offset
 from lowerdeck.runtime.program import Entry
-from lowerdeck.runtime.protocol import MAX_RANK, BrokenMessage, Fields, Pointer, ReturnedMemRef
-from lowerdeck.runtime.scalars import BadValue, Rows, Unsupported
+from lowerdeck.runtime.protocol import BrokenMessage, Fields, Pointer, ReturnedMemRef
+from lowerdeck.runtime.scalars import BadValue, Rows
 from lowerdeck_api.models import ExecuteOptions, Limits
 from lowerdeck_api.values import LARGE_BYTES, EncodedArray, RawArray, Value
 
 # Reads a value from the segments after the run.
 _Reader: TypeAlias = Callable[[Sequence[bytearray]], Value]
 
-_SLOT_ALIGNMENT = 16
 # The size that one list entry counts for against the limit on a reply.
 _LIST_ENTRY_BYTES = 8
 
@@ -93,11 +91,9 @@ class Call:
             else (limits.body_bytes, "LOWERDECK_BODY_BYTES")
         )
         """The most bytes of returned memrefs, and the setting that says so."""
-        self._frame = bytearray()
+        self.repeat = options.repeat
         self._buffers: list[memoryview] = []
         self._pointers: list[Pointer] = []
-        self._parameters: list[tuple[str, int]] = []
-        self._result_slots: list[tuple[str, int]] = []
         self._arguments: list[_Reader | None] = []
         self._results: list[_Reader | _MemRefResult] = []
         # Half is left for LLVM, and for what the program allocates.
@@ -107,29 +103,24 @@ class Call:
             types = f" ({', '.join(map(str, entry.inputs))})" if entry.inputs else ""
             wanted = f"'{entry.name}' takes {count(len(entry.inputs), 'argument')}{types}"
             raise CompileError("bad_argument", f"{wanted}, but execute.args has {len(options.args)}", entry.loc)
-        subject, lowered = "", _bufferized_type(entry)
-        try:
-            for number, (type, value) in enumerate(zip(entry.inputs, options.args, strict=True)):
-                subject = f"argument {number} of '{entry.name}' ({type})"
-                reader = self._add_argument(lowered.inputs[number], value)
-                self._arguments.append(None if isinstance(type, TensorType) else reader)
-            for number, type in enumerate(entry.outputs):
-                subject = f"result {number} of '{entry.name}' ({type})"
-                self._results.append(self._add_result(lowered.results[number]))
-        except BadValue as error:
-            raise CompileError("bad_argument", f"{subject}: {error}", entry.loc) from None
-        except Unsupported as error:
-            hint = "call it from another function, and make that the entry"
-            raise CompileError("bad_entry", f"{subject} cannot be passed: {error}", entry.loc, hint=hint) from None
-        self.segments = [memoryview(self._frame), *self._buffers]
+        self.frame = frame = Frame(entry)
+        self._charge(frame.size)
+        self._slots = bytearray(frame.size)
+        for number, (place, value) in enumerate(zip(frame.arguments, options.args, strict=True)):
+            with frame.blaming("argument", number):
+                reader = self._add_argument(place, value)
+            self._arguments.append(None if isinstance(entry.inputs[number], TensorType) else reader)
+        for number, place in enumerate(frame.results):
+            with frame.blaming("result", number):
+                self._results.append(self._add_result(place))
+        self.segments = [memoryview(self._slots), *self._buffers]
 
     def fields(self) -> Fields:
         """What the child needs, besides the segments."""
         return {
             "entry": self.entry.name,
             "index_width": self.entry.index_width,
-            "parameters": self._parameters,
-            "results": self._result_slots,
+            "repeat": self.repeat,
             "pointers": self._pointers,
             "result_limit": self.result_limit,
             "returned_memrefs": [result.place for result in self._results if isinstance(result, _MemRefResult)],
@@ -151,17 +142,16 @@ class Call:
         ]
         return [None if reader is None else reader(segments) for reader in self._arguments], results
 
-    def _add_argument(self, type: Type, value: Value) -> _Reader:
+    def _add_argument(self, place: Place, value: Value) -> _Reader:
         dtype = value.dtype if isinstance(value, EncodedArray) else None
-        if isinstance(type, AnyMemRefType):
-            return self._add_memref_argument(type, value, dtype)
-        element = Element(type, self.entry.index_width)
-        _, data = element.read(value, ())
-        self._parameters.append((element.llvm, self._slot(data.tobytes())))
-        return lambda _: element.write((), data, dtype, raw=isinstance(value, RawArray))
+        if isinstance(place.type, AnyMemRefType):
+            return self._add_memref_argument(place.type, place, value, dtype)
+        _, data = place.element.read(value, ())
+        self._store(place.offset, data.tobytes())
+        return lambda _: place.element.write((), data, dtype, raw=isinstance(value, RawArray))
 
-    def _add_memref_argument(self, type: AnyMemRefType, value: Value, dtype: str | None) -> _Reader:
-        element = self._element_of(type)
+    def _add_memref_argument(self, type: AnyMemRefType, place: Place, value: Value, dtype: str | None) -> _Reader:
+        element = place.element
         sizes, data = element.read(value, type.shape if isinstance(type, MemRefType) else None)
         layout = _layout_of(type, sizes)
         reach, dense = layout.reach(), layout.is_dense()
@@ -177,7 +167,7 @@ class Call:
             self._buffers.append(memoryview(buffer))
         segment = len(self._buffers)
 
-        self._pass_descriptor(type, layout, segment, -reach.start * element.size)
+        self._pass_descriptor(place, layout, segment, -reach.start * element.size)
 
         def read_back(segments: Sequence[bytearray]) -> Value:
             after = segments[segment]
@@ -186,47 +176,32 @@ class Call:
 
         return read_back
 
-    def _pass_descriptor(self, type: AnyMemRefType, layout: _Layout, segment: int, start: int) -> None:
-        """Add the parameters for a memref whose pointers refer to byte `start` of `segment`."""
-        ranked, slot = self._abi(len(layout.sizes)), self._descriptor(layout)
+    def _pass_descriptor(self, place: Place, layout: _Layout, segment: int, start: int) -> None:
+        """Fill in the descriptor of a memref whose pointers refer to byte `start` of `segment`."""
+        ranked, slot = self.frame.descriptor(len(layout.sizes)), place.offset
+        if not isinstance(place.type, MemRefType):  # The ranked descriptor goes after the frame's own slots.
+            unranked, slot = self.frame.descriptor(None), len(self._slots)
+            self._slots += bytes(padded(ranked.format.size))
+            self._store(place.offset, unranked.format.pack(*abi.unranked_members(0, len(layout.sizes))))
+            self._pointers.append(Pointer(0, place.offset + unranked.offset_of(abi.RANKED), 0, slot))
+        self._store_descriptor(slot, layout)
         for field in (abi.ALLOCATED, abi.ALIGNED):
             self._pointers.append(Pointer(0, slot + ranked.offset_of(field), segment, start))
-        if not isinstance(type, MemRefType):
-            unranked = self._abi(None)
-            outer = self._slot(unranked.format.pack(*abi.unranked_members(0, len(layout.sizes))))
-            self._pointers.append(Pointer(0, outer + unranked.offset_of(abi.RANKED), 0, slot))
-            self._parameters += _scalar_slots(unranked, outer)
-        else:
-            scalars = _scalar_slots(ranked, slot)
-            self._parameters += [scalars[abi.ALIGNED]] if self.entry.bare_pointers else scalars
 
-    def _add_result(self, type: Type) -> _Reader | _MemRefResult:
+    def _add_result(self, place: Place) -> _Reader | _MemRefResult:
+        type, element, offset = place
         if isinstance(type, AnyMemRefType):
-            return self._add_memref_result(type)
-        element = Element(type, self.entry.index_width)
-        self._charge(element.size)
-        offset = self._slot(bytes(element.size))
-        self._result_slots.append((element.llvm, offset))
+            if isinstance(type, MemRefType) and self.entry.bare_pointers:
+                # Only the pointer is returned. The rest of the descriptor follows from the type.
+                self._store_descriptor(offset, _layout_of(type, tuple(size or 0 for size in type.shape)))
+            rank = type.rank if isinstance(type, MemRefType) else None
+            return _MemRefResult(element, type, ReturnedMemRef(offset, rank, element.size))
 
         def read_back(segments: Sequence[bytearray]) -> Value:
             self._charge_lists(element.list_shape)
             return element.write((), np.frombuffer(segments[0], np.uint8, element.size, offset).reshape(1, -1), None)
 
         return read_back
-
-    def _add_memref_result(self, type: AnyMemRefType) -> _MemRefResult:
-        element = self._element_of(type)
-        if isinstance(type, MemRefType):
-            _strided(type)
-        descriptor = self._abi(type.rank if isinstance(type, MemRefType) else None)
-        if isinstance(type, MemRefType) and self.entry.bare_pointers:
-            # Only the pointer is returned. It is stored into a descriptor that is filled in from the type.
-            offset = self._descriptor(_layout_of(type, tuple(size or 0 for size in type.shape)))
-            self._result_slots.append(_scalar_slots(descriptor, offset)[abi.ALIGNED])
-        else:
-            offset = self._slot(bytes(descriptor.format.size))
-            self._result_slots.append((descriptor.llvm_type, offset))
-        return _MemRefResult(element, type, ReturnedMemRef(offset, descriptor.rank, element.size))
 
     def _read_memref(self, result: _MemRefResult, shape: Sequence[int], data: bytearray) -> Value:
         element = result.element
@@ -240,30 +215,16 @@ class Call:
         dtype = element.scalar.name if self._encodes_results else None
         return element.write(tuple(shape), elements, dtype, raw=len(data) >= self._least_raw_bytes)
 
-    def _element_of(self, type: AnyMemRefType) -> Element:
-        if self.entry.index_width not in abi.INDEX_WIDTHS:
-            raise Unsupported("a memref needs an index width of 8, 16, 32 or 64 bits")
-        if isinstance(type, MemRefType) and type.rank > MAX_RANK:
-            raise Unsupported(f"its rank is over the fixed limit of {MAX_RANK}")
-        if self.entry.bare_pointers and not _is_static(type):
-            raise Unsupported("as a bare pointer, a memref needs a static shape and layout")
-        return Element(type.element, self.entry.index_width)
-
-    def _abi(self, rank: int | None) -> abi.DescriptorLayout:
-        return abi.DescriptorLayout(rank, self.entry.index_width)
-
-    def _descriptor(self, layout: _Layout) -> int:
-        """Add a slot that holds a ranked descriptor, with its two pointers left null."""
+    def _store_descriptor(self, slot: int, layout: _Layout) -> None:
+        """A ranked one, with its two pointers left null."""
         scalars = (0, 0, layout.offset, *layout.sizes, *layout.strides)
         try:
-            return self._slot(self._abi(len(layout.sizes)).format.pack(*scalars))
+            self._store(slot, self.frame.descriptor(len(layout.sizes)).format.pack(*scalars))
         except struct.error:
             raise BadValue(f"its sizes or strides do not fit an index of {self.entry.index_width} bits") from None
 
-    def _slot(self, contents: bytes) -> int:
-        offset = len(self._frame)
-        self._frame += contents + bytes(-len(contents) % _SLOT_ALIGNMENT)
-        return offset
+    def _store(self, slot: int, contents: bytes) -> None:
+        self._slots[slot : slot + len(contents)] = contents
 
     def _charge(self, size: int) -> None:
         self._bytes_left -= size
@@ -279,63 +240,7 @@ class Call:
             raise LimitExceeded(message, hint='set execute.arrays to "base64"')
 
 
-def _bufferized_type(entry: Entry) -> FunctionType:
-    """The entry's type as written, with each tensor replaced by the memref that the passes made of it."""
-    written = FunctionType(tuple(entry.inputs), tuple(entry.outputs))
-    lowered = entry.lowered_type or FunctionType(tuple(map(_dense, entry.inputs)), tuple(map(_dense, entry.outputs)))
-    before, after = (*written.inputs, *written.results), (*lowered.inputs, *lowered.results)
-    inputs = len(written.inputs)
-    if (len(lowered.inputs), len(after)) == (inputs, len(before)):
-        pairs = list(zip(before, after, strict=True))
-        if all(_is_buffer_of(old, new) for old, new in pairs if isinstance(old, TensorType)):
-            types = tuple(_with_element(new, old.element) if isinstance(old, TensorType) else old for old, new in pairs)
-            return FunctionType(types[:inputs], types[inputs:])
-    message = f"the pipeline changed the type of '{entry.name}' from {written} to {lowered}, so it cannot be run"
-    hint = (
-        "leave out the passes that change signatures, such as buffer-results-to-out-params and"
-        " drop-equivalent-buffer-results, or emit 'mlir' after them and run that with the new arguments"
-    )
-    raise CompileError("bad_entry", message, entry.loc, hint=hint)
-
-
-def _dense(type: Type) -> Type:
-    if not isinstance(type, TensorType):
-        return type
-    return UnrankedMemRefType(type.element) if type.shape is None else MemRefType(type.shape, type.element)
-
-
-def _is_buffer_of(tensor: TensorType, buffer: Type) -> bool:
-    """A front end makes signed and unsigned elements signless."""
-    elements = (tensor.element, IntegerType(tensor.element.width) if isinstance(tensor.element, IntegerType) else None)
-    if isinstance(buffer, UnrankedMemRefType):
-        return tensor.shape is None and buffer.element in elements
-    return isinstance(buffer, MemRefType) and buffer.shape == tensor.shape and buffer.element in elements
-
-
-def _with_element(buffer: Type, element: Type) -> Type:
-    assert isinstance(buffer, AnyMemRefType)
-    return replace(buffer, element=element)
-
-
-def _scalar_slots(descriptor: abi.DescriptorLayout, slot: int) -> list[tuple[str, int]]:
-    return [(type, slot + descriptor.offset_of(number)) for number, type in enumerate(descriptor.llvm_scalars)]
-
-
 def _layout_of(type: AnyMemRefType, sizes: Shape) -> _Layout:
     if not isinstance(type, MemRefType):
         return _layout(sizes, (None,) * len(sizes), 0)
-    return _layout(sizes, *_strided(type))
-
-
-def _strided(type: MemRefType) -> tuple[tuple[int | None, ...], int | None]:
-    """Any other layout has been normalized away, and the function then takes a buffer of another shape."""
-    if (strided := type.strides_and_offset()) is None:
-        raise Unsupported("its layout is not strided")
-    return strided
-
-
-def _is_static(type: AnyMemRefType) -> bool:
-    if not isinstance(type, MemRefType) or (strided := type.strides_and_offset()) is None:
-        return False
-    strides, offset = strided
-    return None not in (*type.shape, *strides, offset)
+    return _layout(sizes, *strides_and_offset(type))

@@ -54,7 +54,7 @@ def written_declarations(module: Operation) -> dict[str, Declaration]:
 
 
 def check_host(
-    module: Operation, entry: str, externals: Iterable[str], written: Mapping[str, Declaration]
+    module: Operation, entries: Sequence[str], externals: Iterable[str], written: Mapping[str, Declaration]
 ) -> list[Diagnostic]:
     """Raises for a call that would give garbage, and returns warnings. `module` is lowered."""
     declared = {}
@@ -62,7 +62,7 @@ def check_host(
         declaration = written.get(name) or written.get(name.removeprefix(C_INTERFACE))
         if declaration and name in BUILT_IN:
             declared[name] = declaration
-    return _check(module, entry, declared)
+    return _check(module, entries, declared)
 
 
 def check_kernels(module: Operation) -> list[Diagnostic]:
@@ -83,7 +83,7 @@ class _Use(NamedTuple):
     """None if nothing reads it."""
 
 
-def _check(module: Operation, entry: str | None, declared: Mapping[str, Declaration]) -> list[Diagnostic]:
+def _check(module: Operation, entries: Sequence[str] | None, declared: Mapping[str, Declaration]) -> list[Diagnostic]:
     if not declared:
         return []
     symbols = SymbolTables()
@@ -93,8 +93,8 @@ def _check(module: Operation, entry: str | None, declared: Mapping[str, Declarat
         prototype, declaration = prototypes()[use.name], declared[use.name]
         if not _is_sound(use, prototype, declaration.type):
             caller = use.op.enclosing(FunctionLike)
-            if entry is not None and caller is not None:
-                live = live or _reachable(module, entry)
+            if entries is not None and caller is not None:
+                live = live or _reachable(module, entries)
                 if caller.sym_name not in live:
                     continue
             notes = [] if use.op.loc is declaration.loc else [Note("it is used here", use.op.loc)]
@@ -125,10 +125,10 @@ def _uses(module: Operation, declared: Mapping[str, Declaration], symbols: Symbo
             yield _Use(op, name, callee.type.inputs, None)
 
 
-def _reachable(module: Operation, entry: str) -> set[str]:
-    """The functions that the entry, a constructor or a global refers to, directly or not."""
+def _reachable(module: Operation, entries: Sequence[str]) -> set[str]:
+    """The functions that an entry, a constructor or a global refers to, directly or not."""
     callees: dict[str, list[str]] = {}
-    pending = [entry]
+    pending = list(entries)
     for scope in modules_in(module):
         for top in (op for op in scope.regions[0].entry.ops if not op.is_symbol_table):
             # By name, as nested modules are linked by name.

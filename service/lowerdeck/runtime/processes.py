@@ -49,14 +49,15 @@ def _driver_environment() -> dict[str, str]:
 class Child:
     """The worker's ends of a child's descriptors. Closing them, or losing them, kills the child."""
 
-    def __init__(self, control: socket.socket, *, warm: bool) -> None:
+    def __init__(self, control: socket.socket, *, warm: bool, image: int | None = None) -> None:
         self._lifeline, lifeline = socket.socketpair()
         self.channel, channel = socket.socketpair()
         self._faults, faults = socket.socketpair()
-        self._stdout = os.fdopen(os.memfd_create("stdout"), "rb", 0)
-        self._stderr = os.fdopen(os.memfd_create("stderr"), "rb", 0)
+        self._stdout = os.fdopen(os.memfd_create("stdout"), "r+b", 0)
+        self._stderr = os.fdopen(os.memfd_create("stderr"), "r+b", 0)
         with lifeline, channel, faults:
             descriptors = [end.fileno() for end in (lifeline, self._stdout, self._stderr, channel, faults)]
+            descriptors += [] if image is None else [image]
             socket.send_fds(control, [protocol.FORK_WARM if warm else protocol.FORK_COLD], descriptors)
 
     def close(self) -> None:
@@ -90,6 +91,15 @@ class Child:
         stdout, stderr = (file.fileno() for file in (self._stdout, self._stderr))
         return _read_file(stdout, most), _read_file(stderr, most)
 
+    def output_sizes(self) -> list[int]:
+        return [os.fstat(file.fileno()).st_size for file in (self._stdout, self._stderr)]
+
+    def cut_output(self, sizes: list[int]) -> None:
+        """Drop what was written since `output_sizes`. The child shares these files' offsets."""
+        for file, size in zip((self._stdout, self._stderr), sizes, strict=True):
+            file.truncate(size)
+            file.seek(size)
+
     def _has_ended(self, timeout_s: float) -> bool:
         watch = select.poll()
         watch.register(self._lifeline, select.POLLIN)
@@ -120,9 +130,9 @@ class ForkServerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, *, warm: bool) -> Child:
-        """Does not wait for the child."""
-        return Child(self._control, warm=warm)
+    def fork(self, *, warm: bool, image: int | None = None) -> Child:
+        """Does not wait for the child. `image` is the descriptor of a program for it to link."""
+        return Child(self._control, warm=warm, image=image)
 
     def close(self) -> None:
         self._control.close()

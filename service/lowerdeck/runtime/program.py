@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from lowerdeck.codegen.launches import Kernel
@@ -52,6 +52,33 @@ class Program:
     data: Sequence[GlobalData] = ()
     """The globals that `llvm_ir` only declares, with their bytes."""
     shared_lines: SharedLines = field(default_factory=dict)
+    other_entries: Sequence[Entry] = ()
+    """Functions that a build should also make callable, as far as they can be."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """A program's machine code, as a child made it. Only children link it."""
+
+    entries: Sequence[str]
+    recipe: Mapping[str, object]
+    code: bytearray
+    line_table: bytearray
+    checker: bytearray
+    warnings: list[Diagnostic]
+
+
+class Linkable(Protocol):
+    """A build in an image."""
+
+    @property
+    def name(self) -> str:
+        """Unique to the image."""
+
+    @property
+    def descriptor(self) -> int: ...
+
+    def locate(self, offsets: Sequence[int]) -> Location | None: ...
 
 
 @dataclass(frozen=True)

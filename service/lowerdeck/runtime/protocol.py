@@ -24,6 +24,8 @@ MAX_RANK = 32
 
 # Commands to the fork server. A child that nobody is waiting for yet warms itself up.
 FORK_COLD, FORK_WARM = b"c", b"w"
+RESUME = b"r"  # to a child that has paused
+AWAIT_CALL_S = 10.0  # how long a child that has linked an image waits for its call
 # The fork server's last word on a child: its exit code, or its signal negated.
 EXIT_CODE = struct.Struct("=i")
 # A stopped program writes this to FAULT_FD: a signal or a `Stop`, a detail, and the length of the text that follows.

@@ -14,9 +14,11 @@ from lowerdeck.server.guard import SameMachineGuard, is_loopback
 from lowerdeck.server.observer import Observer
 from lowerdeck.server.openapi import DocumentedApp, documented_problems
 from lowerdeck.server.problems import answer_errors_with_problems
+from lowerdeck.server.program_routes import add_program_routes
 from lowerdeck.server.routes import VERSION, add_routes
 from lowerdeck.server.service import Service
 from lowerdeck.server.shortcut import Shortcut
+from lowerdeck.server.sqlite_programs import SqlitePrograms
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
 from lowerdeck.workers.backend import Backend
@@ -36,6 +38,7 @@ def _create_api(service: Service) -> FastAPI:
     )
     add_routes(app.router, service)
     add_blob_routes(app.router, service)
+    add_program_routes(app.router, service)
     app.include_router(playground.router)
     answer_errors_with_problems(app)
     return app
@@ -61,5 +64,6 @@ def create_app(service: Service) -> ASGIApp:
 def openapi_json() -> str:
     settings = Settings()
     store = SqliteStore(settings)
-    backend = Backend(Pool.for_settings(settings), store, Blobs(FileBlobs(store, settings.data_dir), settings))
+    blobs = Blobs(FileBlobs(store, settings.data_dir), settings)
+    backend = Backend(Pool.for_settings(settings), store, blobs, SqlitePrograms(store))
     return json.dumps(_create_api(Service(settings, backend, BodyParser(settings.limits))).openapi(), indent=2)

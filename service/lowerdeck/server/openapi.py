@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from lowerdeck.server.access import needs_key
 from lowerdeck.server.problems import MEDIA_TYPE
-from lowerdeck_api import BatchRequest, Problem
+from lowerdeck_api import BatchRequest, Problem, ProgramRequest
 
 REFERENCE = "#/components/schemas/{model}"
 PROBLEMS = {
@@ -21,7 +21,7 @@ PROBLEMS = {
     422: "The body is not a valid request; `errors` has the path of each fault.",
     429: "The key or address has passed its rate or concurrency limit; see `Retry-After`.",
     503: "The queue or the store is full, or no worker can take the request; see `Retry-After`.",
-    507: "The caller's quota of blobs, or the disk, is full.",
+    507: "The caller's quota of blobs or programs, or the disk, is full.",
 }
 
 
@@ -45,7 +45,8 @@ class DocumentedApp(FastAPI):
             return self.openapi_schema
         document = super().openapi()
         _, schemas = models_json_schema(
-            [(BatchRequest, "validation"), (Problem, "serialization")], ref_template=REFERENCE
+            [(BatchRequest, "validation"), (ProgramRequest, "validation"), (Problem, "serialization")],
+            ref_template=REFERENCE,
         )
         components = document["components"]
         components["schemas"] = dict(sorted((schemas["$defs"] | components["schemas"]).items()))

@@ -13,6 +13,7 @@ import uvloop
 from lowerdeck.fleet.blobs import NatsBlobs
 from lowerdeck.fleet.broker import Broker
 from lowerdeck.fleet.dispatcher import Dispatcher
+from lowerdeck.fleet.programs import NatsPrograms
 from lowerdeck.fleet.store import NatsStore
 from lowerdeck.fleet.usage import UsageGossip
 from lowerdeck.server.app import create_app
@@ -20,6 +21,7 @@ from lowerdeck.server.file_blobs import FileBlobs
 from lowerdeck.server.guard import is_loopback
 from lowerdeck.server.proxies import behind_proxies
 from lowerdeck.server.service import Service
+from lowerdeck.server.sqlite_programs import SqlitePrograms
 from lowerdeck.server.sqlite_store import SqliteStore
 from lowerdeck.settings import Settings
 from lowerdeck.workers.backend import Backend
@@ -112,12 +114,14 @@ async def _open_backend(settings: Settings, engine: str, parser: BodyParser, sta
         objects = NatsBlobs(broker, settings)
         await objects.open()
         dispatcher = await stack.enter_async_context(Dispatcher(broker, parser))
-        return Backend(dispatcher, shared_store, Blobs(objects, settings), UsageGossip(broker))
+        programs = NatsPrograms(broker)
+        await programs.open()
+        return Backend(dispatcher, shared_store, Blobs(objects, settings), programs, UsageGossip(broker))
     store = await stack.enter_async_context(SqliteStore(settings))
     pool = await stack.enter_async_context(Pool.for_settings(settings, engine))
     pool.log_warnings()
     pool.blobs = Blobs(FileBlobs(store, settings.data_dir), settings)
-    return Backend(pool, store, pool.blobs)
+    return Backend(pool, store, pool.blobs, SqlitePrograms(store))
 
 
 async def _serve(settings: Settings, engine: str, listener: socket.socket) -> None:

@@ -8,6 +8,7 @@ from lowerdeck.server.cache import Cache, digest_of
 from lowerdeck.server.jobs import Jobs
 from lowerdeck.server.metrics import Metrics
 from lowerdeck.server.problems import as_response
+from lowerdeck.server.programs import Programs
 from lowerdeck.settings import Settings
 from lowerdeck.workers.backend import Backend, IdempotencyKey, StoredJob
 from lowerdeck.workers.body_parser import BodyParser
@@ -21,13 +22,14 @@ SERVER_LIMITS = ("body_bytes", "batch", "snippet_bytes", "blob_bytes")
 class Service:
     def __init__(self, settings: Settings, backend: Backend, parser: BodyParser) -> None:
         self.settings = settings
-        self.workers, self.store, self.blobs, self._peers = backend
+        self.workers, self.store, self.blobs, _, self._peers = backend
         self.draining = False
         self._parser = parser
         self.metrics = Metrics()
         self.admission = Admission(settings, has_peers=self._peers is not None)
         self.cache = Cache(self.workers, self.blobs, parser, settings.cache_bytes, self.metrics)
         self.jobs = Jobs(self.store, self.cache, self.admission, self.blobs)
+        self.programs = Programs(settings, backend, parser)
         self.metrics.watch("queue_size", "Requests and jobs that wait or run.", lambda: self.admission.count)
         self.metrics.watch("queue_bytes", "The size of their bodies.", lambda: self.admission.bytes)
         self.metrics.watch("cache_bytes", "The size of the cached responses.", lambda: self.cache.size)
@@ -44,6 +46,7 @@ class Service:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.store.supply_jobs(self.jobs))
             tasks.create_task(self.blobs.sweep())
+            tasks.create_task(self.programs.sweep())
             if self._peers is not None:
                 tasks.create_task(self._peers.share_usage(self.admission))
 

@@ -1,4 +1,4 @@
-"""Jobs, snippets and the index of blobs in one SQLite file, which any number of servers on a machine may share.
+"""Jobs, snippets, programs and the index of blobs in one SQLite file, which the servers on a machine may share.
 
 A server picks a random number, marks its jobs with it, and locks that byte of a second file. The kernel releases the
 lock when the server ends, however it ends, and only then may another server take the jobs over.
@@ -43,6 +43,10 @@ MIGRATIONS = [
         # `charge` counts against the quota, and `record` is a BlobRecord. See `file_blobs`.
         "CREATE TABLE blobs (owner TEXT NOT NULL, id TEXT NOT NULL, charge INTEGER NOT NULL, record TEXT NOT NULL,"
         " revision INTEGER NOT NULL, is_synced INTEGER NOT NULL, PRIMARY KEY (owner, id))",
+        # `record` is a ProgramRecord.
+        "CREATE TABLE programs (id TEXT PRIMARY KEY, caller TEXT NOT NULL, used REAL NOT NULL, record TEXT NOT NULL)",
+        "CREATE INDEX programs_by_caller ON programs (caller)",
+        "CREATE INDEX programs_by_use ON programs (used)",
     ],
 ]
 READ_CLAIM = "SELECT job, body_digest FROM claims JOIN jobs ON job = id WHERE key = ? AND (ended IS NULL OR ended >= ?)"

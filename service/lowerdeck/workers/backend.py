@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
+from pydantic import BaseModel
+
 from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.intake import Unavailable
-from lowerdeck.workers.protocol import Profile, Reply
+from lowerdeck.workers.protocol import Order, Profile, Reply
 
 State: TypeAlias = Literal["queued", "running", "done", "cancelled"]
 UNFINISHED = ("queued", "running")
@@ -33,6 +35,12 @@ class Workers(Protocol):
 
     async def submit(self, body: bytes, caller: str, on_start: Callable[[], object]) -> Reply:
         """Answer a compile body when it is the caller's turn. Cancelling this stops the work."""
+
+    async def submit_order(self, order: Order, body: bytes, caller: str) -> Reply:
+        """The same for a program. A loaded one's response is followed by a line with its signatures."""
+
+    async def unload(self, program: str) -> None:
+        """Free the memory of a program that is no longer stored. Best effort."""
 
     async def close(self) -> None:
         """Refuse every waiting and running request."""
@@ -94,6 +102,36 @@ class Store(Protocol):
     async def read_snippet(self, snippet_id: str) -> bytes | None: ...
 
 
+class ProgramRecord(BaseModel):
+    """A stored program. Its request is in a blob, as its text may be."""
+
+    caller: str
+    order: Order
+    """For its runs."""
+    blobs: list[str]
+    """Those that it has pinned."""
+    signatures: str
+    """As JSON."""
+    used: float
+
+
+class ProgramStore(Protocol):
+    """A method that fails raises Unavailable."""
+
+    async def add(self, record: ProgramRecord) -> None: ...
+
+    async def read(self, program: str) -> ProgramRecord | None: ...
+
+    async def touch(self, program: str, used: float) -> None:
+        """Does nothing if it has been removed."""
+
+    async def remove(self, program: str) -> None: ...
+
+    async def count(self, caller: str) -> int: ...
+
+    async def unused_since(self, time: float) -> list[ProgramRecord]: ...
+
+
 class Usage(NamedTuple):
     """What each caller uses of one server."""
 
@@ -119,4 +157,5 @@ class Backend(NamedTuple):
     workers: Workers
     store: Store
     blobs: Blobs
+    programs: ProgramStore
     peers: Peers | None = None

@@ -6,7 +6,7 @@ from lowerdeck.workers import parse_steps
 from lowerdeck.workers.intake import Refusal, Unavailable, parse_request
 from lowerdeck.workers.protocol import WorkerConfig
 from lowerdeck.workers.worker import StartError, Worker
-from lowerdeck_api import CompileRequest, Limits, Problem
+from lowerdeck_api import CompileRequest, Limits, Problem, ProgramRequest
 
 # A body up to this size takes a few milliseconds at worst. A thread would not help with more: parsers hold the GIL.
 SMALL_BYTES = 2**17
@@ -24,6 +24,10 @@ class BodyParser:
     async def outline(self, body: bytes) -> CompileRequest:
         """The validated request. A large one comes back without its text, pipeline, outputs and inline values."""
         return parse_request(body if len(body) <= SMALL_BYTES else await self._run(parse_steps.outline, body))
+
+    async def outline_program(self, body: bytes) -> ProgramRequest:
+        """The validated request's blob, device and checks."""
+        return ProgramRequest.model_validate_json(await self._run(parse_steps.outline_program, body))
 
     async def normalize(self, body: bytes) -> bytes:
         return await self._run(parse_steps.normalize, body)

@@ -4,12 +4,12 @@ import logging
 from functools import cached_property
 from typing import BinaryIO
 
-from lowerdeck import job, manifest
+from lowerdeck import job, manifest, programs
 from lowerdeck.codegen import targets
 from lowerdeck.runtime import Sandbox, sandbox_problem
 from lowerdeck.runtime.processes import may_have_driver
 from lowerdeck.workers.protocol import Catalog
-from lowerdeck_api import CompileRequest, CompileResponse, Limits, SandboxInfo
+from lowerdeck_api import CompileRequest, CompileResponse, ExecuteOptions, Limits, SandboxInfo
 
 MLIR_VERSION = "22"
 _LOG = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ class Engine:
         self._limits = limits
         self._unsafe_no_sandbox = unsafe_no_sandbox
         self._sandbox = Sandbox(limits, unsafe_no_sandbox=unsafe_no_sandbox)
+        self.images = programs.Images()
 
     @cached_property
     def sandbox_info(self) -> SandboxInfo:
@@ -54,6 +55,18 @@ class Engine:
     def run(self, request: CompileRequest, file: BinaryIO | None = None) -> CompileResponse:
         """`file` holds the text, in place of `request.ir`."""
         return job.run_job(request, self._limits, self._sandbox, file=file)
+
+    def load(
+        self, request: CompileRequest, file: BinaryIO | None, *, requires_entry: bool
+    ) -> tuple[CompileResponse, int | None]:
+        """See `programs.load`."""
+        return programs.load(request, self._limits, self._sandbox, file, requires_entry=requires_entry)
+
+    def expect_call(self, image: programs.Image) -> None:
+        self._sandbox.expect_call(image)
+
+    def call(self, image: programs.Image, options: ExecuteOptions) -> CompileResponse:
+        return programs.run(image, options, self._limits, self._sandbox)
 
     def prepare_next(self) -> None:
         """Prepare the next sandboxed child in the background."""

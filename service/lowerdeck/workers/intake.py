@@ -3,11 +3,12 @@
 import codecs
 from collections.abc import Collection
 from http import HTTPStatus
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from lowerdeck_api import BlobArray, CompileRequest, FieldError, Limits, Problem, SandboxInfo
+from lowerdeck_api import BlobArray, CompileRequest, ExecuteOptions, FieldError, Limits, Problem, SandboxInfo
 from lowerdeck_api.errors import NO_BLOB, NO_DEVICE
 
 MAX_ERRORS = 10
@@ -16,6 +17,7 @@ MAX_NAME_LENGTH = 60
 UNION_MEMBERS = ("str", "int", "float", "bool", "list[", "PassSpec")
 NO_CUDA_WORKER = 'no CUDA worker is up; the device "cpu" runs programs without a GPU'
 _BYTECODE_MAGIC = b"ML\xefR"
+_Body = TypeVar("_Body", bound=BaseModel)
 
 
 class Refusal(Exception):
@@ -72,8 +74,12 @@ def may_be_cached(request: CompileRequest) -> bool:
 
 
 def parse_request(body: bytes) -> CompileRequest:
+    return parse_body(CompileRequest, body)
+
+
+def parse_body(kind: type[_Body], body: bytes) -> _Body:
     try:
-        return CompileRequest.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
+        return kind.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
         if _BYTECODE_MAGIC in body[:64]:  # alone, or pasted into the JSON
             message = "this is MLIR bytecode, and only text is read; mlir-opt prints it as text"
@@ -83,12 +89,17 @@ def parse_request(body: bytes) -> CompileRequest:
 
 def check_request(request: CompileRequest, limits: Limits, sandbox: SandboxInfo, devices: Collection[str]) -> None:
     """Refuse a well-formed request that asks for a run which this machine does not offer."""
-    execute = request.execute
-    if execute is None:
-        return
+    if request.execute is not None:
+        check_run(request.execute, limits, sandbox, devices, "execute.")
+
+
+def check_run(
+    execute: ExecuteOptions, limits: Limits, sandbox: SandboxInfo, devices: Collection[str], prefix: str = ""
+) -> None:
+    """`prefix` is the path of the options in their body."""
     if execute.timeout_s is not None and execute.timeout_s > limits.max_run_s:
         message = f"{execute.timeout_s:g} s is above the limit of {limits.max_run_s:g} s (LOWERDECK_MAX_RUN_S)"
-        raise invalid_fields([FieldError(path="execute.timeout_s", message=message)])
+        raise invalid_fields([FieldError(path=f"{prefix}timeout_s", message=message)])
     if execute.device == "cuda" and "cuda" not in devices:
         raise NoDevice(NO_CUDA_WORKER)
     if sandbox.state == "unavailable":

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from typing import TypeAlias
 
-from lowerdeck.workers.intake import MAX_NAME_LENGTH, Refusal, blobs_named, invalid_fields, parse_request
-from lowerdeck_api import BlobArray, FieldError, Limits
+from lowerdeck.workers.intake import MAX_NAME_LENGTH, Refusal, blobs_named, invalid_fields, parse_body, parse_request
+from lowerdeck_api import BlobArray, FieldError, Limits, ProgramRequest
 
 Step: TypeAlias = Callable[[bytes, Limits], bytes]
 
@@ -18,6 +18,12 @@ def outline(body: bytes, _: Limits) -> bytes:
     if request.execute is not None:
         request.execute.args = [each for each in request.execute.args if isinstance(each, BlobArray)]
     return request.model_dump_json(exclude_unset=True).encode()
+
+
+def outline_program(body: bytes, _: Limits) -> bytes:
+    """What a server needs to know of a program's request."""
+    request = parse_body(ProgramRequest, body)
+    return request.model_copy(update={"ir": ""}).model_dump_json(include={"ir", "ir_blob", "device", "checks"}).encode()
 
 
 def normalize(body: bytes, _: Limits) -> bytes:
@@ -49,4 +55,4 @@ def _invalid(path: str, message: str) -> Refusal:
     return invalid_fields([FieldError(path=path, message=message)])
 
 
-STEPS: list[Step] = [outline, normalize, split_batch]
+STEPS: list[Step] = [outline, outline_program, normalize, split_batch]

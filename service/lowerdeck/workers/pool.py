@@ -10,7 +10,8 @@ from lowerdeck.settings import Settings
 from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.fair_semaphore import FairSemaphore
 from lowerdeck.workers.intake import Refusal, Unavailable
-from lowerdeck.workers.protocol import DEFAULT_ENGINE, Profile, Reply, WorkerConfig
+from lowerdeck.workers.loaded import LoadedPrograms
+from lowerdeck.workers.protocol import DEFAULT_ENGINE, Order, Profile, Reply, WorkerConfig
 from lowerdeck.workers.worker import StartError, Worker
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,9 @@ class Pool:
     blobs: Blobs | None = None
     """Set it before the first request that names a blob."""
 
-    def __init__(self, config: WorkerConfig, size: int, grace_s: float) -> None:
+    def __init__(self, config: WorkerConfig, size: int, grace_s: float, loaded_bytes: int = 0) -> None:
         self.size = size
+        self.loaded = LoadedPrograms(loaded_bytes)
         self._config = config
         self._grace_s = grace_s
         self._semaphore = FairSemaphore(size)
@@ -47,7 +49,7 @@ class Pool:
             unsafe_no_sandbox=settings.unsafe_no_sandbox,
             engine=engine,
         )
-        return cls(config, settings.workers, settings.grace_s)
+        return cls(config, settings.workers, settings.grace_s, settings.loaded_bytes)
 
     async def __aenter__(self) -> Self:
         try:
@@ -71,14 +73,17 @@ class Pool:
     def engines(self) -> set[str]:
         return {worker.profile.engine for worker in self._serving}
 
-    async def submit(self, body: bytes, caller: str = "", on_start: Callable[[], object] = lambda: None) -> Reply:
+    async def submit(
+        self, body: bytes, caller: str = "", on_start: Callable[[], object] = lambda: None, order: Order | None = None
+    ) -> Reply:
         """Run the job that a request body describes. Cancelling this stops the job."""
+        attached = None if order is None else (order, self.loaded)
         await self._semaphore.acquire(caller)
         try:
             for _ in range(TRIES):
-                worker = await self._acquire()
+                worker = await self._acquire(order)
                 on_start()
-                reply = await worker.run(body, then=self._release, blobs=self.blobs, caller=caller)
+                reply = await worker.run(body, then=self._release, blobs=self.blobs, caller=caller, order=attached)
                 if self._closed:
                     self.check_available()
                 if not reply.was_killed:
@@ -86,6 +91,13 @@ class Pool:
         finally:
             self._semaphore.release(caller)
         return reply
+
+    async def submit_order(self, order: Order, body: bytes, caller: str) -> Reply:
+        async with self.loaded.one_compile(order.program):
+            return await self.submit(body, caller, order=order)
+
+    async def unload(self, program: str) -> None:
+        self.loaded.forget(program)
 
     def check_available(self, device: str = "cpu") -> None:
         """All workers are alike here, so `check_request` is what refuses a device."""
@@ -113,10 +125,13 @@ class Pool:
         for worker in self._workers:
             worker.kill()
         await asyncio.gather(*self._supervisors, *(worker.gone for worker in self._workers), return_exceptions=True)
+        self.loaded.close()
 
-    async def _acquire(self) -> Worker:
+    async def _acquire(self, order: Order | None) -> Worker:
         while True:
             self.check_available()
+            if order is not None:
+                self._idle.rotate(-next((i for i, w in enumerate(self._idle) if order.program in w.recent_programs), 0))
             worker = self._idle.popleft() if self._idle else await self._wait_for_worker()
             if worker.usable:
                 return worker

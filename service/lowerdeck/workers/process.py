@@ -12,8 +12,10 @@ from lowerdeck.workers import resources
 from lowerdeck.workers.blob_link import BlobClient, load_arrays, store_arrays
 from lowerdeck.workers.fingerprint import fingerprint
 from lowerdeck.workers.intake import Refusal, check_request, may_be_cached, parse_request
+from lowerdeck.workers.orders import Orders
 from lowerdeck.workers.parse_steps import STEPS
 from lowerdeck.workers.protocol import (
+    HAS_ORDER,
     REPLY_HEADER,
     REQUEST_HEADER,
     Catalog,
@@ -38,6 +40,7 @@ class RequestLoop:
         self._channel = channel
         self._requests = channel.makefile("rb")
         self._warm_size = resources.resident_bytes()
+        self._has_order = False
 
     def serve(self, greeting: bytes) -> None:
         """Returns when the server has closed the channel."""
@@ -59,7 +62,9 @@ class RequestLoop:
     def _receive(self) -> bytes:
         if not (header := self._requests.read(REQUEST_HEADER.size)):
             raise EOFError
-        return self._requests.read(*REQUEST_HEADER.unpack(header))
+        (size,) = REQUEST_HEADER.unpack(header)
+        self._has_order = size >= HAS_ORDER
+        return self._requests.read(size % HAS_ORDER)
 
     def _send(self, message: Message, body: bytes) -> None:
         header = REPLY_HEADER.pack(message, self._condition() if message in _LAST else Condition.HEALTHY, len(body))
@@ -77,11 +82,14 @@ class RequestLoop:
 
 
 class JobLoop(RequestLoop):
-    def __init__(self, config: WorkerConfig, channel: socket.socket, engine: "Engine", catalog: Catalog) -> None:
+    def __init__(
+        self, config: WorkerConfig, channel: socket.socket, side: socket.socket, engine: "Engine", catalog: Catalog
+    ) -> None:
         super().__init__(config, channel)
         self._engine = engine
         self._catalog = catalog
         self._blobs = BlobClient(self._ask)
+        self._orders = Orders(side, self._send, engine, self._blobs, config.limits, catalog)
 
     def _ask(self, question: bytes) -> bytes:
         self._send(Message.BLOB_QUESTION, question)
@@ -92,6 +100,10 @@ class JobLoop(RequestLoop):
         super()._prepare()
 
     def _answer(self, body: bytes) -> tuple[Message, bytes]:
+        if self._has_order:
+            response, trailer = self._orders.answer(body)
+            message = Message.CHILD_KILLED if _was_killed(response) else Message.RESPONSE
+            return message, encode_response(response) + trailer
         limits = self._config.limits
         request = parse_request(body)
         check_request(request, limits, self._catalog.sandbox, self._catalog.devices)
@@ -101,7 +113,7 @@ class JobLoop(RequestLoop):
         if request.ir_blob is not None:
             self._send(Message.IR_BLOB, request.ir_blob.encode())
         response = self._run(request)
-        if response.status is Status.LIMIT_EXCEEDED and any(d.code == "worker_killed" for d in response.diagnostics):
+        if _was_killed(response):
             return Message.CHILD_KILLED, encode_response(response)
         repeatable = may_be_cached(request) and response.status in (Status.OK, Status.COMPILE_ERROR)
         return Message.CACHEABLE if repeatable else Message.RESPONSE, encode_response(response)
@@ -119,15 +131,19 @@ class JobLoop(RequestLoop):
         return response
 
 
+def _was_killed(response: CompileResponse) -> bool:
+    return response.status is Status.LIMIT_EXCEEDED and any(d.code == "worker_killed" for d in response.diagnostics)
+
+
 class ParserLoop(RequestLoop):
     def _answer(self, body: bytes) -> tuple[Message, bytes]:
         return Message.RESPONSE, STEPS[body[0]](body[1:], self._config.limits)
 
 
-def main(config_json: str, channel_fd: int, lifeline_fd: int) -> None:
+def main(config_json: str, channel_fd: int, lifeline_fd: int, side_fd: int) -> None:
     """Any exception ends the process: the server reads the cause from its output, and answers for it."""
-    os.set_inheritable(channel_fd, False)
-    os.set_inheritable(lifeline_fd, False)
+    for descriptor in (channel_fd, lifeline_fd, side_fd):
+        os.set_inheritable(descriptor, False)
     resources.die_with(lifeline_fd)
     faulthandler.enable()
     config = WorkerConfig.model_validate_json(config_json)
@@ -143,8 +159,9 @@ def main(config_json: str, channel_fd: int, lifeline_fd: int) -> None:
     with closing(engine_type(config.limits, unsafe_no_sandbox=config.unsafe_no_sandbox)) as engine:
         catalog = engine.warm_up()
         profile = Profile(catalog=catalog, limits=config.limits, engine=fingerprint(config, catalog))
-        JobLoop(config, channel, engine, catalog).serve(profile.model_dump_json().encode())
+        loop = JobLoop(config, channel, socket.socket(fileno=side_fd), engine, catalog)
+        loop.serve(profile.model_dump_json().encode())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

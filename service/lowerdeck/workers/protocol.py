@@ -8,10 +8,11 @@ from typing import NamedTuple
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
-from lowerdeck_api import CompileResponse, Diagnostic, DialectInfo, Limits, PassInfo, SandboxInfo, Status
+from lowerdeck_api import CompileResponse, Device, Diagnostic, DialectInfo, Limits, PassInfo, SandboxInfo, Status
 
 # To a worker: the length of a request body, which is passed on as the client sent it.
 REQUEST_HEADER = struct.Struct("<Q")
+HAS_ORDER = 2**63  # added to that length if the body is for a program, and an Order waits on the side channel
 # From a worker: a Message, the worker's Condition, and the length of the body.
 REPLY_HEADER = struct.Struct("<BBQ")
 DEFAULT_ENGINE = "lowerdeck.workers.engine:Engine"
@@ -26,6 +27,7 @@ class Message(IntEnum):
     CHILD_KILLED = 6  # a CompileResponse of a job whose sandboxed child was killed from outside
     BLOB_QUESTION = 7  # see `blob_link`; the answer is framed like a request
     IR_BLOB = 8  # `Reply.ir_blob` of the reply that follows
+    IMAGE = 9  # a new image of the order's program waits on the side channel
 
 
 class Condition(IntEnum):
@@ -42,6 +44,16 @@ class WorkerConfig(BaseModel):
     unsafe_no_sandbox: bool = False
     engine: str | None = DEFAULT_ENGINE
     """The import path of the compiler's class. None starts a process for `BodyParser`."""
+
+
+class Order(BaseModel):
+    """Says that a body is a ProgramRequest to load, or the ExecuteOptions of a run. Only a server makes one."""
+
+    program: str
+    device: Device
+    checks: bool = False
+    request_blob: str | None = None
+    """For a run: the blob that holds the program's id, and then its request."""
 
 
 class Catalog(BaseModel):

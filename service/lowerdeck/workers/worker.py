@@ -8,18 +8,23 @@ import signal
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, aclosing, suppress
+from functools import partial
 from typing import IO
 
 from lowerdeck.workers.blob_link import BlobAgent
 from lowerdeck.workers.blobs import Blobs
+from lowerdeck.workers.loaded import LoadedPrograms
 from lowerdeck.workers.logs import request_id
 from lowerdeck.workers.protocol import (
+    HAS_ORDER,
     REPLY_HEADER,
     REQUEST_HEADER,
     Condition,
     Message,
+    Order,
     Profile,
     Reply,
     WorkerConfig,
@@ -35,6 +40,7 @@ INHERITED_VARIABLES = re.compile(r"PATH|PYTHONPATH|PYTHONHOME|LD_LIBRARY_PATH|CU
 START_TIMEOUT_S = 120
 ABANDONED_GRACE_S = 0.5
 KEPT_OUTPUT_BYTES = 16384
+RECENT_PROGRAMS = 4  # for which its sandbox may have a child waiting
 # What Python, Rust (pydantic), C++ and LLVM print when an allocation fails.
 OUT_OF_MEMORY = re.compile(rb"MemoryError|memory allocation of \d+ bytes failed|std::bad_alloc|out of memory")
 TRACEBACK_PARTS = re.compile(r'^  File "[^"\n]+\.py", line \d+,? in [\w<>]+$|^\w+(?:Error|Exception)\b', re.MULTILINE)
@@ -65,16 +71,21 @@ class Worker:
         self._caller = self._ir_blob = ""
         self._questions: asyncio.Queue[bytes] = asyncio.Queue()
         self._blob_task: asyncio.Task[None] | None = None
+        self._keep_image: Callable[[int], None] = os.close
+        self.recent_programs: deque[str] = deque(maxlen=RECENT_PROGRAMS)
         self.usable = True
         self.needs_successor = asyncio.Event()
         with ExitStack() as theirs, ExitStack() as ours:
             self._channel, their_channel = socket.socketpair()
             ours.enter_context(self._channel)
             theirs.enter_context(their_channel)
+            self._side, their_side = socket.socketpair(type=socket.SOCK_DGRAM)  # for descriptors
+            ours.enter_context(self._side).setblocking(False)
+            theirs.enter_context(their_side)
             their_lifeline, lifeline = os.pipe()
             ours.callback(os.close, lifeline)
             theirs.callback(os.close, their_lifeline)
-            self._process = _spawn(config, their_channel.fileno(), their_lifeline)
+            self._process = _spawn(config, their_channel.fileno(), their_lifeline, their_side.fileno())
             self._descriptors = ours.pop_all()
         self.gone = asyncio.create_task(self._monitor())
 
@@ -103,6 +114,7 @@ class Worker:
         then: Callable[["Worker"], None] = lambda _: None,
         blobs: Blobs | None = None,
         caller: str = "",
+        order: tuple[Order, LoadedPrograms] | None = None,
     ) -> Reply:
         """Returns a reply even if the process dies. Calls `then` once the process is idle or dead."""
         assert self._writer is not None
@@ -111,7 +123,8 @@ class Worker:
         self._request_id = request_id.get()
         self._reply = self._loop.create_future()
         self._kill_at(self._loop.time() + self._config.limits.compile_s + self._grace_s)
-        self._writer.writelines([REQUEST_HEADER.pack(sum(map(len, pieces))), *pieces])
+        flag = 0 if order is None else self._send_order(*order)
+        self._writer.writelines([REQUEST_HEADER.pack(flag + sum(map(len, pieces))), *pieces])
         try:
             reply = await self._reply
         except asyncio.CancelledError:
@@ -121,6 +134,19 @@ class Worker:
         if self._output and self._config.engine and not self.gone.done() and reply.outcome == Status.INTERNAL_ERROR:
             log.error("worker %d met a bug\n%s", self._process.pid, _without_input(self.output))
         return reply
+
+    def _send_order(self, order: Order, loaded: LoadedPrograms) -> int:
+        """Returns the flag for the request's header."""
+        self._keep_image = partial(loaded.add, order.program)
+        if order.program not in self.recent_programs:
+            self.recent_programs.append(order.program)
+        try:
+            socket.send_fds(self._side, [order.model_dump_json().encode()], loaded.use(order.program))
+        except ConnectionError:  # it has died, which the monitor is about to report
+            pass
+        except OSError:
+            self.kill()
+        return HAS_ORDER
 
     def _abandon(self, then: Callable[["Worker"], None]) -> None:
         """Let a cancelled job finish if it is quick: a restart costs more, and an editor cancels at every keystroke."""
@@ -182,6 +208,11 @@ class Worker:
     def _receive(self, message: Message, condition: Condition, body: bytes) -> None:
         if message is Message.MORE_TIME:
             self._kill_at(self._deadline + float(body))
+            return
+        if message is Message.IMAGE:
+            for image in socket.recv_fds(self._side, 1, 1)[1]:
+                os.set_inheritable(image, False)
+                self._keep_image(image)
             return
         if message is Message.IR_BLOB:
             self._ir_blob = body.decode()
@@ -253,15 +284,15 @@ def _without_input(output: str) -> str:
     return "\n".join(TRACEBACK_PARTS.findall(output))
 
 
-def _spawn(config: WorkerConfig, channel: int, lifeline: int) -> subprocess.Popen[bytes]:
+def _spawn(config: WorkerConfig, *descriptors: int) -> subprocess.Popen[bytes]:
     inherited = {name: value for name, value in os.environ.items() if INHERITED_VARIABLES.fullmatch(name)}
-    arguments = [config.model_dump_json(), str(channel), str(lifeline)]
+    arguments = [config.model_dump_json(), *map(str, descriptors)]
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "lowerdeck.workers.process", *arguments],
         env=inherited | SINGLE_THREADED,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        pass_fds=(channel, lifeline),
+        pass_fds=descriptors,
         start_new_session=True,
     )

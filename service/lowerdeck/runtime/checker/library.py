@@ -33,6 +33,7 @@ from lowerdeck.runtime.child.utilities import ProgramFault
 _THREADS = 1 << THREAD_BITS
 _ATOMIC_IN_STAMP, _COLUMN_BITS = 1 << 10, 9
 _MAX_WARNINGS = 50
+_PLAIN_FREE = 1  # as in registry.ll
 _MAX_SCANNED_BYTES = 2**16
 _OWNED = (Kind.HEAP, Kind.DEVICE, Kind.MANAGED, Kind.KERNEL_HEAP)
 
@@ -44,8 +45,11 @@ _REGISTRY, _INLINE = (
 
 
 class Checker:
-    def __init__(self, jit: Jit, arena: Arena) -> None:
-        self._arena = arena
+    _arena: Arena
+
+    def __init__(self, jit: Jit, library: bytes = b"") -> None:
+        """`library` is that of an earlier checker, which saves compiling it."""
+        self.library = library or jit.compile_library(_REGISTRY)
         self._warnings: dict[tuple[str, int], ProgramFault] = {}
         self._streams = Streams()
         self._held: ProgramFault | None = None
@@ -69,7 +73,7 @@ class Checker:
             utilities.define(PREFIX + name, None, [c_int64] * parameters, function)
         utilities.define(PREFIX + "end", c_int64, [], self._end)
         utilities.define(PREFIX + "transition", c_int64, [c_int64] * 6, self._transition)
-        self._symbols = jit.load_library(_REGISTRY, PREFIX)
+        self._symbols = jit.link_library(self.library, PREFIX)
         utilities.addresses.update(self._symbols)
         (c_uint64 * 256).from_address(self._at("recent"))[:] = [self._at("unknown")] * 256
         self._launch = (c_int64 * 6).from_address(self._at("last_launch"))
@@ -78,11 +82,22 @@ class Checker:
         self._in_task, self._in_flight, self._generation = (
             c_int64.from_address(self._at(name)) for name in ("in_task", "in_flight", "generation")
         )
+
+    @property
+    def inlined(self) -> str:
+        """LLVM IR to link into the program. With this linkage LLVM drops the functions that it does not use."""
+        return re.sub(r"^define (?!internal)", "define linkonce_odr ", _INLINE, flags=re.MULTILINE)
+
+    def track_arguments(self, arena: Arena) -> None:
+        self._arena = arena
         track = ctypes.CFUNCTYPE(c_uint64, *[c_uint64] * 5)(self._at("track"))
         for number, segment in enumerate(arena.segments[1:], 1):
             track(arena.address(number), len(segment), Kind.ARGUMENT, 0, 1)
-        # With this linkage LLVM drops the functions that the program does not use.
-        self.inlined = re.sub(r"^define (?!internal)", "define linkonce_odr ", _INLINE, flags=re.MULTILINE)
+
+    def free(self, address: int) -> None:
+        """Free a block of the heap, as the entry's caller."""
+        if Record.from_address(self._search(address)).kind in (Kind.HEAP, Kind.UNKNOWN):
+            ctypes.CFUNCTYPE(None, *[c_int64] * 4)(self._at("free"))(address, _PLAIN_FREE, pack_place(1, 1), HOST)
 
     def _at(self, name: str) -> int:
         return self._symbols[PREFIX + name]

@@ -3,6 +3,9 @@
 For each child the worker sends one byte and five descriptors. The first, the lifeline, stays here: when the worker
 closes its end the child is killed, and when the child ends its exit code is written there. Nothing else is
 remembered between the two, so a worker may be interrupted at any point.
+
+A sixth descriptor is the image that the child is to run. It is passed on and closed, never read, so that no other child
+inherits anything of it.
 """
 
 from __future__ import annotations
@@ -21,6 +24,7 @@ from typing import NoReturn
 
 from lowerdeck.runtime.child import confinement, cuda_confinement, job
 from lowerdeck.runtime.child.cuda_device import CudaDevice, NoGpu
+from lowerdeck.runtime.child.global_data import MappedImage
 from lowerdeck.runtime.child.jit import Jit
 from lowerdeck.runtime.protocol import CHANNEL_FD, EXIT_CODE, FAULT_FD, FORK_WARM
 
@@ -61,7 +65,7 @@ class ForkServer:
                     os.read(wakeup, 4096)
                     self._reap(os.WNOHANG)
                 if self._control.fileno() in ready:
-                    command, descriptors, _, _ = socket.recv_fds(self._control, 1, 1 + len(_CHILD_FDS))
+                    command, descriptors, _, _ = socket.recv_fds(self._control, 1, 2 + len(_CHILD_FDS))
                     if not command:
                         return
                     self._fork(descriptors[0], descriptors[1:], warm=command == FORK_WARM)
@@ -91,6 +95,7 @@ class ForkServer:
         try:
             confinement.die_with(parent)
             signal.set_wakeup_fd(-1)
+            image = MappedImage(descriptors.pop()) if len(descriptors) > len(_CHILD_FDS) else None
             _keep_only(descriptors)
             if warm:
                 self._jit.warm_up()
@@ -104,7 +109,7 @@ class ForkServer:
             if self._seccomp is not None:
                 with self._noting_problem():
                     (cuda_confinement.restrict_system_calls if gpu else confinement.forbid_system_calls)(self._seccomp)
-            job.serve(channel, self._jit, self._problem, gpu)
+            job.serve(channel, self._jit, self._problem, gpu, image)
         except BaseException as error:
             os.write(2, ascii(error).encode())
         finally:

@@ -1,34 +1,24 @@
-"""Memory for the globals whose contents arrive as bytes, apart from the code."""
+"""Memory for the globals whose bytes are kept apart from the code: sent with a request, or mapped from an image."""
 
 from __future__ import annotations
 
 import ctypes
 import mmap
+import os
 import socket
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from lowerdeck.runtime import protocol
 from lowerdeck.runtime.child.confinement import libc
-
-
-class _Global(NamedTuple):
-    name: str
-    is_constant: bool
-    alignment: int
-    size: int
+from lowerdeck.runtime.image_file import HEADER, Section, extent, place_globals
 
 
 class GlobalMemory:
     """Two private mappings: a read-only one for the constants, and a writable one for the variables."""
 
     def __init__(self, channel: socket.socket, rows: Sequence[tuple[str, bool, int]], sizes: Sequence[int]) -> None:
-        """Reads one blob for each row: a name, whether it is constant, and an alignment of at most a page."""
-        listed = [_Global(*row, size) for row, size in zip(rows, sizes, strict=True)]
-        offsets, ends = [], {each.is_constant: 0 for each in listed}
-        for each in listed:
-            offsets.append(ends[each.is_constant] + -ends[each.is_constant] % each.alignment)
-            ends[each.is_constant] = offsets[-1] + each.size
+        """Reads one blob for each row."""
+        offsets, ends = place_globals(rows, sizes)
         try:
             flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
             self._mappings = {is_constant: mmap.mmap(-1, end, flags=flags) for is_constant, end in ends.items()}
@@ -36,8 +26,39 @@ class GlobalMemory:
             raise MemoryError from None
         starts = {key: ctypes.addressof(ctypes.c_char.from_buffer(each)) for key, each in self._mappings.items()}
         self.addresses: dict[str, int] = {}
-        for each, offset in zip(listed, offsets, strict=True):
-            protocol.read_into(channel, memoryview(self._mappings[each.is_constant])[offset : offset + each.size])
-            self.addresses[each.name] = starts[each.is_constant] + offset
+        for (name, is_constant, _), offset, size in zip(rows, offsets, sizes, strict=True):
+            protocol.read_into(channel, memoryview(self._mappings[is_constant])[offset : offset + size])
+            self.addresses[name] = starts[is_constant] + offset
         if True in ends and libc.mprotect(ctypes.c_void_p(starts[True]), ctypes.c_size_t(ends[True]), mmap.PROT_READ):
             raise MemoryError
+
+
+_c_int, _size = ctypes.c_int, ctypes.c_size_t
+# Python's own mmap would keep a descriptor of the file.
+_map = ctypes.CFUNCTYPE(ctypes.c_ssize_t, _size, _size, _c_int, _c_int, _c_int, _size)(("mmap", libc))
+
+
+class MappedImage:
+    """A private mapping, so a page is shared with other runs until this one writes to it."""
+
+    def __init__(self, descriptor: int) -> None:
+        """Closes the descriptor. It reads nothing, so it is safe before the process is confined."""
+        self._start: int = _map(0, os.fstat(descriptor).st_size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
+        os.close(descriptor)
+
+    def read(self, section: Section) -> bytes:
+        return ctypes.string_at(*self._extent(section))
+
+    def globals(self, rows: Sequence[tuple[str, bool, int]], offsets: Sequence[int]) -> dict[str, int]:
+        """The address of each. This makes the variables writable."""
+        (constants, _), (variables, size) = self._extent(Section.CONSTANTS), self._extent(Section.VARIABLES)
+        if size and libc.mprotect(ctypes.c_void_p(variables), _size(size), mmap.PROT_READ | mmap.PROT_WRITE):
+            raise MemoryError
+        placed = zip(rows, offsets, strict=True)
+        return {name: (constants if is_constant else variables) + offset for (name, is_constant, _), offset in placed}
+
+    def _extent(self, section: Section) -> tuple[int, int]:
+        if self._start == -1:
+            raise MemoryError
+        offset, size = extent(ctypes.string_at(self._start, HEADER.size), section)
+        return self._start + offset, size

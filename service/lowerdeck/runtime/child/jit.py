@@ -1,4 +1,4 @@
-"""From LLVM IR to a callable entry point in this process."""
+"""From LLVM IR to an object file, and from that to entry points in this process."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from lowerdeck.codegen.targets import Machine, host_machine
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.runtime.child import thunk
 from lowerdeck.runtime.child.confinement import libc
-from lowerdeck.runtime.child.elf import ObjectFile
+from lowerdeck.runtime.child.elf import ObjectFile, Symbol
 from lowerdeck.runtime.child.support import Support, find_symbols
 
+_THUNK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _WARM_UP = """
 declare void @printF32(float)
 define void @main(i64 %n) !dbg !2 {
@@ -63,14 +64,35 @@ class Code(NamedTuple):
     size: int
 
 
+class Linkage(NamedTuple):
+    """What linking an object needs to know of it. It is plain JSON, so that it can be kept with the object."""
+
+    entries: Sequence[str]
+    """The functions that have a thunk, in the order of their numbers."""
+    imports: Sequence[str]
+    data: Mapping[str, str]
+    """For each import that is a global whose bytes are kept apart, that global's own name."""
+    tables: Mapping[str, int]
+    """The length of each table of constructors or destructors."""
+    launchers: Sequence[str]
+    first_thunk: int
+    """Its offset in the code."""
+    code_bytes: int
+
+
+class ObjectCode(NamedTuple):
+    image: bytes
+    line_table: bytearray
+    linkage: Linkage
+
+
 @dataclass(frozen=True)
 class Executable:
-    call: Callable[[int], None]
-    """Takes the address of the call frame."""
+    entries: Mapping[str, Callable[[int], None]]
+    """Each takes the address of the call frame."""
     constructors: Sequence[Callable[[], None]]
     destructors: Sequence[Callable[[], None]]
     code: Code
-    line_table: bytearray
     addresses: Mapping[str, int]
     """The addresses of the functions that launch kernels."""
 
@@ -80,30 +102,43 @@ class Jit:
         self._linker = llvm.create_lljit_compiler(native.target_machine(host_machine(2), jit=True))
         self._loaded: list[llvm.ResourceTracker] = []
         self.support = Support(self._link)
-        self.data: Mapping[str, int] = {}
-        """The address of each global that the program only declares, its bytes having been sent apart."""
         self._gpu_library = files(__package__).joinpath("gpu.ll").read_text("ascii")
 
     def warm_up(self) -> None:
         """Compile something, so that LLVM's lazy set-up and a new child's page faults come before the request."""
-        self.compile(_WARM_UP, host_machine(2), thunk.Signature("main", [thunk.Slot("i64", 0)], []))
+        code = self.compile(_WARM_UP, host_machine(2), [thunk.Signature.of("main", [("i64", 0)], [])])
+        self.link(code.image, code.linkage, {})
 
     def compile(
         self,
         llvm_ir: str,
         machine: Machine,
-        signature: thunk.Signature,
+        signatures: Sequence[thunk.Signature],
+        data_names: Sequence[str] = (),
         gpu_modules: Sequence[str] = (),
         launchers: Sequence[str] = (),
         inlined: str = "",
-    ) -> Executable:
-        """`gpu_modules` are the cpu device's, which define `launchers`. `inlined` defines what any of it may call."""
+        *,
+        requires_first: bool = True,
+    ) -> ObjectCode:
+        """An entry that cannot be called is left out, unless it is the first and that is required.
+
+        `gpu_modules` are the cpu device's, which define `launchers`. `inlined` defines what any of it may call.
+        """
         module = _parse_submitted(llvm_ir, machine)
-        data = _rename_data(module, self.data)
-        entry = thunk.claim_entry(module, signature.name)
-        self._prepare_symbols(module, {thunk.ENTRY})
+        data = _rename_data(module, data_names)
+        defined = thunk.reserve_names(module, {signature.name for signature in signatures})
+        entries: list[tuple[llvm.ValueRef, thunk.Signature]] = []
+        for signature in signatures:
+            try:
+                entries.append((thunk.claim_entry(defined.get(signature.name), signature, len(entries)), signature))
+            except CompileError:
+                if requires_first and signature is signatures[0]:
+                    raise
+        self._prepare_symbols(module, {entry.name for entry, _ in entries})
         tables = _expose_structors(module)
-        thunk.link(module, entry, signature, machine)
+        for number, (entry, signature) in enumerate(entries):
+            thunk.link(module, entry, signature, number, machine)
         if gpu_modules:
             module.link_in(self._link_kernels(gpu_modules, set(launchers), machine))
         if inlined:
@@ -111,31 +146,44 @@ class Jit:
         native.optimize(module, machine, jit=True)
         image = ObjectFile(native.emit_object(module, machine))
 
-        imports = {}
-        for name in image.undefined():
-            if (address := data.get(name) or self.support.address(name)) is None:
+        imports = image.undefined()
+        for name in imports:
+            if name not in data and self.support.address(name) is None:
                 raise CompileError(
                     "unresolved_symbol", f"the generated code needs '{name}', which is neither defined nor built in"
                 )
-            imports[name] = address
-        addresses = self._link(image.image, imports, [thunk.NAME, *tables, *launchers])
-        anchor = image.symbol(thunk.NAME)
-        structors = {name: _read_structors(addresses[name], rows) for name, rows in tables.items()}
+        names = [signature.name for _, signature in entries]
+        first = image.symbol(thunk.symbol(0)) if entries else Symbol("", 0, 0)
+        linkage = Linkage(names, imports, data, tables, launchers, first.value, image.sections[first.section].size)
+        return ObjectCode(image.image, image.line_table(first.section), linkage)
+
+    def link(self, image: bytes, linkage: Linkage, data: Mapping[str, int]) -> Executable:
+        """`data` has the address of each global that the program only declares."""
+        imports = {
+            name: data[linkage.data[name]] if name in linkage.data else self.support.address(name) or 0
+            for name in linkage.imports
+        }
+        thunks = {name: thunk.symbol(number) for number, name in enumerate(linkage.entries)}
+        addresses = self._link(image, imports, [*thunks.values(), *linkage.tables, *linkage.launchers])
+        structors = {name: _read_structors(addresses[name], rows) for name, rows in linkage.tables.items()}
         return Executable(
-            call=ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses[thunk.NAME]),
+            entries={name: _THUNK(addresses[symbol]) for name, symbol in thunks.items()},
             constructors=structors.get("lowerdeck.global_ctors", []),
             destructors=structors.get("lowerdeck.global_dtors", [])[::-1],
-            code=Code(addresses[thunk.NAME] - anchor.value, image.sections[anchor.section].size),
-            line_table=image.line_table(anchor.section),
-            addresses={name: addresses[name] for name in launchers},
+            code=Code(addresses[thunk.symbol(0)] - linkage.first_thunk, linkage.code_bytes),
+            addresses={name: addresses[name] for name in linkage.launchers},
         )
 
-    def load_library(self, llvm_ir: str, prefix: str) -> dict[str, int]:
-        """Loads extra support code for this job. Returns the address of each symbol with the prefix."""
+    def compile_library(self, llvm_ir: str) -> bytes:
+        """Extra support code, which only some jobs need."""
         machine = host_machine(1)
         module = native.parse_for(machine, llvm_ir)
         native.optimize(module, machine, jit=True)
-        image = ObjectFile(native.emit_object(module, machine))
+        return native.emit_object(module, machine)
+
+    def link_library(self, library: bytes, prefix: str) -> dict[str, int]:
+        """Returns the address of each symbol with the prefix."""
+        image = ObjectFile(library)
         imports = find_symbols(image.undefined(), libc)
         imports.update({name: address for name in image.undefined() if (address := self.support.address(name))})
         exports = [each.name for each in image.symbols if each.name.startswith(prefix) and each.name not in imports]
@@ -184,13 +232,13 @@ def _parse_submitted(llvm_ir: str, machine: Machine) -> llvm.ModuleRef:
     return native.parse_for(machine, with_jit_settings(llvm_ir))
 
 
-def _rename_data(module: llvm.ModuleRef, addresses: Mapping[str, int]) -> dict[str, int]:
+def _rename_data(module: llvm.ModuleRef, names: Iterable[str]) -> dict[str, str]:
     """A global may be called `memcpy`, so it is imported under a name that no built-in has."""
     renamed = {}
-    for name, address in addresses.items():
+    for name in names:
         variable = module.get_global_variable(name)
         variable.name = f"data.{name}"
-        renamed[variable.name] = address
+        renamed[variable.name] = name
     return renamed
 
 

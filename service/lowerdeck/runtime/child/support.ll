@@ -122,6 +122,28 @@ define void @lowerdeck.__divided_by_zero() uwtable {
 
 ; ---- Memory. Lowered code never checks for a null pointer, so a failed allocation ends the run here.
 
+; While this is not null, it points to a table of 2^20 live blocks, hashed by address. See child/heap.py.
+@lowerdeck.live_blocks = global ptr null
+
+; If the slot for a block holds %old, put %new there.
+define internal void @note_block(ptr %block, ptr %old, ptr %new) alwaysinline {
+  %table = load ptr, ptr @lowerdeck.live_blocks
+  %is_off = icmp eq ptr %table, null
+  br i1 %is_off, label %done, label %note
+note:
+  %address = ptrtoint ptr %block to i64
+  %mixed = mul i64 %address, u0x9E3779B97F4A7C15
+  %index = lshr i64 %mixed, 44
+  %slot = getelementptr ptr, ptr %table, i64 %index
+  %held = load ptr, ptr %slot
+  %matches = icmp eq ptr %held, %old
+  %kept = select i1 %matches, ptr %new, ptr %held
+  store ptr %kept, ptr %slot
+  br label %done
+done:
+  ret void
+}
+
 define internal ptr @checked(ptr %memory, i64 %bytes) uwtable {
   %null = icmp eq ptr %memory, null
   %wanted = icmp ne i64 %bytes, 0
@@ -131,6 +153,7 @@ stop:
   call void @lowerdeck.stop(i64 101, i64 %bytes, ptr @empty, i64 0)
   unreachable
 fine:
+  call void @note_block(ptr %memory, ptr null, ptr %memory)
   ret ptr %memory
 }
 
@@ -163,6 +186,7 @@ argument:
   store i8 1, ptr @lowerdeck.argument_freed
   ret void
 heap:
+  call void @note_block(ptr %memory, ptr %memory, ptr null)
   call void @free(ptr %memory)
   ret void
 }
@@ -181,6 +205,7 @@ argument:
   call ptr @memmove(ptr %copy, ptr %memory, i64 %kept)
   ret ptr %copy
 heap:
+  call void @note_block(ptr %memory, ptr %memory, ptr null)
   %moved = call ptr @realloc(ptr %memory, i64 %bytes)
   %result = call ptr @checked(ptr %moved, i64 %bytes)
   ret ptr %result

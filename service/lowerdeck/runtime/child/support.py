@@ -83,6 +83,9 @@ class Support:
     def set_range(self, name: str, start: int, size: int) -> None:
         (ctypes.c_uint64 * 2).from_address(self._native[name])[:] = [start, size]
 
+    def note_blocks_in(self, table: int | None) -> None:
+        _ptr.from_address(self._native["live_blocks"]).value = table
+
     @property
     def argument_freed(self) -> bool:
         return ctypes.c_bool.from_address(self._native["argument_freed"]).value

@@ -57,6 +57,12 @@ def add_launcher(root: Operation, options: ExecuteOptions) -> None:
     builder.build(func.ReturnOp)
 
 
+def launch_key(options: ExecuteOptions) -> str:
+    """All that a launcher depends on, besides the module."""
+    forms = [(each.shape, each.dtype) if isinstance(each, EncodedArray) else _shape_of(each) for each in options.args]
+    return repr((options.workgroups, forms))
+
+
 def _type_for(function: spirv.FuncOp, parameter: Parameter, value: Value) -> Type:
     """A buffer becomes a memref with the shape of the request's argument."""
     layout = parameter.layout

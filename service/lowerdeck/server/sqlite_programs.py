@@ -1,0 +1,35 @@
+"""The records of programs on one machine."""
+
+from lowerdeck.server.sqlite_store import SqliteStore
+from lowerdeck.workers.backend import ProgramRecord
+
+
+class SqlitePrograms:
+    def __init__(self, store: SqliteStore) -> None:
+        self._store = store
+
+    async def add(self, record: ProgramRecord) -> None:
+        row = record.order.program, record.caller, record.used, record.model_dump_json()
+        await self._write("INSERT INTO programs VALUES (?, ?, ?, ?)", *row)
+
+    async def read(self, program: str) -> ProgramRecord | None:
+        return next(iter(await self._select("id = ?", program)), None)
+
+    async def touch(self, program: str, used: float) -> None:
+        await self._write("UPDATE programs SET used = ? WHERE id = ?", used, program)
+
+    async def remove(self, program: str) -> None:
+        await self._write("DELETE FROM programs WHERE id = ?", program)
+
+    async def count(self, caller: str) -> int:
+        return sum(n for (n,) in await self._store.read_all("SELECT count(*) FROM programs WHERE caller = ?", caller))
+
+    async def unused_since(self, time: float) -> list[ProgramRecord]:
+        return await self._select("used < ?", time)
+
+    async def _select(self, condition: str, value: object) -> list[ProgramRecord]:
+        rows = await self._store.read_all(f"SELECT used, record FROM programs WHERE {condition}", value)
+        return [ProgramRecord.model_validate_json(record).model_copy(update={"used": used}) for used, record in rows]
+
+    async def _write(self, statement: str, *values: object) -> None:
+        await self._store.transact(lambda database: database.execute(statement, values).rowcount)
