@@ -131,6 +131,8 @@ def run(
     checks: Annotated[bool, typer.Option("--checks", help="Instrument the program to find memory errors.")] = False,
     workgroups: Annotated[str | None, typer.Option(metavar="X,Y,Z", help="The grid of a shader's entry point.")] = None,
     timeout: Annotated[float | None, typer.Option(help="Seconds that the program may run.  [default: 10]")] = None,
+    repeat: Annotated[int | None, typer.Option(min=1, help="Call it this often, and print the times.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="The most threads that the run may use.")] = None,
     pipeline: Pipeline = "auto",
     opt_level: OptLevel = 2,
     allow_unregistered_dialects: Unregistered = False,
@@ -160,6 +162,7 @@ def run(
             "timeout_s": timeout,
             **grid,
             **form,
+            **{name: given for name, given in (("repeat", repeat), ("threads", threads)) if given is not None},
         },
     )
     response = submit(request, url, settings, file)
@@ -167,6 +170,8 @@ def run(
         report.write_json(response, None)
     elif request.execute and response.execution:
         report.show_execution(response.execution, request.execute, response.signatures or [], values=save is None)
+        if repeat is not None:
+            report.show_times(response.execution.times_ms)
     if save and request.execute and response.execution and response.status is Status.OK:
         report.save_execution(response.execution, request.execute, response.signatures or [], save)
     report.conclude(response)

@@ -1,6 +1,7 @@
 """Shows a response: what was asked for on standard output, all else on standard error."""
 
 import base64
+import statistics
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +25,8 @@ FLAGS = {
     "execute.checks": "--checks",
     "execute.device": "--device",
     "execute.entry": "--entry",
+    "execute.repeat": "--repeat",
+    "execute.threads": "--threads",
     "execute.timeout_s": "--timeout",
     "execute.workgroups": "--workgroups",
     "target.cpu": "--cpu",
@@ -85,6 +88,19 @@ def show_execution(execution: Execution, sent: ExecuteOptions, signatures: list[
     write(sys.stderr, _whole_lines(execution.stderr))
     if execution.truncated:
         write(sys.stderr, "lowerdeck: warning: the output was cut at its limit (LOWERDECK_OUTPUT_BYTES)\n")
+
+
+def show_times(times_ms: Sequence[float]) -> None:
+    if len(times_ms) == 1:
+        write(sys.stderr, f"1 call: {_ms(times_ms[0])} ms\n")
+    elif times_ms:
+        low, median, high = map(_ms, statistics.quantiles(times_ms, method="inclusive"))
+        spread = f"quartiles {low} to {high}, range {_ms(min(times_ms))} to {_ms(max(times_ms))}"
+        write(sys.stderr, f"{len(times_ms):,} calls: median {median} ms ({spread})\n")
+
+
+def _ms(time: float) -> str:
+    return f"{time:.3g}" if time < 100 else f"{time:.0f}"
 
 
 def save_execution(execution: Execution, sent: ExecuteOptions, signatures: list[Signature], path: Path) -> None:

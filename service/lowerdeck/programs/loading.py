@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import secrets
 from typing import BinaryIO
@@ -21,25 +20,19 @@ from lowerdeck_api import CompileRequest, CompileResponse, ExecuteOptions, Limit
 
 # Each entry is code that LLVM cannot drop or specialise. Any further function is compiled when a run first names it.
 _MOST_ENTRIES = 64
-_WORTH_COLLECTING = 2**24  # bytes of weights
 
 
 def load(
     request: CompileRequest, limits: Limits, sandbox: Sandbox, file: BinaryIO | None, *, requires_entry: bool
 ) -> tuple[CompileResponse, int | None]:
-    """Never raises. Returns the image's descriptor too, unless it fails.
+    """Returns the response, and the image's descriptor unless that is a failure.
 
     The image has the public functions, for the device and the checks of `request.execute`. With `requires_entry` it
     also has the entry named there, whatever its visibility.
     """
     job = _LoadJob(request, limits, sandbox, file, requires_entry)
-    response, sections = respond(job, limits), job.sections
-    if response.status is not Status.OK:
-        return response, None
-    del job
-    if sum(len(piece) for pieces in sections.values() for _, piece in pieces) > _WORTH_COLLECTING:
-        gc.collect()  # The text goes before the weights are copied.
-    return response, image_file.write(sections)
+    response = respond(job, limits)
+    return response, image_file.write(job.sections) if response.status is Status.OK else None
 
 
 class _LoadJob(Job):
