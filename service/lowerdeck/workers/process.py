@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from lowerdeck.workers.engine import Engine
 
 _WORTH_COPYING = 1 << 16  # bytes; to save a system call
-_LAST = set(Message) - {Message.MORE_TIME, Message.BLOB_QUESTION, Message.IR_BLOB}  # of a request
+_LAST = set(Message) - {Message.MORE_TIME, Message.BLOB_QUESTION, Message.IR_BLOB, Message.IMAGE}  # of a request
 
 
 class RequestLoop:
