@@ -35,5 +35,5 @@ def test_schemathesis_finds_nothing(server, tmp_path):
     )
     print(done.stdout[-3000:])
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 17" in done.stdout
+    assert "Tested: 21" in done.stdout
     assert list(map(server.metric, bugs)) == before
