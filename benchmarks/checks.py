@@ -57,7 +57,7 @@ def main():
                     sys.exit(f"{title}: the checks changed the outcome")
                 for on, reply in replies.items():
                     timings[on].append(reply["timings_ms"])
-            # The least of each, since a run this short is easily slowed by others and never sped up.
+            # The minimum of each, since noise can only slow so short a run.
             checked, plain = (min(each["run"] for each in timings[on]) for on in timings)
             compiling = [min(sum(each.values()) - each["run"] for each in timings[on]) for on in timings]
             rows.append((title, checked, plain, checked / plain, compiling[0] / compiling[1]))

@@ -114,7 +114,7 @@ SHAPES = {
     "Deep nests, simplified": (carrying_nests, 19, "loop-invariant-code-motion,canonicalize"),
 }
 
-# A process for each input, since a peak is never forgotten. It is set up as a worker is.
+# A process for each input, since peak memory cannot be reset. It is set up as a worker is.
 _MEASURE = """
 import json, re, sys, time
 from lowerdeck import job

@@ -1,4 +1,4 @@
-"""What the README and docs/ say is so."""
+"""The claims of the README and docs/ hold."""
 
 import json
 import os

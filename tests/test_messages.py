@@ -1,4 +1,4 @@
-"""What holds for messages wherever they are made: limits name their settings, and clients their own controls."""
+"""Rules for all messages: limits name their settings, and each client names its own controls."""
 
 import ast
 import re

@@ -98,7 +98,7 @@ def _extent(array: NDArray[Any]) -> tuple[int, int]:
 
 
 def from_encoded(array: EncodedArray) -> NDArray[Any]:
-    """A writable array. That of a `RawArray` may be a view of its bytes."""
+    """A writable array. For a `RawArray` it may be a view of its bytes."""
     data = np.frombuffer(array.data, np.uint8) if isinstance(array, RawArray) else _from_base64(array.base64)
     count = math.prod(array.shape)
     if array.dtype.startswith("complex<") and array.dtype not in _NUMPY_OF:
@@ -138,7 +138,7 @@ def from_lists(values: object, element: str) -> NDArray[Any]:
 
 
 def _numpy_dtype(element: str, index_bytes: int) -> np.dtype[Any]:
-    """The narrowest that holds every value of the MLIR type."""
+    """The narrowest dtype that holds every value of the MLIR type."""
     if element in _NUMPY_OF:
         return np.dtype(_NUMPY_OF[element]).newbyteorder("<")
     if element == "index":

@@ -132,7 +132,7 @@ def _parse_url(text: str) -> httpx.URL:
 
 
 def _retry_after(header: str) -> float | None:
-    """It is seconds or a date."""
+    """The header is a number of seconds or a date."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
         return float(header)
     with suppress(ValueError, OverflowError):

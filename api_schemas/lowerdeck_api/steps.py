@@ -36,7 +36,7 @@ It may also yield blocking work, which an asynchronous client does in a thread.
 
 
 def segment(id: str) -> str:
-    """Whatever an id holds, it cannot lead to another route."""
+    """Escapes an id as one path segment, so that it cannot lead to another route."""
     if not id:
         raise UsageError("the id is empty")
     return quote(id, safe="").replace(".", "%2E")

@@ -1,6 +1,6 @@
 """Runs a bufferized tensor program with NumPy arrays as its buffers. It is many times quicker than compiling it.
 
-It knows only the ops that the random tensor programs come to. Constants, and arguments if asked, are read-only.
+It knows only the ops that the random tensor programs lower to. Constants, and arguments if asked, are read-only.
 """
 
 import operator

@@ -1,4 +1,4 @@
-"""Small valid programs with one seeded slip each, and what upstream's verifier says of them."""
+"""Small valid programs with one seeded mistake each, and upstream's verdict on them."""
 
 import bisect
 import re

@@ -1,7 +1,7 @@
 """Seeded random tensor programs, each with a NumPy model in which no array is ever changed.
 
-They are made to trouble bufferization: any value in scope may be read again after it was a destination, slices
-overlap, and loops, branches and calls pass the same tensor more than once.
+They stress bufferization: any value in scope may be read again after it was a destination, slices overlap, and loops,
+branches and calls pass the same tensor more than once.
 """
 
 import itertools

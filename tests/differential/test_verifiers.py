@@ -1,4 +1,4 @@
-"""What we accept without a word, upstream accepts too."""
+"""Whatever we accept with no diagnostic, upstream accepts too."""
 
 from pathlib import Path
 from random import Random

@@ -1,4 +1,4 @@
-"""What only a fleet can suffer: workers that come and go."""
+"""Failures that only a fleet has: workers that come and go."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Uses, the order of ops in a block, and what ops say of their effects."""
+"""Uses, the order of ops in a block, and ops' declared effects."""
 
 import random
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""Programs in the spellings of their day, each with what `main` returns or prints."""
+"""Programs in old spellings, each with what `main` returns or prints."""
 
 STD_2019 = r"""
 #next = (d0) -> (d0 + 1)

@@ -1,4 +1,4 @@
-"""An old pipeline lowers what it lowered in its day."""
+"""An old pipeline lowers what it lowered when it was written."""
 
 import subprocess
 import sys

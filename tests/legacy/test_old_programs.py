@@ -1,4 +1,4 @@
-"""Old programs do what they did in their day, and so does the MLIR 22 that they are upgraded to."""
+"""Old programs keep their original behaviour, and so does the MLIR 22 that they are upgraded to."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""Compares what a transform makes of a program with the text that it should make, whatever the values' names."""
+"""Compares a transform's output with the expected text, ignoring value names."""
 
 from support import transform
 

@@ -1,4 +1,4 @@
-"""The playground, worked as a visitor would work it."""
+"""Drives the playground as a visitor would."""
 
 from pathlib import Path
 

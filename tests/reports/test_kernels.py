@@ -1,4 +1,4 @@
-"""Where the transforms and the host's conversions meet kernels."""
+"""How the transforms and the host's conversions treat kernels."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Values at the edge of a type mean the same folded as computed, at either width of index."""
+"""Edge values give the same result folded as computed, at either index width."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Nothing that a pass puts in a loop takes more stack on each trip."""
+"""No pass makes a loop's stack usage grow with its trip count."""
 
 import pytest
 

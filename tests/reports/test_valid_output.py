@@ -1,4 +1,4 @@
-"""A pass that makes an operand known leaves IR that still verifies."""
+"""A pass that makes an operand constant leaves IR that still verifies."""
 
 import pytest
 

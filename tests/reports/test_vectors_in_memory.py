@@ -1,4 +1,4 @@
-"""Vectors in memory that is not where a plain allocation would put them."""
+"""Vector accesses to memory that is not aligned or laid out as a plain allocation is."""
 
 import pytest
 

@@ -1,4 +1,7 @@
-"""An engine whose `ir` is an order, such as `crash` or `sleep 0.5`. Run as a script, it serves or works with it."""
+"""A stand-in engine whose `ir` is a command, such as `crash` or `sleep 0.5`.
+
+As a script it runs a server or a worker.
+"""
 
 import json
 import os

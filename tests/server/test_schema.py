@@ -1,6 +1,6 @@
 """Requests that schemathesis makes from openapi.json get no server error, and only answers that it describes.
 
-The full form: SCHEMA_EXAMPLES=100 pytest -s tests/service/test_schema.py
+The full form: SCHEMA_EXAMPLES=100 pytest -s tests/server/test_schema.py
 """
 
 import os

@@ -1,4 +1,4 @@
-"""However the server ends, nothing of it stays behind."""
+"""However the server exits, it leaves nothing behind."""
 
 import signal
 from concurrent.futures import ThreadPoolExecutor

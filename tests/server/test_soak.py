@@ -1,6 +1,6 @@
 """A long run of mixed requests gets no server error, and no process keeps growing.
 
-The full form: SOAK_REQUESTS=20000 pytest -s tests/service/test_soak.py
+The full form: SOAK_REQUESTS=20000 pytest -s tests/server/test_soak.py
 """
 
 import os

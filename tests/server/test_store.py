@@ -1,4 +1,4 @@
-"""What outlives a server."""
+"""The data that persists across server restarts."""
 
 import asyncio
 import sqlite3

@@ -1,4 +1,4 @@
-"""Whatever becomes of a worker costs one request at most."""
+"""Any failure of a worker affects one request at most."""
 
 import asyncio
 import json

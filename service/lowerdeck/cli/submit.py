@@ -1,4 +1,4 @@
-"""Has a request answered, in this process or by a server. Each way imports only what it needs, to start quickly."""
+"""Runs a request, in this process or on a server. Each path imports only what it needs, to start quickly."""
 
 import os
 from contextlib import closing, nullcontext

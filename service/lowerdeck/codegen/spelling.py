@@ -119,7 +119,7 @@ class Constants:
             raise TooManyElements
 
     def count_use(self, value: DenseElementsAttr) -> None:
-        """A resource's first use is paid for by the text that holds it. Each further use is another copy."""
+        """Counts a use of a resource. The first is free, as the input holds its data; each further use is a copy."""
         if isinstance(value, DenseResourceAttr) and not value.is_splat:
             self.expand(value.size * (value.resource in self._written))
             self._written.add(value.resource)

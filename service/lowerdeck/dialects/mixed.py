@@ -28,7 +28,7 @@ def split_mixed(items: Sequence[Mixed]) -> tuple[tuple[int, ...], tuple[Value, .
 
 
 def verify_mixed(op: Operation, noun: str, static: Sequence[int], dynamic: Sequence[Value]) -> None:
-    """`mixed` may be called once this has passed."""
+    """Verifies a mixed list. `mixed` may be called only after this has passed."""
     if (holes := static.count(DYNAMIC)) != len(dynamic):
         raise op.error(f"marks {count(holes, noun)} as dynamic, but has {count(len(dynamic), 'operand')} for them")
 

@@ -36,7 +36,7 @@ class Regrouping(Op):
     """`reassociation` lists, for each dimension of the lower rank, the dimensions of the higher that it stands for."""
 
     reassociation = Attr(ArrayOf(ArrayOf(I64_ATTR)))
-    is_lenient: ClassVar[bool] = False  # a size that the op fixes may still be written as dynamic
+    is_lenient: ClassVar[bool] = False  # a size that the op determines may still be written as dynamic
 
     def verify_groups(self, collapsed: Type, expanded: Type) -> None:
         groups, few, many = self.reassociation, ranked_shape(collapsed), ranked_shape(expanded)
@@ -70,7 +70,7 @@ class Regrouping(Op):
             return earlier.operands[0]
         if earlier.reassociation != self.reassociation or type(earlier) is type(self):
             return None
-        # Two dynamic sizes of one group could be split anew in another way.
+        # Two dynamic sizes in one group could be split differently.
         parts = ([shape[i] for i in group] for group in (self.reassociation if isinstance(self, Expansion) else ()))
         return earlier.operands[0] if all(part.count(None) <= 1 and 0 not in part for part in parts) else None
 

@@ -1,4 +1,4 @@
-"""The ub dialect: values and places that a correct program never relies on."""
+"""The ub dialect: poison values and unreachable code."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ ATTRIBUTE_PARSERS["ub.poison"] = lambda parser: POISON
 
 
 class PoisonOp(Op, name="ub.poison"):
-    """A value that spoils whatever is computed from it."""
+    """A poison value, which propagates to whatever is computed from it."""
 
     value = Attr(Instance(PoisonAttr, "#ub.poison"), default=POISON)
     result = Result()
@@ -32,7 +32,7 @@ class PoisonOp(Op, name="ub.poison"):
 
 
 class UnreachableOp(Op, name="ub.unreachable"):
-    """Ends a block that the program promises never to run."""
+    """Terminates a block that must never be executed."""
 
     is_terminator = True
     format = "attr-dict"

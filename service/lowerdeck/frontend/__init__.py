@@ -1,4 +1,4 @@
-"""Text to a verified module, with hints for common slips."""
+"""Text to a verified module, with hints for common mistakes."""
 
 from lowerdeck.frontend.reading import Reading
 

@@ -21,7 +21,7 @@ class Reading:
     def __init__(
         self, source: Source, options: ParseOptions, warnings: list[Diagnostic], *, legacy: bool, needs_runtime: bool
     ) -> None:
-        """`needs_runtime`: the module is for today's runtime library, not for one that the user will link."""
+        """`needs_runtime`: the module will use today's runtime library, not one that the user links."""
         self.stage = "parse"
         self._source = source
         self._options = options
@@ -37,7 +37,7 @@ class Reading:
             raise
 
     def upgraded(self, module: Operation) -> str:
-        """The module that this reading gave, as MLIR 22. No pass may have touched it."""
+        """The module from this reading, printed as MLIR 22. No pass may have changed it."""
         return print_upgraded(module, self._source, self._options)
 
     def _explain(self, error: CompileError) -> None:
@@ -58,7 +58,7 @@ class Reading:
         if not self._accepts_legacy:
             return self._as_current()
         findings = legacy.Findings(self._warnings)
-        # Where unknown dialects are allowed, the retired ones would pass for some.
+        # Where unknown dialects are allowed, retired dialects would parse as unregistered ones.
         is_old = self._options.allow_unregistered and legacy.names_retired_dialect(self._source)
         module = self._as_old(findings) if is_old else self._as_either(findings)
         if self._needs_runtime or findings:
@@ -66,7 +66,7 @@ class Reading:
         return module
 
     def _as_either(self, findings: legacy.Findings) -> Operation:
-        """If both fail, the error is that of today's syntax, unless the text holds an old spelling."""
+        """Tries today's syntax, then the old. If both fail, today's error wins unless the text has an old spelling."""
         try:
             return self._as_current()
         except LimitExceeded:

@@ -45,7 +45,7 @@ _LITERAL_OPERAND = "an operand is a value: define the number first, as in %c = a
 def explained(error: Diagnostic, source: Source) -> Diagnostic:
     if error.loc is None or error.code not in ("syntax_error", "unknown_op"):
         return error
-    if fence := _FENCE.search(source.text):  # no MLIR has one, and any prose around it fails first
+    if fence := _FENCE.search(source.text):  # valid MLIR has no code fence, and prose around one fails first
         loc = Location.at(*source.position_at(fence.start("at")))
         hint = "keep only the MLIR between the fences"
         return Diagnostic("syntax_error", "this is the fence of a Markdown code block, not MLIR", loc, hint)

@@ -1,4 +1,4 @@
-"""Hints for the slips that the parser and the verifier find in types and regions. Each names the op that mends it."""
+"""Hints for mistakes in types and regions that the parser and the verifier find. Each names the op that fixes it."""
 
 from __future__ import annotations
 

@@ -95,13 +95,13 @@ def _anchors(old: Operation, written: _Layout, new: Operation, printed: _Layout)
 
 
 def _is_implied(op: Operation) -> bool:
-    """An op that the text leaves out, as it may a terminator, has the location of the op around it."""
+    """Whether the text omits the op, as it may a terminator. Such an op has its parent's location."""
     parent = op.parent_op
     return parent is not None and parent.parent_op is not None and parent.loc.position == op.loc.position
 
 
 def _header_size(written: _Layout, anchors: list[tuple[Position, int]]) -> int:
-    """How many comments stay at the top: all that precede the code, but for a last paragraph on the first op."""
+    """How many comments stay at the top: all before the code, except a last paragraph attached to the first op."""
     lines, comments = written.source.text.split("\n"), written.comments
     first_code = next((n for n, line in enumerate(lines, 1) if line.strip()[:2] not in ("", "//")), len(lines) + 1)
     leading = size = sum(comment.line < first_code for comment in comments)
@@ -138,7 +138,7 @@ def _merge(lines: list[str], written: _Layout, anchors: list[tuple[Position, int
 
 
 def _line_beside(comment: _Comment, anchors: list[tuple[Position, int]]) -> int:
-    """That of the first op on the comment's line, else of the op that its line continues. 0 if there is neither."""
+    """The output line of the first op on the comment's line, else of the op that its line continues, else 0."""
     index = bisect.bisect_left(anchors, ((comment.line, 0), 0))
     if index < len(anchors) and anchors[index][0].line == comment.line:
         index = bisect.bisect_left(anchors, ((comment.line, anchors[index][0].column + 1), 0))

@@ -47,9 +47,7 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
 
 
 def _refused_as_upstream_would(response: CompileResponse) -> CompileResponse:
-    """Turns tolerated warnings into an error: a test must not pass on IR that mlir-opt refuses. It reports only the
-    first.
-    """
+    """Makes the first `upstream_invalid` warning the only error, as mlir-opt would refuse the IR there."""
     for each in response.diagnostics:
         if each.code == "upstream_invalid":
             rendered = each.rendered.replace(": warning: ", ": error: ", 1)

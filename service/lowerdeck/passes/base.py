@@ -23,7 +23,7 @@ PASSES: dict[str, type[Pass]] = {}
 
 
 class Convention(NamedTuple):
-    """How a lowered function takes and gives its values."""
+    """The calling convention of a lowered function."""
 
     index_width: int = 64
     bare_pointers: bool = False
@@ -71,7 +71,7 @@ class Pass:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     name: ClassVar[str]
-    anchor: ClassVar[str | None] = None  # the op that it must run on; it nests by itself to reach those
+    anchor: ClassVar[str | None] = None  # the op that it must run on; the pass nests itself to reach such ops
     needs_symbol_table: ClassVar[bool] = False  # it cannot run on one function alone
     ignored_options: ClassVar[tuple[str, ...]] = ()  # upstream's options that change nothing here
 
@@ -89,14 +89,14 @@ class Pass:
         return None
 
     def lowers(self) -> Collection[type[Operation]]:
-        """The ops that it gets rid of."""
+        """The ops that the pass eliminates."""
         return ()
 
     def planned_for(self, survey: Survey, context: Context) -> Pass | None:
-        """This pass, with the options that the IR calls for, or None if it is not needed. `auto` and the hints ask.
+        """This pass, with the options that the IR calls for, or None if it is not needed. `auto` and the hints call it.
 
         By default it is needed if there is an op that it lowers. Override this to go by `survey.types`, or by
-        `context.has_run`. It is asked for every request, so it should not walk the module.
+        `context.has_run`. It is called for every request, so it should not walk the module.
         """
         return None if _lowered_by(self).isdisjoint(survey.classes) else self
 

@@ -30,7 +30,7 @@ class CodegenCrash(CompileError):
 
 @contextmanager
 def locating_crashes(listing: Listing) -> Iterator[None]:
-    """Adds the faulting function to a crash in text that is compiled without a line table."""
+    """Adds the faulting function's location to a crash in text that is compiled without a line table."""
     try:
         yield
     except CodegenCrash as crash:
@@ -63,7 +63,7 @@ def _bisect(llvm_ir: str, suspects: list[str], crashes: Callable[[str], bool]) -
 def _keeping(llvm_ir: str, symbols: set[str]) -> str:
     """The module with only these functions intact.
 
-    The others cannot be dropped, so they become weak stubs that trap.
+    The others cannot be dropped, so they become weak stubs that trap, of which LLVM can assume nothing.
     """
 
     def rewrite(found: re.Match[str]) -> str:

@@ -32,7 +32,7 @@ class Refusal(Exception):
 
     @staticmethod
     def of(problem: Problem) -> "Refusal":
-        """One that another process made."""
+        """Rebuilds a refusal that another process made."""
         refusal = Unavailable(problem.detail) if problem.status == 503 else Refusal(problem.status, problem.detail)
         refusal.problem = problem
         return refusal

@@ -1,4 +1,4 @@
-"""Buffers are freed once, after their last use. The run-time checks are the judge."""
+"""Buffers are freed once, after their last use, as the run-time checks verify."""
 
 import pytest
 

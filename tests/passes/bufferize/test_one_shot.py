@@ -1,4 +1,4 @@
-"""Which operands one-shot-bufferize copies, and what it leaves at the edges. Results are in tests/differential."""
+"""Which operands one-shot-bufferize copies, and what it does at boundaries. Results are in tests/differential."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The passes that move allocations, frees and results do so where they may, and change no result."""
+"""The passes that move allocations, frees and results do so where it is legal, and change no result."""
 
 import pytest
 

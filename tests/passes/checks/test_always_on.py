@@ -1,4 +1,4 @@
-"""With no checks asked for, a fault names its line at every level, even where LLVM could see it coming."""
+"""Without checks, a fault names its line at every level, even where LLVM could prove it at compile time."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The instrumentation is passes like any other, and raises no false alarm on the examples."""
+"""The checks are ordinary passes, and report no false positive on the examples."""
 
 from pathlib import Path
 

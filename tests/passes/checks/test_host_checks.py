@@ -1,4 +1,4 @@
-"""Each code on the host, with its values and its notes; and programs near each, which are correct."""
+"""Each diagnostic code on the host, with its values and notes; and similar programs that are correct."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Races between asynchronous ops, and between those and the host; and nearby programs that tokens order."""
+"""Races between asynchronous ops, and with the host; and similar programs that tokens order correctly."""
 
 import pytest
 

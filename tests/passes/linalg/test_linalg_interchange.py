@@ -1,4 +1,4 @@
-"""The faster loop order gives the bits of the plain one, however the operands overlap."""
+"""The interchanged loop order is bit-identical to the plain one, however the operands overlap."""
 
 import re
 

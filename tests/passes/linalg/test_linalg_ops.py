@@ -1,4 +1,4 @@
-"""Every linalg op gives upstream's bits through each lowering, and reads and prints as upstream's does."""
+"""Every linalg op is bit-identical to upstream through each lowering, and parses and prints as upstream's does."""
 
 import functools
 import itertools

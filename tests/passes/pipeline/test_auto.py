@@ -1,4 +1,4 @@
-"""`auto`: its phases, and what it makes of the passes ahead of it."""
+"""`auto`: its phases, and how it finishes a pipeline that has other passes before it."""
 
 import random
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What a pipeline names that is not here, and what gets pasted in place of a pipeline."""
+"""Unknown pass and option names, and other text that is pasted in place of a pipeline."""
 
 import re
 

@@ -92,7 +92,7 @@ class AllocaScopeOp(Op, RegionBranch, name="memref.alloca_scope"):
     """Runs its region, and then releases the stack buffers made in it."""
 
     outputs = Results()
-    body = Body()  # of several blocks, once the structured control flow in it is lowered
+    body = Body()  # has several blocks once the structured control flow in it is lowered
     is_allocation_scope = True
 
     @classmethod

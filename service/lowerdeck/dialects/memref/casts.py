@@ -1,4 +1,4 @@
-"""The ops that give the same elements under another type, or with a promise about them."""
+"""Casts of memrefs, and assumptions about them."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class _Cast(Op, ViewLike):
 
 
 class CastOp(_Cast, name="memref.cast"):
-    """The same memref under a type that says more, or less, about its rank, shape and layout."""
+    """Casts a memref to a more or less static rank, shape or layout."""
 
     def verify(self) -> None:
         source, dest = rules.any_memref(self.source), rules.any_memref(self.dest)
@@ -73,7 +73,7 @@ class MemorySpaceCastOp(_Cast, name="memref.memory_space_cast"):
 
 
 class AssumeAlignmentOp(Op, ViewLike, name="memref.assume_alignment"):
-    """The same memref, with a promise that its first element lies at a multiple of so many bytes."""
+    """The same memref, with the assumption that its first element is aligned to the given number of bytes."""
 
     memref = Operand(RANKED_MEMREF)
     alignment = Attr(Integer(I32, "a positive power of two", lambda value: value > 0 and value.bit_count() == 1))
@@ -83,7 +83,7 @@ class AssumeAlignmentOp(Op, ViewLike, name="memref.assume_alignment"):
     keeps_shape = True
 
     def is_speculatable(self) -> bool:
-        return False  # the promise may hold only where it is made
+        return False  # the assumption may hold only at this point
 
     def fold(self, constants: Sequence[Attribute | None]) -> Folded:
         earlier = self.memref.op
@@ -91,7 +91,7 @@ class AssumeAlignmentOp(Op, ViewLike, name="memref.assume_alignment"):
 
 
 class DistinctObjectsOp(Op, ViewLike, name="memref.distinct_objects"):
-    """The same memrefs, with a promise that no two of them overlap."""
+    """The same memrefs, with the assumption that no two of them alias."""
 
     inputs = Operands(RANKED_MEMREF)
     outputs = Results(RANKED_MEMREF)
@@ -116,4 +116,4 @@ class DistinctObjectsOp(Op, ViewLike, name="memref.distinct_objects"):
             raise self.error("needs at least one operand, and one result of the same type for each")
 
     def is_speculatable(self) -> bool:
-        return False  # the promise may hold only where it is made
+        return False  # the assumption may hold only at this point

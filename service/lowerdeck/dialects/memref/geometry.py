@@ -1,6 +1,6 @@
 """The arithmetic of offsets, sizes and strides, written once for verifiers, folders and lowerings.
 
-A quantity is an int, or else a `T` that is known only at run time: None in a type, a value in a lowering.
+A quantity is an int if it is static, and a `T` if it is dynamic: None in a type, a value in a lowering.
 """
 
 from __future__ import annotations
@@ -110,7 +110,7 @@ class Geometry(Generic[T]):
         return Geometry(self.offset, [self.sizes[i] for i in dimensions], [self.strides[i] for i in dimensions])
 
     def refined(self, type: MemRefType) -> Geometry[T]:
-        """With the type's numbers wherever it has them."""
+        """The geometry with each quantity replaced by the type's static value, where it has one."""
         static = static_geometry(type)
         (offset,) = _prefer([static.offset], [self.offset])
         return Geometry(offset, _prefer(static.sizes, self.sizes), _prefer(static.strides, self.strides))

@@ -1,4 +1,4 @@
-"""The ops that tell a memref's rank, sizes, strides and address."""
+"""The ops that query a memref's rank, sizes, strides and address."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ _HAS_DIMENSIONS = Constraint(
     "a memref that is unranked or has at least one dimension",
     lambda type: isinstance(type, UnrankedMemRefType) or (isinstance(type, MemRefType) and type.rank > 0),
 )
-_MAX_CASTS = 8  # that a folder looks through, which keeps a long chain of them linear
+_MAX_CASTS = 8  # casts that a folder looks through, which keeps a long chain linear
 
 
 def known_size(memref: Value, dimension: int) -> Mixed | None:
-    """From the type, or from the op that made the memref."""
+    """A dimension's size, from the type or from the op that defines the memref."""
     for _ in range(_MAX_CASTS):
         type, maker = memref.type, memref.op
         if isinstance(type, MemRefType):
@@ -92,7 +92,7 @@ class ExtractAlignedPointerAsIndexOp(Op, name="memref.extract_aligned_pointer_as
 
 
 class ExtractStridedMetadataOp(Op, ViewLike, name="memref.extract_strided_metadata"):
-    """Takes a memref apart: its buffer, its offset, its sizes and its strides."""
+    """Decomposes a memref into its base buffer, offset, sizes and strides."""
 
     source = Operand(rules.STRIDED_MEMREF)
     parts = Results()

@@ -61,7 +61,7 @@ def _strides_and_dense(source: MemRefType, group: Sequence[int]) -> list[tuple[E
 
 
 def _static_stride(source: Geometry[None], group: Sequence[int]) -> Extent:
-    """Of the merged dimension, as the result type must have it."""
+    """The merged dimension's stride, as the result type must state it."""
     inner = _innermost_step(source, group)
     return source.strides[inner] if inner == group[0] or source.sizes[inner] is not None else None
 
@@ -110,7 +110,7 @@ def _innermost_step(source: Geometry[T], group: Sequence[int]) -> int:
 
 
 def _merged_stride(math: Arithmetic[T], source: Geometry[T], group: Sequence[int]) -> int | T:
-    """That of the innermost dimension whose size is not 1 at run time: a unit dimension may have any stride."""
+    """The stride of the innermost dimension whose size is not 1 at run time: a unit dimension may have any stride."""
     moving = [i for i in group if source.sizes[i] != 1] or [group[0]]
     first = next((i for i in reversed(moving) if isinstance(source.sizes[i], int)), moving[0])
     stride = source.strides[first]
@@ -120,7 +120,7 @@ def _merged_stride(math: Arithmetic[T], source: Geometry[T], group: Sequence[int
 
 
 class ReshapeOp(Op, ViewLike, name="memref.reshape"):
-    """A contiguous memref in the shape that another memref holds."""
+    """Reshapes a contiguous memref to the shape that another memref holds."""
 
     source = Operand(ANY_MEMREF)
     shape = Operand(_SHAPE, Effect.READ)

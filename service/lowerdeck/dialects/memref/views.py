@@ -112,7 +112,7 @@ class SubViewOp(StridedView, Window, ExplicitExtent, name="memref.subview"):
 
 
 class ReinterpretCastOp(Window, ViewLike, name="memref.reinterpret_cast"):
-    """The source's buffer with a new offset, sizes and strides. The source's own offset does not count."""
+    """The source's buffer with a new offset, sizes and strides. The source's own offset is ignored."""
 
     source = Operand(ANY_MEMREF)
     result = Result(rules.STRIDED_MEMREF)
@@ -189,7 +189,7 @@ class TransposeOp(StridedView, name="memref.transpose"):
 
 
 class ViewOp(Op, ViewLike, ExplicitExtent, name="memref.view"):
-    """Bytes, from some position on, as a contiguous memref of any shape and element type."""
+    """Views a byte buffer, from a byte offset on, as a contiguous memref of any shape and element type."""
 
     source = Operand(_BYTES)
     byte_shift = Operand(INDEX)

@@ -93,7 +93,7 @@ class ShflOp(TargetIntrinsic, name="nvvm.shfl.sync"):
 
 
 class VoteOp(TargetIntrinsic, name="nvvm.vote.sync"):
-    """Gathers a condition from the lanes in the mask: whether any or all hold it or all agree, or a bit for each."""
+    """A warp vote among the lanes in the mask: any, all, uniform, or a ballot with a bit for each lane."""
 
     mask = Operand(I32)
     predicate = Operand(I1)

@@ -39,7 +39,7 @@ class IfOp(loops.IfLike, name="scf.if"):
 
     @classmethod
     def on(cls, loc: Location, condition: Value, result_types: Sequence[Type] = (), *, has_else: bool = True) -> Self:
-        """An op whose blocks are empty; the caller ends each with a yield."""
+        """Builds an scf.if with empty blocks, which the caller must end with yields."""
         return cls(
             loc, (condition,), result_types, regions=(Region(Block()), Region(Block()) if has_else else Region())
         )
@@ -59,7 +59,7 @@ class IfOp(loops.IfLike, name="scf.if"):
 
 
 class ExecuteRegionOp(Op, RegionBranch, name="scf.execute_region"):
-    """Runs its region once, which lets several blocks stand where only one may."""
+    """Runs its region once, which allows several blocks where the parent allows only one."""
 
     no_inline = Attr(FLAG, default=False)
     outputs = Results()

@@ -1,4 +1,4 @@
-"""scf's loops whose trips may run in any order, and their terminators."""
+"""scf's parallel loops, and their terminators."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class LoopNest(loops.Loop):
 
 
 class ParallelOp(LoopNest, name="scf.parallel"):
-    """A nest of loops whose trips are independent, with reductions over them."""
+    """A loop nest with independent iterations, and optional reductions."""
 
     lower_bound = Operands(INDEX)
     upper_bound = Operands(INDEX)
@@ -102,7 +102,7 @@ def _check_rank(parser: Parser, given: int, rank: int, at: int) -> None:
 
 
 class ReduceOp(Op, name="scf.reduce"):
-    """Ends a trip of scf.parallel. Each region merges one value into the result so far."""
+    """Terminates the body of scf.parallel. Each region combines one value with its partial result."""
 
     values = Operands()
     reductions = Bodies("one", "scf.reduce.return")
@@ -128,7 +128,7 @@ class ReduceOp(Op, name="scf.reduce"):
 
     @property
     def has_custom_form(self) -> bool:
-        # With no region ahead of it, a dictionary would be read as one.
+        # With no region before it, an attribute dictionary would be parsed as a region.
         return bool(self.regions) or not self.attrs
 
     def print(self, printer: Printer) -> str:
@@ -139,7 +139,7 @@ class ReduceOp(Op, name="scf.reduce"):
 
 
 class ReduceReturnOp(Op, name="scf.reduce.return"):
-    """Ends a region of scf.reduce with the merged value."""
+    """Terminates a region of scf.reduce with the combined value."""
 
     result = Operand()
     format = "$result attr-dict : type($result)"
@@ -243,7 +243,7 @@ class ForallOp(LoopNest, name="scf.forall"):
 
 
 class InParallelOp(Op, name="scf.forall.in_parallel"):
-    """Ends the body of scf.forall. Its region writes this trip's slices of the shared outputs."""
+    """Terminates the body of scf.forall. Its region writes this iteration's slices of the shared outputs."""
 
     body = Body("one")
     format = "$body attr-dict"

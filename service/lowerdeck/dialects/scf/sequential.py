@@ -22,7 +22,7 @@ from lowerdeck.syntax.printer import Printer
 
 
 class YieldOp(Op, RegionExit, name="scf.yield"):
-    """Ends a region and hands values to the op around it."""
+    """Terminates a region and yields values to the parent op."""
 
     values = Operands()
     format = "attr-dict (? $values : type($values) ?)"
@@ -30,7 +30,7 @@ class YieldOp(Op, RegionExit, name="scf.yield"):
 
 
 class ForOp(loops.Loop, name="scf.for"):
-    """Counts from a lower bound to below an upper one, carrying values from trip to trip."""
+    """Counts from a lower bound to an exclusive upper bound, with optional loop-carried values."""
 
     lower_bound = Operand(INTEGER_OR_INDEX)
     upper_bound = Operand(same_as("lower_bound"))
@@ -51,7 +51,7 @@ class ForOp(loops.Loop, name="scf.for"):
         inits: Sequence[Value] = (),
         attrs: Attrs = NO_ATTRS,
     ) -> Self:
-        """A loop whose body has its arguments and no ops yet; the caller ends it with a yield."""
+        """Builds a loop whose body has arguments but no ops. The caller must end it with a yield."""
         body = Region(Block(types_of((lower, *inits))))
         return cls(loc, (lower, upper, step, *inits), types_of(inits), attrs, (body,))
 
@@ -119,7 +119,7 @@ class ForOp(loops.Loop, name="scf.for"):
 
 
 class ConditionOp(Op, RegionExit, name="scf.condition"):
-    """Decides whether an scf.while goes on, and passes values to its second region or its results."""
+    """Decides whether an scf.while continues, and forwards values to its second region or its results."""
 
     condition = Operand(I1)
     args = Operands()
@@ -134,7 +134,7 @@ class WhileOp(loops.Loop, name="scf.while"):
     outputs = Results()
     before = Body("one", "scf.condition")
     after = Body("one", "scf.yield")
-    effects = Effect.UNKNOWN  # it may never end, which the program can tell even if it touches no memory
+    effects = Effect.UNKNOWN  # it may not terminate, which is observable even if it touches no memory
 
     @property
     def condition_op(self) -> ConditionOp:

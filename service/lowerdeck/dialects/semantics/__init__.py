@@ -1,1 +1,1 @@
-"""What arithmetic on constants gives. The folders of arith, index and math share these tables."""
+"""Constant evaluation. The folders of arith, index and math share these tables."""

@@ -12,7 +12,7 @@ from lowerdeck.ir.types import ScalarType, TensorType, VectorType, scalar_of
 
 Constants = Sequence[Attribute | None]
 
-# Past these, a chain of folds would cost far more than the text that asks for it.
+# Beyond these limits, a chain of folds would cost far more than the size of its input.
 MAX_FOLDED_ELEMENTS = 1024
 MAX_FOLDED_WIDTH = 4096
 
@@ -30,7 +30,7 @@ def filled(raw: int, type: Type) -> Attribute | None:
 
 
 def fold_elements(constants: Constants, type: Type, compute: Callable[..., int | None]) -> Attribute | None:
-    """`compute` maps one raw element of each constant to a raw element of `type`, or to None if it cannot say."""
+    """Folds elementwise. `compute` maps a raw element of each constant to one of `type`, or to None to decline."""
     if POISON in constants:
         return POISON
     columns = []

@@ -25,7 +25,7 @@ Number = float | Fraction  # an int will do for either
 
 
 def fold_floats(constants: Constants, op: Operation, compute: Callable[..., Number | None]) -> Attribute | None:
-    """`compute` takes floats. What it gives is rounded once to the result's type, unless that holds integers."""
+    """`compute` takes floats. Its result is rounded once to the result type, unless that holds integers."""
     source, result = scalar_of(op.operands[0].type), op.results[0].type
     if not isinstance(source, FloatType) or source not in FOLDED_TYPES:
         return None

@@ -13,7 +13,7 @@ _MAX_POWER_BITS = 128  # a longer exponent would make one fold slow
 
 
 def whole(rounding: Callable[[float], int]) -> Callable[[float], float]:
-    """A rounding to an integer, made to keep infinities and the sign of zero."""
+    """Wraps a rounding function so that it keeps infinities and the sign of zero."""
     return lambda number: math.copysign(rounding(number), number) if math.isfinite(number) else number
 
 

@@ -32,7 +32,7 @@ def signed(value: int, width: int) -> int:
 
 
 def portable_int(value: Value) -> int | None:
-    """The value of a constant, unless it is an index that 32 bits would make another number."""
+    """The value of a constant, unless it is an index whose value would differ at 32 bits."""
     number = value.constant_int
     return None if number is None or (value.type is INDEX and number != signed(number, NARROW_INDEX_WIDTH)) else number
 
@@ -183,7 +183,7 @@ def fold_resize(op: Operation, constants: Constants, *, is_signed: bool) -> Attr
 
 
 def undone_resize(op: Operation, resizes: Sequence[type[Operation]]) -> Value | None:
-    """The original value, if `op` casts back what one of `resizes` made of it and no bit was lost between."""
+    """The original value, if `op` losslessly undoes a cast by one of `resizes`."""
     inner = op.operands[0].op
     if inner is None or type(inner) not in resizes or inner.operands[0].type is not op.results[0].type:
         return None

@@ -239,7 +239,7 @@ rows(
 
 
 class BitFieldInsertOp(Pure, name="spirv.BitFieldInsert"):
-    """An integer with a run of its bits replaced."""
+    """Replaces a bit field of an integer."""
 
     base = Operand(INTEGERS)
     insert = Operand(same_as("base"))

@@ -192,7 +192,7 @@ class MatrixTimesMatrixOp(_Product, name="spirv.MatrixTimesMatrix"):
 
 
 class TransposeOp(Pure, name="spirv.Transpose"):
-    """A matrix with rows for columns."""
+    """The transpose of a matrix."""
 
     matrix = Operand(MATRIX)
     result = Result(MATRIX)

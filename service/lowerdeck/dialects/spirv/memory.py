@@ -133,7 +133,7 @@ class StoreOp(_Access, name="spirv.Store"):
 
 
 class CopyMemoryOp(_Access, name="spirv.CopyMemory"):
-    """Copies what one pointer points to through another."""
+    """Copies memory from one pointer to another."""
 
     target = Operand(POINTER, Effect.WRITE)
     source = Operand(POINTER, Effect.READ)

@@ -32,7 +32,7 @@ class HloOp(Op):
         return False  # dynamic sizes may disagree
 
     def broken(self, constraint: str, message: str) -> CompileError:
-        """`message` follows the op's name, as in "needs operands of one shape"."""
+        """The error for a violated constraint. `message` follows the op's name, as in "needs operands of one shape"."""
         return self.error(f"{message} (constraint {constraint})")
 
     def require(self, condition: object, constraint: str, message: str) -> None:
@@ -120,7 +120,7 @@ class ReturnOp(HloOp, name="stablehlo.return"):
     is_terminator = True
 
     def verify(self) -> None:
-        """Some exports end a function with it, too."""
+        """Some exports also use it as a function's terminator."""
         parent = self.parent_op
         if isinstance(parent, FuncOp) and self.operand_types != parent.type.results:
             given, due = spell_types(self.operand_types), spell_types(parent.type.results)

@@ -23,7 +23,7 @@ _TUPLE = Constraint("a tuple of tensors, tokens and tuples", lambda t: isinstanc
 
 
 class WhileOp(RegionOp, name="stablehlo.while"):
-    """Replaces its values by what the body gives, for as long as the condition holds."""
+    """Runs its body on the loop-carried values for as long as the condition holds."""
 
     inits = Operands(VALUE)
     outputs = Results(VALUE)

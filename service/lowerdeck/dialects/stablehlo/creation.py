@@ -1,4 +1,4 @@
-"""The ops that make a tensor from nothing."""
+"""The ops that create a tensor with no operands."""
 
 from __future__ import annotations
 

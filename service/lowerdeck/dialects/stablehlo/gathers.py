@@ -46,7 +46,7 @@ class ScatterDimensions(NamedTuple):
 
 
 class Slicing(NamedTuple):
-    """Either of the above. "The slices" are a gather's result or a scatter's updates."""
+    """The dimension numbers of a gather or a scatter. "The slices" are a gather's result or a scatter's updates."""
 
     window: tuple[int, ...]  # the dimensions of the slices that run along one slice
     collapsed: tuple[int, ...]  # those of the operand where a slice has one element, and no dimension

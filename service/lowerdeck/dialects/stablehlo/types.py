@@ -92,7 +92,7 @@ VALUE = Constraint("a ranked tensor, a token or a tuple of them", _is_value)
 
 
 def is_aggregate(type: Type) -> bool:
-    """Whether it stands for any number of tensors: a tuple for those inside it, and a token for none."""
+    """Whether the type flattens to any number of tensors: a tuple to those inside it, and a token to none."""
     return not isinstance(type, TensorType) and VALUE.accepts(type)
 
 

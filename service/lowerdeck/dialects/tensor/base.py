@@ -16,7 +16,7 @@ Constants = Sequence[Attribute | None]
 
 
 class TensorOp(Op):
-    """It has no effect on memory. The effects of its operands say what it will do to their buffers."""
+    """A tensor op has no memory effect. Its operands' effects describe what it will do to their buffers."""
 
     effects = Effect.NONE
 
@@ -25,7 +25,7 @@ class TensorOp(Op):
 
 
 def is_static(op: Operation) -> bool:
-    """Whether the verifier has seen all of the op's sizes and positions."""
+    """Whether all the op's sizes and positions are static, and so verified."""
     types = op.operand_types + op.result_types
     return INDEX not in types and all(type.has_static_shape for type in types if isinstance(type, TensorType))
 
@@ -42,7 +42,7 @@ def tensor_type(value: Value) -> TensorType:
 
 
 def has_tensors(op: Operation) -> bool:
-    """Among its operands, its results and the arguments of its blocks, or in its signature."""
+    """Whether a tensor is among the op's operands, results or block arguments, or in its signature."""
     for value in op.operands + op.results:
         if value.type.__class__ is TensorType:
             return True

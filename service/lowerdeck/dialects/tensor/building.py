@@ -35,7 +35,7 @@ def static_shape(sizes: Sequence[Mixed]) -> Shape:
 
 
 def size(builder: Builder, tensor: Value, dimension: int) -> Mixed:
-    """A number exactly where the tensor's type has one."""
+    """A dimension's size: a number if the type is static there, and a value otherwise."""
     known = known_size(tensor, dimension)
     if known is None:
         return builder.value(DimOp, (tensor, as_index(builder, dimension)), INDEX)
@@ -53,7 +53,7 @@ def empty(builder: Builder, sizes: Sequence[Mixed], element: Type) -> Value:
 
 
 def empty_as(builder: Builder, sizes: Sequence[Mixed], type: TensorType) -> Value:
-    """Of exactly this type; `sizes` count only where it has a '?'."""
+    """A tensor.empty of exactly this type. `sizes` are used only where it has a '?'."""
     assert type.shape is not None
     dynamic = [as_index(builder, size) for size, static in zip(sizes, type.shape, strict=True) if static is None]
     return builder.value(EmptyOp, dynamic, type)

@@ -1,4 +1,4 @@
-"""The ops that tell a tensor's shape, or give its elements another shape or type."""
+"""The ops that query a tensor's shape, or change its shape or type."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from lowerdeck.ir.interfaces import ViewLike, destination_of
 from lowerdeck.ir.operation import Effect, Folded, Use, Value
 from lowerdeck.ir.types import INDEX, FloatType, IntegerType, TensorType, bit_width, ranked_shape
 
-_MAX_HOPS = 8  # that a folder looks through, which keeps a long chain linear
+_MAX_HOPS = 8  # ops that a folder looks through, which keeps a long chain linear
 _HAS_DIMENSIONS = Constraint(
     "a tensor that is unranked or has at least one dimension", lambda t: isinstance(t, TensorType) and t.shape != ()
 )
@@ -31,7 +31,7 @@ _SHAPE = Constraint(
 
 
 def known_size(tensor: Value, dimension: int) -> Mixed | None:
-    """From the type, or from the ops that made the tensor."""
+    """A dimension's size, from the type or from the ops that define the tensor."""
     for _ in range(_MAX_HOPS):
         shape, maker = tensor_type(tensor).shape, tensor.op
         if shape is not None:
@@ -97,7 +97,7 @@ class _Conversion(TensorOp):
 
 
 class CastOp(_Conversion, ViewLike, name="tensor.cast"):
-    """The same tensor under a type that says more, or less, about its rank and shape."""
+    """Casts a tensor to a more or less static rank or shape."""
 
     keeps_shape = True
 

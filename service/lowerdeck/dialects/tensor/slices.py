@@ -40,7 +40,7 @@ class SliceOp(Window, TensorOp):
 
     @property
     def kept_dimensions(self) -> list[int]:
-        """The dimension of the whole for each of the part's."""
+        """For each dimension of the slice, the corresponding dimension of the whole tensor."""
         kept = self._match_dimensions()
         assert kept is not None
         return kept
@@ -128,7 +128,7 @@ class InsertSliceOp(SliceInsertion, DestinationStyle, name="tensor.insert_slice"
 
 
 class ParallelInsertSliceOp(SliceInsertion, name="tensor.parallel_insert_slice"):
-    """One trip's part of a shared output of scf.forall."""
+    """Writes one iteration's slice of a shared output of scf.forall."""
 
     effects = Effect.WRITE  # it has no result to keep it alive
     parents = ("scf.forall.in_parallel",)

@@ -54,7 +54,7 @@ def _parse(parser: AttributeParser) -> TargetEnv:
 
 
 class ZeroPoints(Attribute):
-    """`#tosa.conv_quant<input_zp = 1, weight_zp = 2>` and its kin. Only old spellings give these a meaning."""
+    """`#tosa.conv_quant<input_zp = 1, weight_zp = 2>` and similar attributes. Only old spellings use them."""
 
     mnemonic: str
     entries: tuple[tuple[str, IntegerAttr], ...]

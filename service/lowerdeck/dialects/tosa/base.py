@@ -96,7 +96,7 @@ def shape_of(value: Value) -> Shape | None:
 
 
 def sizes_of(value: Value, rank: int) -> Shape:
-    """Of a tensor that has this rank if it has any."""
+    """The sizes of a tensor, which must be unranked or have this rank."""
     shape = shape_of(value)
     return (None,) * rank if shape is None else shape
 
@@ -106,7 +106,7 @@ def element_of(value: Value) -> Type:
 
 
 def only_number(value: Value) -> int | float | None:
-    """The value of every element of a constant that has just one."""
+    """The value of a splat constant."""
     constant = value.constant
     return constant.at(0).value if isinstance(constant, DenseElementsAttr) and constant.is_splat else None
 
@@ -118,7 +118,7 @@ def are_compatible(a: Shape | None, b: Shape | None) -> bool:
 
 
 def refined(a: Shape | None, b: Shape | None) -> Shape | None:
-    """What two compatible shapes say together."""
+    """The most static shape that two compatible shapes imply."""
     if a is None or b is None:
         return b if a is None else a
     return tuple(y if x is None else x for x, y in zip(a, b, strict=True))
@@ -246,7 +246,7 @@ class TensorOp(FunctionalOp):
                 raise self.error(f"takes a zero point other than 0 only for 8-bit integers, not for {element}")
 
     def agreed(self, what: str, *sizes: Extent) -> Extent:
-        """The one size that several operands have."""
+        """The common size of several operands."""
         known = list(dict.fromkeys(size for size in sizes if size is not None))
         if len(known) > 1:
             raise self.error(f"needs its operands to agree on {what}, but has both {known[0]} and {known[1]}")

@@ -52,7 +52,7 @@ class YieldOp(Op, name=_YIELD):
 
     @property
     def has_custom_form(self) -> bool:
-        """Upstream cannot read back the one that it prints for no values."""
+        """Upstream cannot parse the custom form that it prints for a yield of no values."""
         return bool(self.operands)
 
 
@@ -134,7 +134,7 @@ class WhileOp(Op, name="tosa.while_loop"):
 
     @property
     def has_custom_form(self) -> bool:
-        """That form gives the condition's arguments the types of the inputs."""
+        """The custom form gives the condition's arguments the types of the inputs."""
         return self.cond_graph.entry.arg_types == self.operand_types
 
 

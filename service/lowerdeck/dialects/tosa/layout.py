@@ -1,4 +1,4 @@
-"""The ops that move elements and compute none."""
+"""Data movement ops."""
 
 from __future__ import annotations
 

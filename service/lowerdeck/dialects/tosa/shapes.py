@@ -51,7 +51,7 @@ def shape_operands(op: Operation) -> list[Value]:
 
 
 def definitions(shape: Value, done: Container[Value] = (), limit: int | None = None) -> list[ShapeOp]:
-    """The shape ops that it depends on, operands first; none if they are more than `limit`."""
+    """The shape ops that the value depends on, operands first; none if there are more than `limit`."""
     ordered: list[ShapeOp] = []
     seen: set[Value] = set()
     pending = [(shape, False)]

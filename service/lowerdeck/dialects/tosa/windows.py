@@ -165,7 +165,7 @@ class Weighted(Windowed):
         return channels if biases == 1 else self.agreed("the number of output channels", channels, biases)
 
     def channels(self) -> Extent:
-        """Of the output, for weights laid out as [output channels, ..., input channels]."""
+        """The output's channels, for weights laid out as [output channels, ..., input channels]."""
         image, weight = (sizes_of(value, self.spatial_rank + 2) for value in (self.input, self.weight))
         self.agreed("the number of input channels", image[-1], weight[-1])
         return self.biased(weight[0])

@@ -42,7 +42,7 @@ class Pure(VectorOp):
 
 
 class Maskable(VectorOp):
-    """An op that may stand in a vector.mask."""
+    """An op that may appear inside a vector.mask."""
 
     @property
     def is_masked(self) -> bool:
@@ -50,7 +50,7 @@ class Maskable(VectorOp):
 
     @property
     def effects(self) -> Effect:  # type: ignore[override]
-        """Under a mask the op means something else, so no transform may move it or merge it with an unmasked one."""
+        """A mask changes the op's meaning, so a masked op must not be moved or merged with an unmasked one."""
         if self.is_masked:
             return Effect.UNKNOWN
         return Effect.NONE if self.is_on_tensor else self.signature.effects
@@ -79,7 +79,7 @@ def shape_of(value: Value) -> Shape:
 
 
 def shaped(shape: Sequence[int], element: Type) -> Type:
-    """The element itself for an empty shape."""
+    """A vector of this shape, or the element type itself for an empty shape."""
     return VectorType(tuple(shape), element) if shape else element
 
 

@@ -85,7 +85,7 @@ class MaskOp(VectorOp, name="vector.mask"):
 
     @property
     def masked(self) -> Maskable | None:
-        """None if the region only yields."""
+        """The masked op; None if the region only yields."""
         first = self.body.entry.first
         return first if isinstance(first, Maskable) else None
 

@@ -166,7 +166,7 @@ class _Trait(Element):
 
 
 class ContractOp(Maskable, name="vector.contract"):
-    """Sums the products of two vectors' elements into an accumulator, as indexing maps say: a matmul, for one."""
+    """Sums products of two vectors' elements into an accumulator, by indexing maps, as in a matmul."""
 
     lhs = Operand(LANES)
     rhs = Operand(LANES)

@@ -1,4 +1,4 @@
-"""Reads and writes that may transpose, broadcast, be masked, and run off the edge of the memref."""
+"""Reads and writes that may transpose, broadcast, be masked, and go out of bounds."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class _Attributes(Element):
 
 
 class _Implied(Element):
-    """Shows nothing: fills in the default attributes and the mask's type."""
+    """Has no syntax: it fills in the default attributes and the mask's type."""
 
     def __init__(self, name: str, vector_field: str) -> None:
         self.name, self.vector_field = name, vector_field
@@ -154,7 +154,7 @@ class TransferReadOp(Transfer, name="vector.transfer_read"):
 
 
 class TransferWriteOp(Transfer, TensorUpdate, name="vector.transfer_write"):
-    """Writes a block of a memref or a tensor, but for what is masked or out of bounds."""
+    """Writes a block of a memref or a tensor, except for what is masked or out of bounds."""
 
     value = Operand(ANY_VECTOR)
     base = Operand(MEMREF_OR_TENSOR, Effect.WRITE)

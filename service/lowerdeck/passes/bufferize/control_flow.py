@@ -1,10 +1,10 @@
 """The in-place analysis of tensors that branches and loops pass along.
 
-Where paths join, the value may be in any of the buffers that arrive. A value that a cycle carries is given before
-the rest of the cycle is analysed, so it is given a guarantee instead, which each edge into it must keep:
+Where paths join, the value may be in any of the incoming buffers. A loop-carried value is defined before the rest of
+its cycle is analysed, so it gets an invariant instead, which each edge into it must keep:
 
-- If the cycle may write it, it has its buffer to itself. The initial value counts as overwritten, and a later
-  trip gets only a buffer that was made or carried in the cycle and that nothing else is given.
+- If the cycle may write it, its buffer is exclusive. The initial value counts as overwritten, and a later iteration
+  gets only a buffer that was made or carried in the cycle and that is passed to nothing else.
 - Otherwise it shares the initial value's buffer, and nothing may overwrite that while the loop runs.
 """
 

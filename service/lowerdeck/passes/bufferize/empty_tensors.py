@@ -51,8 +51,9 @@ def _is_available(value: Value, op: Operation) -> bool:
 
 
 def _may_overwrite(use: Use) -> bool:
-    """Whether the op may overwrite a tensor's contents. A write that ignores the old contents does not count: a later
-    read costs it a new buffer, but no copy.
+    """Whether the op may overwrite a tensor's contents.
+
+    A write that ignores the old contents does not count: a later read costs it a new buffer, but no copy.
     """
     op = use.op
     passes_on = isinstance(op, CallLike | RegionBranch) or (op.is_terminator and not isinstance(op, ReturnLike))

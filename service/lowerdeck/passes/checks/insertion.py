@@ -169,7 +169,7 @@ def _expand(op: memref.ExpandShapeOp, builder: Rewriter) -> None:
 
 @PATTERNS.on(memref.ReshapeOp)
 def _reshape(op: memref.ReshapeOp, builder: Rewriter) -> None:
-    """A memref may be given a smaller shape, and a tensor may not."""
+    """memref.reshape may shrink the shape, and tensor.reshape may not."""
     if has_mark(op.loc, Mark.TENSOR) and isinstance(op.result.type, MemRefType) and _is_sized(op.source):
         positions = [arith.constant(builder, dim, INDEX) for dim in range(op.result.type.rank)]
         sizes = [builder.build(memref.LoadOp, memref=op.shape, indices=[at]).result for at in positions]

@@ -152,7 +152,7 @@ class Watcher:
             self.escape(op)
 
     def escape(self, op: Operation) -> None:
-        """Its writes are not instrumented, so each buffer that it may write counts as initialised from then on."""
+        """Handles an op whose writes are not instrumented: each buffer that it may write counts as initialised."""
         for operand in written_operands(op) or op.operands:
             if isinstance(operand.type, llvm.PointerType):
                 self._p.tell("escape", self._buffers.record(operand))

@@ -40,7 +40,7 @@ class Probe(Converter):
         }
         """The marked locations of the ops that have a check.sweep, and whose stores are still in this function."""
         self.swept: set[Location] = set()
-        """Those whose check.sweep has been lowered, so that their loads and stores need no checks of their own."""
+        """The locations whose check.sweep has been lowered, so that their loads and stores need no checks."""
         self.move_to(function.body.entry, function.body.entry.first)
         self.who = self._thread() if on_device else self.number(HOST)
         assert self.before is not None and self.before.prev is not None

@@ -40,8 +40,9 @@ def plan_stack(root: Operation) -> set[Operation]:
 
 
 def _may_carry_addresses(loop: Operation) -> bool:
-    """Whether the loop may carry a stack buffer to its next iteration. That is invalid but works upstream, so it must
-    work here.
+    """Whether the loop may carry a stack buffer to its next iteration.
+
+    That is invalid, but it works upstream, so it must work here.
     """
     return not all(isinstance(scalar_of(type), ScalarType) for type in loop.result_types)
 

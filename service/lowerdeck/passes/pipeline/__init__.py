@@ -1,1 +1,1 @@
-"""Pipelines: reading, planning and running them, and the hints for one that stops short."""
+"""Pipelines: reading, planning and running them, and the hints for an incomplete one."""

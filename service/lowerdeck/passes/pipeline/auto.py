@@ -25,7 +25,7 @@ def steps_for(phases: Iterable[Phase], runner: Runner) -> Iterator[Step]:
 
 
 def fitted(step: Step, runner: Runner, ahead: Iterable[Pass] = ()) -> Step:
-    """The step, with the index width of the conversions that have run or lie `ahead`, and a path that reaches all."""
+    """The step, with the index width of the conversions that have run or lie `ahead`, and a path to all its anchors."""
     action, path = step
     if hasattr(action, "index_bitwidth") and (width := _index_width(runner.survey, runner.context, ahead)):
         action = dataclasses.replace(action, index_bitwidth=width)

@@ -1,4 +1,4 @@
-"""Explains a pipeline that stops short of LLVM: which op is left, and which passes to add where."""
+"""Explains a pipeline that does not reach LLVM: which op is left, and which passes to add where."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from lowerdeck.passes.pipeline.options import spell_pass
 from lowerdeck.passes.pipeline.parsing import Pipeline, Step
 from lowerdeck.passes.pipeline.running import Runner
 
-Marked = list[tuple[Step, bool]]  # the steps of a mended pipeline, each with whether it is new
+Marked = list[tuple[Step, bool]]  # the steps of a corrected pipeline, each with whether it is new
 
 
 def leftovers(module: Operation) -> list[Operation]:
@@ -87,13 +87,13 @@ def _neglected(module: Operation, later: Sequence[Step]) -> list[Operation]:
 
 
 def _earliest(ops: Sequence[Operation]) -> Sequence[Operation]:
-    """Those that no phase lowers, else those of the first phase that fell short. The rest may be mere consequences."""
+    """The leftover ops to report: those that no phase lowers, else those of the first incomplete phase."""
     unknown = [op for op in ops if not any(phase.forbids(op) for phase in phases.PHASES)]
     return unknown or next(found for phase in phases.PHASES if (found := [op for op in ops if phase.forbids(op)]))
 
 
 def _culprit(ops: Sequence[Operation]) -> Operation:
-    """A cast is only a symptom, and a terminator says less than the loop around it."""
+    """The op to blame. A cast is only a symptom, and a terminator says less than the loop around it."""
     return min(ops, key=lambda op: (isinstance(op, CastOp), op.is_terminator, op.is_symbol_table, op.loc.token))
 
 

@@ -36,7 +36,7 @@ def plan(pipeline: Pipeline, runner: Runner, *, checks: bool) -> Iterator[Step]:
 
 
 def _place_of_checks(pipeline: Pipeline, runner: Runner) -> int:
-    """How many written steps come ahead of insert-checks. It must see every access, so it waits for the buffers."""
+    """How many written steps precede insert-checks. It must see every access, so it runs after bufferization."""
     early = [step.action for phase in phases.TO_BUFFERS for step in (*phase.steps, *phase.hinted_steps)]
     if not any(action.planned_for(runner.survey, runner.context) for action in early):
         return 0

@@ -15,7 +15,7 @@ from lowerdeck.passes.transforms.guard_divisions import GuardDivisions, needs_gu
 
 
 def preparation_steps(module: Operation, context: Context, device: str) -> Iterator[Step]:
-    """Those that the module needs. Run each before asking for the next: kernels get division guards too."""
+    """The steps that the module needs. Run each before asking for the next: kernels get division guards too."""
     if device == "cpu" and context.device_modules:
         yield Step(ConvertGPUToCPU())
     if needs_guards(module):

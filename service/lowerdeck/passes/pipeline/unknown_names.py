@@ -1,4 +1,4 @@
-"""The errors for a pass or an option that does not exist here: it may be a slip, or one that only upstream has."""
+"""The errors for a pass or an option that does not exist here: it may be a typo, or one that only upstream has."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _pass_meant(name: str, offered: Collection[str]) -> str | None:
     meant = nearest(name, {*offered, *upstream_passes()}, _PASS_CUTOFF)
     if meant is None:  # in a short name, two swapped letters already fall below the cutoff
         return next((each for each in offered if sorted(each) == sorted(name)), None)
-    # Each word that differs must itself be near: convert-toy-to-llvm is no slip for convert-ub-to-llvm.
+    # Each differing word must itself be similar: convert-toy-to-llvm is not a typo of convert-ub-to-llvm.
     written, known = set(name.split("-")), set(meant.split("-"))
     odd, lacking = "".join(sorted(written - known)), "".join(sorted(known - written))
     return meant if not odd or nearest(odd, [lacking], 0.5) else None

@@ -1,4 +1,4 @@
-"""Whole programs: control flow, tuples, what exports carry along, and the code that `auto` makes of them."""
+"""Whole programs: control flow, tuples, the annotations in exports, and the code that `auto` generates."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What random small integers cannot show of the dots, gathers, scatter, windows and sort."""
+"""Cases of dots, gathers, scatter, windows and sort that random small integers do not cover."""
 
 import re
 

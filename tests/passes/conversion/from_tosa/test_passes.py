@@ -1,4 +1,4 @@
-"""Control flow, inference, validation, and each pass's share, also against upstream's passes."""
+"""Control flow, inference, validation, and which ops each pass lowers, also against upstream's passes."""
 
 import re
 import subprocess

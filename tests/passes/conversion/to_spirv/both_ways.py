@@ -1,4 +1,4 @@
-"""Runs one kernel by way of SPIR-V and by way of NVVM, and has upstream's tools judge the SPIR-V."""
+"""Runs one kernel through SPIR-V and through NVVM, and validates the SPIR-V with upstream's tools."""
 
 import shutil
 import subprocess

@@ -144,7 +144,7 @@ def _query_ballot(op: groups.BallotQuery, cv: KernelConverter) -> Replacement:
 
 
 def _members(type: Type) -> Sequence[Type]:
-    """Of an array, only as many as it takes to pass the limit on a value's size."""
+    """The members of a composite; for an array, only enough to exceed the limit on a value's size."""
     if isinstance(type, llvm.ArrayType):
         return [type.element] * min(type.size, lanes.MAX_WORDS + 1)
     return type.fields if isinstance(type, llvm.StructType) else ()

@@ -65,7 +65,7 @@ def _shard(op: calls.CustomCallOp, a: FrontEnd, *operands: Array) -> Sequence[Ar
 
 @LOWERINGS.on(sdy.ManualComputationOp, sdy.NamedComputationOp)
 def _computation(op: sdy.ComputationOp, a: FrontEnd, *operands: Array) -> Sequence[Array]:
-    """A device's part of a tensor has the type of the whole only if it is the whole."""
+    """A per-device shard has the whole tensor's type only if it is the whole tensor."""
     if op.body.entry.arg_types != op.operand_types or op.body.entry.terminator.operand_types != op.result_types:
         raise _needs_devices(op)
     return a.evaluate(op.body, *operands)

@@ -77,7 +77,7 @@ def _broadcast(op: broadcasting.BroadcastingOp, a: FrontEnd, *operands: Array) -
 
 
 def _common_size(first: Size, second: Size) -> Size:
-    """Neither is the number 1."""
+    """The broadcast of two sizes, neither of which is the constant 1."""
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         return where(first.eq(1), second, first)
     return first if isinstance(first, int) else second

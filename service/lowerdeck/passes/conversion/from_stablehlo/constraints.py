@@ -29,7 +29,7 @@ def require(op: Operation, a: FrontEnd, condition: Condition, problem: str) -> N
 
 
 def require_one_shape(op: Operation, a: FrontEnd, xs: Sequence[Array], constraint: str) -> list[Array]:
-    """Gives the arrays with all that their types say together."""
+    """Checks that the arrays have one shape, and returns them with the most static shape that their types imply."""
     shape = xs[0].shape
     holds = all_of(equal(*pair) for x in xs[1:] for pair in zip(shape, x.shape, strict=True))
     require(op, a, holds, f"needs tensors of one shape (constraint {constraint})")

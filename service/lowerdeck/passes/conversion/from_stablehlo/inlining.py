@@ -60,7 +60,7 @@ def inline_calls(root: Operation, context: Context) -> None:
 
 
 def _can_move(function: Operation) -> bool:
-    """Other dialects have stack allocations and affine scopes to mind, which is left to the pass `inline`."""
+    """Whether the body can be inlined here. Ops with stack allocations or affine scopes are left to `inline`."""
     if not isinstance(function, func.FuncOp) or function.no_inline or not is_straight_line(function.body):
         return False
     return all(isinstance(op, HloOp) or op.dialect in _MOVABLE_DIALECTS for op in function.walk())

@@ -104,7 +104,7 @@ class _Reduction:
     shape: Sequence[Size]  # of the results
 
     def results(self, directions: Sequence[bool] = (False, True)) -> list[Array]:
-        """JAX writes cumsum and its kin as windows as long as the axis, which would take quadratic time."""
+        """JAX writes cumsum and similar scans as windows as long as the axis, which would take quadratic time."""
         moving = [i for i, size in enumerate(self.window) if size != 1]
         if len(moving) != 1 or not directions:
             return self._window_by_window()

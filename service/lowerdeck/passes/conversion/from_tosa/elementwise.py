@@ -49,7 +49,7 @@ def broadcast(op: Operation, a: Tosa, *xs: Array) -> list[Array]:
 
 
 def _stretched(a: Tosa, x: Array, targets: Sequence[Size | None]) -> Array:
-    """It is copied only if some size does differ."""
+    """Broadcasts a dynamic size. The tensor is copied only if some size differs at run time."""
     if all(target is None for target in targets):
         return x
     sizes = x.shape
@@ -87,7 +87,7 @@ def _select(op: Operation, a: Tosa, *operands: Array) -> Array:
 
 @LOWERINGS.on(ops.ClampOp)
 def _clamp(op: ops.ClampOp, a: Tosa, x: Array) -> Array:
-    """Ignoring NaNs, a NaN becomes the lower bound."""
+    """When NaNs are ignored, a NaN becomes the lower bound."""
     maximum, minimum = (function_for(name, x.dtype, op.nan_mode) for name in ("maximum", "minimum"))
 
     def bound(attr: ScalarAttr) -> Scalar:

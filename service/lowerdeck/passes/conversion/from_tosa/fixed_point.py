@@ -13,7 +13,7 @@ def wide_enough(bits: int) -> IntegerType:
 
 
 def product_type(a: Type, b: Type) -> IntegerType:
-    """What holds the product of two integers. The specification's own cases all fit in 64 bits."""
+    """The type that holds the product of two integers. The specification's own cases all fit in 64 bits."""
     return wide_enough(max(bit_width(a) + bit_width(b), 64))
 
 
@@ -26,7 +26,7 @@ def saturated(value: Scalar, dtype: Type) -> Scalar:
 def scaled(value: Scalar, multiplier: Scalar, shift: Scalar, wide: Type = I64, *, double_round: bool = False) -> Scalar:
     """value * multiplier / 2 ** shift with halves rounded up, computed in `wide`.
 
-    Double rounding is what rounding first to 31 fractional bits, as TensorFlow Lite does, amounts to.
+    Double rounding is equivalent to rounding first to 31 fractional bits, as TensorFlow Lite does.
     """
     value, shift = value.astype(wide), shift.astype(wide)
     half = (1 << shift).call("shift_right_logical", 1)
@@ -36,6 +36,6 @@ def scaled(value: Scalar, multiplier: Scalar, shift: Scalar, wide: Type = I64, *
 
 
 def divided(total: Scalar, count: Scalar) -> Scalar:
-    """By a positive i64, as a multiplication by its reciprocal."""
+    """Divides by a positive i64, as a multiplication by its reciprocal."""
     bits = 64 - (count - 1).call("count_leading_zeros")
     return scaled(total, (((1 << 30) + 1) << bits) / count, bits + 30)

@@ -76,18 +76,18 @@ class Tosa(FrontEnd):
                 isinstance(op, tensor.BitcastOp)
                 and (source := _before_bitcast(op.operands[0])).type is op.results[0].type
             ):
-                op.replace([source])  # it joined this pass's ops to an earlier one's
+                op.replace([source])  # the cast only joined this pass's ops to an earlier pass's
             if isinstance(op, ShapeOp | tensor.BitcastOp) and op.parent is not None and not op.results[0].uses:
                 op.erase()
 
     def check(self, op: Operation, holds: bool | Scalar, message: str) -> None:
-        """An error now if the types settle it, and else an assertion."""
+        """Reports an error now if the types decide the condition, and otherwise builds a run-time assertion."""
         if holds is False:
             raise op.error(message)
         self.require(holds, f"'{op.name}' {message}")
 
     def agreed(self, op: Operation, what: str, *sizes: Size) -> Size:
-        """The one size that several operands must have; a number if any of them is."""
+        """The common size that several operands must have; a number if any of them is."""
         chosen = next((size for size in sizes if isinstance(size, int)), sizes[0])
         for size in sizes:
             if not (
@@ -97,7 +97,10 @@ class Tosa(FrontEnd):
         return chosen
 
     def origin(self, size: Scalar) -> object:
-        """Sizes with one origin are equal. In a model with a dynamic batch, most lead back to one argument."""
+        """The origin of a size.
+
+        Sizes with one origin are equal; with a dynamic batch, most lead back to one argument.
+        """
         value = size.value
         for _ in range(_MAX_HOPS):
             if not isinstance(value.op, tensor.DimOp) or (dimension := value.op.operands[1].constant_int) is None:

@@ -50,7 +50,7 @@ class _Inference:
                     use.set(cast)
 
     def _refine(self, values: Sequence[Value], shapes: Sequence[Shape | None]) -> None:
-        """From the written type each time, as a loop's body is visited again with less that is known."""
+        """Starts from the written type each time, since a loop's body is revisited with less precise types."""
         for value, shape in zip(values, shapes, strict=True):
             written = self._written.setdefault(value, tensor.tensor_type(value))
             if shape is None or written.shape is None or len(shape) == len(written.shape):
@@ -83,7 +83,7 @@ class _Inference:
         return list(map(shape_of, block.terminator.operands))
 
     def _visit_loop(self, op: control.WhileOp) -> None:
-        """To a fixed point. An inner loop resumes from its last one, or nested loops would take exponential time."""
+        """Iterates to a fixed point. An inner loop resumes from its last one, or nests would take exponential time."""
         shapes = list(map(shape_of, op.inputs))
         shapes = list(map(joined, shapes, self._carried.get(op, shapes)))
         while (widened := list(map(joined, shapes, self._enter(op.body_graph.entry, shapes)))) != shapes:

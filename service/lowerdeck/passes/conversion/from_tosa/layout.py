@@ -106,7 +106,7 @@ def _gather(op: Operation, a: Tosa, values: Array, indices: Array) -> Array:
 
 @TO_SCF.on(ops.ScatterOp)
 def _scatter(op: Operation, a: Tosa, values: Array, indices: Array, updates: Array) -> Array:
-    """An update whose index is out of range is dropped. Of two with one index, the later stays."""
+    """An update whose index is out of range is dropped. Of two with the same index, the later wins."""
     batch = a.agreed(op, "the batch size", values.size(0), indices.size(0), updates.size(0))
     count = a.agreed(op, "the number of updates", indices.size(1), updates.size(1))
     channels, rows = a.agreed(op, "the number of channels", values.size(2), updates.size(2)), values.size(1)

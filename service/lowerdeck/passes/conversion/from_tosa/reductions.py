@@ -25,7 +25,7 @@ def working_type(dtype: Type) -> Type:
 
 
 def identity(function: str, dtype: Type) -> Number:
-    """Where NaNs are ignored it is NaN, which is then the result only if every element is one."""
+    """The reduction's identity. If NaNs are ignored it is NaN, which is the result only if every element is NaN."""
     is_maximum = function.startswith("maximum")
     if not is_maximum and not function.startswith("minimum"):
         return {"and": -1, "multiply": 1}.get(function, 0)
@@ -47,7 +47,7 @@ def _reduce(op: ops.Reduction, a: Tosa, x: Array) -> Array:
 
 @LOWERINGS.on(ops.ArgMaxOp)
 def _argmax(op: ops.ArgMaxOp, a: Tosa, x: Array) -> Array:
-    """Propagating, the first NaN wins. Ignoring, a NaN wins only over other NaNs."""
+    """If NaNs propagate, the first NaN wins. If they are ignored, a NaN wins only over other NaNs."""
     dtype, shape = working_type(x.dtype), x.shape
     kept = [dimension for dimension in range(x.rank) if dimension != op.axis]
 

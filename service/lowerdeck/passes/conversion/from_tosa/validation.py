@@ -27,7 +27,7 @@ _ATTACH = "tosa-attach-target sets the level, profiles and extensions"
 
 
 def _parameters(op: Operation) -> list[Value]:
-    """The operands that must be constants, short of the `dynamic` extension."""
+    """The operands that must be constants, unless the target has the `dynamic` extension."""
     named = ("shift", "multiplier", "table", "pad_const")
     fields = [field for field in op.signature.operands if field.name in named or field.name.endswith("_zp")]
     return [] if isinstance(op, casts.ApplyScaleOp) else [value for field in fields for value in field.values(op)]
@@ -50,7 +50,7 @@ def _tensor_types(op: Operation) -> list[TensorType]:
 
 
 def _amounts(op: Operation) -> Iterator[tuple[str, Sequence[int | None], int]]:
-    """What a level bounds, with its bound."""
+    """The quantities that a level limits, each with its limit."""
     if isinstance(op, windows.Windowed):
         yield "stride", op.stride, _STRIDE
     if isinstance(op, windows.Sliding):

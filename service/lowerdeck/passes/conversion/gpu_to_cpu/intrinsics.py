@@ -110,7 +110,7 @@ def _barrier(op: Operation, e: Emitter) -> list[Value]:
 
 
 def _meet(mask: Value, word: Value, e: Emitter) -> None:
-    """Offer a word to the lanes in the mask, and wait for theirs."""
+    """Publishes a word to the lanes in the mask, and waits for theirs."""
     e.support("offer", [_lane(e), mask, word])
     e.insert(SuspendInWarp(e.loc))
 

@@ -95,7 +95,7 @@ for _name, _passes in _RENAMED.items():
 
 
 class _Bufferizer(OldPass):
-    """The first of them in a pipeline does the work of all. They had identity layouts, and wrote no argument."""
+    """The first old bufferization pass does the work of all. They used identity layouts and wrote no argument."""
 
     stands_for = ""
     then_on_module = (

@@ -11,7 +11,10 @@ ANCHORS = {"func": "func.func", "builtin.func": "func.func", "module": "builtin.
 
 
 class OldOption(NamedTuple):
-    """`ahead` is the pass, if any, that replaces it. It gets the value as its option `key`, or else runs if true."""
+    """`ahead` is the pass, if any, that replaces the option.
+
+    It gets the value as option `key`, or else runs if true.
+    """
 
     ahead: str = ""
     key: str = ""
