@@ -223,8 +223,9 @@ class LoopLike(RegionBranch):
         """One for each induction variable, outermost first."""
 
     def carried(self) -> Sequence[Carried]:
-        """The loop-carried values. Only a sequential loop with one region has any: a parallel loop's results are
-        reductions or shared outputs.
+        """The loop-carried values.
+
+        Only a sequential loop with one region has any: a parallel loop's results are reductions or shared outputs.
         """
         if self.is_parallel:
             return ()

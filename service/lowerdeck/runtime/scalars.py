@@ -99,9 +99,7 @@ class Integer(Scalar):
         return self._pack(values)
 
     def is_called(self, dtype: str) -> bool:
-        """Whether a dtype names this type: any integer of the same width, or the machine integer that holds an odd
-        width.
-        """
+        """Whether a dtype fits: any integer of the same width, or the machine integer that holds an odd width."""
         found = _INTEGER_DTYPE.fullmatch(dtype)
         return dtype == self.name or bool(found and int(found[2]) in (self.width, self.size * 8))
 

@@ -79,7 +79,7 @@ class Cursor:
         return CompileError(code, message, self.loc(at), hint=hint)
 
     def expected(self, what: str, *, follows: bool = True, hint: str | None = None) -> CompileError:
-        """A syntax error. With `follows`, it points at the previous token's line if the next token is on a later one."""
+        """A syntax error. With `follows`, it points at the previous token if the next is on a later line."""
         token, loc = self.token, self.loc()
         is_stray = len(token) == 1 and not (token.isascii() and token.isprintable())
         if is_stray:

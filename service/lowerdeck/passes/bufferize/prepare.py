@@ -68,8 +68,9 @@ def prepare(function: Operation, setting: Setting, *, maps_elementwise: bool) ->
 
 
 def _read_initial_value(shared: Shared) -> None:
-    """Redirects reads of a shared output to its initial value, except in the slice that the iteration writes: other
-    iterations may have written elsewhere.
+    """Redirects reads of a shared output to its initial value, except in the slice that the iteration writes.
+
+    Other iterations may have written elsewhere.
     """
     uses = shared.argument.operand_uses()
     written = {Window.of(use.op, None) for use in uses if _is_insertion(use) and isinstance(use.op, tensor.SliceOp)}

@@ -86,9 +86,7 @@ class _Canonicalizer(GreedyRewriter):
         return self._reached_blocks(region)
 
     def _reached_blocks(self, region: Region) -> Iterator[Block]:
-        """Yields the reachable blocks, following only live edges, so that a chain of constant branches folds in one
-        round.
-        """
+        """Propagates values along live edges only, so that a chain of constant branches folds in one round."""
         order = erase_unreachable(region)
         position = {block: index for index, block in enumerate(order)}
         undecided = {region.entry}  # the blocks with an incoming edge that the sweep does not see first

@@ -113,8 +113,9 @@ class _Callee:
 
 
 def _forbids_inlining(op: Operation) -> bool:
-    """Whether a function or a call must not be inlined. `passthrough` may hold any attribute, and a byval argument
-    needs a copy.
+    """Whether a function or a call must not be inlined.
+
+    `passthrough` may hold any attribute, and a byval argument needs a copy.
     """
     if not op.attrs.keys().isdisjoint(("no_inline", "passthrough", "var_callee_type")):
         return True

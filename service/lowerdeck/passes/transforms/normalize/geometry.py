@@ -37,7 +37,7 @@ def layout_map(type: MemRefType) -> AffineMap:
 
 
 def allocation_of(value: Value) -> AllocLike | None:
-    """The allocation that defines the value, if any. It holds the sizes and the layout's symbols."""
+    """The allocation behind the value, through shape-preserving views. It has the sizes and the layout's symbols."""
     while isinstance(value.op, ViewLike) and value.op.keeps_shape and (source := viewed(value)) is not None:
         value = source
     return value.op if isinstance(value.op, AllocLike) else None

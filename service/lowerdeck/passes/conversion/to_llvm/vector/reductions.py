@@ -132,9 +132,7 @@ class _Nest:
         along: int,
         step: Callable[[Value, Sequence[Value], Value | None], Value],
     ) -> Callable[[Position, Value], Value]:
-        """Returns a function of a point in the `fixed` loops and an initial value, which folds over the `unrolled`
-        loops.
-        """
+        """Returns a function that folds the `unrolled` loops, given a point in the `fixed` ones and a start."""
         sizes, width = self.sizes, self.sizes[along]
         limit(math.prod(sizes) // width, MAX_STEPS, "operations on rows", self.cv.loc)
         limit(math.prod(sizes), MAX_TERMS, "terms", self.cv.loc)
