@@ -82,7 +82,7 @@ Source: TypeAlias = Text | RequestFields | CompileRequest
 
 @dataclass(frozen=True)
 class Choice:
-    """A part of a body that has two forms. That for a server without blobs is made only if it is needed."""
+    """A part of a body that has two forms. The form for a server without blobs is built only if it is needed."""
 
     inline: Callable[[], Sequence["Piece"]]
     with_blobs: Sequence["Piece"]

@@ -14,8 +14,10 @@ from typing import BinaryIO, Protocol
 
 from lowerdeck.codegen.gpus import FORMATS
 from lowerdeck.codegen.listing import Listing
+from lowerdeck.codegen.shared_lines import SharedLines
 from lowerdeck.codegen.targets import layout_for
 from lowerdeck.codegen.translate import Untranslatable, modules_in, translate
+from lowerdeck.dialects import gpu
 from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.dialects.stablehlo.types import flattened
 from lowerdeck.frontend import Reading
@@ -27,7 +29,6 @@ from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable
 from lowerdeck.passes.conversion.gpu_to_cpu.conversion import take_cpu_modules
 from lowerdeck.passes.conversion.to_llvm.vector.arguments import ScalarizeBooleanArguments
 from lowerdeck.passes.loops.outlining import split_for_llvm
-from lowerdeck.passes.loops.sharing import SharedLines
 from lowerdeck.passes.pipeline.hints import leftovers, not_lowered
 from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, Step, parse_pipeline
 from lowerdeck.passes.pipeline.planning import plan
@@ -267,7 +268,7 @@ class Job:
                 response.remarks = report_remarks(self.context.remarks, self.source, self.request.filename)
         if "mlir" in self.request.emit:
             response.mlir = print_module(module, written.print_options)
-        # What `auto` alone has made is left to LLVM's verifier, if that is where it goes.
+        # IR that only `auto` has made is left to LLVM's verifier, if it is translated.
         is_left_to_llvm = not written.steps and self.needs_llvm and response.mlir is None
         if self.pipeline.steps and not (self.verify_each or is_left_to_llvm):
             self.verify_result(module, written)
@@ -307,7 +308,7 @@ class Job:
         return not_lowered(module, self.pipeline, restart)
 
     def device_code(self, module: Operation) -> list[DeviceCode]:
-        if any(op.name in ("gpu.module", "gpu.launch") for op in module.walk()):
+        if any(isinstance(op, gpu.ModuleOp | gpu.LaunchOp) for op in module.walk()):
             raise self.not_lowered(module)
         made = self.context.device_modules
         return [DeviceCode(module=each.name, format=FORMATS[each.target.kind], text=each.code) for each in made]

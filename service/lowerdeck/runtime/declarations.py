@@ -36,7 +36,7 @@ _MOST_FIELDS = 16  # More than any built-in has parameters.
 
 
 class Declaration(NamedTuple):
-    """As the user wrote it. Lowering erases the element and the rank of a memref."""
+    """A declaration as the user wrote it, since lowering erases the element type and the rank of a memref."""
 
     type: FunctionType
     loc: Location
@@ -44,7 +44,7 @@ class Declaration(NamedTuple):
 
 
 def written_declarations(module: Operation) -> dict[str, Declaration]:
-    """Those of built-ins, by name. Call this before any pass."""
+    """The declarations of built-ins, by name. Call this before any pass."""
     return {
         op.sym_name: Declaration(op.type, op.loc, isinstance(op, llvm.FuncOp))
         for scope in modules_in(module)
@@ -155,7 +155,7 @@ def _scalars(types: Iterable[Type]) -> list[Type]:
 
 
 def _integer_bits(type: Type) -> int:
-    """0 if it does not travel in an integer register."""
+    """The width of an integer or a pointer; 0 if the type is not passed in an integer register."""
     return 64 if isinstance(type, llvm.PointerType) else type.width if isinstance(type, IntegerType | IndexType) else 0
 
 
@@ -208,7 +208,7 @@ def _arrays_fit(written: FunctionType, prototype: Prototype) -> bool:
 
 def _is_sound(use: _Use, prototype: Prototype, written: FunctionType) -> bool:
     if len(use.inputs) > len(written.inputs) and use.name.startswith(C_INTERFACE) and prototype.element is not None:
-        return False  # It gets a descriptor's fields in place of its address.
+        return False  # The callee would get a descriptor's fields instead of its address.
     if len(use.inputs) > len(written.inputs) and prototype.element is None:
         # A ranked memref's fields push the arguments after it out of place.
         leading = written.inputs[: prototype.required]
@@ -222,7 +222,7 @@ def _is_sound(use: _Use, prototype: Prototype, written: FunctionType) -> bool:
 
 
 def _risk(use: _Use, prototype: Prototype) -> str | None:
-    """What is suspect about a call that does give the function its arguments."""
+    """The warning, if any, for a call whose arguments do arrive intact."""
     if not prototype.variadic:
         return "the other arguments are ignored" if len(_scalars(use.inputs)) > len(prototype.parameters) else None
     is_variadic = isinstance(use.op, llvm.CallOp) and use.op.variadic_type is not None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowerdeck.codegen import launches
+from lowerdeck.codegen.checker_abi import PREFIX as CHECKER_PREFIX
 from lowerdeck.codegen.devices import CpuModule, DeviceModule
 from lowerdeck.codegen.translate import translate
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
-from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
 from lowerdeck.runtime import symbols
 from lowerdeck.runtime.program import HostedModule
 

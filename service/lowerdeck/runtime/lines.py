@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from lowerdeck.codegen.shared_lines import SharedLines
 from lowerdeck.ir.location import Location
-from lowerdeck.passes.loops.sharing import SharedLines
 
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_COLUMN, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 0, 1, 2, 3, 5, 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2

@@ -1,4 +1,4 @@
-"""The worker's hold on its fork server and on each child."""
+"""The worker's handles on its fork server and on each child."""
 
 from __future__ import annotations
 
@@ -35,13 +35,16 @@ def sandbox_problem() -> str | None:
 
 
 def may_have_driver() -> bool:
-    """A quick look for NVIDIA's, so that a machine with none starts no process to find out."""
+    """A quick check for NVIDIA's driver, so that a machine without one starts no process to find out."""
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     return any(map(os.path.exists, (*_DRIVER_FILES, *(f"{folder}/libcuda.so.1" for folder in folders))))
 
 
 def _driver_environment() -> dict[str, str]:
-    """What finds the driver and chooses the GPU. Its cache of compiled kernels would be a file that jobs share."""
+    """The variables that locate the driver and choose the GPU.
+
+    Its kernel cache is off, as jobs would share the file.
+    """
     chosen = {key: text for key, text in os.environ.items() if key.startswith("CUDA_") or key == "LD_LIBRARY_PATH"}
     return {**chosen, "CUDA_CACHE_DISABLE": "1"}
 
@@ -73,11 +76,11 @@ class Child:
         return problem
 
     def exit_code(self) -> int | None:
-        """Of a child that is expected to have ended; None if it has not."""
+        """The exit code of a child that is expected to have ended; None if it has not."""
         if not self._has_ended(_LAST_WORD_S):
             return None
         word = self._lifeline.recv(protocol.EXIT_CODE.size)
-        # With no word the fork server has died, and the kernel kills its children.
+        # No reply means that the fork server has died, and the kernel kills its children.
         return protocol.EXIT_CODE.unpack(word)[0] if word else -signal.SIGKILL
 
     def fault_record(self) -> bytes:
@@ -111,7 +114,7 @@ def _read_file(descriptor: int, most: int) -> bytes:
 
 
 class ForkServerProcess:
-    """It ends, and its children with it, when the control socket closes; so it cannot outlive this process."""
+    """The fork server exits with its children when the control socket closes, so it cannot outlive this process."""
 
     def __init__(self, memory_bytes: int, output_bytes: int, *, confined: bool, cuda: bool = False) -> None:
         arguments = memory_bytes, output_bytes, int(confined), int(cuda)

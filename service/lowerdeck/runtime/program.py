@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from lowerdeck.codegen.launches import Kernel
     from lowerdeck.codegen.listing import GlobalData
+    from lowerdeck.codegen.shared_lines import SharedLines
     from lowerdeck.ir.diagnostics import Diagnostic
     from lowerdeck.ir.interning import Type
     from lowerdeck.ir.location import Location
     from lowerdeck.ir.types import FunctionType
-    from lowerdeck.passes.loops.sharing import SharedLines
     from lowerdeck_api.models import Execution, Status
 
 

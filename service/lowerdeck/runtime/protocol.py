@@ -26,7 +26,7 @@ MAX_RANK = 32
 FORK_COLD, FORK_WARM = b"c", b"w"
 RESUME = b"r"  # to a child that has paused
 AWAIT_CALL_S = 10.0  # how long a child that has linked an image waits for its call
-# The fork server's last word on a child: its exit code, or its signal negated.
+# The fork server's final message about a child: its exit code, or its signal negated.
 EXIT_CODE = struct.Struct("=i")
 # A stopped program writes this to FAULT_FD: a signal or a `Stop`, a detail, and the length of the text that follows.
 # After the text comes a CODE_OFFSET, if a frame of the program was found on the stack, and perhaps one for its caller.
@@ -67,7 +67,7 @@ class ReturnedMemRef(NamedTuple):
 
 
 class BrokenMessage(Exception):
-    """The other side ended early, or sent something that is no message."""
+    """The other side ended early, or sent a malformed message."""
 
 
 class Message(NamedTuple):

@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Self
 
 from lowerdeck.codegen.abi import DIVISION_HANDLER
+from lowerdeck.codegen.checker_abi import PREFIX as CHECKER_PREFIX
 from lowerdeck.codegen.targets import Machine, host_triple, machine_for
 from lowerdeck.ir.diagnostics import CompileError, did_you_mean
-from lowerdeck.passes.checks.interface import PREFIX as CHECKER_PREFIX
 from lowerdeck.runtime import crashes, faults, lines, protocol, replies, symbols
 from lowerdeck.runtime.call import Call
 from lowerdeck.runtime.frame import Frame
@@ -77,7 +77,10 @@ class Sandbox:
                 each.close()
 
     def cuda_problem(self) -> str | None:
-        """Why no job could use a GPU, or None if one could. A child finds out, by doing what a job's child does."""
+        """Why no job could use a GPU, or None if one could.
+
+        A trial child initialises the GPU as a job's child would.
+        """
         try:
             with self._cuda_child():
                 return None

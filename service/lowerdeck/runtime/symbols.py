@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lowerdeck.passes.checks.interface import ALLOCATOR_ALIASES
+from lowerdeck.codegen.checker_abi import ALLOCATOR_ALIASES
 
 C_INTERFACE = "_mlir_ciface_"
 ELEMENT_SUFFIXES = ("I8", "I16", "I32", "I64", "Ind", "F16", "BF16", "F32", "F64", "C32", "C64")

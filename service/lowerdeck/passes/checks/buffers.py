@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import takewhile
 
+from lowerdeck.codegen.checker_abi import RECORD_FIELDS, Kind
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
-from lowerdeck.passes.checks.interface import RECORD_FIELDS, Kind
 from lowerdeck.passes.checks.pointers import Origin, Origins, is_workgroup, stays_local
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.conversion.to_llvm.memref.sizes import max_bytes

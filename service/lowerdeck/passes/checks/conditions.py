@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from lowerdeck.codegen.abi import ALIGNED, OFFSET, RANK, RANKED, SIZES, STRIDES
+from lowerdeck.codegen.checker_abi import Access, Failure
 from lowerdeck.dialects import check, llvm
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.llvm.types import is_value_type
@@ -14,7 +15,6 @@ from lowerdeck.ir.affine import AffineExpr
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I1, I64, AnyMemRefType, IntegerType, MemRefType, bit_width, scalar_of
 from lowerdeck.passes.checks.buffers import bytes_touched
-from lowerdeck.passes.checks.interface import Access, Failure
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.conversion.to_llvm.type_converter import TypeConverter
 from lowerdeck.passes.conversion.to_llvm.vector.lanes import numbers, splat

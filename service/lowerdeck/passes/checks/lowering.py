@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
 from lowerdeck.analysis.survey import Survey
+from lowerdeck.codegen.checker_abi import PREFIX, Access
 from lowerdeck.dialects import check, gpu, llvm, nvvm
 from lowerdeck.dialects.builtin import CastOp, ModuleOp
 from lowerdeck.ir.attributes import UNIT
@@ -17,7 +18,6 @@ from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.checks import conditions
 from lowerdeck.passes.checks.buffers import Buffers
 from lowerdeck.passes.checks.insertion import InsertChecks
-from lowerdeck.passes.checks.interface import PREFIX, Access
 from lowerdeck.passes.checks.memory import Watcher
 from lowerdeck.passes.checks.pointers import Origins, repeated_accesses, undisturbed_loads
 from lowerdeck.passes.checks.probe import Probe

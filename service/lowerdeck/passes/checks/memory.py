@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Set
 from functools import partial
 
+from lowerdeck.codegen.checker_abi import ALLOCATOR_ALIASES, DRIVER, PREFIX, Access, Kind
 from lowerdeck.dialects import gpu, llvm, nvvm
 from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.interning import Type
@@ -12,7 +13,6 @@ from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
-from lowerdeck.passes.checks.interface import ALLOCATOR_ALIASES, DRIVER, PREFIX, Access, Kind
 from lowerdeck.passes.checks.pointers import is_copied, is_part_of_word, written_operands
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.conversion.to_llvm.vector.lanes import length, numbers, splat

@@ -5,14 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from lowerdeck.dialects import llvm, nvvm
-from lowerdeck.ir.interning import Type
-from lowerdeck.ir.location import Location
-from lowerdeck.ir.marks import Mark, has_mark
-from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import I1, I32, I64, IntegerType, VectorType, scalar_of, with_scalar
-from lowerdeck.passes.base import Context
-from lowerdeck.passes.checks.interface import (
+from lowerdeck.codegen.checker_abi import (
     FAILURE_VALUES,
     HOST,
     ON_TENSOR,
@@ -22,6 +15,13 @@ from lowerdeck.passes.checks.interface import (
     Failure,
     pack_place,
 )
+from lowerdeck.dialects import llvm, nvvm
+from lowerdeck.ir.interning import Type
+from lowerdeck.ir.location import Location
+from lowerdeck.ir.marks import Mark, has_mark
+from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.types import I1, I32, I64, IntegerType, VectorType, scalar_of, with_scalar
+from lowerdeck.passes.base import Context
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 
 Number = int | Value

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 
 from lowerdeck.analysis.call_graph import bottom_up, call_graph
 from lowerdeck.analysis.natural_loops import NaturalLoop, natural_loops
+from lowerdeck.codegen.shared_lines import SharedLines
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.llvm.loop_annotations import ANNOTATION, LoopAnnotationAttr, loop_options
 from lowerdeck.ir.attributes import UNIT, IntegerAttr
@@ -20,7 +21,7 @@ from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I32
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops.extraction import extract_loop
-from lowerdeck.passes.loops.sharing import SharedLines, share_nests
+from lowerdeck.passes.loops.sharing import share_nests
 
 _MAX_OPTIMIZED_CALLS = 2  # Times `max_loops`.
 _NOT_INTERLEAVED = loop_options(ANNOTATION, interleave=loop_options("loop_interleave", count=IntegerAttr(1, I32)))

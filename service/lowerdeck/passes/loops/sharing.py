@@ -9,19 +9,16 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from lowerdeck.codegen.shared_lines import SharedLines
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.branches import BranchLike
 from lowerdeck.ir.attributes import UNIT, ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr, TypeAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cfg import predecessors
 from lowerdeck.ir.cloning import Cloner
-from lowerdeck.ir.location import Position
 from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.passes.loops.extraction import CONSTANTS
-
-# For the position of a call, the position that each op of the shared function had in the nest that the call replaces.
-SharedLines = dict[Position, dict[Position, Position]]
 
 _FLOAT_ARITHMETIC = (llvm.FAddOp, llvm.FSubOp, llvm.FMulOp, llvm.FCmpOp)
 _MAX_DATA = 16  # More would not stay in registers.

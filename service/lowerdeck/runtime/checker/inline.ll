@@ -1,4 +1,4 @@
-; The part of the checker that is linked into a checked program. passes/checks/interface.py explains the numbers.
+; The part of the checker that is linked into a checked program. codegen/checker_abi.py explains the numbers.
 ;
 ; registry.ll describes the words of a buffer's record.
 ; A cell holds the earliest write and the earliest read that a later access could race with. Each is two words:

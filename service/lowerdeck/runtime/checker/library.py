@@ -12,7 +12,7 @@ from importlib.resources import files
 from itertools import product
 from typing import NoReturn
 
-from lowerdeck.passes.checks.interface import (
+from lowerdeck.codegen.checker_abi import (
     DRIVER,
     FAILURE_VALUES,
     HOST,
@@ -122,7 +122,9 @@ class Checker:
         raise reports.failed(failure, values, self._actor(who), place)
 
     def _unreachable(self, at: int, address: int, size: int, how: int, place: int, who: int) -> None:
-        """An access is past its side's limit. If it is only on the wrong side, warn and allow it from now on."""
+        """Handles an access past its side's limit. If only the side (host or device) is wrong, warns once and allows
+        it.
+        """
         record, actor = Record.from_address(at), self._actor(who)
         offset = address - record.start
         if record.freed_at:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_uint64
 
-from lowerdeck.passes.checks.interface import RECORD_FIELDS
+from lowerdeck.codegen.checker_abi import RECORD_FIELDS
 from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.utilities import OutOfMemory
 

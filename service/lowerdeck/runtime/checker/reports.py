@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowerdeck.codegen.checker_abi import ON_TENSOR, Access, Failure, Kind, unpack_place
 from lowerdeck.codegen.launches import spell
 from lowerdeck.ir.diagnostics import count
-from lowerdeck.passes.checks.interface import ON_TENSOR, Access, Failure, Kind, unpack_place
 from lowerdeck.runtime.checker.records import Record
 from lowerdeck.runtime.checker.streams import Task, Touch
 from lowerdeck.runtime.child.utilities import ProgramFault

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lowerdeck.passes.checks.interface import HOST, Access
+from lowerdeck.codegen.checker_abi import HOST, Access
 
 Clock = dict[int, int]
 """For each chain, the number of its last op that is known to be done."""

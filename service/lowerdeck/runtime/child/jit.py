@@ -209,7 +209,7 @@ class Jit:
                 if name == "abort" and value.is_function:
                     value.add_function_attribute("nomerge")  # Each assertion keeps its own line.
                 elif name.startswith("llvm.threadlocal.address"):
-                    # With _THREAD_LOCAL removed, an intrinsic that returns its operand takes this one's place.
+                    # With _THREAD_LOCAL removed, this intrinsic is replaced by one that returns its operand.
                     value.name = name.replace("threadlocal.address", "launder.invariant.group")
                 continue
             # The user's calls follow the new name. Those that LLVM makes, for llvm.sin say, still get the built-in.

@@ -81,7 +81,7 @@ def claim_entry(entry: llvm.ValueRef | None, signature: Signature, number: int) 
 
 
 def _in_memory(type: str) -> str:
-    """Without the differences that do not show in the call frame."""
+    """The type without the distinctions that do not affect the call frame."""
     return _ADDRESS_SPACE.sub("", type).replace("<1 x i1>", "i1")
 
 
