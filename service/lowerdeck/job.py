@@ -26,6 +26,7 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.verifier import verify
 from lowerdeck.passes.base import Context, Convention
 from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable_shaders, shader_modules
+from lowerdeck.passes.conversion.from_stablehlo.dimension_variables import bind_dimension_variables
 from lowerdeck.passes.conversion.gpu_to_cpu.conversion import take_cpu_modules
 from lowerdeck.passes.conversion.to_llvm.vector.arguments import ScalarizeBooleanArguments
 from lowerdeck.passes.loops.outlining import split_for_llvm
@@ -244,6 +245,7 @@ class Job:
         defined = defined_functions(module)
         for function in defined:
             if function.sym_name == options.entry:
+                bind_dimension_variables(function, len(options.args))
                 return [entry_of(function)]
         raise no_such_entry(options.entry, [function.sym_name for function in defined])
 
