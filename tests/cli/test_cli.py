@@ -1,6 +1,7 @@
 """The command line, with no server and against one."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -64,6 +65,12 @@ func.func @main(%t: tensor<2xcomplex<f32>>, %z: complex<f32>) -> tensor<2xcomple
 def test_run_takes_tensors_and_complex_numbers():
     done = lowerdeck("run", "-", "--arg", "[[1, 2], [3, 4]]", "--arg", "[0.1, -1]", stdin=OVERWRITE)
     assert (done.returncode, done.stdout) == (0, "[[0.10000000149011612,-1.0],[3.0,4.0]]\n")
+
+
+def test_run_prints_the_times_of_its_repeats():
+    done = lowerdeck("run", "-", "--arg", "[[1, 2], [3, 4]]", "--arg", "[0, 1]", "--repeat", "9", stdin=OVERWRITE)
+    assert (done.returncode, done.stdout) == (0, "[[0.0,1.0],[3.0,4.0]]\n")
+    assert re.fullmatch(r"9 calls: median \S+ ms \(quartiles \S+ to \S+, range \S+ to \S+\)\n", done.stderr)
 
 
 def test_lower_prints_remarks():

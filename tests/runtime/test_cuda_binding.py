@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from lowerdeck import programs
 from lowerdeck.job import run_job
 from lowerdeck.runtime import Sandbox
 from lowerdeck.workers.engine import Engine
-from lowerdeck_api import CompileRequest, Limits
+from lowerdeck_api import CompileRequest, ExecuteOptions, Limits
 from passes.gpu.launching import line_of
 from support import needs
 
@@ -185,3 +186,12 @@ def test_the_engine_finds_a_gpu_without_loading_the_driver_itself(driver, monkey
     finally:
         engine.close()
     assert "libcuda" not in Path("/proc/self/maps").read_text()
+
+
+def test_a_program_runs_on_the_cuda_device(sandbox):
+    options = ExecuteOptions(device="cuda", args=[1])
+    request = CompileRequest(ir=LAUNCH, execute=options)
+    _, descriptor = programs.load(request, Limits(), sandbox, None, requires_entry=False)
+    with open(descriptor):
+        image, single = programs.Images().open(descriptor), calls(on_cuda(sandbox, LAUNCH, 1))
+        assert [calls(programs.run(image, options, Limits(), sandbox)) for _ in range(2)] == [single] * 2
