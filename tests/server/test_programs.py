@@ -93,7 +93,13 @@ def test_a_private_entry_and_checks_are_compiled_when_first_asked_for(deck):
             program(X, device="cuda")
 
 
-def test_sources_of_each_kind(deck, deployment, tmp_path):
+def test_a_shader_is_compiled_for_each_grid(deck):
+    with deck.load(Path(__file__).parents[2] / "examples/spirv/shader.mlir") as program:
+        runs = [program.run(entry="sum", args=[[1] * 8, [0, 0]], workgroups=[groups]) for groups in (2, 1, 2)]
+    assert [(each.args[1], was_compiled(each)) for each in runs] == [([4, 4], True), ([4, 0], True), ([4, 4], False)]
+
+
+def test_sources_of_each_kind(deck, tmp_path):
     class Lowered:
         def as_text(self):
             return ADD

@@ -14,6 +14,7 @@ from lowerdeck.ir.types import FunctionType
 from lowerdeck.passes.conversion.from_spirv.direct import launch_key
 from lowerdeck.reporting import Quotes
 from lowerdeck.runtime import Entry, image_file
+from lowerdeck.runtime.frame import Frame
 from lowerdeck.runtime.image_file import Section
 from lowerdeck.runtime.lines import LineTable
 from lowerdeck.syntax.cursor import ParseOptions
@@ -50,10 +51,11 @@ class StoredEntry(BaseModel):
         )
 
     @cached_property
-    def entry(self) -> Entry:
+    def frame(self) -> Frame:
         written, lowered = _function_type(self.written), _function_type(self.lowered) if self.lowered else None
         loc = Location.at(*self.position)
-        return Entry(self.name, loc, written.inputs, written.results, self.index_width, self.bare_pointers, lowered)
+        convention = self.index_width, self.bare_pointers, lowered
+        return Frame(Entry(self.name, loc, written.inputs, written.results, *convention))
 
 
 class Manifest(BaseModel):

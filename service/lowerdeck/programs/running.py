@@ -25,7 +25,7 @@ class _RunJob:
         manifest, name = self._image.manifest, self._options.entry
         if name not in manifest.entries:
             raise no_such_entry(name, manifest.functions)
-        outcome = self._sandbox.call(self._image, manifest.entries[name].entry, self._options)
+        outcome = self._sandbox.call(self._image, manifest.entries[name].frame, self._options)
         self.response.timings_ms = {"link": round(outcome.codegen_ms, 3), "run": round(outcome.run_ms, 3)}
         self.response.status, self.response.execution = outcome.status, outcome.execution
         for diagnostic in outcome.diagnostics:

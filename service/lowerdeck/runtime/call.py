@@ -77,7 +77,8 @@ class _MemRefResult(NamedTuple):
 
 
 class Call:
-    def __init__(self, entry: Entry, options: ExecuteOptions, limits: Limits) -> None:
+    def __init__(self, entry: Entry, options: ExecuteOptions, limits: Limits, frame: Frame | None = None) -> None:
+        """`frame` is the entry's, if it is already laid out."""
         self.entry = entry
         self._limits = limits
         self._encodes_results = options.arrays != "lists"
@@ -103,7 +104,7 @@ class Call:
             types = f" ({', '.join(map(str, entry.inputs))})" if entry.inputs else ""
             wanted = f"'{entry.name}' takes {count(len(entry.inputs), 'argument')}{types}"
             raise CompileError("bad_argument", f"{wanted}, but execute.args has {len(options.args)}", entry.loc)
-        self.frame = frame = Frame(entry)
+        self.frame = frame = frame or Frame(entry)
         self._charge(frame.size)
         self._slots = bytearray(frame.size)
         for number, (place, value) in enumerate(zip(frame.arguments, options.args, strict=True)):

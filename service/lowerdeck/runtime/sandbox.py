@@ -140,9 +140,9 @@ class Sandbox:
         code, line_table, checker = blobs
         return Build(built.entries, recipe | {"linkage": built.linkage}, code, line_table, checker, warnings)
 
-    def call(self, image: Linkable, entry: Entry, options: ExecuteOptions) -> Outcome:
+    def call(self, image: Linkable, frame: Frame, options: ExecuteOptions) -> Outcome:
         """Run a built program. Raises as `execute` does."""
-        call, timeout_s = Call(entry, options, self._limits), self._limits.run_seconds(options)
+        call, timeout_s = Call(frame.entry, options, self._limits, frame), self._limits.run_seconds(options)
         request = {**call.fields(), "timeout_s": max(timeout_s, 1e-6)}
         start, child = time.monotonic(), self._linked.take(image.name)
         if child is None or not self._starts(child, request, call):
@@ -177,9 +177,12 @@ class Sandbox:
 
     def _await_call(self, child: Child, image: Linkable, call: Call, options: ExecuteOptions, start: float) -> Outcome:
         link_ms = ms_since(start)
-        if self._linked.note_call(image.name) and options.device == "cpu":
+        expects_more = self._linked.note_call(image.name) and options.device == "cpu"
+        if expects_more and options.repeat == 1:
             self.expect_call(image)
         outcome = await_run(child, call, image.locate, self._limits, self._limits.run_seconds(options))
+        if expects_more and options.repeat > 1:  # Only now, so as not to disturb the timing.
+            self.expect_call(image)
         if outcome.execution is not None:
             outcome.execution.device = options.device
         return replace(outcome, codegen_ms=link_ms)

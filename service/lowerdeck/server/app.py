@@ -14,7 +14,7 @@ from lowerdeck.server.guard import SameMachineGuard, is_loopback
 from lowerdeck.server.observer import Observer
 from lowerdeck.server.openapi import DocumentedApp, documented_problems
 from lowerdeck.server.problems import answer_errors_with_problems
-from lowerdeck.server.program_routes import add_program_routes
+from lowerdeck.server.program_routes import RUN, add_program_routes
 from lowerdeck.server.routes import VERSION, add_routes
 from lowerdeck.server.service import Service
 from lowerdeck.server.shortcut import Shortcut
@@ -47,7 +47,7 @@ def _create_api(service: Service) -> FastAPI:
 def create_app(service: Service) -> ASGIApp:
     settings = service.settings
     # A request passes through these from the last to the first.
-    app: ASGIApp = Authenticator(Shortcut(_create_api(service), "/v1/compile"), settings)
+    app: ASGIApp = Authenticator(Shortcut(_create_api(service), "/v1/compile", RUN), settings)
     if settings.cors_origins:
         app = CORSMiddleware(
             app,

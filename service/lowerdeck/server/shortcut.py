@@ -1,4 +1,4 @@
-"""Serves one hot route ahead of FastAPI, whose middleware and routing would be much of a small request's cost."""
+"""Serves the hot routes ahead of FastAPI, whose middleware and routing would be much of a small request's cost."""
 
 from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute
@@ -10,19 +10,22 @@ from lowerdeck.workers.intake import Refusal
 
 
 class Shortcut:
-    """The route is a POST from Request to Response. It stays in the app too, for the schema and for the 405."""
+    """Each route is a POST from Request to Response. It stays in the app too, for the schema and for the 405."""
 
-    def __init__(self, app: FastAPI, path: str) -> None:
+    def __init__(self, app: FastAPI, *paths: str) -> None:
         self._app = app
-        (self._route,) = (route for route in app.routes if isinstance(route, APIRoute) and route.path == path)
+        self._routes = [route for route in app.routes if isinstance(route, APIRoute) and route.path in paths]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] != self._route.path or scope["method"] != "POST":
+        for route in self._routes if scope["method"] == "POST" else ():
+            if match := route.path_regex.fullmatch(scope["path"]):
+                break
+        else:
             await self._app(scope, receive, send)
             return
-        scope["route"] = self._route
+        scope["route"] = route
         try:
-            response = await self._route.endpoint(Request(scope, receive))
+            response = await route.endpoint(Request(scope, receive), **match.groupdict())
         except Refusal as refusal:
             response = refusal_response(refusal)
         except ClientDisconnect:

@@ -8,14 +8,19 @@ import mmap
 import os
 import resource
 import signal
+import struct
 import sys
+from functools import cache
 from types import ModuleType
 
 from lowerdeck.runtime.protocol import STACK_BYTES
 
 libc = ctypes.CDLL(None, use_errno=True)
 
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
+_MODE_FILTER, _INSTRUCTION_BYTES = 2, 8
+_WORD = struct.Struct("=I")
+_OWN_PID = 0x5A6B7C8D  # in the compiled filter, until a child puts its id there
 ALLOWED = (
     # The descriptors that the child already holds.
     *("read", "write", "writev", "recvfrom", "sendto"),
@@ -76,8 +81,21 @@ def _limit(kind: int, wanted: int) -> None:
     resource.setrlimit(kind, (value, value))
 
 
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
 def forbid_system_calls(seccomp: ModuleType) -> None:
-    """Installs the seccomp filter: any system call that is not listed then raises SIGSYS instead of running."""
+    """From here on, any call that is not listed is not made, and raises SIGSYS."""
+    code = compiled_filter(seccomp).replace(_WORD.pack(_OWN_PID), _WORD.pack(os.getpid()))
+    program = _Program(len(code) // _INSTRUCTION_BYTES, code)
+    if libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, ctypes.byref(program)):
+        raise Unavailable(f"the kernel refused a seccomp filter ({os.strerror(ctypes.get_errno())})")
+
+
+@cache
+def compiled_filter(seccomp: ModuleType) -> bytes:
+    """The fork server compiles it once, since that would be a large part of a short run."""
     try:
         rules = seccomp.SyscallFilter(seccomp.TRAP)
         rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
@@ -88,10 +106,13 @@ def forbid_system_calls(seccomp: ModuleType) -> None:
         # A shared mapping keeps its pages when partly unmapped, which would get round the memory limit.
         sharing = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS
         rules.add_rule(seccomp.ALLOW, "mmap", seccomp.Arg(3, seccomp.MASKED_EQ, sharing, mmap.MAP_ANONYMOUS))
-        rules.add_rule(seccomp.ALLOW, "tgkill", seccomp.Arg(0, seccomp.EQ, os.getpid()))
-        rules.load()
+        rules.add_rule(seccomp.ALLOW, "tgkill", seccomp.Arg(0, seccomp.EQ, _OWN_PID))
+        with open(os.memfd_create("filter"), "w+b") as file:
+            rules.export_bpf(file)
+            file.seek(0)
+            return file.read()
     except OSError as error:
-        raise Unavailable(f"the kernel refused a seccomp filter ({error})") from None
+        raise Unavailable(f"a seccomp filter cannot be made ({error})") from None
 
 
 def probe() -> None:

@@ -44,6 +44,7 @@ class ForkServer:
         if confined:
             try:
                 self._seccomp = confinement.load_seccomp()
+                confinement.compiled_filter(self._seccomp)
             except confinement.Unavailable as problem:
                 self._problem = str(problem)
         self._jit = Jit()
