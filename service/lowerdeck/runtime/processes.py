@@ -53,6 +53,7 @@ class Child:
     """The worker's ends of a child's descriptors. Closing them, or losing them, kills the child."""
 
     def __init__(self, control: socket.socket, *, warm: bool, image: int | None = None) -> None:
+        self._has_image = image is not None
         self._lifeline, lifeline = socket.socketpair()
         self.channel, channel = socket.socketpair()
         self._faults, faults = socket.socketpair()
@@ -71,7 +72,8 @@ class Child:
         """Returns what kept the child from being confined or from using its GPU, if anything did."""
         fields, _ = protocol.receive(self.channel, 2**16, deadline)
         problem: str | None = fields["problem"]
-        if problem is None and self._has_ended(0):
+        # A child with an image may already have failed to link it, and have said why.
+        if problem is None and not self._has_image and self._has_hung_up():
             raise protocol.BrokenMessage
         return problem
 
@@ -102,6 +104,12 @@ class Child:
         for file, size in zip((self._stdout, self._stderr), sizes, strict=True):
             file.truncate(size)
             file.seek(size)
+
+    def _has_hung_up(self) -> bool:
+        """Known as soon as it dies, whereas its exit code must wait for the fork server."""
+        watch = select.poll()
+        watch.register(self.channel, select.POLLHUP)
+        return bool(watch.poll(0)) or self._has_ended(0)
 
     def _has_ended(self, timeout_s: float) -> bool:
         watch = select.poll()
