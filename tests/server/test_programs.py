@@ -156,9 +156,10 @@ def test_nothing_is_lost_when_a_worker_a_server_or_the_broker_is_killed(deck, de
     assert (result.results, was_compiled(result)) == ([7], False)
 
     if deployment.mode == "nats":
-        deployment.workers.pop().kill()
         deployment.nats.kill()
         deployment.start_nats()
+        assert program(8) == 8
+        deployment.workers.pop().kill()
     deployment.server.kill()
     deployment.server = deployment.start()
     with Client(deployment.server.url, api_key=KEYS["ci"]) as later, later.program(program.id) as again:

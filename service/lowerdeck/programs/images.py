@@ -114,6 +114,6 @@ class Images:
 
 
 def _function_type(text: str) -> FunctionType:
-    type: Type = Parser(Source(text), ParseOptions()).type()
+    type: Type = Parser(Source(text), ParseOptions(allow_unregistered=True)).type()
     assert isinstance(type, FunctionType)
     return type

@@ -270,7 +270,9 @@ class Sandbox:
             # If the child stops reading, the wait below finds out why.
             with contextlib.suppress(ConnectionError):
                 protocol.send(child.channel, {**request, "reply_bytes": self._limits.body_bytes}, blobs, deadline)
-            return expect(child, event, self._limits.body_bytes, deadline)
+            # An object holds the constants that are not kept apart, and goes into no response.
+            budget = self._limits.memory_bytes // 4 if event is Built else self._limits.body_bytes
+            return expect(child, event, budget, deadline)
         except TimeoutError:
             raise CodegenTimeout(self._limits) from None
         except BrokenMessage:
