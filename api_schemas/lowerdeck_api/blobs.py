@@ -58,8 +58,14 @@ def send(call: Call) -> Operation[bytearray]:
     return (yield call)
 
 
+def fetch_object(response: CompileResponse) -> Operation[None]:
+    if response.object_blob is not None:
+        response.attach_object((yield from download(response.object_blob)))
+
+
 def fetch_arrays(response: CompileResponse, sent: Body | None = None) -> Operation[None]:
     """Give each array that came as a blob its bytes. One that was sent, or has come already, is copied instead."""
+    yield from fetch_object(response)
     payloads = sent.payloads if sent is not None and sent.prefers_blobs else []
     known = {each.id: each.source for each in payloads if isinstance(each.source, memoryview)}
     for values in (response.execution.results, response.execution.args) if response.execution else ():

@@ -1,5 +1,6 @@
 """The v1 wire contract. Requests refuse unknown fields; responses ignore them, so old clients keep working."""
 
+import binascii
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Literal, Self, TypeAlias, cast
@@ -33,6 +34,8 @@ Emit: TypeAlias = Literal[
     "signatures",
     "upgraded",
     "remarks",
+    "object",
+    "header",
 ]
 Device: TypeAlias = Literal["cpu", "cuda"]
 Severity: TypeAlias = Literal["error", "warning", "remark"]
@@ -59,7 +62,7 @@ class PassSpec(_Request):
 
 
 class Target(_Request):
-    """What `optimized_llvm_ir` and `assembly` are made for."""
+    """What machine code is made for."""
 
     opt_level: Annotated[int, Field(ge=0, le=3)] = 2
     """LLVM's optimisation level, which also applies to execution."""
@@ -67,6 +70,8 @@ class Target(_Request):
     """An LLVM target triple; the server's own when null."""
     cpu: Name | None = None
     """An LLVM processor name for that triple."""
+    features: Annotated[str, Field(max_length=8192)] | None = None
+    """LLVM's features to turn on or off on that processor, as in `+avx2,-fma`."""
     gpu_arch: Name = "sm_80"
 
 
@@ -286,10 +291,27 @@ class CompileResponse(_Response):
     """The input as MLIR 22, before any pass, with its own value names."""
     remarks: list[Remark] | None = None
     """In the order of their lines. Past 1,000, a last one of kind `omitted` counts the rest."""
+    object: str | None = Field(default=None, repr=False)
+    """A relocatable object file for `target`, in base64. Null if that would pass half of `limits.body_bytes`."""
+    object_blob: str | None = None
+    """In place of a large `object`: the id of a blob that holds it."""
+    header: str | None = None
+    """A C header for the object's public functions."""
     diagnostics: list[Diagnostic] = []
     execution: Execution | None = None
     timings_ms: dict[str, float] = {}
     cached: bool = False
+
+    _large_object: bytes | bytearray | None = None
+
+    @property
+    def object_bytes(self) -> bytes | bytearray | None:
+        """The object file, whichever way it came."""
+        return self._large_object if self.object is None else binascii.a2b_base64(self.object)
+
+    def attach_object(self, image: bytes | bytearray) -> None:
+        """Keep a large object's bytes with the response. They are never on the wire."""
+        self._large_object = image
 
 
 class ProgramResponse(CompileResponse):

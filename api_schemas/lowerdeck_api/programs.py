@@ -115,6 +115,7 @@ def load(source: object, options: Mapping[str, Any]) -> Operation[tuple[ProgramI
         fields["emit"] = [*emit, "signatures"]
     call = Call("POST", "/v1/programs", request_body(fields), label="compiling")
     loaded = read(_Loaded, (yield from blobs.send(call))).raise_for_status()
+    yield from blobs.fetch_object(loaded)
     device, checks = fields.get("device", "cpu"), fields.get("checks", False)
     return ProgramInfo(id=loaded.id or "", device=device, checks=checks, signatures=loaded.signatures), loaded
 

@@ -10,11 +10,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import BinaryIO, Protocol
 
 from lowerdeck.codegen.gpus import FORMATS
 from lowerdeck.codegen.listing import Listing
-from lowerdeck.codegen.shared_lines import SharedLines
 from lowerdeck.codegen.targets import layout_for
 from lowerdeck.codegen.translate import Untranslatable, modules_in, translate
 from lowerdeck.dialects import gpu
@@ -24,12 +24,11 @@ from lowerdeck.frontend import Reading
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.verifier import verify
+from lowerdeck.machine_code import HOST_CODE, MachineCode
 from lowerdeck.passes.base import Context, Convention
 from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable_shaders, shader_modules
 from lowerdeck.passes.conversion.from_stablehlo.dimension_variables import bind_dimension_variables
 from lowerdeck.passes.conversion.gpu_to_cpu.conversion import take_cpu_modules
-from lowerdeck.passes.conversion.to_llvm.vector.arguments import ScalarizeBooleanArguments
-from lowerdeck.passes.loops.outlining import split_for_llvm
 from lowerdeck.passes.pipeline.hints import leftovers, not_lowered
 from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, Step, parse_pipeline
 from lowerdeck.passes.pipeline.planning import plan
@@ -38,7 +37,6 @@ from lowerdeck.passes.pipeline.running import Runner
 from lowerdeck.reporting import describe_function, report, report_remarks
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
-from lowerdeck.runtime.crashes import locating_crashes
 from lowerdeck.runtime.declarations import check_host, check_kernels, written_declarations
 from lowerdeck.runtime.kernels import check_runnable, host_module
 from lowerdeck.runtime.sandbox import checks_need_cpu
@@ -49,8 +47,7 @@ from lowerdeck.syntax.source_file import TextLimits, read_source, text_source
 from lowerdeck_api import CompileRequest, CompileResponse, DeviceCode, ExecuteOptions, Limits, Status, TraceStep
 
 _LOG = logging.getLogger(__name__)
-_HOST_CODE = frozenset({"optimized_llvm_ir", "assembly"})
-_MACHINE_CODE = _HOST_CODE | {"device_code"}
+_MACHINE_CODE = HOST_CODE | {"device_code"}
 _FRAMES_PER_LEVEL = 40
 _MAX_WARNINGS = 100
 _BEFORE_LLVM = frozenset(("mlir", "trace", "signatures", "device_code", "upgraded", "remarks"))
@@ -146,10 +143,10 @@ class Job:
         self.source = Source("")
         self.pipeline = Pipeline()
         self.trace_bytes_left = limits.body_bytes
-        self.shared_lines: SharedLines | None = None
         self.stage = "request"
         self.deadline = time.monotonic() + limits.compile_s
         self.context.assemble = DeviceAssembler(sandbox, request, self.deadline, self.context.warn)
+        self.machine_code = MachineCode(request, self.response, limits, sandbox, self.context, self.deadline)
         self.needs_llvm = request.execute is not None or not _BEFORE_LLVM.issuperset(request.emit)
 
     def run(self) -> None:
@@ -165,11 +162,13 @@ class Job:
                 module = self.parse()
                 entries = self.find_entries(module, request.execute) if request.execute else []
                 declarations = written_declarations(module) if entries else {}
+                self.machine_code.note_signatures(module)
             with self.timed("passes"):
                 self.run_passes(module)
                 if "device_code" in request.emit:
                     self.response.device_code = self.device_code(module)
-            if not self.needs_llvm:
+            wants_remarks = self.machine_code.wants_remarks and (self.needs_llvm or self.reaches_llvm(module))
+            if not (self.needs_llvm or wants_remarks):
                 return
             with self.timed("translate"):
                 listing = self.translate(module)
@@ -177,11 +176,15 @@ class Job:
                 self.response.line_map = listing.line_map() if "line_map" in request.emit else None
                 if names := [entry.name for entry in entries]:
                     self.context.warnings += check_host(module, names, listing.externals, declarations)
-            if entries or not _HOST_CODE.isdisjoint(request.emit):
-                with self.timed("codegen"):
-                    listing = self.suit_llvm(module, listing)
+            if not (entries or wants_remarks) and HOST_CODE.isdisjoint(request.emit):
+                return
+            with self.timed("codegen"):
+                run_step = partial(self.run_traced, Runner(module, self.context))
+                listing = self.machine_code.prepare(module, listing, run_step, partial(self.translate, module))
             program = self.program(module, listing, entries) if entries else None
-        self.generate(listing)
+        with self.timed("codegen"):
+            self.machine_code.generate(listing, self.source)
+            self.list_remarks()
         if program is not None and request.execute is not None:
             self.execute(program, request.execute)
 
@@ -222,7 +225,7 @@ class Job:
     def reading(self, warnings: list[Diagnostic]) -> Reading:
         unregistered = self.request.allow_unregistered_dialects or UNREGISTERED in self.pipeline.flags
         options = ParseOptions(unregistered, self.limits.nesting)
-        needs_runtime = "upgraded" in self.request.emit or self.request.execute is not None
+        needs_runtime = self.request.execute is not None or not {"upgraded", "object"}.isdisjoint(self.request.emit)
         return Reading(self.source, options, warnings, legacy=self.request.legacy_syntax, needs_runtime=needs_runtime)
 
     def parse(self) -> Operation:
@@ -266,14 +269,17 @@ class Job:
             if not written.ends_in_auto:  # after a failure, the steps that were still to come
                 self.pipeline.steps += steps
             response.pipeline = self.pipeline.text
-            if "remarks" in self.request.emit:
-                response.remarks = report_remarks(self.context.remarks, self.source, self.request.filename)
+            self.list_remarks()
         if "mlir" in self.request.emit:
             response.mlir = print_module(module, written.print_options)
         # IR that only `auto` has made is left to LLVM's verifier, if it is translated.
         is_left_to_llvm = not written.steps and self.needs_llvm and response.mlir is None
         if self.pipeline.steps and not (self.verify_each or is_left_to_llvm):
             self.verify_result(module, written)
+
+    def list_remarks(self) -> None:
+        if "remarks" in self.request.emit:
+            self.response.remarks = report_remarks(self.context.remarks, self.source, self.request.filename)
 
     def run_traced(self, runner: Runner, step: Step) -> None:
         start = time.perf_counter()
@@ -315,6 +321,14 @@ class Job:
         made = self.context.device_modules
         return [DeviceCode(module=each.name, format=FORMATS[each.target.kind], text=each.code) for each in made]
 
+    def reaches_llvm(self, module: Operation) -> bool:
+        """For outputs that go with any pipeline."""
+        try:
+            translate(module, None, self.limits.constant_elements).verify()
+        except (Untranslatable, CompileError):
+            return False
+        return True
+
     def translate(self, module: Operation, *, verify: bool = True) -> Listing:
         target = self.request.target
         try:
@@ -339,14 +353,6 @@ class Job:
         self.context.warnings.append(Diagnostic("limit_exceeded", f"{message}, so it is left out", severity="warning"))
         return None
 
-    def suit_llvm(self, module: Operation, listing: Listing) -> Listing:
-        """Rewrite what LLVM would crash on, or take quadratic time over. The user's `llvm_ir` does not show this."""
-        self.shared_lines = split_for_llvm(module)
-        has_single_booleans = any("<1 x i1>" in line for line in listing.lines)
-        if has_single_booleans:
-            ScalarizeBooleanArguments().run(module, self.context)
-        return self.translate(module) if has_single_booleans or self.shared_lines is not None else listing
-
     def program(self, module: Operation, listing: Listing, entries: list[Entry]) -> Program:
         """Run the passes that prepare a run. They change `module`, so every other output must be taken by now."""
         assert self.request.execute is not None
@@ -367,7 +373,7 @@ class Job:
                 listing = self.translate(module, verify=self.verify_each)
             text, data = listing.with_line_table(imports_data=True), list(listing.data.values())
             entry, *others = (self.as_lowered(each, module) for each in entries)
-            return Program(text, entry, listing.externals, kernels, data, self.shared_lines or {}, others)
+            return Program(text, entry, listing.externals, kernels, data, self.machine_code.shared_lines, others)
 
     def as_lowered(self, entry: Entry, module: Operation) -> Entry:
         """Of several functions with the entry's name the first counts, as when they are linked."""
@@ -378,20 +384,7 @@ class Job:
 
     @property
     def seconds_left(self) -> float:
-        return max(self.deadline - time.monotonic(), 0.001)
-
-    def generate(self, listing: Listing) -> None:
-        optimized, assembly = (kind in self.request.emit for kind in ("optimized_llvm_ir", "assembly"))
-        if optimized or assembly:
-            with self.timed("codegen"), locating_crashes(listing):
-                made = self.sandbox.generate(
-                    listing.text,
-                    self.request.target,
-                    optimized=optimized,
-                    assembly=assembly,
-                    timeout_s=self.seconds_left,
-                )
-            self.response.optimized_llvm_ir, self.response.assembly = made.optimized_llvm_ir, made.assembly
+        return self.machine_code.seconds_left
 
     def execute(self, program: Program, options: ExecuteOptions) -> None:
         self.stage = "codegen"

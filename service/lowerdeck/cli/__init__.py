@@ -1,5 +1,6 @@
 """The `lowerdeck` command."""
 
+from lowerdeck.cli.build import build
 from lowerdeck.cli.commands import app
 from lowerdeck.cli.listings import dialects, passes
 from lowerdeck.cli.test import test
@@ -7,6 +8,7 @@ from lowerdeck.cli.upgrade import upgrade
 
 __all__ = ["app", "main"]
 
+app.command()(build)
 app.command()(test)
 app.command()(upgrade)
 app.command()(passes)

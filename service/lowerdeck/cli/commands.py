@@ -23,6 +23,9 @@ app = typer.Typer(
 File = Annotated[str, typer.Argument(metavar="FILE", help="MLIR text; - reads standard input.")]
 Pipeline = Annotated[str, typer.Option("--pipeline", "-p", help="auto, a textual pipeline or mlir-opt flags.")]
 OptLevel = Annotated[int, typer.Option("--opt-level", "-O", min=0, max=3, help="LLVM's optimisation level.")]
+Triple = Annotated[str | None, typer.Option(help="The LLVM target triple.  [default: the host's]")]
+Cpu = Annotated[str | None, typer.Option(help="The LLVM processor name.")]
+Features = Annotated[str | None, typer.Option(help="LLVM's processor features, as in +avx2,-fma.")]
 Url = Annotated[str | None, typer.Option(envvar="LOWERDECK_URL", help="Use this server instead of working here.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the whole response, as the HTTP API gives it.")]
 Unregistered = Annotated[
@@ -31,6 +34,11 @@ Unregistered = Annotated[
 Unsafe = Annotated[
     bool, typer.Option("--unsafe-no-sandbox", help="Run programs unconfined, with all the rights of this user.")
 ]
+
+
+def target_fields(opt_level: int, **named: str | None) -> dict[str, object]:
+    """Only those that were given, since an older server refuses a field that it does not know."""
+    return {"opt_level": opt_level, **{name: value for name, value in named.items() if value is not None}}
 
 
 def _show_version(wanted: bool) -> None:
@@ -92,20 +100,26 @@ def lower(
     emit: Annotated[Emit, typer.Option(help="What to print.")] = "llvm_ir",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
     opt_level: OptLevel = 2,
-    triple: Annotated[str | None, typer.Option(help="The LLVM target triple.  [default: the host's]")] = None,
-    cpu: Annotated[str | None, typer.Option(help="The LLVM processor name.")] = None,
+    triple: Triple = None,
+    cpu: Cpu = None,
+    features: Features = None,
     allow_unregistered_dialects: Unregistered = False,
     as_json: Json = False,
     url: Url = None,
 ) -> None:
     """Run a pipeline on FILE and print the result."""
+    if emit == "object" and not as_json:
+        fail(MISUSE, "an object file is not text: 'lowerdeck build FILE -o FILE.o' writes one")
+    if output is not None and output.suffix.lower() in (".o", ".obj"):
+        message = f"{typer.format_filename(output)} will hold text; 'lowerdeck build' writes an object file"
+        typer.echo(f"lowerdeck: warning: {message}", err=True)
     settings = load_settings()
     request = build_request(
         ir="",
         filename=display_name(file),
         pipeline=pipeline,
         emit=[emit],
-        target={"opt_level": opt_level, "triple": triple, "cpu": cpu},
+        target=target_fields(opt_level, triple=triple, cpu=cpu, features=features),
         allow_unregistered_dialects=allow_unregistered_dialects,
     )
     response = submit(request, url, settings, file)
@@ -135,6 +149,7 @@ def run(
     threads: Annotated[int | None, typer.Option(min=1, help="The most threads that the run may use.")] = None,
     pipeline: Pipeline = "auto",
     opt_level: OptLevel = 2,
+    features: Features = None,
     allow_unregistered_dialects: Unregistered = False,
     as_json: Json = False,
     url: Url = None,
@@ -152,7 +167,7 @@ def run(
         filename=display_name(file),
         pipeline=pipeline,
         emit=[] if as_json and not save else ["signatures"],
-        target={"opt_level": opt_level},
+        target=target_fields(opt_level, features=features),
         allow_unregistered_dialects=allow_unregistered_dialects,
         execute={
             "entry": entry,

@@ -19,6 +19,7 @@ from lowerdeck_api.values import RawArray, Value
 # What the command line calls the parts of the API that a diagnostic may name.
 FLAGS = {
     **{f"emit.{kind}": f"'lowerdeck lower --emit {kind}'" for kind in get_args(Emit)},
+    "emit.object": "'lowerdeck build'",
     "emit.upgraded": "'lowerdeck upgrade'",
     "allow_unregistered_dialects": "--allow-unregistered-dialects",
     "execute.args": "--arg",
@@ -30,6 +31,7 @@ FLAGS = {
     "execute.timeout_s": "--timeout",
     "execute.workgroups": "--workgroups",
     "target.cpu": "--cpu",
+    "target.features": "--features",
     "target.opt_level": "--opt-level",
     "target.triple": "--triple",
     "/v1/dialects": "'lowerdeck dialects'",
@@ -40,6 +42,8 @@ FLAGS = {
 def write_json(response: CompileResponse, path: Path | None) -> None:
     """As the HTTP API gives it, and not in the SDK's terms."""
     plain = response.model_copy(update={"diagnostics": [each.reworded({}) for each in response.diagnostics]})
+    if plain.object is None and (image := response.object_bytes):
+        plain.object, plain.object_blob = base64.b64encode(image).decode(), None
     if execution := plain.execution:
         inline = {"results": _inline(execution.results), "args": _inline(execution.args)}
         plain.execution = execution.model_copy(update=inline)

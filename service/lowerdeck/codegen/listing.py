@@ -17,7 +17,7 @@ _MAX_COLUMN = 2**16 - 1
 _DEBUG_HEADER = """
 !llvm.dbg.cu = !{{!{unit}}}
 !llvm.module.flags = !{{!{flag}}}
-!{unit} = distinct !DICompileUnit(language: DW_LANG_C, file: !{file}, isOptimized: true, emissionKind: LineTablesOnly)
+!{unit} = distinct !DICompileUnit(language: DW_LANG_C, file: !{file}, isOptimized: true, emissionKind: {kind})
 !{file} = !DIFile(filename: "input.mlir", directory: "")
 !{flag} = !{{i32 2, !"Debug Info Version", i32 3}}"""
 
@@ -99,14 +99,16 @@ class Listing:
                     return loc
         return None
 
-    def with_line_table(self, *, imports_data: bool = False) -> str:
+    def with_line_table(self, *, imports_data: bool = False, directives_only: bool = False) -> str:
         """The text with debug locations, by which a fault at run time finds its line.
 
-        With `imports_data` the globals of `data` are only declared, and the loader must supply them.
+        With `imports_data` the globals of `data` are only declared, and the loader must supply them. With
+        `directives_only` the assembly has `.loc` directives and no DWARF sections.
         """
         nodes = count(sum(line.startswith("!") for line in self.lines))
         unit, file, flag, scope = islice(nodes, 4)
-        lines, scopes = [], [_DEBUG_HEADER.format(unit=unit, file=file, flag=flag)]
+        kind = "DebugDirectivesOnly" if directives_only else "LineTablesOnly"
+        lines, scopes = [], [_DEBUG_HEADER.format(unit=unit, file=file, flag=flag, kind=kind)]
         for line, loc in zip(self.lines if imports_data else self._whole_lines(), self.locations, strict=True):
             if loc is None:
                 lines.append(line)

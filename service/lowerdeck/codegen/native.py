@@ -87,3 +87,9 @@ def emit_object(module: llvm.ModuleRef, machine: Machine) -> bytes:
     """An object file to load into this process."""
     image: bytes = target_machine(machine, jit=True).emit_object(module)
     return image
+
+
+def emit_relocatable(module: llvm.ModuleRef, machine: Machine) -> bytes:
+    """A position-independent object file for the target's own linker."""
+    image: bytes = target_machine(machine, jit=False).emit_object(module)
+    return image

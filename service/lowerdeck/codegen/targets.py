@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import llvmlite.binding as llvm
 
+from lowerdeck.codegen.features import checked_features
 from lowerdeck.ir.diagnostics import CompileError, did_you_mean
 
 if TYPE_CHECKING:
@@ -116,6 +117,16 @@ def host_machine(opt_level: int) -> Machine:
 
 
 def machine_for(target: Target) -> Machine:
+    machine = _processor_for(target)
+    if not target.features:
+        return machine
+    architecture = llvm.get_triple_parts(machine.triple).Arch
+    parts = machine.features, checked_features(target.features, architecture), _EXACT_BF16 * (architecture == "x86_64")
+    # With no ABI named, LLVM takes the one that the features allow.
+    return machine._replace(features=",".join(filter(None, parts)), abi="")
+
+
+def _processor_for(target: Target) -> Machine:
     """The default processor is the host's for the host's triple, and a baseline for any other."""
     triple = host_triple() if target.triple is None else ALIASES.get(target.triple, target.triple)
     if triple == host_triple() and target.cpu in (None, "native"):

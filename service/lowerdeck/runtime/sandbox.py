@@ -12,6 +12,7 @@ from typing import Self
 
 from lowerdeck.codegen.abi import DIVISION_HANDLER
 from lowerdeck.codegen.checker_abi import PREFIX as CHECKER_PREFIX
+from lowerdeck.codegen.features import require_on_host
 from lowerdeck.codegen.targets import Machine, host_triple, machine_for
 from lowerdeck.ir.diagnostics import CompileError, did_you_mean
 from lowerdeck.runtime import crashes, faults, lines, protocol, replies, symbols
@@ -89,13 +90,19 @@ class Sandbox:
 
     def generate(self, llvm_ir: str, target: Target, *, optimized: bool, assembly: bool, timeout_s: float) -> Generated:
         """Raises CompileError, or its subclasses LimitExceeded and CodegenTimeout."""
-        request = {"job": "generate", "machine": machine_for(target), "optimized": optimized, "assembly": assembly}
-        # No submitted code runs here, but the assembler can be told to read a file.
-        with self._child(must_be_confined=bool(_INLINE_ASSEMBLY.search(llvm_ir))) as child:
-            start = time.monotonic()
-            _, texts = self._compile(child, request, [llvm_ir.encode()], replies.Generated, start + timeout_s)
+        start = time.monotonic()
+        texts, _ = self.ask_llvm(llvm_ir, target, {"optimized": optimized, "assembly": assembly}, timeout_s)
         optimized_ir, assembly_text = (text.decode(errors="replace") for text in texts)
         return Generated(optimized_ir if optimized else None, assembly_text if assembly else None, ms_since(start))
+
+    def ask_llvm(self, llvm_ir: str, target: Target, fields: Fields, timeout_s: float) -> tuple[list[bytearray], str]:
+        """The blobs of a job of `child/generation.py`, and what LLVM wrote to standard error. Raises as `generate`."""
+        request = {"job": "generate", "machine": machine_for(target), **fields}
+        # No submitted code runs here, but the assembler can be told to read a file.
+        with self._child(must_be_confined=bool(_INLINE_ASSEMBLY.search(llvm_ir))) as child:
+            deadline = time.monotonic() + timeout_s
+            _, blobs = self._compile(child, request, [llvm_ir.encode()], replies.Generated, deadline)
+            return blobs, self._output(child).stderr
 
     def assemble(self, llvm_ir: str, machine: Machine, libdevice: bytes | None, timeout_s: float) -> str:
         """A GPU's assembly. Raises as `generate` does."""
@@ -310,6 +317,8 @@ def _recipe(program: Program, target: Target, device: str) -> tuple[Fields, list
             f"code for {machine.triple} cannot run on this server, which is {host_triple()}",
             hint="leave out target.triple to execute, or use only emit 'assembly'",
         )
+    if target.features:
+        require_on_host(target.features)
     _check_externals(program)
     modules, uses_gpu = program.gpu_modules, not symbols.GPU_RUNTIME.isdisjoint(program.externals)
     recipe = {

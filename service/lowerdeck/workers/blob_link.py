@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from lowerdeck.workers.blob_store import using_disk
 from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.intake import NoBlob, Refusal
-from lowerdeck_api import BlobArray, ExecuteOptions, Execution, Problem
+from lowerdeck_api import BlobArray, CompileResponse, ExecuteOptions, Execution, Problem
 from lowerdeck_api.values import RawArray
 
 log = logging.getLogger(__name__)
@@ -104,6 +104,12 @@ def store_arrays(execution: Execution, blobs: BlobClient) -> None:
         for index, value in enumerate(values):
             if isinstance(value, RawArray):
                 values[index] = BlobArray(shape=value.shape, dtype=value.dtype, blob=blobs.put(value.data))
+
+
+def store_object(response: CompileResponse, blobs: BlobClient) -> None:
+    """Give a blob to an object file that is too large for the body."""
+    if response.object is None and (image := response.object_bytes) is not None:
+        response.object_blob = blobs.put(image)
 
 
 class BlobAgent:

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from lowerdeck.workers import resources
-from lowerdeck.workers.blob_link import BlobClient, load_arrays, store_arrays
+from lowerdeck.workers.blob_link import BlobClient, load_arrays, store_arrays, store_object
 from lowerdeck.workers.fingerprint import fingerprint
 from lowerdeck.workers.intake import Refusal, check_request, may_be_cached, parse_request
 from lowerdeck.workers.orders import Orders
@@ -102,6 +102,7 @@ class JobLoop(RequestLoop):
     def _answer(self, body: bytes) -> tuple[Message, bytes]:
         if self._has_order:
             response, trailer = self._orders.answer(body)
+            store_object(response, self._blobs)
             message = Message.CHILD_KILLED if _was_killed(response) else Message.RESPONSE
             return message, encode_response(response) + trailer
         limits = self._config.limits
@@ -116,6 +117,7 @@ class JobLoop(RequestLoop):
         if _was_killed(response):
             return Message.CHILD_KILLED, encode_response(response)
         repeatable = may_be_cached(request) and response.status in (Status.OK, Status.COMPILE_ERROR)
+        repeatable &= response.object_blob is None  # a blob is one caller's, and may be evicted
         return Message.CACHEABLE if repeatable else Message.RESPONSE, encode_response(response)
 
     def _run(self, request: CompileRequest) -> CompileResponse:
@@ -128,6 +130,7 @@ class JobLoop(RequestLoop):
                 response = self._engine.run(request, text)
         if response.execution is not None:
             store_arrays(response.execution, self._blobs)
+        store_object(response, self._blobs)
         return response
 
 

@@ -38,11 +38,27 @@ class OutlineLoops(Pass, name="llvm-outline-loops"):
         _Splitter(self.max_loops, context.symbols).run(root)
 
 
-def split_for_llvm(module: Operation) -> SharedLines | None:
-    """Runs the pass, then merges equal nests into one function. Returns None if nothing changed."""
+def outline_and_share(shared: SharedLines) -> Pass:
+    """The pass, after which equal nests share one function. It adds to `shared` what tells their lines apart."""
+
+    class OutlineAndShare(OutlineLoops):
+        def run(self, root: Operation, context: Context) -> None:
+            splitter = _Splitter(self.max_loops, context.symbols)
+            splitter.run(root)
+            shared.update(share_nests(splitter.calls, splitter.symbols))
+
+    return OutlineAndShare()
+
+
+def has_many_loops(module: Operation) -> bool:
+    """Whether a function is past the default limit, so that the pass has work to do."""
     splitter = _Splitter(OutlineLoops().max_loops, SymbolTables())
-    splitter.run(module)
-    return share_nests(splitter.calls, splitter.symbols) if splitter.has_changed else None
+    for function in splitter.functions(module):
+        weight = splitter.weight(function, natural_loops(function.body))
+        if weight > splitter.limit:
+            return True
+        splitter.weights[function] = 0 if function.no_inline else weight
+    return False
 
 
 class _Splitter:
@@ -52,17 +68,22 @@ class _Splitter:
         self.limit, self.symbols = limit, symbols
         self.weights: dict[Operation | None, int] = {}
         self.calls: list[llvm.CallOp] = []
-        self.has_changed = False
 
     def run(self, root: Operation) -> None:
-        for component in bottom_up(call_graph(root, self.symbols)):
-            for function in component:
-                if isinstance(function, llvm.FuncOp):
-                    self._visit(function)
+        for function in self.functions(root):
+            self._visit(function)
+
+    def functions(self, root: Operation) -> list[llvm.FuncOp]:
+        """Callees first."""
+        components = bottom_up(call_graph(root, self.symbols))
+        return [function for component in components for function in component if isinstance(function, llvm.FuncOp)]
+
+    def weight(self, function: llvm.FuncOp, loops: list[NaturalLoop]) -> int:
+        return len(loops) + sum(self._calls(function.body.blocks).values())
 
     def _visit(self, function: llvm.FuncOp) -> None:
         loops = natural_loops(function.body)
-        weight = len(loops) + sum(self._calls(function.body.blocks).values())
+        weight = self.weight(function, loops)
         if weight > self.limit:
             weight = self._split(function, loops)
         self.weights[function] = 0 if function.no_inline else weight
@@ -88,9 +109,8 @@ class _Splitter:
             callee = self.symbols.lookup(call, call.callee or "")
             if not call.always_inline and isinstance(callee, llvm.FuncOp) and not callee.always_inline:
                 call.set_attr("no_inline", UNIT)
-                self.has_changed = True
 
-        weight = len(loops) + sum(self._calls(function.body.blocks).values())
+        weight = self.weight(function, loops)
         if weight > self.limit and len(nests) > 1 and _may_split(function):
             erase_unreachable(function.body)
             _fold_members(function)
@@ -100,8 +120,7 @@ class _Splitter:
             if moved == len(nests) > _MAX_OPTIMIZED_CALLS * self.limit and not function.always_inline:
                 function.set_attr("no_inline", UNIT)
                 function.set_attr("optimize_none", UNIT)
-            self.has_changed = True
-            weight = len(natural_loops(function.body)) + sum(self._calls(function.body.blocks).values())
+            weight = self.weight(function, natural_loops(function.body))
         return weight
 
     def _outline(self, function: llvm.FuncOp, nest: NaturalLoop, incoming: Mapping[Block, list[Block]]) -> bool:

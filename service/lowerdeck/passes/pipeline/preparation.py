@@ -1,4 +1,4 @@
-"""The passes that prepare a fully lowered module for a run.
+"""The passes that prepare a fully lowered module for LLVM, and then for a run.
 
 They are no part of the request's pipeline, and run after its outputs are taken, so only the trace shows them.
 """
@@ -7,11 +7,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from lowerdeck.codegen.listing import Listing
+from lowerdeck.codegen.shared_lines import SharedLines
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.conversion.gpu_to_cpu.conversion import ConvertGPUToCPU
+from lowerdeck.passes.conversion.to_llvm.vector.arguments import ScalarizeBooleanArguments
+from lowerdeck.passes.loops.outlining import has_many_loops, outline_and_share
 from lowerdeck.passes.pipeline.parsing import Step
 from lowerdeck.passes.transforms.guard_divisions import GuardDivisions, needs_guards
+
+
+def codegen_steps(module: Operation, listing: Listing, shared: SharedLines) -> Iterator[Step]:
+    """Those that rewrite what LLVM would take quadratic time over, or crash on. `listing` is the module's."""
+    if has_many_loops(module):
+        yield Step(outline_and_share(shared))
+    if any("<1 x i1>" in line for line in listing.lines):
+        yield Step(ScalarizeBooleanArguments())
 
 
 def preparation_steps(module: Operation, context: Context, device: str) -> Iterator[Step]:

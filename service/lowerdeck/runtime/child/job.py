@@ -18,10 +18,10 @@ import socket
 import sys
 from typing import NoReturn
 
-from lowerdeck.codegen import gpus, native
-from lowerdeck.codegen.targets import Machine
-from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
+from lowerdeck.codegen import native
+from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.runtime import protocol
+from lowerdeck.runtime.child.generation import generate
 from lowerdeck.runtime.child.global_data import GlobalMemory, MappedImage
 from lowerdeck.runtime.child.gpu import Device
 from lowerdeck.runtime.child.jit import Jit, Linkage
@@ -29,7 +29,7 @@ from lowerdeck.runtime.child.loader import Loader
 from lowerdeck.runtime.child.run import Run
 from lowerdeck.runtime.child.utilities import ProgramFault
 from lowerdeck.runtime.image_file import Section
-from lowerdeck.runtime.protocol import Blob, Fields, Stop
+from lowerdeck.runtime.protocol import Blob, Stop
 
 FAILED = 70
 
@@ -61,26 +61,12 @@ def serve(
     os._exit(0)
 
 
-def _generate(channel: socket.socket, request: Fields, llvm_ir: str, libraries: list[bytes], machine: Machine) -> None:
-    module = native.parse_for(machine, llvm_ir)
-    for bitcode in libraries:
-        gpus.link_libdevice(module, bitcode)
-    native.optimize(module, machine)
-    optimized = str(module) if request["optimized"] else ""
-    assembly = native.emit_assembly(module, machine) if request["assembly"] else ""
-    texts = [optimized.encode(), assembly.encode()]
-    if sum(map(len, texts)) > request["reply_bytes"]:
-        limit = f"{request['reply_bytes']:,} bytes (LOWERDECK_BODY_BYTES)"
-        raise LimitExceeded(f"the generated code is larger than the limit of {limit}")
-    protocol.send(channel, {"event": "generated"}, texts)
-
-
 def _serve_request(channel: socket.socket, jit: Jit, gpu: Device | None) -> None:
     request, (text_size, *sizes) = protocol.receive_fields(channel, sys.maxsize)
     llvm_ir = protocol.read_exactly(channel, text_size).decode()
     if request["job"] == "generate":
         libraries = [bytes(protocol.read_exactly(channel, size)) for size in sizes]
-        _generate(channel, request, llvm_ir, libraries, Machine(*request["machine"]))
+        protocol.send(channel, {"event": "generated"}, generate(request, llvm_ir, libraries))
         return
     count = len(request["gpu_modules"] or ())
     gpu_modules = [protocol.read_exactly(channel, size).decode() for size in sizes[:count]]

@@ -1,0 +1,1 @@
+"""The support library of an object file: LLVM IR for any target, which needs only the C library."""
