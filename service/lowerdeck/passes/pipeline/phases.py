@@ -53,6 +53,7 @@ _PIECEWISE = (
 TO_BUFFERS: tuple[Phase, ...] = (
     Phase("stablehlo", f"stablehlo-simplify,{_STABLEHLO}", ("stablehlo", "chlo", "sdy", "shape"), _STABLEHLO),
     Phase("tosa", _TOSA, ("tosa",)),
+    Phase("tm_tensor", "tm-tensor-to-linalg", ("tm_tensor",)),
     Phase("destinations", "eliminate-empty-tensors{decompose}"),
     Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),
     Phase("model state", "lower-ml-program", ("ml_program",)),
