@@ -61,7 +61,7 @@ SCATTER = program(
 
 
 def test_a_scatter_applies_its_slices_in_order():
-    updates, indices = RANDOM.integers(0, 99, (4, 2)), [[0, 2], [2, 0], [1, 2], [0, 2]]
+    updates, indices = RANDOM.integers(0, 99, (4, 2)), [[0, 2], [2, 0], [1, -1], [0, 2]]
     original = np.arange(12).reshape(3, 4)
     expected = original.copy()
     for update, (column, row) in zip(updates, indices, strict=True):
@@ -69,7 +69,7 @@ def test_a_scatter_applies_its_slices_in_order():
     np.testing.assert_equal(results(SCATTER, updates, indices, original), [expected])
 
 
-@pytest.mark.parametrize("index", [[3, 0], [0, -1]])
+@pytest.mark.parametrize("index", [[3, 0], [0, -4]])
 def test_a_scatter_out_of_range_is_a_fault(index):
     error = fails(SCATTER, execute={"args": [[[1, 2]], [index], [[0] * 4] * 3]})
     assert "an index is out of range" in error.message

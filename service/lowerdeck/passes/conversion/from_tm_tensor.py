@@ -83,7 +83,10 @@ def _scan(op: tm_tensor.ScanOp, a: FrontEnd, x: Array, output: Array, initial: A
 
 @LOWERINGS.on(tm_tensor.ScatterOp)
 def _scatter(op: tm_tensor.ScatterOp, a: FrontEnd, updates: Array, indices: Array, original: Array) -> list[Array]:
-    """The dimensions of a slice are the last ones of the original. An index out of range is a fault, as in PyTorch."""
+    """The dimensions of a slice are the last ones of the original.
+
+    torch-mlir passes the indices of index_put on as they are, so a negative one counts from the end, as in PyTorch.
+    """
     (number, *window), shape = updates.shape, original.shape
     _require_shape(op, a, "indices", indices, [number, len(op.dimension_map)])
     leading = original.rank - len(window)
@@ -92,7 +95,8 @@ def _scatter(op: tm_tensor.ScatterOp, a: FrontEnd, updates: Array, indices: Arra
     def scatter_slice(i: Scalar, target: Array) -> list[Array]:
         starts = [a.scalar(0)] * original.rank
         for column, dimension in enumerate(op.dimension_map):
-            starts[dimension] = indices[i, column].astype(INDEX)
+            index = indices[i, column].astype(INDEX)
+            starts[dimension] = where(index < 0, index + shape[dimension], index)
         for start, extent, size in zip(starts, extents, shape, strict=True):
             a.require((start >= 0) & (start <= size - extent), f"{op.name}: an index is out of range")
 
