@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from lowerdeck.dialects import loops
 from lowerdeck.dialects.memref.rules import may_be_equal
 from lowerdeck.dialects.tensor import tensor_type
+from lowerdeck.ir.attributes import FloatAttr
 from lowerdeck.ir.constraints import Constraint, is_signless
 from lowerdeck.ir.diagnostics import count
-from lowerdeck.ir.fields import Attr, Body, Operands, Results
+from lowerdeck.ir.fields import Attr, Body, Operands, OptionalAttr, Results
 from lowerdeck.ir.interfaces import NestedEffects
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Effect, Value
@@ -24,7 +25,7 @@ from lowerdeck.ir.types import (
     ranked_shape,
     spell_types,
 )
-from lowerdeck.syntax.kinds import BOOLEAN, I64_ARRAY, I64_ATTR
+from lowerdeck.syntax.kinds import BOOLEAN, I64_ARRAY, I64_ATTR, Instance
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.registry import UNSUPPORTED
 
@@ -178,8 +179,9 @@ class TopKOp(_AlongDimension, name="tm_tensor.topk"):
 
 
 class AttentionOp(_TensorOp, name="tm_tensor.attention"):
-    """softmax(query * key^T / sqrt(depth) + mask) * value, over the last two dimensions. The mask is optional."""
+    """softmax(query * key^T * scale + mask) * value. The mask is optional, and the scale is 1/sqrt(depth) if absent."""
 
+    scale = OptionalAttr(Instance(FloatAttr, "a float"))
     format = f"attr-dict {_INS} {_OUTS} {_RESULTS}"
     effects = Effect.NONE
 
@@ -188,6 +190,10 @@ class AttentionOp(_TensorOp, name="tm_tensor.attention"):
 
     def verify(self) -> None:
         self.verify_counts([3, 4], 1)
+        # The op gains options between releases of torch-mlir, and to ignore one would change the result.
+        if unknown := [key for key in self.attrs if key != "scale" and "." not in key]:
+            hint = "let torch-mlir decompose scaled_dot_product_attention, as it does by default"
+            raise self.error(f"has the unknown attribute '{unknown[0]}'", code="unsupported", hint=hint)
         query, key, value, *masks = self.inputs
         element = _element(query)
         if len(_shape(query)) < 2 or not isinstance(element, FloatType):

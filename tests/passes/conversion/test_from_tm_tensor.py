@@ -94,16 +94,19 @@ def test_top_k_prefers_low_indices_and_counts_what_its_outputs_hold(indices, exp
     np.testing.assert_equal(found, [[[7, 7, 4]], [expected]])
 
 
-@pytest.mark.parametrize(("element", "mask_type"), [("f32", None), ("f32", "i1"), ("f16", "f16")])
-def test_attention(element, mask_type):
+@pytest.mark.parametrize(
+    ("element", "mask_type", "scale"), [("f32", None, 0.3), ("f32", "i1", None), ("f16", "f16", None)]
+)
+def test_attention(element, mask_type, scale):
+    head = f"attention {{scale = {scale} : f64}}" if scale else "attention"
     query, key, value = (RANDOM.integers(-8, 8, shape) / 4 for shape in ((2, 3, 4), (2, 5, 4), (2, 5, 6)))
     allowed = RANDOM.random((2, 3, 5)) < (0.7 if mask_type else 1)
     allowed[1, 2] = not mask_type
     masks = {None: [], "i1": [allowed], "f16": [np.where(allowed, 0, -INF)]}[mask_type]
     ins = [f"?x3x4x{element}", f"2x?x4x{element}", f"2x5x?x{element}", f"2x?x5x{mask_type}"][: 3 + len(masks)]
-    weights = np.exp(query @ key.swapaxes(1, 2) / 2) * allowed
+    weights = np.exp(query @ key.swapaxes(1, 2) * (scale or 0.5)) * allowed
     expected = weights @ value / np.maximum(weights.sum(-1, keepdims=True), 1e-30)
-    (found,) = results(program("attention", ins, [f"2x3x6x{element}"]), query, key, value, *masks, expected * 0)
+    (found,) = results(program(head, ins, [f"2x3x6x{element}"]), query, key, value, *masks, expected * 0)
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
 
 
@@ -118,10 +121,12 @@ def test_attention(element, mask_type):
         ("sort dimension(0)", [], ["4xi32"], "needs (i1) from tm_tensor.yield"),
         ("topk dimension(0)", ["4xi32"], ["2xi32", "2xi64"], "tensor<2xi32> as its output indices"),
         ("attention", ["3x4xf32", "5x2xf32", "5x6xf32"], ["3x6xf32"], "tensor<?x4xf32> as its key"),
+        ("attention {is_causal}", ["3x4xf32"] * 3, ["3x4xf32"], "unknown attribute 'is_causal'"),
     ],
 )
 def test_the_verifier_says_what_is_needed(head, ins, outs, message):
-    assert message in fails(program(head, ins, outs, "" if head == "attention" else body("arith.addi", "i32"))).message
+    region = "" if head.startswith("attention") else body("arith.addi", "i32")
+    assert message in fails(program(head, ins, outs, region)).message
 
 
 def test_the_torch_dialect_is_refused_with_the_output_type_to_export():

@@ -176,7 +176,7 @@ def _attention(op: tm_tensor.AttentionOp, a: FrontEnd, query: Array, key: Array,
         outs = [(a.full([*batch, queries, columns], a.scalar(0.0, dtype)), matrices)]
         return a.generic(lambda p, q, total: total + p.astype(dtype) * q.astype(dtype), inner + 1, ins, outs)[0]
 
-    scale = 1.0 / a.scalar(depth).astype(dtype).call("sqrt")
+    scale = 1.0 / a.scalar(depth).astype(dtype).call("sqrt") if op.scale is None else a.scalar(op.scale.value, dtype)
     scores = product(query, key, [column, inner], keys) * scale
     for mask in masks:
         _require_shape(op, a, "mask", mask, scores.shape)
