@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+
 from pydantic import BaseModel, NonNegativeInt
 
 from lowerdeck.codegen.listing import Listing
@@ -23,14 +25,15 @@ class _Layout(BaseModel):
 def build_object(
     listing: Listing, interface: CInterface, target: Target, sandbox: Sandbox, timeout_s: float, context: Context
 ) -> bytes:
-    weights = list(listing.data.values())
+    text, weights = "\n".join([*listing.lines, interface.wrappers]), list(listing.data.values())
     request = {
         "output": "object",
         "exports": interface.symbols,
         "weights": [(each.name, each.is_constant, each.alignment, len(each.contents)) for each in weights],
         "index_width": interface.index_width,
+        "seed": hashlib.sha256(text.encode()).hexdigest(),  # A module cannot hold its own digest.
     }
-    (code, described), _ = sandbox.ask_llvm("\n".join([*listing.lines, interface.wrappers]), target, request, timeout_s)
+    (code, described), _ = sandbox.ask_llvm(text, target, request, timeout_s)
     layout = _Layout.model_validate_json(described)
     if layout.missing:
         listed = ", ".join(layout.missing[:_HELPERS_SHOWN]) + ", ..." * (len(layout.missing) > _HELPERS_SHOWN)

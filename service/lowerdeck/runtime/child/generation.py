@@ -19,7 +19,8 @@ def generate(request: Fields, llvm_ir: str, libraries: Sequence[bytes]) -> list[
     machine, output = Machine(*request["machine"]), request.get("output")
     if output == "object":
         weights = [Weight(*row) for row in request["weights"]]
-        code, gaps, missing = build_object(llvm_ir, machine, request["exports"], weights, request["index_width"])
+        exports, index_width, seed = request["exports"], request["index_width"], bytes.fromhex(request["seed"])
+        code, gaps, missing = build_object(llvm_ir, machine, exports, weights, index_width, seed)
         blobs = [code, json.dumps({"gaps": gaps, "missing": missing}).encode()]
     elif output == "remarks":  # They go to standard error, which the worker reads.
         for option in vectorizer_remarks.OPTIONS:

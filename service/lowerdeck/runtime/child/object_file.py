@@ -6,7 +6,6 @@ the worker to fill. This needs no knowledge of ELF, Mach-O, COFF or WebAssembly.
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from lowerdeck.runtime.child.portable.builtins import ABORT, builtins
 
 _LIBGCC_HELPER = re.compile(rb"__(?:[a-z]+(?:[sdt]i|[bhsdxt]f)[234]?|(?:atomic|sync)_[a-z_]+\d*)(?![a-z0-9_])")
 _SHORT_FLOAT = re.compile(r"\b(?:half|bfloat)\b")
+_NUMBER_BYTES = 8
 _KEEP = '\n@llvm.compiler.used = appending global [{} x ptr] [{}], section "llvm.metadata"'
 
 
@@ -42,9 +42,9 @@ class HollowObject(NamedTuple):
 
 
 def build_object(
-    llvm_ir: str, machine: Machine, exports: Mapping[str, str], weights: Sequence[Weight], index_width: int
+    llvm_ir: str, machine: Machine, exports: Mapping[str, str], weights: Sequence[Weight], index_width: int, seed: bytes
 ) -> HollowObject:
-    """`exports` gives the final name of each symbol that stays visible."""
+    """`exports` gives the final name of each symbol that stays visible. A marker is `seed` and a weight's number."""
     module = native.parse_for(machine, llvm_ir)
     for number, weight in enumerate(weights):
         module.get_global_variable(weight.name).name = f"lowerdeck.weight.{number}"
@@ -52,7 +52,6 @@ def build_object(
     native.optimize(module, machine)
     # Linked only now, so that LLVM neither reads the placeholders nor acts on a built-in's declared type.
     _link_builtins(module, machine, index_width)
-    seed = hashlib.sha256(llvm_ir.encode()).digest()
     markers = _link_placeholders(module, machine, weights, seed)
 
     helpers, linked = arithmetic.helpers(machine.triple), set[str]()
@@ -119,7 +118,7 @@ def _link_placeholders(
     used, markers, lines, names = {each.name for each in module.global_variables}, {}, [], []
     for number, weight in enumerate(weights):
         if (name := f"lowerdeck.weight.{number}") in used:
-            marker = seed[:24] + number.to_bytes(8)
+            marker = seed + number.to_bytes(_NUMBER_BYTES)
             head, tail = f"[{len(marker)} x i8]", f"[{weight.size - len(marker)} x i8]"
             spelled, kind = marker.hex("\\"), "constant" if weight.is_constant else "global"
             lines.append(
@@ -140,7 +139,7 @@ def _cut(image: bytes, markers: Mapping[bytes, int], weights: Sequence[Weight]) 
     code, gaps, position = bytearray(), [], 0
     first = next(iter(markers), b"")
     for _ in markers:
-        start = image.index(first[:24], position)
+        start = image.index(first[:-_NUMBER_BYTES], position)
         number = markers[image[start : start + len(first)]]
         code += image[position:start]
         gaps.append((len(code), number))
