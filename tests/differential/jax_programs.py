@@ -101,7 +101,8 @@ class Steps:
     def dynamic_slice(self, x):
         sizes, start = [self._between(1, size) for size in x.shape], jnp.argmax(self._untied(x)) % 5
         part = lax.dynamic_slice(x, [start] * x.ndim, sizes)
-        return lax.dynamic_update_slice(x, 2 * part, [4 - start] * x.ndim)
+        # Not `x` itself: XLA updates it in place, and reads elements of `part` that it has already overwritten.
+        return lax.dynamic_update_slice(jnp.cos(x), 2 * part, [4 - start] * x.ndim)
 
     def scan(self, x):
         def step(carried, row):
