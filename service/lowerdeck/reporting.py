@@ -95,7 +95,7 @@ def report_remarks(remarks: Iterable[Diagnostic], source: Source, filename: str)
     reported = (report(remark, "passes", source, filename) for remark in ordered[:_MAX_REMARKS])
     listed = [api.Remark(kind=each.code, **each.model_dump(include=set(api.Remark.model_fields))) for each in reported]
     if (excess := len(ordered) - _MAX_REMARKS) > 0:
-        message = f"{excess:,} more are left out, past the limit of {_MAX_REMARKS:,} remarks"
+        message = f"{excess:,} more are left out, past the fixed limit of {_MAX_REMARKS:,} remarks"
         listed.append(api.Remark(kind="omitted", message=message, rendered=f"remark: {message}"))
     return listed
 

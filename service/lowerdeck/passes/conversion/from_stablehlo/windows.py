@@ -45,7 +45,8 @@ def window_counts(
 ) -> list[Size]:
     amounts = [*window, *itertools.chain(*axes)]
     are_small = all_of(bound for amount in amounts for bound in (amount >= -_MAX_AMOUNT, amount <= _MAX_AMOUNT))
-    require(op, a, are_small, f"passes the limit of {_MAX_AMOUNT} on window sizes, strides, dilations and padding")
+    message = f"passes the fixed limit of {_MAX_AMOUNT} on window sizes, strides, dilations and padding"
+    require(op, a, are_small, message)
     return list(map(Axis.window_count, axes, shape, window))
 
 
