@@ -80,7 +80,8 @@ class Steps:
         groups = self._between(1, 2)
         image, kernel = self._like(x, 2, 2 * groups, 5, 4), self._like(x, 2 * groups, 2, self._between(1, 3), 2)
         strides, gaps, dilations = ([self._between(1, 2) for _ in range(2)] for _ in range(3))
-        padding = [(self._between(0, 2), self._between(0, 1)) for _ in range(2)]
+        # More padding would give the gradient a convolution with negative padding, which XLA gets wrong.
+        padding = [[min(self._between(0, most), taps - 1) for most in (2, 1)] for taps in kernel.shape[2:]]
         return lax.conv_general_dilated(image, kernel, strides, padding, gaps, dilations, feature_group_count=groups)
 
     def pool(self, x):
