@@ -11,7 +11,9 @@ serve: $(VENV)/.installed  ## Serve on 127.0.0.1:8000; pass options as ARGS="--p
 playground: $(VENV)/.installed-dev  ## Bundle the playground again, for a server that is running
 	$(BIN)/python hatch_build.py
 
+# The tests start many processes, and none should have to compile the source again.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q service/lowerdeck api_schemas
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 bench: $(VENV)/.installed  ## Needs Debian's mlir-22-tools; ARGS="--plot FILE" also draws time against size

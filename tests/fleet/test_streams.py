@@ -8,7 +8,9 @@ import nats
 import pytest
 from nats.errors import Error as NatsError
 
+from lowerdeck.fleet.blobs import NatsBlobs
 from lowerdeck.fleet.broker import WORK_STREAM, Broker
+from lowerdeck.fleet.programs import NatsPrograms
 from lowerdeck.fleet.store import NatsStore
 from lowerdeck.fleet.streams import NANOSECONDS, call_api
 from lowerdeck.settings import Settings
@@ -34,7 +36,8 @@ def join(url, **fields):
     async def declare():
         settings = Settings(nats_url=url, **fields)
         async with Broker(settings) as broker:
-            await NatsStore(broker, settings).open()
+            for store in (NatsStore(broker, settings), NatsBlobs(broker, settings), NatsPrograms(broker)):
+                await store.open()
 
     asyncio.run(declare())
 
@@ -78,7 +81,7 @@ def start_cluster(deployment):
 def are_replicated(url):
     with suppress(NatsError):
         replicas = [each["cluster"].get("replicas", []) for each in ask(url, "STREAM.LIST")["streams"]]
-        return len(replicas) == 5 and all([peer["current"] for peer in each] == [True, True] for each in replicas)
+        return len(replicas) == 7 and all([peer["current"] for peer in each] == [True, True] for each in replicas)
     return False
 
 

@@ -101,7 +101,7 @@ FAIL = FAIL_EVERYWHERE | {
     "open_quote": ("// RUN: mlir-opt %s '", "quote is not closed"),
     "condition": ("// REQUIRES: a &&\n// RUN: mlir-opt %s", "cannot be read"),
     "limit": ("// XFAIL: *\n// RUN: not mlir-opt %s\n" + "module {" * 300 + "}" * 300, "limit"),
-    "growth": ("// DEFINE: %{a} = " + "a" * 999 + "\n// RUN: " + "%{a}" * 999, "passes the limit"),
+    "growth": ("// DEFINE: %{a} = " + "a" * 999 + "\n// RUN: " + "%{a}" * 999, "passes the fixed limit"),
     "cut_output": (
         f"// RUN: mlir-opt %s -lower-affine -convert-scf-to-cf | {LOWER.replace('%s', '-')} | {RUNNER}"
         " | FileCheck %s\n// CHECK-NOT: 9999\n"
@@ -114,7 +114,7 @@ FAIL = FAIL_EVERYWHERE | {
 UNSUPPORTED = {
     "tool": ("// RUN: mlir-opt %s\n// RUN: not toyc %s", "'toyc'"),
     "pass": ("// XFAIL: *\n// RUN: not mlir-opt %s -test-my-pass", "test-my-pass"),
-    "dialect": ("// RUN: not mlir-opt %s\n%0 = tensor.empty() : tensor<f32>", "tensor.empty"),
+    "dialect": ("// RUN: not mlir-opt %s\nsparse_tensor.yield", "sparse_tensor.yield"),
     "own_dialect": ('// RUN: not mlir-opt %s\n"toy.print"() : () -> ()', "'toy'"),
     "library": (f"// RUN: {LOWER} | mlir-runner -shared-libs=libmine.so{MAIN}", "libmine.so"),
     "option": (f"// RUN: mlir-opt %s | FileCheck %s --ignore-case\n// CHECK: main{MAIN}", "--ignore-case"),

@@ -100,7 +100,9 @@ def test_the_async_client_runs_calls_side_by_side(deck):
 def test_the_clients_are_twins():
     def methods(client):
         public = [name for name in vars(client) if not name.startswith("_") and "close" not in name]
-        return {name: inspect.signature(getattr(client, name)) for name in public}
+        return {
+            name: str(inspect.signature(getattr(client, name))).replace("AsyncProgram", "Program") for name in public
+        }
 
     assert methods(Client) == methods(AsyncClient)
 

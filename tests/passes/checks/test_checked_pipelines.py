@@ -46,7 +46,8 @@ def test_the_reported_pipeline_gives_the_same_code_again():
     ir = kernel("memref.store %v, %d[%tx] : memref<64xi32>")
     first = checked(ir, emit=["llvm_ir", "trace"], opt_level=0)
     names = [step.pass_name for step in first.trace]
-    assert (names[0], names[-3:]) == ("insert-checks", ["lower-kernel-checks", "gpu-module-to-binary", "lower-checks"])
+    assert names[0] == "insert-checks"
+    assert names[-4:] == ["lower-kernel-checks", "gpu-module-to-binary", "lower-checks", "convert-gpu-to-cpu"]
     assert "check.bounds" in first.trace[0].mlir
     assert transform(first.trace[0].mlir, "") == first.trace[0].mlir
     for is_asked in (True, False):

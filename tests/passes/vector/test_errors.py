@@ -115,4 +115,4 @@ def test_what_is_not_supported_comes_with_advice(op, advice):
     ],
 )
 def test_a_vector_too_large_to_unroll_is_refused(op, pipeline):
-    assert "past the limit of" in refusal(op, pipeline).message
+    assert "past the fixed limit of" in refusal(op, pipeline).message
