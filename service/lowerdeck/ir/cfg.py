@@ -40,6 +40,8 @@ def predecessors(region: Region) -> dict[Block, list[Block]]:
 
 def erase_unreachable(region: Region) -> list[Block]:
     """Erase the blocks that control never reaches. Returns the rest in reverse postorder."""
+    if region.first is region.last:
+        return [] if region.first is None else [region.first]
     order = reverse_postorder(region)
     blocks = region.blocks
     if len(order) < len(blocks):

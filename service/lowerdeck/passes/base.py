@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 from lowerdeck.analysis.survey import Survey
@@ -98,12 +98,11 @@ class Pass:
         By default it is needed if there is an op that it lowers. Override this to go by `survey.types`, or by
         `context.has_run`. It is called for every request, so it should not walk the module.
         """
-        return None if _lowered_by(self).isdisjoint(survey.classes) else self
+        return None if self._lowered.isdisjoint(survey.classes) else self
 
-
-@cache
-def _lowered_by(action: Pass) -> frozenset[type[Operation]]:
-    return frozenset(action.lowers())
+    @cached_property
+    def _lowered(self) -> frozenset[type[Operation]]:
+        return frozenset(self.lowers())
 
 
 class PatternPass(Pass):

@@ -18,10 +18,12 @@ from lowerdeck.passes.pipeline.running import Runner
 
 def steps_for(phases: Iterable[Phase], runner: Runner) -> Iterator[Step]:
     """The caller must run each step before it asks for the next."""
+    survey, context = runner.survey, runner.context
     for phase in phases:
         for step in phase.steps:
-            if (action := step.action.planned_for(runner.survey, runner.context)) is not None:
+            if (action := step.action.planned_for(survey, context)) is not None:
                 yield fitted(Step(action, step.path), runner)
+                survey = runner.survey
 
 
 def fitted(step: Step, runner: Runner, ahead: Iterable[Pass] = ()) -> Step:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +20,8 @@ _PLAIN = re.compile(r"[\w.,+/:-]+", re.ASCII)
 TYPE_NAMES = {bool: "bool", int: "int", str: "string", tuple: "list"}
 
 
-def option_fields(definition: type[Pass]) -> dict[str, dataclasses.Field[Any]]:
+@functools.cache
+def option_fields(definition: type[Pass]) -> Mapping[str, dataclasses.Field[Any]]:
     return {field.metadata["name"] or field.name.replace("_", "-"): field for field in dataclasses.fields(definition)}
 
 
