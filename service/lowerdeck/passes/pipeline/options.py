@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, cast
 
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, did_you_mean
 from lowerdeck.passes.base import Pass
@@ -20,8 +20,12 @@ _PLAIN = re.compile(r"[\w.,+/:-]+", re.ASCII)
 TYPE_NAMES = {bool: "bool", int: "int", str: "string", tuple: "list"}
 
 
-@functools.cache
 def option_fields(definition: type[Pass]) -> Mapping[str, dataclasses.Field[Any]]:
+    return _option_fields(cast(Hashable, definition))
+
+
+@functools.cache
+def _option_fields(definition: Any) -> Mapping[str, dataclasses.Field[Any]]:
     return {field.metadata["name"] or field.name.replace("_", "-"): field for field in dataclasses.fields(definition)}
 
 
