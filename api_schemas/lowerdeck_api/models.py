@@ -73,6 +73,9 @@ class Target(_Request):
     features: Annotated[str, Field(max_length=8192)] | None = None
     """LLVM's features to turn on or off on that processor, as in `+avx2,-fma`."""
     gpu_arch: Name = "sm_80"
+    math: Literal["auto", "strict", "relaxed"] = "auto"
+    """`strict`: float operations as written. `relaxed`: sums may be reordered, multiply-adds fused, and math functions
+    be off by up to 4 ULP. `auto`: relaxed inside ops on tensors, and strict elsewhere."""
 
 
 class ExecuteOptions(_Request):

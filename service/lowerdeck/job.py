@@ -15,7 +15,7 @@ from typing import BinaryIO, Protocol
 
 from lowerdeck.codegen.gpus import FORMATS
 from lowerdeck.codegen.listing import Listing
-from lowerdeck.codegen.targets import layout_for
+from lowerdeck.codegen.targets import layout_for, machine_for
 from lowerdeck.codegen.translate import Untranslatable, modules_in, translate
 from lowerdeck.dialects import gpu
 from lowerdeck.dialects.function_like import FunctionLike
@@ -138,7 +138,8 @@ class Job:
         self.sandbox = sandbox
         self.verify_each = verify_each
         self.response = CompileResponse(status=Status.OK)
-        self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch)
+        self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch, math=request.target.math)
+        self.context.has_checks = request.execute is not None and request.execute.checks
         self.context.entry = request.execute.entry if request.execute else None
         self.source = Source("")
         self.pipeline = Pipeline()
@@ -153,6 +154,7 @@ class Job:
         request = self.request
         with _alarm(self.limits.compile_s):
             self.check_request()
+            self.context.machine = machine_for(request.target)
             layout = layout_for(request.target)
             self.context.default_index_width = layout.pointer_width
             if request.execute or request.target.triple or not _MACHINE_CODE.isdisjoint(request.emit):

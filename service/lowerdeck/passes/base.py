@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.codegen.devices import Assembler, CpuModule, DeviceModule
+from lowerdeck.codegen.targets import Machine, host_machine
 from lowerdeck.ir.diagnostics import Diagnostic, Note
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
@@ -40,6 +41,9 @@ class Context:
     warnings: list[Diagnostic] = field(default_factory=list)
     remarks: list[Diagnostic] = field(default_factory=list)
     gpu_arch: str = "sm_80"
+    machine: Machine = field(default_factory=lambda: host_machine(2))
+    math: str = "auto"  # as `target.math`
+    has_checks: bool = False
     entry: str | None = None  # the function that the request runs
     pointer_width: int | None = None  # of the host, if the request is for a known one
     default_index_width: int = 64  # for `auto`, where nothing has settled it
