@@ -59,7 +59,7 @@ def test_upgrading_keeps_names_and_locations():
           %1 = dim %0, 0 : memref<?xf32> loc("kernel.py":3:4)
           return %1 : index
         }""")
-    assert '%1 = memref.dim %0, %2 : memref<?xf32> loc("kernel.py":3:4)' in numbered
+    assert '%1 = memref.dim %0, %c0 : memref<?xf32> loc("kernel.py":3:4)' in numbered
 
 
 def test_what_was_stored_otherwise_keeps_its_meaning():

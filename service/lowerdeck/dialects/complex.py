@@ -77,6 +77,7 @@ class ConstantOp(Op, name="complex.constant"):
     result = Result(ANY_COMPLEX)
     effects = Effect.NONE
     format = "$value attr-dict : type($result)"
+    printed_as = ("cst",)
 
     def verify(self) -> None:
         part = self.result.type_as(ComplexType).element

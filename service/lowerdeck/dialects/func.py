@@ -111,6 +111,7 @@ class ConstantOp(Op, name="func.constant"):
     result = Result()
     format = "attr-dict $value : type($result)"
     effects = Effect.NONE
+    printed_as = ("f",)
 
     def verify_symbol_uses(self, symbols: SymbolTables) -> None:
         function = symbols.require(self, self.value, FuncOp)

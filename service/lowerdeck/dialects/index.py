@@ -34,12 +34,18 @@ class ConstantOp(_Constant, name="index.constant"):
     value = Attr(INDEX_ATTR)
     result = Result(INDEX)
 
+    def result_names(self) -> tuple[str, ...]:
+        return (f"idx{self.value}",)
+
 
 class BoolConstantOp(_Constant, name="index.bool.constant"):
     """True or false."""
 
     value = Attr(BOOLEAN)
     result = Result(I1)
+
+    def result_names(self) -> tuple[str, ...]:
+        return ("true" if self.value else "false",)
 
 
 class SizeOfOp(_Pure, name="index.sizeof"):

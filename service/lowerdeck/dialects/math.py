@@ -160,6 +160,7 @@ class SincosOp(Elementwise, name="math.sincos"):
     sin = Result(same_as("operand"))
     cos = Result(same_as("operand"))
     format = FloatUnary.format
+    printed_as = ("sin", "cos")
 
 
 class AbsFOp(FloatUnary, _Exact, name="math.absf"):

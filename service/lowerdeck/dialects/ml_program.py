@@ -111,6 +111,9 @@ class GlobalLoadOp(GlobalAccess, name="ml_program.global_load"):
     format = "$symbol : type($result) attr-dict"
     effects = Effect.READ
 
+    def result_names(self) -> tuple[str, ...]:
+        return ((self.symbol.root, *self.symbol.nested)[-1],)
+
 
 class GlobalLoadConstOp(GlobalLoadOp, name="ml_program.global_load_const"):
     """The value of a global that is not mutable."""

@@ -94,6 +94,9 @@ class ConstSizeOp(ShapeOp, name="shape.const_size"):
     result = Result(SIZE)
     format = "$value attr-dict"
 
+    def result_names(self) -> tuple[str, ...]:
+        return (f"c{self.value}",)
+
 
 class ShapeOfOp(ShapeOp, name="shape.shape_of"):
     """The shape of a tensor."""

@@ -55,6 +55,7 @@ class Op(Operation, metaclass=_Definition):
 
     format: ClassVar[FormatSpec | None] = None
     default_dialect: ClassVar[str] = ""  # the dialect whose ops may omit their prefix in this op's regions
+    printed_as: ClassVar[tuple[str, ...]] = ()  # upstream's names for the results, where it does not number them
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
@@ -66,6 +67,14 @@ class Op(Operation, metaclass=_Definition):
     def print(self, printer: Printer) -> str:
         """What follows the op's name, with its leading space."""
         return _compiled(type(self)).print(printer, self)
+
+    def result_names(self) -> tuple[str, ...]:
+        """Override it for names that depend on the op. Equal neighbours are one group; the last name takes the rest."""
+        return self.printed_as
+
+    def argument_names(self) -> tuple[str, ...]:
+        """Names for the arguments of its regions' entry blocks, instead of `%argN`."""
+        return ()
 
     @property
     def has_custom_form(self) -> bool:

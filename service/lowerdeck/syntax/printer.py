@@ -11,6 +11,7 @@ from lowerdeck.ir.attributes import DenseArrayAttr, quote, spell_dictionary
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.types import I32, FunctionType, spell_types
+from lowerdeck.syntax.naming import Naming
 from lowerdeck.syntax.op import SEGMENTS_KEY, Op, UnregisteredOp
 from lowerdeck.syntax.resources import spell_resources
 
@@ -23,52 +24,24 @@ class PrintOptions:
 
 
 def print_module(module: Operation, options: PrintOptions | None = None) -> str:
-    printer = Printer(options or PrintOptions())
-    if printer.options.written_names:
-        printer.keep_names(module)
+    printer = Printer(module, options or PrintOptions())
     body = printer.operation(module)
     aliases = [f"{alias} = {attr}\n" for attr, alias in printer.aliases.items()]
     return "".join([*aliases, body, "\n", spell_resources(module) if "dense_resource<" in body else ""])
 
 
 class Printer:
-    def __init__(self, options: PrintOptions) -> None:
+    def __init__(self, module: Operation, options: PrintOptions) -> None:
         self.options = options
         self.aliases: dict[Attribute, str] = {}
         self.indent = ""
         self._alias_counts = {"#map": 0, "#set": 0}
-        self._names: dict[Value, str] = {}
-        self._taken: set[str] = set()
+        self._names = Naming(module, generic=options.generic, keep_written=options.written_names).names
         self._labels: dict[Block, str] = {}
-        self._next_value = 0
-        self._next_argument = 0
         self._default_dialect = "builtin"
 
-    def keep_names(self, module: Operation) -> None:
-        for op in module.walk():
-            arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
-            self._names.update((value, value.name) for value in (*op.results, *arguments) if value.name)
-        self._taken = {name.partition("#")[0] for name in self._names.values()}
-
     def name(self, value: Value) -> str:
-        if value not in self._names:
-            self._assign_name(value)
-        return self._names[value]
-
-    def _assign_name(self, value: Value) -> None:
-        if value.op is None and value.block is not None and value.block.prev is None:
-            while (name := f"%arg{self._next_argument}") in self._taken:
-                self._next_argument += 1
-            self._names[value] = name
-            self._next_argument += 1
-            return
-        while (name := f"%{self._next_value}") in self._taken:
-            self._next_value += 1
-        self._next_value += 1
-        if value.op is None or len(value.op.results) == 1:
-            self._names[value] = name
-        else:
-            self._names.update((result, f"{name}#{i}") for i, result in enumerate(value.op.results))
+        return self._names.get(value, "%<<undefined>>")  # a trace may show what a faulty pass left
 
     def share_names(self, values: Sequence[Value], models: Sequence[Value]) -> None:
         """Gives the same names to the arguments of two regions, which the op's syntax names once."""
@@ -129,7 +102,6 @@ class Printer:
     def operation(self, op: Operation) -> str:
         assert isinstance(op, Op)
         results = f"{self._result_names(op.results)} = " if op.results else ""
-        counters = self._next_value, self._next_argument
         if self.options.generic or not op.has_custom_form:
             text = self.generic(op)
         else:
@@ -138,8 +110,6 @@ class Printer:
             outer, self._default_dialect = self._default_dialect, op.default_dialect
             text = name + op.print(self)
             self._default_dialect = outer
-        if op.is_isolated and not op.operands and not self._taken:
-            self._next_value, self._next_argument = counters
         if self.options.debug_info and op.loc.annotation is not None:
             text += f" {op.loc.annotation}"
         return results + text

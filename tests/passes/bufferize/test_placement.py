@@ -88,8 +88,8 @@ def test_promotion_takes_small_buffers_that_do_not_leave():
       %returned = memref.alloc() : memref<2xi64>
       return %returned : memref<2xi64>
     }"""
-    assert transform(ir, "promote-buffers-to-stack").count("alloca") == 1
-    assert transform(ir, "promote-buffers-to-stack{max-alloc-size-in-bytes=2048}").count("alloca") == 2
+    assert transform(ir, "promote-buffers-to-stack").count("memref.alloca") == 1
+    assert transform(ir, "promote-buffers-to-stack{max-alloc-size-in-bytes=2048}").count("memref.alloca") == 2
 
 
 def test_a_free_moves_up_to_the_last_use_of_any_view():

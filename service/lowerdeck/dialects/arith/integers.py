@@ -239,6 +239,7 @@ class AddUIExtendedOp(Extended, name="arith.addui_extended"):
     sum = Result(same_as("lhs"))
     overflow = Result(bool_like("lhs"))
     format = "$lhs , $rhs attr-dict : type($lhs) , type($overflow)"
+    printed_as = ("sum", "overflow")
 
 
 class ExtendedProduct(Extended):
@@ -246,6 +247,7 @@ class ExtendedProduct(Extended):
     low = Result(same_as("lhs"))
     high = Result(same_as("lhs"))
     format = "$lhs , $rhs attr-dict : type($lhs)"
+    printed_as = ("low", "high")
 
 
 class MulSIExtendedOp(ExtendedProduct, name="arith.mulsi_extended"):

@@ -9,7 +9,7 @@ from lowerdeck.dialects.arith.base import FASTMATH, FASTMATH_FORMAT, Elementwise
 from lowerdeck.dialects.semantics import floats, integers
 from lowerdeck.dialects.semantics.constants import Constants, filled, fold_elements, splat_of
 from lowerdeck.dialects.ub import POISON
-from lowerdeck.ir.attributes import FALSE, TRUE, OpaqueAttr, StringAttr
+from lowerdeck.ir.attributes import FALSE, TRUE, IntegerAttr, OpaqueAttr, StringAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.constraints import BOOL_LIKE, FLOAT_LIKE, INTEGER_LIKE, bool_like, is_signless, same_as
 from lowerdeck.ir.dense import DenseElementsAttr, constant_attr
@@ -49,6 +49,14 @@ class ConstantOp(Op, name="arith.constant"):
 
     def constant_value(self) -> Attribute:
         return self.attrs["value"]
+
+    def result_names(self) -> tuple[str, ...]:
+        value = self.value
+        if not isinstance(value, IntegerAttr):
+            return ("cst",)
+        if value.type is I1:
+            return (value.text,)
+        return (f"c{value.value}_{value.type}" if isinstance(value.type, IntegerType) else f"c{value.value}",)
 
 
 class CmpIOp(Elementwise, name="arith.cmpi"):

@@ -46,6 +46,9 @@ class AxisQuery(Query):
     dimension = Attr(DIMENSION)
     format = "$dimension (? upper_bound $upper_bound ?) attr-dict"
 
+    def result_names(self) -> tuple[str, ...]:
+        return (f"{self.name.removeprefix('gpu.')}_{self.dimension}",)
+
 
 ThreadIdOp = define(AxisQuery, "gpu.thread_id", "The thread's position in its block.")
 BlockIdOp = define(AxisQuery, "gpu.block_id", "The block's position in the grid.")
@@ -76,6 +79,7 @@ class ShuffleOp(DeviceOp, name="gpu.shuffle"):
     result = Result(same_as("value"))
     valid = Result(I1)
     format = "$mode $value , $offset , $width attr-dict : type($value)"
+    printed_as = ("shuffleResult", "valid")
 
 
 class RotateOp(DeviceOp, name="gpu.rotate"):
@@ -87,6 +91,7 @@ class RotateOp(DeviceOp, name="gpu.rotate"):
     result = Result(same_as("value"))
     valid = Result(I1)
     format = "$value , $offset , $width attr-dict : type($value)"
+    printed_as = ("rotateResult", "valid")
 
     def verify(self) -> None:
         if self.offset >= self.width:

@@ -72,6 +72,7 @@ class AllocOp(AsyncOp, AllocationLike, name="gpu.alloc"):
         ASYNC,
         "(? host_shared $host_shared ?) ( $dynamic_sizes ) (? [ $symbol_operands ] ?) attr-dict : type($memref)",
     )
+    printed_as = ("memref", "asyncToken")
 
     def verify(self) -> None:
         type = self.memref.type_as(MemRefType)

@@ -101,9 +101,14 @@ class _WithBody(_Dimensional):
         arguments = printer.arguments(self.body.entry.args)
         return f"{super().print(printer)} ({arguments}) {printer.region(self.body, arguments=False)}"
 
+    def argument_names(self) -> tuple[str, ...]:
+        return ("in",) * len(self.ins) + ("init",) * len(self.outs)
+
 
 class MapOp(_WithBody, name="linalg.map"):
     """Runs a body on the elements at each position of operands that have one shape."""
+
+    printed_as = ("mapped",)
 
     def maps(self) -> Sequence[AffineMap]:
         return [AffineMap.identity(rank_of(self.operands[-1]))] * len(self.operands)
@@ -124,6 +129,7 @@ class ReduceOp(_WithBody, name="linalg.reduce"):
 
     dimensions = Attr(I64_ARRAY)
     key = "dimensions"
+    printed_as = ("reduced",)
 
     @property
     def input_count(self) -> int:
@@ -170,6 +176,7 @@ class TransposeOp(_Rearranging, name="linalg.transpose"):
 
     permutation = Attr(I64_ARRAY)
     key = "permutation"
+    printed_as = ("transposed",)
 
     def maps(self) -> Sequence[AffineMap]:
         permutation, rank = self.permutation, rank_of(self.operands[0])
@@ -183,6 +190,7 @@ class BroadcastOp(_Rearranging, name="linalg.broadcast"):
 
     dimensions = Attr(I64_ARRAY)
     key = "dimensions"
+    printed_as = ("broadcasted",)
 
     def maps(self) -> Sequence[AffineMap]:
         rank = rank_of(self.operands[1])

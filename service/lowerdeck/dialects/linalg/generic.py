@@ -75,6 +75,9 @@ class GenericOp(Segmented, name="linalg.generic"):
         head = f" {spell_dictionary(sorted(traits.items()))}{print_operands(printer, self)}"
         return f"{head}{' attrs =' * bool(others)}{others} {printer.region(self.body)}{print_results(self)}"
 
+    def argument_names(self) -> tuple[str, ...]:
+        return ("in",) * len(self.inputs) + ("out",) * len(self.outputs)
+
 
 class _InBody(Op):
     @property

@@ -81,6 +81,7 @@ class PackOp(Relayout, name="linalg.pack"):
     inner_tiles = Operands(INDEX)
     format = ("$source (? padding_value ( $padding_value : type($padding_value) ) ?)", *_LAYOUT)
     packed_position = 1
+    printed_as = ("pack",)
 
     @property
     def dynamic_tiles(self) -> Sequence[Value]:
@@ -116,3 +117,4 @@ class UnPackOp(Relayout, name="linalg.unpack"):
     inner_tiles = Operands(INDEX)
     format = ("$source", *_LAYOUT)
     packed_position = 0
+    printed_as = ("unpack",)

@@ -50,11 +50,14 @@ class AllocLike(Op, AllocationLike):
 class AllocOp(AllocLike, name="memref.alloc"):
     """A new buffer on the heap."""
 
+    printed_as = ("alloc",)
+
 
 class AllocaOp(AllocLike, name="memref.alloca"):
     """A new buffer on the stack, which lasts until its function or alloca_scope ends."""
 
     is_on_stack = True
+    printed_as = ("alloca",)
 
     def verify(self) -> None:
         if not any(op.is_allocation_scope or not op.is_registered for op in self.ancestors()):

@@ -37,6 +37,8 @@ class _Cast(Op, ViewLike):
 class CastOp(_Cast, name="memref.cast"):
     """Casts a memref to a more or less static rank, shape or layout."""
 
+    printed_as = ("cast",)
+
     def verify(self) -> None:
         source, dest = rules.any_memref(self.source), rules.any_memref(self.dest)
         rules.verify_same_element(self, source, dest)
@@ -62,6 +64,8 @@ def _layouts_agree(source: MemRefType, dest: MemRefType) -> bool:
 class MemorySpaceCastOp(_Cast, name="memref.memory_space_cast"):
     """The same memref, addressed through another memory space."""
 
+    printed_as = ("memspacecast",)
+
     def verify(self) -> None:
         source, dest = rules.any_memref(self.source), rules.any_memref(self.dest)
         if isinstance(source, MemRefType):
@@ -81,6 +85,7 @@ class AssumeAlignmentOp(Op, ViewLike, name="memref.assume_alignment"):
     format = "$memref , $alignment attr-dict : type($memref)"
     effects = Effect.NONE
     keeps_shape = True
+    printed_as = ("assume_align",)
 
     def is_speculatable(self) -> bool:
         return False  # the assumption may hold only at this point

@@ -56,6 +56,7 @@ class DimOp(Op, name="memref.dim"):
     result = Result(INDEX)
     format = "attr-dict $source , $index : type($source)"
     effects = Effect.NONE
+    printed_as = ("dim",)
 
     def is_speculatable(self) -> bool:
         type, index = self.source.type, self.index.constant_int
@@ -89,6 +90,7 @@ class ExtractAlignedPointerAsIndexOp(Op, name="memref.extract_aligned_pointer_as
     aligned_pointer = Result(INDEX)
     format = "$source : type($source) -> type($aligned_pointer) attr-dict"
     effects = Effect.NONE
+    printed_as = ("intptr",)
 
 
 class ExtractStridedMetadataOp(Op, ViewLike, name="memref.extract_strided_metadata"):
@@ -112,3 +114,7 @@ class ExtractStridedMetadataOp(Op, ViewLike, name="memref.extract_strided_metada
         if self.source.type is not self.parts[0].type:
             return None
         return [self.source, IntegerAttr(0, INDEX)]
+
+    def result_names(self) -> tuple[str, ...]:
+        rank = len(self.results) // 2 - 1
+        return ("base_buffer", "offset", *["sizes"] * rank, *["strides"] * rank)

@@ -70,6 +70,7 @@ class ExpandShapeOp(Expansion, StridedView, name="memref.expand_shape"):
     """Splits dimensions into several."""
 
     format = EXPAND_FORMAT
+    printed_as = ("expand_shape",)
 
     def geometry(self, math: Arithmetic[T], source: Geometry[T]) -> Geometry[T]:
         return _split(math, source, self.reassociation, math.operands(self.mixed_sizes))
@@ -85,6 +86,7 @@ class CollapseShapeOp(Regrouping, StridedView, name="memref.collapse_shape"):
     """Merges neighbouring dimensions, which must be contiguous, into one."""
 
     format = COLLAPSE_FORMAT
+    printed_as = ("collapse_shape",)
 
     def geometry(self, math: Arithmetic[T], source: Geometry[T]) -> Geometry[T]:
         groups = self.reassociation
@@ -126,6 +128,7 @@ class ReshapeOp(Op, ViewLike, name="memref.reshape"):
     shape = Operand(_SHAPE, Effect.READ)
     result = Result(ANY_MEMREF)
     format = "$source ( $shape ) attr-dict : functional-type(operands,results)"
+    printed_as = ("reshape",)
 
     def verify(self) -> None:
         source, result = rules.any_memref(self.source), rules.any_memref(self.result)

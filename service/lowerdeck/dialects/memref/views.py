@@ -66,6 +66,7 @@ class SubViewOp(StridedView, Window, ExplicitExtent, name="memref.subview"):
     """A rectangular part of a memref, with a step in each dimension; dimensions of size 1 may be dropped."""
 
     format = ("$source", *WINDOW_FORMAT, _TYPES)
+    printed_as = ("subview",)
 
     def _full_rank_type(self) -> MemRefType:
         return subview_type(self.source_type, self, range(self.source_type.rank))
@@ -126,6 +127,7 @@ class ReinterpretCastOp(Window, ViewLike, name="memref.reinterpret_cast"):
         _TYPES,
     )
     effects = Effect.NONE
+    printed_as = ("reinterpret_cast",)
 
     def geometry(self, math: Arithmetic[T]) -> Geometry[T]:
         (offset,) = math.operands(self.mixed_offsets)
@@ -163,6 +165,7 @@ class TransposeOp(StridedView, name="memref.transpose"):
 
     permutation = Attr(AFFINE_MAP)
     format = ("$source", _BareMap(), _TYPES)
+    printed_as = ("transpose",)
 
     @property
     def order(self) -> list[int]:
@@ -197,6 +200,7 @@ class ViewOp(Op, ViewLike, ExplicitExtent, name="memref.view"):
     result = Result(RANKED_MEMREF)
     format = f"$source [ $byte_shift ] [ $sizes ] {_TYPES}"
     effects = Effect.NONE
+    printed_as = ("view",)
 
     def verify(self) -> None:
         source, result = rules.ranked(self.source), rules.ranked(self.result)

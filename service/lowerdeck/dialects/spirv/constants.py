@@ -25,7 +25,7 @@ from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Effect, Operation, Region
 from lowerdeck.ir.symbols import SymbolTables
-from lowerdeck.ir.types import TensorType, VectorType
+from lowerdeck.ir.types import I1, FloatType, TensorType, VectorType
 from lowerdeck.syntax.formats import Element, OpState
 from lowerdeck.syntax.kinds import ANY_ATTR, FLAT_SYMBOL, SYMBOL_NAME, TYPE, ArrayOf, Instance
 from lowerdeck.syntax.op import Op
@@ -73,6 +73,14 @@ class ConstantOp(Pure, name="spirv.Constant"):
 
     def constant_value(self) -> Attribute | None:
         return self.value if type_of(self.value) is self.result.type else None
+
+    def result_names(self) -> tuple[str, ...]:
+        value, type = self.value, self.result.type
+        if isinstance(value, IntegerAttr):
+            return (value.text if type is I1 else f"cst{value.value}_{type}",)
+        if isinstance(type, VectorType):
+            return (f"cst_vec_{type.shape[0]}x{type.element}",)
+        return (f"cst_{type}" if isinstance(type, FloatType) else "cst",)
 
 
 class ConstantReplicateOp(Pure, name="spirv.EXT.ConstantCompositeReplicate"):

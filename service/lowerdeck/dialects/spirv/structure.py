@@ -121,6 +121,9 @@ class AddressOfOp(Pure, name="spirv.mlir.addressof"):
     def verify_symbol_uses(self, symbols: SymbolTables) -> None:
         verify_type(self, "result", self.result.type, symbols.require(self, self.variable, GlobalVariableOp).type)
 
+    def result_names(self) -> tuple[str, ...]:
+        return (f"{self.variable}_addr",)
+
 
 class EntryPointOp(Op, name="spirv.EntryPoint"):
     """Makes a function a shader or a kernel."""

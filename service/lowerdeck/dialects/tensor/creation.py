@@ -57,6 +57,7 @@ class SplatOp(_WithSizes, _Filler, TensorOp, name="tensor.splat"):
     """A tensor whose elements are all one value."""
 
     format = "$value (? [ $dynamic_sizes ] ?) attr-dict : type($result)"
+    printed_as = ("splat",)
 
     def fold(self, constants: Constants) -> Folded:
         value, type = constants[0], tensor_type(self.result)
@@ -72,6 +73,7 @@ class FromElementsOp(TensorOp, name="tensor.from_elements"):
     elements = Operands(element_of("result"))
     result = Result(_STATIC)
     format = "$elements attr-dict : type($result)"
+    printed_as = ("from_elements",)
 
     def verify(self) -> None:
         size = math.prod(size or 0 for size in ranked_shape(self.result.type))
@@ -106,6 +108,7 @@ class GenerateOp(_WithSizes, NestedEffects, name="tensor.generate"):
 
     body = Body("one", "tensor.yield")
     format = "$dynamic_sizes $body attr-dict : type($result)"
+    printed_as = ("generated",)
 
     def is_speculatable_itself(self) -> bool:
         return is_static(self)
@@ -131,6 +134,7 @@ class PadOp(Op, NestedEffects, name="tensor.pad"):
         MixedList("high", "static_high", label="high"),
         "$body attr-dict : type($source) to type($result)",
     )
+    printed_as = ("padded",)
 
     @property
     def mixed_low(self) -> list[Mixed]:
@@ -177,6 +181,7 @@ class ConcatOp(TensorOp, name="tensor.concat"):
     inputs = Operands(RANKED_TENSOR, Effect.READ)
     result = Result(RANKED_TENSOR)
     format = "dim ( $dim ) $inputs attr-dict : functional-type(operands,results)"
+    printed_as = ("concat",)
 
     def verify(self) -> None:
         result, shapes = tensor_type(self.result), [ranked_shape(type) for type in self.operand_types]

@@ -40,6 +40,7 @@ class ExtractOp(TensorOp, name="tensor.extract"):
     indices = Operands(INDEX)
     result = Result(element_of("tensor"))
     format = "$tensor [ $indices ] attr-dict : type($tensor)"
+    printed_as = ("extracted",)
 
     def verify(self) -> None:
         verify_indices(self, self.tensor, self.indices)
@@ -66,6 +67,7 @@ class InsertOp(TensorOp, DestinationStyle, name="tensor.insert"):
     indices = Operands(INDEX)
     result = Result(same_as("dest"))
     format = "$scalar into $dest [ $indices ] attr-dict : type($dest)"
+    printed_as = ("inserted",)
 
     def destinations(self) -> Sequence[Use]:
         return (Use(self, 1),)
@@ -100,6 +102,7 @@ class GatherOp(TensorOp, name="tensor.gather"):
         "$source [ $indices ] gather_dims ( $gather_dims ) (? unique $unique ?)"
         " attr-dict : functional-type(operands,results)"
     )
+    printed_as = ("gather",)
 
     def is_speculatable(self) -> bool:
         return False  # the indices may be out of range
@@ -121,6 +124,7 @@ class ScatterOp(TensorOp, DestinationStyle, name="tensor.scatter"):
         "$source into $dest [ $indices ] scatter_dims ( $scatter_dims ) (? unique $unique ?)"
         " attr-dict : functional-type(operands,results)"
     )
+    printed_as = ("scatter",)
 
     def destinations(self) -> Sequence[Use]:
         return (Use(self, 1),)

@@ -55,6 +55,7 @@ class DimOp(TensorOp, name="tensor.dim"):
     index = Operand(INDEX)
     result = Result(INDEX)
     format = "attr-dict $source , $index : type($source)"
+    printed_as = ("dim",)
 
     def is_speculatable(self) -> bool:
         index = self.index.constant_int
@@ -72,6 +73,7 @@ class RankOp(TensorOp, name="tensor.rank"):
     tensor = Operand(ANY_TENSOR)
     result = Result(INDEX)
     format = "$tensor attr-dict : type($tensor)"
+    printed_as = ("rank",)
 
     def is_speculatable(self) -> bool:
         return True
@@ -100,6 +102,7 @@ class CastOp(_Conversion, ViewLike, name="tensor.cast"):
     """Casts a tensor to a more or less static rank or shape."""
 
     keeps_shape = True
+    printed_as = ("cast",)
 
     def verify(self) -> None:
         verify_same_element(self, self.source, self.dest)
@@ -128,6 +131,7 @@ class ExpandShapeOp(Expansion, Sized, _Reshaping, name="tensor.expand_shape"):
 
     format = EXPAND_FORMAT
     is_lenient = True
+    printed_as = ("expanded",)
 
     def result_sizes(self) -> Sequence[Mixed]:
         return self.mixed_sizes
@@ -143,6 +147,7 @@ class CollapseShapeOp(Regrouping, _Reshaping, name="tensor.collapse_shape"):
 
     format = COLLAPSE_FORMAT
     is_lenient = True
+    printed_as = ("collapsed",)
 
     def verify(self) -> None:
         verify_same_element(self, self.source, self.result)
@@ -156,6 +161,7 @@ class ReshapeOp(_Reshaping, name="tensor.reshape"):
     shape = Operand(_SHAPE, Effect.READ)
     result = Result(ANY_TENSOR)
     format = "$source ( $shape ) attr-dict : functional-type(operands,results)"
+    printed_as = ("reshape",)
 
     def is_speculatable(self) -> bool:
         return False  # the shape may be wrong

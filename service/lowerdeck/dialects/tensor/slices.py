@@ -74,6 +74,7 @@ class ExtractSliceOp(SliceOp, Sized, ViewLike, name="tensor.extract_slice"):
     source = Operand(RANKED_TENSOR)
     result = Result(RANKED_TENSOR)
     format = ("$source", *WINDOW_FORMAT, "attr-dict : type($source) to type($result)")
+    printed_as = ("extracted_slice",)
 
     @property
     def whole(self) -> Value:
@@ -116,6 +117,7 @@ class InsertSliceOp(SliceInsertion, DestinationStyle, name="tensor.insert_slice"
     """A tensor with a rectangular part replaced."""
 
     result = Result(same_as("dest"))
+    printed_as = ("inserted_slice",)
 
     def destinations(self) -> Sequence[Use]:
         return (Use(self, 1),)

@@ -132,6 +132,7 @@ class CastToBlockScaledOp(TensorOp, name="tosa.cast_to_block_scaled"):
     block_size = Attr(BLOCK_SIZE)
     output_data = Result(BLOCK_DATA)
     output_scale = Result(BLOCK_SCALES)
+    printed_as = ("output_data", "output_scale")
 
     def infer(self) -> Inferred:
         return [shape_of(self.input_data), scales_shape(self, self.input_data, self.output_scale)]

@@ -133,6 +133,7 @@ class _Fourier(TensorOp):
     local_bound = Attr(BOOLEAN, default=False)
     output_real = Result(TENSOR)
     output_imag = Result(TENSOR)
+    printed_as = ("output_real", "output_imag")
 
     def verify_rules(self) -> None:
         self.check_same_elements(*self.operands, *self.results)

@@ -98,6 +98,7 @@ class ScanOp(Pure, name="vector.scan"):
     result = Result(same_as("source"))
     accumulated_value = Result(same_as("initial_value"))
     format = "$kind , $source , $initial_value attr-dict : type($source) , type($initial_value)"
+    printed_as = ("dest", "accumulated_value")
 
     def verify_shapes(self) -> None:
         source, dim = self.source.type_as(VectorType), self.reduction_dim

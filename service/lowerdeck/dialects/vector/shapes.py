@@ -142,6 +142,7 @@ class DeinterleaveOp(Pure, name="vector.deinterleave"):
     evens = Result(LANES)
     odds = Result(same_as("evens"))
     format = "$source attr-dict : type($source) -> type($evens)"
+    printed_as = ("res1", "res2")
 
 
 class ShapeCastOp(Pure, name="vector.shape_cast"):
