@@ -1,0 +1,41 @@
+"""The accesses to memory that ops make."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lowerdeck.dialects import affine, linalg, memref
+from lowerdeck.ir.operation import Effect, Operation, Value
+from lowerdeck.ir.types import TensorType
+
+_TOUCHES = Effect.READ | Effect.WRITE | Effect.FREE
+
+
+class Access(NamedTuple):
+    op: Operation
+    buffer: Value | None  # None: any memory, and the program's output
+    writes: bool  # freeing counts as writing
+
+    def __str__(self) -> str:
+        name = f"'{self.op.full_name}'"
+        return name if self.buffer is None else f"{name} of {self.buffer.name or 'a buffer'}"
+
+
+def accesses_in(*ops: Operation) -> list[Access]:
+    """Those of the ops and of all that is inside them, in the order of the text."""
+    return [access for op in ops for inner in op.walk() for access in own_accesses(inner)]
+
+
+def own_accesses(op: Operation) -> list[Access]:
+    effects = op.effects
+    if not effects & _TOUCHES or isinstance(op, affine.PrefetchOp | memref.PrefetchOp):
+        return []
+    if isinstance(op, linalg.Structured) or (op.signature.effects and effects is not Effect.UNKNOWN):
+        found = [
+            Access(op, operand, bool(effect & (Effect.WRITE | Effect.FREE)))
+            for position, operand in enumerate(op.operands)
+            if (effect := op.effect_on(position)) & _TOUCHES and not isinstance(operand.type, TensorType)
+        ]
+        if found:
+            return found
+    return [Access(op, None, bool(effects & (Effect.WRITE | Effect.FREE)))]
