@@ -72,6 +72,7 @@ TO_LLVM = (
     Phase("kernels", _OUTLINE, ("gpu.launch",), hinted="gpu-kernel-outlining"),
     Phase("shaders", "convert-gpu-to-spirv,spirv-lower-abi-attrs"),
     Phase("mapped loops", f"convert-parallel-loops-to-gpu,{_OUTLINE}"),
+    Phase("relaxed math", "relax-arithmetic,approximate-math"),
     Phase("branches", "convert-spirv-launches,convert-scf-to-cf", ("scf",)),
     Phase("spirv", "convert-spirv-to-llvm", ("spirv",)),
     Phase("device code", _DEVICES, ("gpu.func",)),

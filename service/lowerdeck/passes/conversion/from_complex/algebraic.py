@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from math import inf, nan
 
-from lowerdeck.passes.conversion.from_complex import reals
-from lowerdeck.passes.conversion.from_complex.reals import Condition, Real, Term, copysign, larger, where
+from lowerdeck.passes.transforms.expand import reals
+from lowerdeck.passes.transforms.expand.reals import Condition, Real, Term, copysign, larger, where
 
 _TWO = Fraction(2)
 

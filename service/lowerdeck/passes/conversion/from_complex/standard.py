@@ -14,7 +14,7 @@ from lowerdeck.ir.types import F32, F64, ComplexType, FloatType, bit_width
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.conversion.from_complex import algebraic, transcendental
 from lowerdeck.passes.conversion.from_complex.algebraic import Complex
-from lowerdeck.passes.conversion.from_complex.reals import Arithmetic, Condition, Real
+from lowerdeck.passes.transforms.expand.reals import Arithmetic, Condition, Real
 from lowerdeck.rewrite.walk import Patterns, Rewriter
 
 Formula = Callable[..., Complex | Real | Condition]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from math import inf, nan
 
-from lowerdeck.passes.conversion.from_complex import reals
 from lowerdeck.passes.conversion.from_complex.algebraic import Complex, angle, safe_scale, scaled_modulus, sqrt
-from lowerdeck.passes.conversion.from_complex.reals import Condition, Real, copysign, fma, larger, where
+from lowerdeck.passes.transforms.expand import reals
+from lowerdeck.passes.transforms.expand.reals import Condition, Real, copysign, fma, larger, where
 
 _LN_2 = math.log(2)
 

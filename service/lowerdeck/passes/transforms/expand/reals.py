@@ -9,20 +9,26 @@ from math import inf
 from typing import TypeAlias
 
 from lowerdeck.dialects import arith, math
-from lowerdeck.ir.attributes import FloatAttr
+from lowerdeck.ir.attributes import FloatAttr, ScalarAttr
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.floats import FloatFormat
+from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Operation, Value
-from lowerdeck.ir.types import FloatType
+from lowerdeck.ir.types import FloatType, VectorType, with_scalar
 
 Term: TypeAlias = "Real | float | Fraction"  # a number stands for a constant
 
 
 class Arithmetic:
-    """Builds one formula's ops in one float type. An op that the formula repeats is built once."""
+    """Builds one formula's ops in one float type. An op that the formula repeats is built once.
 
-    def __init__(self, builder: Builder, type: FloatType, flags: Attrs = NO_ATTRS) -> None:
+    If `shaped` is a vector type, the values are vectors of that shape.
+    """
+
+    def __init__(self, builder: Builder, type: FloatType, flags: Attrs = NO_ATTRS, shaped: Type | None = None) -> None:
         self.builder, self.type, self._flags = builder, type, flags
+        self.whole = with_scalar(shaped or type, type)
         self._built: dict[object, Value] = {}
 
     def _once(self, key: object, build: Callable[[], Value]) -> Value:
@@ -33,15 +39,21 @@ class Arithmetic:
     def real(self, term: Term) -> Real:
         if isinstance(term, Real):
             return term
-        attrs = {"value": FloatAttr.of(term if isinstance(term, Fraction) else float(term), self.type)}
-        return Real(
-            self, self._once(attrs["value"], lambda: self.builder.value(arith.ConstantOp, (), self.type, attrs))
-        )
+        return Real(self, self.constant(FloatAttr.of(term if isinstance(term, Fraction) else float(term), self.type)))
 
-    def apply(self, definition: type[Operation], *terms: Term) -> Real:
-        operands = tuple(self.real(term).value for term in terms)
-        key = definition, operands
-        return Real(self, self._once(key, lambda: self.builder.value(definition, operands, self.type, self._flags)))
+    def constant(self, scalar: ScalarAttr) -> Value:
+        type = with_scalar(self.whole, scalar.type)
+        attrs = {"value": DenseElementsAttr(type, (scalar.raw,)) if isinstance(type, VectorType) else scalar}
+        return self._once(scalar, lambda: self.builder.value(arith.ConstantOp, (), type, attrs))
+
+    def apply(self, definition: type[Operation], *terms: Term, flags: Attrs = NO_ATTRS) -> Real:
+        operands, attrs = tuple(self.real(term).value for term in terms), flags or self._flags
+        key = definition, operands, *flags.values()
+        return Real(self, self._once(key, lambda: self.builder.value(definition, operands, self.whole, attrs)))
+
+    def cast(self, definition: type[Operation], value: Value, scalar: Type) -> Value:
+        type = with_scalar(self.whole, scalar)
+        return self._once((definition, value, type), lambda: self.builder.value(definition, (value,), type))
 
     def compare(self, predicate: str, lhs: Real, rhs: Term) -> Condition:
         operands = lhs.value, self.real(rhs).value
@@ -92,6 +104,12 @@ class Real:
         return self.arithmetic.apply(arith.DivFOp, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: Term) -> Real:
+        return self.arithmetic.apply(arith.SubFOp, other, self)
+
+    def __rtruediv__(self, other: Term) -> Real:
+        return self.arithmetic.apply(arith.DivFOp, other, self)
 
     def __neg__(self) -> Real:
         return self.arithmetic.apply(arith.NegFOp, self)
