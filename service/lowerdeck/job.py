@@ -284,16 +284,26 @@ class Job:
             self.response.remarks = report_remarks(self.context.remarks, self.source, self.request.filename)
 
     def run_traced(self, runner: Runner, step: Step) -> None:
-        start = time.perf_counter()
-        runner.run(step)
-        ms = round((time.perf_counter() - start) * 1000, 3)
-        if self.response.trace is not None:
+        """A pass may add steps of its own to the trace, as the interpreter of a schedule does."""
+        trace, start = self.response.trace, time.perf_counter()
+        if trace is None:
+            runner.run(step)
+            return
+
+        def add_step(name: str) -> None:
+            nonlocal start
+            ms = round((time.perf_counter() - start) * 1000, 3)
             text = print_module(runner.module, self.pipeline.print_options)
             self.trace_bytes_left -= len(text)
             if self.trace_bytes_left < 0:
                 most = f"{self.limits.body_bytes:,} bytes (LOWERDECK_BODY_BYTES)"
                 raise LimitExceeded(f"the trace passes the limit of {most}")
-            self.response.trace.append(TraceStep(pass_name=step.action.name, mlir=text, ms=ms))
+            trace.append(TraceStep(pass_name=name, mlir=text, ms=ms))
+            start = time.perf_counter()
+
+        self.context.trace_step = add_step
+        runner.run(step)
+        add_step(step.action.name)
 
     def verify_result(self, module: Operation, written: Pipeline) -> None:
         try:

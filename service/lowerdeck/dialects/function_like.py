@@ -12,6 +12,7 @@ from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Operation, Region, Value, types_of
 from lowerdeck.ir.slips import WrongTypes, WrongYield
+from lowerdeck.ir.symbols import symbol_name
 from lowerdeck.ir.types import FunctionType, spell_results, spell_types
 from lowerdeck.syntax.kinds import DICTIONARY, STRING, SYMBOL_NAME, ArrayOf
 from lowerdeck.syntax.op import Op
@@ -62,16 +63,20 @@ class FunctionLike(Op):
             raise self.error(f"takes ({spell_types(self.type.inputs)}), but its entry block takes ({taken})")
 
     def print_signature(self, printer: Printer, *, variadic: bool = False) -> str:
-        """`@name(%a: i32 {attrs}) -> f32`"""
-        inputs = _with_attrs(self.type.inputs, self.arg_attrs)
-        if not self.is_declaration:
-            inputs = [f"{printer.name(arg)}: {text}" for arg, text in zip(self.body.entry.args, inputs, strict=False)]
-        results = print_results(self.type.results, self.res_attrs)
-        arrow = f" -> {results}" if self.type.results else ""
-        return f"{SymbolRefAttr(self.sym_name)}({', '.join(inputs + ['...'] * variadic)}){arrow}"
+        return print_signature(printer, self, self.type, variadic=variadic)
 
     def print_body(self, printer: Printer) -> str:
         return "" if self.is_declaration else " " + printer.region(self.body, arguments=False)
+
+
+def print_signature(printer: Printer, op: Operation, type: FunctionType, *, variadic: bool = False) -> str:
+    """`@name(%a: i32 {attrs}) -> f32`"""
+    arg_attrs, res_attrs = (getattr(op, key) for key in ("arg_attrs", "res_attrs"))
+    inputs = _with_attrs(type.inputs, arg_attrs)
+    if (entry := op.regions[0].first) is not None:
+        inputs = [f"{printer.name(arg)}: {text}" for arg, text in zip(entry.args, inputs, strict=False)]
+    arrow = f" -> {print_results(type.results, res_attrs)}" if type.results else ""
+    return f"{SymbolRefAttr(symbol_name(op) or '')}({', '.join(inputs + ['...'] * variadic)}){arrow}"
 
 
 def _with_attrs(types: Sequence[Type], dictionaries: Sequence[DictionaryAttr] | None) -> list[str]:
@@ -165,7 +170,7 @@ def parse_body(parser: Parser, arguments: Sequence[Argument]) -> Region:
     return body
 
 
-def parse_function(definition: type[FunctionLike], parser: Parser, loc: Location) -> Operation:
+def parse_function(definition: type[Op], parser: Parser, loc: Location) -> Operation:
     """`private @name(...) -> ... attributes {...} { ... }`"""
     visibility = parser.accept_one_of(VISIBILITIES)
     name = parser.symbol_name()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeVar
 
@@ -319,6 +321,8 @@ class Operation:
                 operand.uses.pop(op, None)
 
     def replace(self, values: Sequence[Value]) -> None:
+        if (observer := _OBSERVER.get()) is not None:
+            observer(self, values)
         replace_all_uses(self.results, values)
         self.erase()
 
@@ -482,6 +486,20 @@ class Region:
                     region.collect(found)
                 op = op.next
             block = block.next
+
+
+ReplacementObserver = Callable[[Operation, Sequence[Value]], None]
+_OBSERVER: ContextVar[ReplacementObserver | None] = ContextVar("replacement observer", default=None)
+
+
+@contextmanager
+def observing_replacements(observer: ReplacementObserver) -> Iterator[None]:
+    """Calls `observer` ahead of each `Operation.replace`, whichever driver or pass makes it."""
+    token = _OBSERVER.set(observer)
+    try:
+        yield
+    finally:
+        _OBSERVER.reset(token)
 
 
 def _number_around(op: Operation) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
@@ -50,6 +50,7 @@ class Context:
     assemble: Assembler | None = None
     device_modules: list[DeviceModule] = field(default_factory=list)
     cpu_modules: list[CpuModule] = field(default_factory=list)
+    trace_step: Callable[[str], None] | None = None  # shows the module in the trace, from inside a pass
     ran: list[Pass] = field(default_factory=list)
 
     def has_run(self, kind: type[Pass]) -> bool:

@@ -19,6 +19,14 @@ class HoistLoopInvariants(Pass, name="loop-invariant-code-motion"):
         hide_forbidden_operands(root)
 
 
+def hoist_invariants(loop: LoopLike) -> None:
+    """Hoists out of one loop and those inside it, to just ahead of it at the most."""
+    holder = loop.parent_op
+    assert holder is not None
+    _Hoister().visit_only(loop, holder)
+    hide_forbidden_operands(holder)
+
+
 class _Hoister:
     """One walk, in which each op moves once, straight to its outermost legal position.
 
@@ -30,6 +38,11 @@ class _Hoister:
         self._needs: list[int] = []  # for each parent, the depths whose values the ops inside it use
         self._depths: dict[Value, int] = {}
         self._speculatable: dict[Operation, bool] = {}
+
+    def visit_only(self, op: Operation, parent: Operation) -> None:
+        self._parents, self._needs = [parent], [0]
+        self._depths = {operand: 0 for inner in op.walk() for operand in inner.operands}  # the walk corrects its own
+        self._visit(op, 0, 0)
 
     def visit_regions(self, parent: Operation, floor: int) -> int:
         """Returns the depths whose values the nested ops use.

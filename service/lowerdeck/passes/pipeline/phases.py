@@ -39,6 +39,7 @@ _BUFFERIZE_AS_USUAL = f"one-shot-bufferize{{{_BOUNDARIES}}}"
 _TOSA = (
     "tosa-infer-shapes,tosa-to-mlprogram,tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,tosa-to-tensor,tosa-to-arith"
 )
+_ERASE_SCHEDULE = "test-transform-dialect-erase-schedule"
 _STABLEHLO = "stablehlo-legalize-to-linalg"
 _OUTLINE = "gpu-launch-sink-index-computations,gpu-kernel-outlining"
 # A conversion takes every module that is tied to no kind of GPU, so the other kind has a turn both before and after it.
@@ -51,6 +52,7 @@ _PIECEWISE = (
 
 # These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
 TO_BUFFERS: tuple[Phase, ...] = (
+    Phase("schedules", f"{_ERASE_SCHEDULE}{{warn-unused}}", ("transform",), _ERASE_SCHEDULE),
     Phase("stablehlo", f"stablehlo-simplify,{_STABLEHLO}", ("stablehlo", "chlo", "sdy", "shape"), _STABLEHLO),
     Phase("tosa", _TOSA, ("tosa",)),
     Phase("tm_tensor", "tm-tensor-to-linalg", ("tm_tensor",)),
