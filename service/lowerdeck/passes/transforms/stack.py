@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from lowerdeck.ir.interfaces import AllocationLike
 from lowerdeck.ir.operation import Operation
@@ -13,16 +14,19 @@ def _allocates_on_stack(op: Operation) -> bool:
     return isinstance(op, AllocationLike) and op.is_on_stack
 
 
-def owns_stack_allocation(scope: Operation) -> bool:
-    """Whether the op contains a stack allocation that no nested allocation scope owns."""
+def stack_allocations(scope: Operation) -> Iterator[Operation]:
+    """The stack allocations in the op that no nested allocation scope owns."""
     pending = [scope]
     while pending:
         for op in pending.pop().children():
             if _allocates_on_stack(op):
-                return True
+                yield op
             if not op.is_allocation_scope:
                 pending.append(op)
-    return False
+
+
+def owns_stack_allocation(scope: Operation) -> bool:
+    return any(stack_allocations(scope))
 
 
 def stack_elements(op: Operation) -> float:

@@ -1,0 +1,32 @@
+"""Random loops visit the same values in the same order after each transform."""
+
+import functools
+
+import pytest
+
+from differential.counted_loops import SEEDS, printed, program
+from support import transform
+
+AFFINE, SCF, BOTH = ("affine",), ("scf",), ("affine", "scf")
+
+
+@functools.cache
+def _reference(seed, kinds):
+    ir = program(seed, kinds)
+    return ir, transform(ir, ""), printed(ir)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("kinds", "pipeline"),
+    [
+        (AFFINE, "affine-loop-unroll"),
+        (AFFINE, "affine-loop-unroll{unroll-factor=3 cleanup-unroll}"),
+        (BOTH, "affine-loop-unroll{unroll-factor=-1 unroll-num-reps=2}"),
+    ],
+)
+def test_a_pass_keeps_the_trips(seed, kinds, pipeline):
+    ir, before, expected = _reference(seed, kinds)
+    after = transform(ir, pipeline)
+    assert after != before
+    assert printed(after) == expected
