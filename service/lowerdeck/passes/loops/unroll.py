@@ -133,7 +133,7 @@ def _copy_trip(
 
 
 def _check_stack(loop: Counted, copies: int, *, leaves_loop: bool = False) -> None:
-    """A trip's stack buffers end with it. Those of its copies last together, and out of the loop, until a scope ends."""
+    """The stack buffers of a trip end with it. Those of its copies last until the scope around them ends."""
     elements = sum(map(stack_elements, stack_allocations(loop)))
     if not elements:
         return
