@@ -76,7 +76,11 @@ def stateful(load):
 
 @pytest.fixture
 def call(sandbox):
-    return lambda image, *args, **options: programs.run(image, ExecuteOptions(args=args, **options), LIMITS, sandbox)
+    def call(image, *args, **options):
+        sandbox.refill()
+        return programs.run(image, ExecuteOptions(args=args, **options), LIMITS, sandbox)
+
+    return call
 
 
 def test_each_run_starts_from_the_first_state(call, stateful):
@@ -123,10 +127,13 @@ def test_an_image_is_sealed(stateful):
 def test_a_waiting_child_that_has_died_is_replaced(stateful):
     before = children(os.getpid())
     with Sandbox(LIMITS) as own:
+        own.start()
         own.expect_call(stateful)
+        own.refill()
         (server,) = children(os.getpid()) - before
-        (waiting,) = eventually(lambda: descendants(server))
-        os.kill(waiting, signal.SIGKILL)
+        eventually(lambda: len(descendants(server)) == 2)  # and a spare
+        for waiting in descendants(server):
+            os.kill(waiting, signal.SIGKILL)
         assert programs.run(stateful, ExecuteOptions(args=[2]), LIMITS, own).execution.results == [5, 2]
         assert "memfd:image" not in Path(f"/proc/{server}/maps").read_text()
 

@@ -94,6 +94,7 @@ class Call:
         """The most bytes of returned memrefs, and the setting that says so."""
         self.repeat = options.repeat
         self._buffers: list[memoryview] = []
+        self._unread: set[int] = set()  # the segments of tensors, which the child sends back empty
         self._pointers: list[Pointer] = []
         self._arguments: list[_Reader | None] = []
         self._results: list[_Reader | _MemRefResult] = []
@@ -110,7 +111,9 @@ class Call:
         for number, (place, value) in enumerate(zip(frame.arguments, options.args, strict=True)):
             with frame.blaming("argument", number):
                 reader = self._add_argument(place, value)
-            self._arguments.append(None if isinstance(entry.inputs[number], TensorType) else reader)
+            if is_tensor := isinstance(entry.inputs[number], TensorType):
+                self._unread.add(len(self._buffers))
+            self._arguments.append(None if is_tensor else reader)
         for number, place in enumerate(frame.results):
             with frame.blaming("result", number):
                 self._results.append(self._add_result(place))
@@ -123,6 +126,7 @@ class Call:
             "index_width": self.entry.index_width,
             "repeat": self.repeat,
             "pointers": self._pointers,
+            "unread": sorted(self._unread),
             "result_limit": self.result_limit,
             "returned_memrefs": [result.place for result in self._results if isinstance(result, _MemRefResult)],
         }
@@ -133,7 +137,8 @@ class Call:
         """The arguments and the results, from the child's reply."""
         segments, copies = blobs[: len(self.segments)], blobs[len(self.segments) :]
         returned = sum(isinstance(result, _MemRefResult) for result in self._results)
-        if list(map(len, segments)) != list(map(len, self.segments)) or not len(copies) == len(shapes) == returned:
+        sizes = [0 if number in self._unread else len(each) for number, each in enumerate(self.segments)]
+        if list(map(len, segments)) != sizes or not len(copies) == len(shapes) == returned:
             raise BrokenMessage
         self._bytes_left = self._limits.body_bytes
         memrefs = zip(shapes, copies, strict=True)

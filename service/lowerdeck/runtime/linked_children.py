@@ -1,46 +1,82 @@
-"""Children that have linked an image in advance, and wait for its next call."""
+"""Children that have linked an image in advance, and wait for its next calls."""
 
 from __future__ import annotations
 
+import os
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from lowerdeck.runtime.processes import Child
+from lowerdeck.runtime.program import Linkable
 from lowerdeck.runtime.protocol import AWAIT_CALL_S
 
-_MOST = 4
+_MOST_IMAGES = 4
+# Calls that come faster than this would wait for a single child to link, so several are kept on their way.
+_RAPID_S, _MOST_CHILDREN = 0.03, 3
+
+
+@dataclass
+class _Queue:
+    children: deque[tuple[Child, float]] = field(default_factory=deque)
+    """Each with the time of its fork."""
+    wanted: int = 1
+    last_call: float = -_RAPID_S
+
+    def close(self) -> None:
+        while self.children:
+            self.children.pop()[0].close()
 
 
 class LinkedChildren:
-    """At most one child for each of the last few images that were used. A child that waits too long ends by itself."""
+    """For the last few images that were used. A child that waits too long ends by itself."""
 
     def __init__(self) -> None:
-        self._recent: OrderedDict[str, tuple[Child, float] | None] = OrderedDict()
+        self._recent: OrderedDict[str, _Queue] = OrderedDict()
+        self._due: tuple[_Queue, int] | None = None
 
     def take(self, image: str) -> Child | None:
-        if (waiting := self._recent.get(image)) is None:
+        if (queue := self._recent.get(image)) is None:
             return None
-        self._recent[image], (child, forked_at) = None, waiting
-        if time.monotonic() - forked_at < AWAIT_CALL_S:
-            return child
-        child.close()
+        now = time.monotonic()
+        queue.wanted = min(queue.wanted + 1, _MOST_CHILDREN) if now - queue.last_call < _RAPID_S else 1
+        queue.last_call = now
+        while queue.children:
+            child, forked_at = queue.children.popleft()
+            if now - forked_at < AWAIT_CALL_S:
+                return child
+            child.close()
         return None
 
     def note_call(self, image: str) -> bool:
         """Whether the image is in use often enough that a child forked for it now would still be here next time."""
+        self._drop_due()
         was_recent = image in self._recent
-        self._recent.setdefault(image)
+        self._recent.setdefault(image, _Queue())
         self._recent.move_to_end(image)
-        if len(self._recent) > _MOST and (oldest := self._recent.popitem(last=False)[1]):
-            oldest[0].close()
+        if len(self._recent) > _MOST_IMAGES:
+            self._recent.popitem(last=False)[1].close()
         return was_recent
 
-    def put(self, image: str, child: Child) -> None:
-        """The image has none at present."""
-        self.note_call(image)
-        self._recent[image] = child, time.monotonic()
+    def expect(self, image: Linkable) -> None:
+        """Have the next `refill` fork for this image. Its descriptor need not stay open until then."""
+        self.note_call(image.name)
+        self._due = self._recent[image.name], os.dup(image.descriptor)
+
+    def refill(self, fork: Callable[[int], Child]) -> None:
+        if self._due is not None:
+            queue, descriptor = self._due
+            while len(queue.children) < queue.wanted:
+                queue.children.append((fork(descriptor), time.monotonic()))
+            self._drop_due()
 
     def close(self) -> None:
-        for child, _ in filter(None, self._recent.values()):
-            child.close()
-        self._recent.clear()
+        self._drop_due()
+        while self._recent:
+            self._recent.popitem()[1].close()
+
+    def _drop_due(self) -> None:
+        due, self._due = self._due, None
+        if due is not None:
+            os.close(due[1])

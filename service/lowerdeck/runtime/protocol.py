@@ -36,6 +36,7 @@ CODE_OFFSET = struct.Struct("=Q")
 _FRAME = struct.Struct("=II")
 _BLOB_SIZE = struct.Struct("=Q")
 _MAX_BLOBS = 2**16
+_WORTH_JOINING = 2**17
 
 
 class Stop(IntEnum):
@@ -78,7 +79,9 @@ class Message(NamedTuple):
 def send(channel: socket.socket, fields: Fields, blobs: Sequence[Blob] = (), deadline: float | None = None) -> None:
     text = json.dumps(fields).encode()
     sizes = b"".join(_BLOB_SIZE.pack(len(blob)) for blob in blobs)
-    for part in (_FRAME.pack(len(text), len(blobs)) + sizes + text, *filter(len, blobs)):
+    parts = [_FRAME.pack(len(text), len(blobs)) + sizes + text, *filter(len, blobs)]
+    # Each part would wake the reader.
+    for part in [b"".join(parts)] if sum(map(len, parts)) < _WORTH_JOINING else parts:
         _wait_until(channel, deadline)
         channel.sendall(part, socket.MSG_NOSIGNAL)
 
@@ -93,11 +96,13 @@ def receive_fields(channel: socket.socket, budget: int, deadline: float | None =
     text_size, blob_count = _FRAME.unpack(read_exactly(channel, _FRAME.size, deadline))
     if text_size > min(budget, 2**23) or blob_count > _MAX_BLOBS:
         raise BrokenMessage
-    sizes = [size for (size,) in _BLOB_SIZE.iter_unpack(read_exactly(channel, blob_count * _BLOB_SIZE.size, deadline))]
+    table_size = blob_count * _BLOB_SIZE.size
+    head = read_exactly(channel, table_size + text_size, deadline)
+    sizes = [size for (size,) in _BLOB_SIZE.iter_unpack(head[:table_size])]
     if text_size + sum(sizes) > budget:
         raise BrokenMessage
     try:
-        fields = json.loads(read_exactly(channel, text_size, deadline))
+        fields = json.loads(head[table_size:])
     except (ValueError, RecursionError):
         raise BrokenMessage from None
     if not isinstance(fields, dict):

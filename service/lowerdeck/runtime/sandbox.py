@@ -63,11 +63,13 @@ class Sandbox:
         self.refill()
 
     def refill(self) -> None:
-        """Have the next child forked and warmed, without waiting for it."""
-        if self._spare is None and sys.platform == "linux":
+        """Have the next children forked and made ready, without waiting for them. Call it between jobs."""
+        if sys.platform == "linux":
             # If the fork server has just died, the next job starts another.
             with contextlib.suppress(ConnectionError):
-                self._spare = self._running_server().fork(warm=True)
+                server = self._running_server()
+                self._linked.refill(lambda image: server.fork(warm=False, image=image))
+                self._spare = self._spare or server.fork(warm=True)
 
     def close(self) -> None:
         self._linked.close()
@@ -164,9 +166,8 @@ class Sandbox:
             return self._await_call(child, image, call, options, start)
 
     def expect_call(self, image: Linkable) -> None:
-        """Have a child link the image now, without waiting for it."""
-        with contextlib.suppress(ConnectionError):
-            self._linked.put(image.name, self._running_server().fork(warm=False, image=image.descriptor))
+        """Have a child link the image at the next `refill`."""
+        self._linked.expect(image)
 
     def _starts(self, child: Child, request: Fields, call: Call) -> bool:
         """Offer the call to a child that was forked in advance. If it fails, none of the program has run."""
@@ -184,12 +185,9 @@ class Sandbox:
 
     def _await_call(self, child: Child, image: Linkable, call: Call, options: ExecuteOptions, start: float) -> Outcome:
         link_ms = ms_since(start)
-        expects_more = self._linked.note_call(image.name) and options.device == "cpu"
-        if expects_more and options.repeat == 1:
+        if self._linked.note_call(image.name) and options.device == "cpu":
             self.expect_call(image)
         outcome = await_run(child, call, image.locate, self._limits, self._limits.run_seconds(options))
-        if expects_more and options.repeat > 1:  # Only now, so as not to disturb the timing.
-            self.expect_call(image)
         if outcome.execution is not None:
             outcome.execution.device = options.device
         return replace(outcome, codegen_ms=link_ms)

@@ -43,7 +43,8 @@ class MappedImage:
 
     def __init__(self, descriptor: int) -> None:
         """Closes the descriptor. It reads nothing, so it is safe before the process is confined."""
-        self._start: int = _map(0, os.fstat(descriptor).st_size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
+        flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE  # so that the call does not fault the weights in
+        self._start: int = _map(0, os.fstat(descriptor).st_size, mmap.PROT_READ, flags, descriptor, 0)
         os.close(descriptor)
 
     def read(self, section: Section) -> bytes:

@@ -41,7 +41,9 @@ class Run:
         self._times_ms: list[float] = []
         # What the first call left, once it has ended.
         self._copies: list[tuple[list[int], bytearray]] | None = None
-        self._segments: Sequence[Blob] = self._arena.segments
+        self._segments: list[Blob] = list(self._arena.segments)
+        for number in request["unread"]:
+            self._segments[number] = b""
         self._kernel_ms: float | None = None
         self._warnings: list[str] | None = None
 
