@@ -13,7 +13,8 @@ class SqlitePrograms:
         await self._write("INSERT INTO programs VALUES (?, ?, ?, ?)", *row)
 
     async def read(self, program: str) -> ProgramRecord | None:
-        return next(iter(await self._select("id = ?", program)), None)
+        rows = await self._store.look_up("SELECT used, record FROM programs WHERE id = ?", program)
+        return _record(*rows[0]) if rows else None
 
     async def touch(self, program: str, used: float) -> None:
         await self._write("UPDATE programs SET used = ? WHERE id = ?", used, program)
@@ -25,11 +26,12 @@ class SqlitePrograms:
         return sum(n for (n,) in await self._store.read_all("SELECT count(*) FROM programs WHERE caller = ?", caller))
 
     async def unused_since(self, time: float) -> list[ProgramRecord]:
-        return await self._select("used < ?", time)
-
-    async def _select(self, condition: str, value: object) -> list[ProgramRecord]:
-        rows = await self._store.read_all(f"SELECT used, record FROM programs WHERE {condition}", value)
-        return [ProgramRecord.model_validate_json(record).model_copy(update={"used": used}) for used, record in rows]
+        rows = await self._store.read_all("SELECT used, record FROM programs WHERE used < ?", time)
+        return [_record(*row) for row in rows]
 
     async def _write(self, statement: str, *values: object) -> None:
         await self._store.transact(lambda database: database.execute(statement, values).rowcount)
+
+
+def _record(used: float, record: str) -> ProgramRecord:
+    return ProgramRecord.model_validate_json(record).model_copy(update={"used": used})

@@ -72,7 +72,7 @@ def migrate(database: sqlite3.Connection, migrations: list[list[str]] = MIGRATIO
 
 
 class SqliteStore:
-    """Nothing is made on disk until there is something to keep. One thread does all the work."""
+    """Nothing is made on disk until there is something to keep. One thread does all the work but `look_up`."""
 
     _listener: StoreListener
 
@@ -82,6 +82,7 @@ class SqliteStore:
         self._server = secrets.randbits(62)
         self._thread = ThreadPoolExecutor(1, "store")
         self._database: sqlite3.Connection | None = None
+        self._reader: sqlite3.Connection | None = None  # the event loop's own
         self._files = ExitStack()
 
     async def __aenter__(self) -> Self:
@@ -93,6 +94,8 @@ class SqliteStore:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._reader is not None:
+            self._reader.close()
         await asyncio.get_running_loop().run_in_executor(self._thread, self._files.close)
         self._thread.shutdown()
 
@@ -167,6 +170,14 @@ class SqliteStore:
         if not self._exists():
             return []
         return await self.transact(lambda database: database.execute(query, values).fetchall())
+
+    async def look_up(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        """`read_all` for a row or two by their key, which take far less time than the trip to the store's thread."""
+        if self._database is not None:
+            with suppress(sqlite3.Error):  # In WAL mode a reader is rarely blocked, and this one never waits.
+                self._reader = self._reader or sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro", 0, uri=True)
+                return self._reader.execute(query, values).fetchall()
+        return await self.read_all(query, *values)
 
     async def _write(self, statement: str, *values: object) -> bool:
         return await self.transact(lambda database: database.execute(statement, values).rowcount > 0)
