@@ -13,6 +13,7 @@ from lowerdeck_api import blobs, calls, programs
 from lowerdeck_api.bodies import CompileOptions, LoadOptions, RunOptions, Source, Text
 from lowerdeck_api.connection import DEFAULT_RETRIES, DEFAULT_TIMEOUT_S, Answer, Connection
 from lowerdeck_api.errors import ApiError
+from lowerdeck_api.loopback import Loopback
 from lowerdeck_api.models import CompileRequest, DialectInfo, Info, Job, PassInfo
 from lowerdeck_api.programs import AsyncProgram, Program
 from lowerdeck_api.progress import Progress
@@ -42,7 +43,8 @@ class Client:
         progress: bool | None = None,
     ) -> None:
         self._connection = Connection(url, api_key, timeout, retries, progress)
-        self._http = httpx.Client(transport=transport)
+        local = self._connection.loopback_url if transport is None else None
+        self._http = httpx.Client(transport=transport) if local is None else Loopback(local)
         self.url = self._connection.url
 
     def __enter__(self) -> Self:
@@ -145,17 +147,22 @@ class Client:
         while True:
             outcome: Answer | httpx.RequestError
             try:
-                request = self._connection.request(self._http, call, progress)
-                with closing(self._http.send(request, stream=True)) as response:
-                    outcome = Answer(response, bytearray())
-                    for chunk in response.iter_bytes():
-                        outcome.body.extend(chunk)
-                if response.is_success:
+                outcome = self._exchange(call, progress)
+                if outcome.is_success:
                     return outcome.body
             except httpx.RequestError as error:
                 outcome = error
             time.sleep(self._connection.pause_after(outcome, call, attempt))
             attempt += 1
+
+    def _exchange(self, call: Call, progress: Progress) -> Answer:
+        if isinstance(self._http, Loopback):
+            return self._http.send(self._connection.outgoing(call, progress))
+        with closing(self._http.send(self._connection.request(self._http, call, progress), stream=True)) as response:
+            answer = Answer(response.status_code, response.headers, bytearray())
+            for chunk in response.iter_bytes():
+                answer.body.extend(chunk)
+        return answer
 
 
 class AsyncClient:
@@ -277,7 +284,7 @@ class AsyncClient:
             try:
                 request = self._connection.request(self._http, call, progress)
                 async with aclosing(await self._http.send(request, stream=True)) as response:
-                    outcome = Answer(response, bytearray())
+                    outcome = Answer(response.status_code, response.headers, bytearray())
                     async for chunk in response.aiter_bytes():
                         outcome.body.extend(chunk)
                 if response.is_success:

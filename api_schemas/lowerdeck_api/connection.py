@@ -4,10 +4,11 @@ import os
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
+from urllib.request import getproxies
 
 import httpx
 from pydantic import ValidationError
@@ -38,9 +39,23 @@ _LOST_CONNECTION = (httpx.NetworkError, httpx.RemoteProtocolError, httpx.Connect
 
 
 class Answer(NamedTuple):
-    response: httpx.Response
+    status: int
+    headers: Mapping[str, str]
+    """By their names in lower case."""
     body: bytearray
-    """Gathered in place: `response.content` would hold a large answer twice."""
+    """Gathered in place: httpx's `content` would hold a large answer twice."""
+
+    @property
+    def is_success(self) -> bool:
+        return httpx.codes.is_success(self.status)
+
+
+class Outgoing(NamedTuple):
+    method: str
+    path: str
+    headers: Mapping[str, str]
+    chunks: Iterator[bytes] | None
+    timeout: float | None
 
 
 class Connection:
@@ -58,28 +73,38 @@ class Connection:
         self._retries = retries
         self._shows_progress = is_terminal() if progress is None else progress
 
+    @property
+    def loopback_url(self) -> httpx.URL | None:
+        """The server's, if it is on this machine and takes no TLS, password or proxy to reach."""
+        base = self._base
+        is_plain = base.scheme == "http" and not base.userinfo and not getproxies().keys() & {"http", "all"}
+        return base if is_plain and base.host in ("127.0.0.1", "::1", "localhost") else None
+
     def progress(self, call: Call) -> Progress:
         size = call.body.size if isinstance(call.body, Payload) else 0
         return Progress(call.label if self._shows_progress else None, size)
 
-    def request(self, http: httpx.Client | httpx.AsyncClient, call: Call, progress: Progress) -> httpx.Request:
-        url, seconds = str(self._base).rstrip("/") + call.path, self._timeout_for(call)
-        timeout = httpx.Timeout(seconds, connect=CONNECT_TIMEOUT_S, pool=None)
-        if call.body is None:
-            return http.build_request(call.method, url, headers=self._headers, timeout=timeout)
-        media_type = "application/json" if isinstance(call.body, Body) else "application/octet-stream"
-        headers = self._headers | {"Content-Type": media_type, "Content-Length": str(call.body.size)}
+    def outgoing(self, call: Call, progress: Progress) -> Outgoing:
+        headers, chunks = dict(self._headers), None
+        if call.body is not None:
+            media_type = "application/json" if isinstance(call.body, Body) else "application/octet-stream"
+            headers |= {"Content-Type": media_type, "Content-Length": str(call.body.size)}
+            chunks = _counted(call.body.chunks(), progress)
         if call.idempotency_key is not None:
             headers["Idempotency-Key"] = call.idempotency_key
-        chunks = _counted(call.body.chunks(), progress)
-        content = chunks if isinstance(http, httpx.Client) else _asynchronous(chunks)
-        return http.build_request(call.method, url, headers=headers, content=content, timeout=timeout)
+        return Outgoing(call.method, call.path, headers, chunks, self._timeout_for(call))
+
+    def request(self, http: httpx.Client | httpx.AsyncClient, call: Call, progress: Progress) -> httpx.Request:
+        method, path, headers, chunks, seconds = self.outgoing(call, progress)
+        url, timeout = str(self._base).rstrip("/") + path, httpx.Timeout(seconds, connect=CONNECT_TIMEOUT_S, pool=None)
+        content = chunks if chunks is None or isinstance(http, httpx.Client) else _asynchronous(chunks)
+        return http.build_request(method, url, headers=headers, content=content, timeout=timeout)
 
     def pause_after(self, outcome: Answer | httpx.RequestError, call: Call, attempt: int) -> float:
         """The seconds to wait before the next attempt. Raises the error if there is to be none."""
         backoff = min(FIRST_PAUSE_S * 2.0 ** min(attempt, 16), LONGEST_PAUSE_S / 2) * random.uniform(1, 1.5)
         if isinstance(outcome, Answer):
-            refusal = self._refusal(*outcome)
+            refusal = self._refusal(outcome, call)
             is_transient = isinstance(refusal, errors.UnavailableError) and refusal.problem.type != errors.NO_DEVICE
             if is_transient and attempt < self._retries:
                 pause = max(refusal.retry_after or 0, backoff)
@@ -98,17 +123,18 @@ class Connection:
         body = call.body
         return call.wait_s + (self._timeout * body.jobs + body.run_s if isinstance(body, Body) else self._timeout)
 
-    def _refusal(self, response: httpx.Response, body: bytearray) -> errors.ApiError:
-        status = response.status_code
+    def _refusal(self, answer: Answer, call: Call) -> errors.ApiError:
+        status, headers, body = answer
         try:
             problem = Problem.model_validate_json(body)
         except ValidationError:  # a proxy's answer, or another program's
-            moved = f"; it points to {response.headers['location']!r}" if response.has_redirect_location else ""
+            reason, is_moved = httpx.codes.get_reason_phrase(status), httpx.codes.is_redirect(status)
+            moved = f"; it points to {headers['location']!r}" if is_moved and "location" in headers else ""
             detail = f"{self.url} answered, but not as a Lowerdeck server does{moved}"
-            if response.request.method == "HEAD":  # whose answer has no body
-                detail = f"{self.url} answered {response.reason_phrase}"
-            problem = Problem(title=response.reason_phrase, status=status, detail=detail)
-        return _ERROR_OF.get(status, errors.ApiError)(problem, _retry_after(response.headers.get("retry-after", "")))
+            if call.method == "HEAD":  # whose answer has no body
+                detail = f"{self.url} answered {reason}"
+            problem = Problem(title=reason, status=status, detail=detail)
+        return _ERROR_OF.get(status, errors.ApiError)(problem, _retry_after(headers.get("retry-after", "")))
 
 
 def _counted(chunks: Iterator[bytes], progress: Progress) -> Iterator[bytes]:
