@@ -30,6 +30,27 @@ def add_sizes(builder: Builder, lhs: Mixed, rhs: Mixed) -> Mixed:
     return builder.like(arith.AddIOp, as_index(builder, lhs), as_index(builder, rhs))
 
 
+def subtract_sizes(builder: Builder, lhs: Mixed, rhs: Mixed) -> Mixed:
+    if isinstance(rhs, int):
+        return add_sizes(builder, lhs, -rhs)
+    return builder.like(arith.SubIOp, as_index(builder, lhs), rhs)
+
+
+def multiply_sizes(builder: Builder, lhs: Mixed, rhs: Mixed) -> Mixed:
+    if isinstance(lhs, int) and isinstance(rhs, int):
+        return lhs * rhs
+    if 1 in (lhs, rhs):
+        return rhs if lhs == 1 else lhs
+    return builder.like(arith.MulIOp, as_index(builder, lhs), as_index(builder, rhs))
+
+
+def count_tiles(builder: Builder, size: Mixed, tile: Mixed) -> Mixed:
+    """The last tile may be incomplete."""
+    if isinstance(size, int) and isinstance(tile, int):
+        return -(-size // tile)
+    return size if tile == 1 else builder.like(arith.CeilDivSIOp, as_index(builder, size), as_index(builder, tile))
+
+
 def static_shape(sizes: Sequence[Mixed]) -> Shape:
     return tuple(size if isinstance(size, int) else None for size in sizes)
 

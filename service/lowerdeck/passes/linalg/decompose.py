@@ -9,7 +9,6 @@ from lowerdeck.dialects import arith, linalg, memref
 from lowerdeck.dialects import math as math_dialect
 from lowerdeck.dialects.linalg.building import fill, generic, loop_indices
 from lowerdeck.dialects.linalg.structured import elements_of, rank_of
-from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.dialects.tensor import building as build
 from lowerdeck.dialects.tensor import tensor_type
 from lowerdeck.ir.affine import AffineDim, AffineExpr, AffineMap
@@ -93,19 +92,15 @@ def _softmax(op: linalg.SoftmaxOp, builder: Rewriter) -> Replacement:
     return ()
 
 
-def _times(builder: Builder, lhs: Mixed, rhs: Mixed) -> Mixed:
-    if isinstance(lhs, int) and isinstance(rhs, int):
-        return lhs * rhs
-    return builder.like(arith.MulIOp, build.as_index(builder, lhs), build.as_index(builder, rhs))
-
-
 def _padded_source(op: linalg.PackOp, builder: Builder) -> Value:
     partial = op.partial_dimensions
     if op.padding_value is None or not partial:
         return op.source
     sizes, outer = build.sizes(builder, op.source), list(op.outer_dimensions)
     totals = [
-        _times(builder, build.size(builder, op.dest, outer.index(i)), op.tiles[i]) if i in partial else size
+        build.multiply_sizes(builder, build.size(builder, op.dest, outer.index(i)), op.tiles[i])
+        if i in partial
+        else size
         for i, size in enumerate(sizes)
     ]
     padded = fill(builder, op.padding_value, build.empty(builder, totals, op.padding_value.type))

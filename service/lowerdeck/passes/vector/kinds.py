@@ -28,6 +28,7 @@ _INTEGERS: dict[str, type[Operation]] = {
     "or": arith.OrIOp,
     "xor": arith.XOrIOp,
 }
+_KINDS = {op: kind for kind, op in _INTEGERS.items()} | {op: kind for kind, (op, _) in _FLOATS.items()}
 
 
 def combiner(kind: str, type: Type) -> type[Operation]:
@@ -40,3 +41,8 @@ def neutral(kind: str, type: Type) -> int | float:
         return _FLOATS[kind][1]
     lowest = -(1 << (bit_width(type) - 1))
     return {"mul": 1, "minui": -1, "and": -1, "minsi": ~lowest, "maxsi": lowest}.get(kind, 0)
+
+
+def kind_of(op: Operation) -> str | None:
+    """The kind that combines as this op does, if there is one."""
+    return _KINDS.get(type(op))
