@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.vector.transfers import Transfer
-from lowerdeck.ir.constraints import is_signless
+from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.types import INDEX, FloatType, scalar_of
 from lowerdeck.passes.base import PatternPass
+from lowerdeck.passes.vector.building import has_constants
 from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 
 PATTERNS = Patterns[Rewriter]()
@@ -24,13 +24,13 @@ class LowerVectorMask(PatternPass, name="lower-vector-mask"):
 
 
 @PATTERNS.on(vector.MaskOp)
-def _unwrap(op: vector.MaskOp, rewriter: Rewriter) -> Replacement:
+def unwrap(op: vector.MaskOp, rewriter: Builder) -> Replacement:
     inner = op.masked
     if inner is None:
         return op.yielded if op.passthru is None else rewriter.like(arith.SelectOp, op.mask, *op.yielded, op.passthru)
     if isinstance(inner, vector.TransferReadOp | vector.TransferWriteOp) and op.passthru is None:
         return _with_mask(inner, inner.mask, op.mask, rewriter)
-    if isinstance(inner, vector.GatherOp) and _has_constants(inner.result):
+    if isinstance(inner, vector.GatherOp) and has_constants(inner.result.type):
         others = arith.constant(rewriter, 0, inner.result.type)
         mask = rewriter.like(arith.AndIOp, op.mask, inner.mask)
         pass_thru = rewriter.like(arith.SelectOp, op.mask, inner.pass_thru, others)
@@ -38,12 +38,7 @@ def _unwrap(op: vector.MaskOp, rewriter: Rewriter) -> Replacement:
     return None
 
 
-def _has_constants(value: Value) -> bool:
-    element = scalar_of(value.type)
-    return element is INDEX or is_signless(element) or isinstance(element, FloatType)
-
-
-def _with_mask(op: Transfer, own: Value | None, outer: Value, rewriter: Rewriter) -> Replacement:
+def _with_mask(op: Transfer, own: Value | None, outer: Value, rewriter: Builder) -> Replacement:
     operands = (*op.operands, outer) if own is None else (*op.operands[:-1], rewriter.like(arith.AndIOp, outer, own))
     return rewriter.insert(
         type(op)(op.loc, operands, op.result_types, op.attrs, segments=(*op.segments[:-1], 1))

@@ -26,11 +26,11 @@ class ConvertVectorToSCF(Pass, name="convert-vector-to-scf"):
     ignored_options = ("full-unroll", "lower-scalable", "lower-tensors")
 
     def run(self, root: Operation, context: Context) -> None:
-        pattern = functools.partial(_unroll, target_rank=max(self.target_rank, 1))
+        pattern = functools.partial(unroll, target_rank=max(self.target_rank, 1))
         IndexRewriter(root, context.symbols).apply({vector.TransferReadOp: pattern, vector.TransferWriteOp: pattern})
 
 
-def _unroll(op: Transfer, rewriter: IndexRewriter, *, target_rank: int) -> Replacement:
+def unroll(op: Transfer, rewriter: IndexRewriter, *, target_rank: int) -> Replacement:
     """Unrolls the first dimension. The pattern is then applied to the new transfers."""
     type, dims = op.vector_type, op.memref_dims
     if len(dims) <= target_rank or op.is_masked or op.is_on_tensor or op.base_type.element is not type.element:

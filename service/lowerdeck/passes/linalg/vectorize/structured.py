@@ -1,8 +1,8 @@
 """A structured op as vector ops, with a lane for each of its iterations.
 
 This is legal when the body has no effects, when each output element is either written once or only combined with new
-values by one commutative op, and when no output buffer is known to overlap another operand in other than the same
-elements. Each element takes its terms in the op's own order. A loop that may be longer than its vector stays a loop,
+values by one commutative op, and when no output buffer overlaps another operand, other than element for
+element. Each element takes its terms in the op's own order. A loop that may be longer than its vector stays a loop,
 over whole vectors, so the sizes that a user gives can make the code slow but never wrong.
 """
 
@@ -22,7 +22,6 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import TensorType
 from lowerdeck.passes.linalg import shaped
-from lowerdeck.passes.linalg.overlaps import check_overlaps
 from lowerdeck.passes.linalg.reductions import Reduction, reduction_of
 from lowerdeck.passes.linalg.vectorize import accesses
 from lowerdeck.passes.linalg.vectorize.body import Body, has_vector_form
@@ -76,7 +75,6 @@ def _plan(op: linalg.Structured, sizes: Sequence[int]) -> _Plan:
         raise Refusal(f"a vector cannot hold {odd}")
     if odd_op := next((inner for inner in inner_ops if not has_vector_form(inner)), None):
         raise Refusal(f"its body has a {odd_op.name}, which has no vector form")
-    check_overlaps(op)
     ranges = shaped.loop_ranges(op)
     widths = list(sizes) or [each.high for each in ranges]
     if len(widths) != len(ranges) or any(width <= 0 for width in sizes):
