@@ -18,6 +18,10 @@ class Refusal(Exception):
         self.reason, self.notes = reason, notes
 
 
+class Unwise(Refusal):
+    """The transform applies, but could change a result or cost too much. A schedule warns of that and goes on."""
+
+
 @contextmanager
 def remarking(context: Context, done: str, op: Operation) -> Iterator[None]:
     """Remarks on what became of `op` in the block. `done` is a past participle, and the remark's code."""

@@ -7,7 +7,7 @@ from lowerdeck.dialects import linalg, memref
 from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.operation import Value
-from lowerdeck.passes.refusal import Refusal
+from lowerdeck.passes.refusal import Unwise
 
 
 def is_same_view(first: Value, second: Value) -> bool:
@@ -41,10 +41,10 @@ def check_overlaps(op: linalg.Structured, dependences: Dependences) -> None:
     """Refuses an op in which one iteration may touch, by other subscripts, an element that another writes."""
     for written, output in enumerate(() if op.results else op.outs, op.input_count):
         if not dependences.buffers.is_injective(output):
-            raise Refusal(f"two elements of operand {written} may have one address")
+            raise Unwise(f"two elements of operand {written} may have one address")
         for position, other in enumerate(op.operands[:written]):
             if not (op.effect_on(position) and may_overlap(output, other, dependences)):
                 continue
             if position >= op.input_count or not (is_same_view(output, other) and op.is_elementwise(position, written)):
                 notes = [Note("this buffer is an operand", each.op.loc) for each in (other, output) if each.op]
-                raise Refusal(f"it writes operand {written}, which may overlap operand {position}", notes=notes)
+                raise Unwise(f"it writes operand {written}, which may overlap operand {position}", notes=notes)

@@ -80,3 +80,8 @@ def pattern_set(definition: type[PatternSetOp]) -> Callable[[PatternSetT], Patte
         return function
 
     return register
+
+
+def fixed_pattern_set(definition: type[PatternSetOp], patterns: PatternSet) -> None:
+    """For an op that has no options."""
+    PATTERN_SETS[definition] = lambda _: patterns

@@ -26,7 +26,7 @@ from lowerdeck.passes.linalg.reductions import Reduction, reduction_of
 from lowerdeck.passes.linalg.vectorize import accesses
 from lowerdeck.passes.linalg.vectorize.body import Body, has_vector_form
 from lowerdeck.passes.linalg.vectorize.tile import Lanes, Tile
-from lowerdeck.passes.refusal import Refusal
+from lowerdeck.passes.refusal import Refusal, Unwise
 from lowerdeck.passes.vector import building
 from lowerdeck.passes.vector.kinds import kind_of
 from lowerdeck.passes.vector.limits import MAX_ROWS
@@ -46,7 +46,7 @@ class _Plan(NamedTuple):
 def check_lanes(widths: Sequence[int]) -> None:
     if (lanes := math.prod(widths)) > MAX_LANES or math.prod(widths[:-1]) > MAX_ROWS:
         limit = f"{MAX_LANES} lanes in {MAX_ROWS} rows"
-        raise Refusal(f"it would be a vector of {lanes} lanes, and the most is {limit}; tile it first")
+        raise Unwise(f"it would be a vector of {lanes} lanes, and the most is {limit}; tile it first")
 
 
 def vectorize_structured(op: linalg.Structured, sizes: Sequence[int] = (), *, contracts: bool = False) -> None:
@@ -112,7 +112,7 @@ def _subscripts(op: linalg.Structured, position: int, widths: Sequence[int]) -> 
         if not (isinstance(op.operands[position].type, TensorType) and cannot_trap(map.results)):
             raise Refusal(f"the subscripts {map} are not those of a block or a sliding window")
     elif (reads := math.prod(widths[loop] for loop in accesses.window_loops(subscripts))) > MAX_WINDOW:
-        raise Refusal(f"its window takes {reads} reads, and the most is {MAX_WINDOW}; tile it first")
+        raise Unwise(f"its window takes {reads} reads, and the most is {MAX_WINDOW}; tile it first")
     return subscripts
 
 
