@@ -32,6 +32,15 @@ func.func @i() -> i32 {
   return %c : i32
 }
 """
+LAUNCHES = """
+func.func @main() {
+  %c = arith.constant 1 : index
+  gpu.launch blocks(%i, %j, %k) in (%a = %c, %b = %c, %d = %c) threads(%x, %y, %z) in (%e = %c, %f = %c, %g = %c) {
+    gpu.terminator
+  }
+  return
+}
+"""
 BAD = "\nfunc.func @f() -> i32 {\n  return %missing : i32\n}\n"
 LOWER = "mlir-opt %s -convert-vector-to-llvm -convert-to-llvm -reconcile-unrealized-casts"
 LIBRARIES = "-shared-libs=%mlir_runner_utils,%mlir_c_runner_utils"
@@ -55,6 +64,11 @@ PASS_EVERYWHERE = {
     "verify": f"{VERIFY}// expected-error @+3 {{{{}}}}\n{BAD}// -----\n"
     "func.func private @f()\n// expected-note@above {{}}\n"
     "// expected-error-re @below {{{{.*}}f{{.*}}}}\nfunc.func private @f()\n",
+    "print_flags": "// RUN: mlir-opt %s -mlir-print-op-generic -o %t\n// RUN: mlir-opt %t -mlir-print-local-scope"
+    " | FileCheck %s\n// CHECK-NOT: #map\n// CHECK: func.func private @f() attributes {a = affine_map\n"
+    "func.func private @f() attributes {a = affine_map<(d) -> (d)>}",
+    "small_tools": "// RUN: echo a b > %t && cat %t | count 1 && rm %t && rm -f %t && not rm %t",
+    "no_entry": f"// RUN: {LOWER} | not {RUNNER} -e f 2>&1 | FileCheck %s\n// CHECK: entry point not found{MAIN}",
     "defined_entry": f"// RUN: {LOWER} | {RUNNER} -e _mlir_ciface_main | FileCheck %s\n// CHECK: 36".replace(
         "-e main ", ""
     )
@@ -65,6 +79,7 @@ FAIL_EVERYWHERE = {
     "second_line": (f"// RUN: mlir-opt %s\n// RUN: not mlir-opt %s{MAIN}", ":2: error: mlir-opt was to fail"),
     "early_in_pipe": (f"// RUN: mlir-opt %s 2>&1 | FileCheck %s\n// CHECK: error{BAD}", "early_in_pipe.mlir:4:10"),
     "fault": (f"// RUN: {LOWER} | mlir-opt | {RUNNER}\n{ASSERTS}", "fault.mlir:5:3: error"),
+    "not_for_the_first": (f"// RUN: mlir-opt %s | not mlir-opt{BAD}", "not_for_the_first.mlir:3:10"),
     "crash_is_no_failure": (f"// RUN: {LOWER} | not {RUNNER}{ASSERTS}", "was to fail, but it crashed"),
     "not_lowered": (f"// RUN: mlir-opt %s | mlir-translate -mlir-to-llvmir{MAIN}", "not_lowered.mlir:2:1"),
     "result_type": (f"// RUN: {LOWER} | mlir-runner {LIBRARIES}{MAIN}", "--entry-point-result is f32"),
@@ -90,6 +105,7 @@ PASS = PASS_EVERYWHERE | {
     "// RUN: mlir-opt-22 %s\n",
     "old_runner": f"// RUN: {LOWER} | mlir-cpu-runner -e main -entry-point-result=void "
     f"-shared-libs=%mlir_test_dir/libmlir_c_runner_utils%shlibext | FileCheck %s\n// CHECK: 36{MAIN}",
+    "aliased": f"// RUN: my-opt %s %twice | not %no | FileCheck %s --allow-empty\n// CHECK-NOT: a{MAIN}",
     "xfail": f"// XFAIL: *\n// RUN: mlir-opt %s{BAD}",
     "saved on 'Windows' %s": "\ufeff" + f"{VERIFY}// größe\n// expected-error @+2 {{{{}}}} {BAD}".replace("\n", "\r\n"),
 }
@@ -108,6 +124,10 @@ FAIL = FAIL_EVERYWHERE | {
         "func.func @main() {\n affine.for %i = 0 to 10000 { vector.print %i : index }\n return\n}",
         "output was cut",
     ),
+    "slow": (
+        f"// XFAIL: *\n// RUN: {LOWER} | not --crash {RUNNER}\nfunc.func @main() {{ cf.br ^a\n^a: cf.br ^a }}",
+        "limit of 0.3 s (--timeout)",
+    ),
     "latin_1": ("// RUN: mlir-opt %s\n// gr\udcf6ße", ":2: byte 0xf6 is not UTF-8"),
     "a,b:c": ("// RUN: cat %s | FileCheck %s\n// CHECK: {{^}}<&\x1b[2J\x00%0A\n::error::x\n", "<&\\x1b[2J\\x00%0A"),
 }
@@ -117,9 +137,19 @@ UNSUPPORTED = {
     "dialect": ("// RUN: not mlir-opt %s\nsparse_tensor.yield", "sparse_tensor.yield"),
     "own_dialect": ('// RUN: not mlir-opt %s\n"toy.print"() : () -> ()', "'toy'"),
     "library": (f"// RUN: {LOWER} | mlir-runner -shared-libs=libmine.so{MAIN}", "libmine.so"),
-    "option": (f"// RUN: mlir-opt %s | FileCheck %s --ignore-case\n// CHECK: main{MAIN}", "--ignore-case"),
+    "option": (f"// RUN: mlir-opt %s | FileCheck %s --stats\n// CHECK: main{MAIN}", "--stats"),
+    "valued_option": ("// RUN: mlir-opt %s --mlir-elide-elementsattrs-if-larger 4", "if-larger"),
+    "choice": ("// RUN: mlir-opt %s --one-shot-bufferize=unknown-type-conversion=other", "must be one of"),
+    "debug_info": ("// RUN: mlir-opt %s -mlir-print-debuginfo | FileCheck %s\n// CHECK-NOT: loc", "debuginfo"),
+    "amd": (
+        "// RUN: mlir-opt %s -gpu-kernel-outlining -convert-gpu-to-rocdl -rocdl-attach-target -gpu-to-llvm "
+        f"-reconcile-unrealized-casts -gpu-module-to-binary | {RUNNER},%mlir_rocm_runtime{LAUNCHES}",
+        "AMD",
+    ),
+    "other_opt": ("// RUN: toy-opt %s", "--alias toy-opt=mlir-opt"),
+    "remove": ("// RUN: rm -f %s", "can be removed"),
     "translation": ("// RUN: mlir-translate %s --import-llvm", "only --mlir-to-llvmir"),
-    "substitution": ("// RUN: mlir-opt %s %my_flags", "%my_flags"),
+    "substitution": ("// RUN: mlir-opt %s %my_flags", "--substitute '%my_flags="),
     "background": ("// RUN: mlir-opt %s & cat", "'&'"),
     "write": ("// RUN: mlir-opt %s > %S/written", "starts with %t"),
     "read": ("// RUN: cat %S/../../outside", "outside the test's folder"),

@@ -29,13 +29,18 @@ def folder(tmp_path_factory):
     (folder / "t/Inputs/not_a_test.mlir").touch()
     for name, source in SOURCES.items():
         (folder / f"t/{name}.mlir").write_bytes(source.encode(errors="surrogateescape"))
+    (folder / "t/z").mkdir()
+    (folder / "t/slow.mlir").rename(folder / "t/z/slow.mlir")
+    (folder / "t/z/lowerdeck.toml").write_text("[test]\ntimeout = 0.3")
+    (folder / "lowerdeck.toml").write_text('[test.substitute]\n"%twice" = "%once | mlir-opt %once"\n"%no" = "count 0"')
     return folder
 
 
 @pytest.fixture(scope="module")
 def here(folder):
     """One run of every case, with no server."""
-    command = [*LOWERDECK, "test", "t", "--junit", "out/r.xml", "--format", "github", "--feature", "mine", "-j", "2"]
+    command = [*LOWERDECK, "test", "t", "--junit", "out/r.xml", "--format", "github", "--feature", "mine", "-j", "1"]
+    command += ["--alias", "my-opt=mlir-opt -canonicalize", "--substitute", "%once=-cse"]
     env = environment(**SETTINGS) | {"GITHUB_WORKSPACE": str(folder)}
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
@@ -76,6 +81,7 @@ def test_the_summary_and_the_status(here, reported, folder):
     counts = f"{len(PASS) - 1} passed, 1 failed as expected, {len(UNSUPPORTED)} unsupported, {len(FAIL) - 1} failed"
     assert here.stdout.splitlines()[-1].startswith(f"{counts}, 1 passed unexpectedly")
     assert len(list((folder / "t").iterdir())) == len(SOURCES) + 1
+    assert re.search(r"Why tests are unsupported:\n( +1  .*\n){10} +\d+  other reasons\n", here.stdout)
 
 
 def test_github_obeys_only_our_annotations(here):
@@ -97,7 +103,7 @@ def test_upstream_agrees(folder):
     env = os.environ | {"PATH": f"{tools}:{os.environ['PATH']}", "LLVM_DISABLE_SYMBOLIZATION": "1"}
 
     def passes(name):
-        script = "\n".join(f"{{ {line.text}; }} || exit 1" for line in read_script(SOURCES[name], ()).commands)
+        script = "\n".join(f"{{ {line.text}; }} || exit 1" for line in read_script(SOURCES[name], (), {}).commands)
         for key, value in (libraries | {"%s": f"t/{name}.mlir", "%t": "scratch"}).items():
             script = script.replace(key, str(value))
         command = ["bash", "-o", "pipefail", "-c", f"ulimit -c 0\n{script}"]
@@ -128,6 +134,14 @@ def test_unsupported_tests_fail_a_run_that_is_strict_or_has_no_other(there, fold
     tests = (folder / "t/tool.mlir", folder / "t/not.mlir")
     assert [there(*arguments).exit_code for arguments in (tests, (*tests, "--strict"), tests[:1])] == [0, 1, 1]
     assert there(*tests, "--strict", "--exclude", "tool.*").exit_code == 0
+
+
+def test_a_strict_run_reports_unsupported_tests_as_failures(there, folder, tmp_path):
+    done = there(folder / "t/tool.mlir", "--strict", "--format", "github", "--junit", tmp_path / "r.xml")
+    assert "::error file=" in done.stdout
+    assert read_junit(tmp_path / "r.xml")["tool"][0][0] == "failure"
+    totals = ElementTree.parse(tmp_path / "r.xml").getroot()
+    assert (totals.get("failures"), totals.get("skipped")) == ("1", "0")
 
 
 def test_wording_can_be_ignored_but_not_lines(there, folder):

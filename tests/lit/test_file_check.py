@@ -1,19 +1,19 @@
 """The stand-in for FileCheck, against FileCheck."""
 
-import asyncio
 import os
 import random
+import re
 import subprocess
 
 import pytest
 
-from lowerdeck.lit import patterns
-from lowerdeck.lit.outcomes import Broken, Text, Unsupported
-from lowerdeck.lit.text_tools import file_check
-from lowerdeck.lit.workspace import Options, Workspace
+from lit.checking import file_check
+from lit.random_checks import GENERATORS
+from lowerdeck.lit.outcomes import Broken, Unsupported
 from support import needs
 
-RANDOM_CASES = int(os.environ.get("FILECHECK_CASES", "100"))
+RANDOM_CASES = int(os.environ.get("FILECHECK_CASES", "15"))
+SEED = int(os.environ.get("FILECHECK_SEED", "5"))
 SCOPED = "CHECK: [[X:a]] [[$Y:b]]\nCHECK-LABEL: c\nCHECK: "
 
 # The CHECK lines, the input, the flags, and whether they pass.
@@ -47,6 +47,26 @@ CASES = [
     ("CHECK: [[1, 2]]", "[[1, 2]]\n", "", False),
     ("CHECK{LITERAL}: [[1, 2]]", "[[1, 2]]\n", "", True),
     ("CHECK: [[[V]]]", "[a=b]\n", "-DV=a=b", True),
+    ("CHECK-NOT: x{{[^->]+}}y", "x12y\n", "", False),
+    (r"CHECK-NOT: {{a[\.]b}}", "a\\b\n", "", False),
+    ("CHECK-NOT: {{[[:<:]]word}}", "a word\n", "", False),
+    (r"CHECK: {{\d[[:punct:]]}}", "d!\n", "", True),
+    ("CHECK: {{a|ab}}\nCHECK: b", "ab\n", "", False),
+    ("CHECK: {{^..$}}", "é\n", "", True),
+    ("CHECK: [[X:.*]] [[X]]{{$}}\nCHECK: <[[X]]>", "a b c b c\n<b c>\n", "", True),
+    ("CHECK: a{{[[:space:]]+}}b", "a" + "\n" * 3000 + "b\n", "", True),
+    ("CHECK: a{{.*}}b\nCHECK-NOT: b", "ab" + "-" * 3000 + "b\n", "", True),
+    *((f"CHECK-NOT: {{{{{regex}}}}}", "z\n", "", False) for regex in ("", "a|", "a{256}b", "a*?", "(?i)a", "[b-a]")),
+    ("CHECK: [[#N:]]\nCHECK-NOT: [[#N]]", "007 7\n", "", False),
+    ("CHECK: [[#%.4X,N:]] [[#%#x,M:]]\nCHECK: [[#N+1]] [[#%d,div(0-M,2)]]", "00FF 0x7\n0100 -3\n", "", True),
+    ("CHECK: [[#N:]] [[#N]]", "1 1\n", "", False),
+    ("CHECK: [[#N]]", "a\n", "-D#%x,N=5+5", True),
+    ("CHECK: [[V]]", "a\n", "-DV=a -DV=b", True),
+    ("CHECK: a", "a\n", "--check-prefixes=CHECK,CHECK", False),
+    ("RUN: a", "a\n", "--check-prefix=RUN", False),
+    ("CHECK: a\nCHECK{LITERAL, LITERAL}: b", "a\n", "", False),
+    ("CHECK: A{{B}}", "ab\n", "--ignore-case", True),
+    ("CHECK-DAG: a\nCHECK-DAG: a", "a\n", "--allow-deprecated-dag-overlap", True),
 ]
 
 
@@ -56,48 +76,65 @@ def path(tmp_path):
 
 
 def ours(path, checks, text, flags=""):
+    """Whether it passes, and the variables of the directive that fails."""
     path.write_text(checks)
-    workspace = Workspace(str(path), None, Options((), 2**20))
     try:
-        return asyncio.run(file_check(workspace, [str(path), *flags.split()], Text(text))).status == 0
+        done = file_check(path, text, *flags.split())
     except Broken:
-        return False
+        return False, set()
+    return done.status == 0, set(re.findall(r"^(\w+) is '(.*)'$", done.stderr, re.MULTILINE))
 
 
 def theirs(path, checks, text, flags=""):
     path.write_text(checks)
     command = ["FileCheck-22", path, "--dump-input=never", *flags.split()]
-    return subprocess.run(command, input=text, text=True, capture_output=True).returncode == 0
+    done = subprocess.run(command, input=text, text=True, errors="replace", capture_output=True)
+    return done.returncode == 0, set(re.findall(r'note: with "(\w+)" equal to "(.*)"$', done.stderr, re.MULTILINE))
 
 
-@pytest.mark.parametrize(("checks", "text", "flags", "passes"), CASES)
+@pytest.mark.parametrize(("checks", "text", "flags", "passes"), CASES, ids=range(len(CASES)))
 def test_verdict(path, checks, text, flags, passes):
-    assert ours(path, checks, text, flags) == passes
-
-
-def random_case(rng):
-    kinds = ["", "", "-NEXT", "-SAME", "-NOT", "-DAG", "-DAG", "-LABEL", "-COUNT-2", "-EMPTY"]
-    words = [*"aabbc", "a b", "{{[ab]}}", "{{^}}a", "b{{$}}", "[[X:[abc]]]", "[[X]]", "{{.*}}c"]
-    flags = ["", "", "", "--match-full-lines", "--implicit-check-not=d", "--enable-var-scope", "--strict-whitespace"]
-    chosen = ["", *rng.choices(kinds, k=rng.randint(1, 4))][rng.random() < 0.4 :]
-    checks = "".join(f"CHECK{kind}: {rng.choice(words) * (kind != '-EMPTY')}\n" for kind in chosen)
-    lines = [" ".join(rng.choices("aaaabbbbccd", k=rng.choice([0, 1, 1, 2, 4]))) for _ in range(rng.randint(3, 8))]
-    return checks, "\n".join(lines) + rng.choice(["", "\n"]), rng.choice(flags)
+    assert ours(path, checks, text, flags)[0] == passes
 
 
 @needs("FileCheck-22")
-def test_upstream_agrees(path):
-    rng = random.Random(5)
-    for case in [case[:3] for case in CASES] + [random_case(rng) for _ in range(RANDOM_CASES)]:
-        assert ours(path, *case) == theirs(path, *case), case
+def test_upstream_gives_those_verdicts(path):
+    assert [case for case in CASES if theirs(path, *case[:3])[0] != case[3]] == []
 
 
-@pytest.mark.parametrize("pattern", [r"{{\d}}", "{{a*?}}", "{{(?i)A}}", "[[#N+1]]", "[[#%x,N:]]", "{{[[:punct:]]}}"])
-def test_what_the_package_would_misread_is_unsupported(path, pattern):
+@needs("FileCheck-22")
+@pytest.mark.parametrize("generator", GENERATORS)
+def test_upstream_agrees_on_random_cases(path, generator):
+    rng, differences = random.Random(SEED), []
+    for _ in range(RANDOM_CASES):
+        case = GENERATORS[generator](rng)
+        try:
+            got = ours(path, *case)
+        except Unsupported:
+            continue
+        due = theirs(path, *case)
+        if got != due if generator == "captures" else got[0] != due[0]:
+            differences.append((case, got, due))
+    assert not differences, "\n".join(map(str, differences))
+
+
+@pytest.mark.parametrize("regex", [r"(a)\1", "[[.space.]]", "a[[:>:]] *$"])
+def test_what_might_be_misread_is_unsupported(path, regex):
     with pytest.raises(Unsupported):
-        ours(path, f"CHECK: {pattern}", "a 1 !\n")
+        ours(path, f"CHECK: {{{{{regex}}}}}", "a a\n")
 
 
-def test_a_pattern_that_backtracks_without_end_is_stopped(path, monkeypatch):
-    monkeypatch.setattr(patterns, "MATCH_TIME_S", 0.05)
-    assert not ours(path, "CHECK-NOT: {{(a*)*b}}", "a" * 99)
+@pytest.mark.parametrize(
+    "regex", ["(a*)*[bc]", "(a|aa)+[bc]", "(" * 40 + "a*b?" + ")*a?" * 40 + "[cd]", "(.*a){40}[bc]"]
+)
+def test_what_would_backtrack_without_end_is_matched(path, regex):
+    assert ours(path, f"CHECK-NOT: {{{{{regex}}}}}\nCHECK-NOT: [[X:{regex}]]", "a" * 3000)[0]
+
+
+def test_repeated_variables_are_stopped_by_the_time_limit(path):
+    names = [f"V{number}" for number in range(9)]
+    path.write_text(
+        "CHECK: " + "".join(f"[[{name}:a*]]" for name in names) + "b" + "".join(f"[[{n}]]" for n in names) + "c"
+    )
+    with pytest.raises(Broken, match="--timeout"):
+        file_check(path, "a" * 60 + "b" + "a" * 61 + "c", timeout_s=0.05)

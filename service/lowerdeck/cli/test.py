@@ -25,6 +25,13 @@ def test(
     feature: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Make it true for REQUIRES and its kin.")
     ] = None,
+    alias: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=TOOL", help="Run a command as a tool: my-opt=mlir-opt.")
+    ] = None,
+    substitute: Annotated[
+        list[str] | None, typer.Option(metavar="%NAME=TEXT", help="Replace this in RUN lines.")
+    ] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail a test that takes longer.")] = None,
     ignore_wording: Annotated[
         bool, typer.Option("--ignore-wording", help="Match expected-error and its kin by line alone.")
     ] = False,
@@ -40,31 +47,34 @@ def test(
     """Run .mlir tests by their RUN lines, as lit would, with no LLVM build."""
     import asyncio
 
-    from lowerdeck.lit import backend, reports, suite
+    from lowerdeck.lit import backend, config, reports, suite
     from lowerdeck.lit.outcomes import Verdict
     from lowerdeck.lit.workspace import Options
     from lowerdeck.workers.worker import StartError
 
     start, settings = time.perf_counter(), load_settings(unsafe_no_sandbox=unsafe_no_sandbox or None)
+    features = (*suite.FEATURES, *(["checks"] if checks else []))
+    common = Options(features, settings.body_bytes, device, checks, ignore_wording)
     try:
-        tests = find_tests(paths, exclude or [])
-    except DiscoveryError as error:
+        given = config.from_flags(alias or [], substitute or [], feature or [], timeout)
+        tests = config.configured(find_tests(paths, exclude or []), common, given)
+    except (DiscoveryError, config.ConfigError) as error:
         fail(MISUSE, str(error))
-    features = (*suite.FEATURES, *(feature or []), *(["checks"] if checks else []))
-    options = Options(features, settings.body_bytes, device, checks, ignore_wording)
-    connect = backend.remote(url) if url else backend.local(settings, min(jobs or settings.workers, len(tests)))
-    describe = partial(reports.as_github if format == "github" else reports.as_text, verbose=verbose)
+    workers, longest_s = min(jobs or settings.workers, len(tests)), max(each.timeout_s or 0 for each in tests.values())
+    connect = backend.remote(url) if url else backend.local(settings, workers, longest_s)
+    describe = partial(reports.as_github, strict=strict) if format == "github" else reports.as_text
     try:
-        outcomes = asyncio.run(suite.run_suite(tests, connect, options, jobs, describe))
+        outcomes = asyncio.run(suite.run_suite(tests, connect, jobs, partial(describe, verbose=verbose)))
     except (LowerdeckError, Refusal, StartError) as error:
         fail(MISUSE, str(error))
 
     seconds = time.perf_counter() - start
+    reasons = reports.commonest_reasons(outcomes)
+    write_output(reports.without_commands(reasons) if format == "github" else reasons, None)
     write_output(reports.summary(outcomes, seconds), None)
     if junit:
-        write_output(reports.as_junit(outcomes, seconds), junit, make_folder=True)
-    unsupported = sum(outcome.verdict is Verdict.UNSUPPORTED for outcome in outcomes)
-    if unsupported == len(outcomes):
+        write_output(reports.as_junit(outcomes, seconds, strict=strict), junit, make_folder=True)
+    if all(outcome.verdict is Verdict.UNSUPPORTED for outcome in outcomes):
         fail(INPUT_FAILED, "no test could be run")
-    if (strict and unsupported) or any(outcome.verdict.is_failure for outcome in outcomes):
+    if any(outcome.fails(strict=strict) for outcome in outcomes):
         raise typer.Exit(INPUT_FAILED)

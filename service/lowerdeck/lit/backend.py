@@ -21,8 +21,10 @@ class Backend:
 
 
 @asynccontextmanager
-async def local(settings: Settings, workers: int) -> AsyncIterator[Backend]:
-    async with Pool.for_settings(settings.model_copy(update={"workers": workers})) as pool:
+async def local(settings: Settings, workers: int, longest_s: float) -> AsyncIterator[Backend]:
+    """No limit of the workers is below `longest_s`, the longest timeout of a test."""
+    times = {name: max(getattr(settings, name), longest_s) for name in ("compile_s", "max_run_s")}
+    async with Pool.for_settings(settings.model_copy(update={"workers": workers, **times})) as pool:
 
         async def compile(request: CompileRequest) -> CompileResponse:
             reply = await pool.submit(request.model_dump_json(exclude_unset=True).encode())

@@ -21,13 +21,13 @@ def find_tests(paths: Sequence[Path], excluded: Sequence[str]) -> list[str]:
         found = [path] if os.path.isfile(path) else list(_search(path))
         if not found:
             raise DiscoveryError(f"there is no .mlir file under {typer.format_filename(path)}")
-        tests += [test for test in found if not any(_matches(test, glob) for glob in excluded)]
+        tests += [test for test in found if not any(matches(test, glob) for glob in excluded)]
     if not tests:
         raise DiscoveryError("--exclude leaves no test to run")
     return [f"./{test}" if str(test).startswith("-") else str(test) for test in dict.fromkeys(tests)]
 
 
-def _matches(path: Path, glob: str) -> bool:
+def matches(path: Path, glob: str) -> bool:
     """The glob may name the file or any folder above it, by its path or by its name."""
     return any(fnmatch(name, str(Path(glob))) for each in (path, *path.parents) for name in (str(each), each.name))
 

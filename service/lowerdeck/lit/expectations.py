@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from filecheck.regex import posix_to_python_regex
-
-from lowerdeck.lit.outcomes import Broken, Module
-from lowerdeck.lit.patterns import time_limit
-from lowerdeck.lit.script import pattern_of
+from lowerdeck.lit.filecheck.patterns import encoded
+from lowerdeck.lit.filecheck.regex import Regex, literal, parse_regex
+from lowerdeck.lit.filecheck.search import search
+from lowerdeck.lit.outcomes import Module, at_line
 from lowerdeck_api import Diagnostic
 
 _EXPECTATION = re.compile(
@@ -21,10 +20,14 @@ _EXPECTATION = re.compile(
 class Expectation:
     severity: str
     text: str
-    pattern: re.Pattern[str]
+    pieces: Sequence[Regex]
     written_at: int
     line: int | None
     is_met: bool = False
+
+    def is_in(self, message: str) -> bool:
+        text = encoded(message)
+        return search(self.pieces, text, 0, len(text)) is not None
 
 
 class Remark(NamedTuple):
@@ -47,13 +50,12 @@ def read_expectations(module: Module) -> list[Expectation]:
                 pointing_below.pop().line = number
             continue
         severity, is_regex, place, wanted = match.groups()
-        try:
-            pattern = re.compile(posix_to_python_regex(pattern_of(wanted)) if is_regex else re.escape(wanted))
-        except (re.error, ValueError) as error:
-            raise Broken(f"the regular expression of this expected-{severity} is not valid: {error}", number) from None
+        parts = re.split(r"\{\{(.*?)\}\}", wanted) if is_regex else [wanted]
+        with at_line(number):
+            pieces = [parse_regex(f"({part})") if at % 2 else literal(encoded(part)) for at, part in enumerate(parts)]
         lines = {"above": last_plain_line, "below": number + 1, "unknown": None}
         line = lines[place] if place in lines else number + int(place or 0)
-        expectations.append(Expectation(severity, wanted, pattern, number, line))
+        expectations.append(Expectation(severity, wanted, pieces, number, line))
         pointing_below += expectations[-1:] * (place == "below")
     return expectations
 
@@ -64,13 +66,12 @@ def settle(
     """Mark the expectations that are met, and return the unexpected diagnostics."""
     unexpected = []
     for remark in _remarks(diagnostics):
-        with time_limit(remark.line):
-            met = [
-                each
-                for each in expectations
-                if (each.severity, each.line) == (remark.severity, remark.line)
-                and (ignore_wording or each.pattern.search(remark.message))
-            ]
+        met = [
+            each
+            for each in expectations
+            if (each.severity, each.line) == (remark.severity, remark.line)
+            and (ignore_wording or each.is_in(remark.message))
+        ]
         if met:
             next((each for each in met if not each.is_met), met[0]).is_met = True
         elif not (ignore_wording and remark.severity == "note"):

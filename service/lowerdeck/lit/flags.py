@@ -1,5 +1,6 @@
 """Command lines as LLVM's tools read them: one dash or two, and a value after `=` or as the next word."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from lowerdeck.lit.outcomes import Broken, Unsupported
@@ -12,10 +13,12 @@ class Flags:
         self.tool = tool
         self.files: list[str] = []
         self._flags: list[tuple[str, str | None]] = []
+        self._before: dict[str, tuple[str, str | None]] = {}  # the flag ahead of each file
         rest = iter(words)
         for word in rest:
             if word == "-" or not word.startswith("-"):
                 self.files.append(word)
+                self._before.update((word, flag) for flag in self._flags[-1:])
                 continue
             name, equals, text = word.lstrip("-").partition("=")
             value = text if equals else next(rest, None) if name in valued else None
@@ -39,6 +42,9 @@ class Flags:
         return value is not None and value.lower() in ("", "true", "1")
 
     def input(self) -> str:
+        for word, (name, value) in self._before.items():
+            if value is None and (name, value) in self._flags and re.fullmatch(r"\w[\w,+-]*", word):  # no path
+                raise Unsupported(f"{self.tool}'s option --{name}, with the value {word}, is not supported")
         if len(self.files) > 1:
             raise Broken(f"{self.tool} takes one file, but has '{self.files[0]}' and '{self.files[1]}'")
         return self.files[0] if self.files else "-"

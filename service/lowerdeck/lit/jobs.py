@@ -7,7 +7,9 @@ from lowerdeck.lit.outcomes import Broken, Finding, Module, Unsupported
 from lowerdeck.lit.workspace import Workspace
 from lowerdeck_api import ApiError, CompileRequest, CompileResponse, Diagnostic, Status
 
-_UNSUPPORTED_CODES = ("unsupported", "unsupported_type", "unknown_pass", "unknown_option")
+_UNSUPPORTED_CODES = ("unsupported", "unsupported_type", "unknown_pass", "unknown_option", "foreign_target")
+# A choice of an option, or an op to nest passes on, that upstream may well have.
+_LACKING_CHOICE = re.compile(r"must be one of|cannot be nested on")
 _OUR_OWN = ("unresolved_symbol", "pass_order", "codegen_failed", "no_device", "sandbox_unavailable")
 _UNKNOWN_NAMES = ("unknown_op", "unknown_type", "unknown_attribute")
 _UNKNOWN_TO_UPSTREAM = ("ignored_option", "legacy_syntax")
@@ -39,7 +41,7 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
     response.diagnostics = [_moved(diagnostic.reworded(_FLAGS, "the API's {}"), module) for diagnostic in kept]
     for fault in errors_in(response):
         found = finding(workspace, module, fault)
-        if fault.code in _UNSUPPORTED_CODES:
+        if fault.code in _UNSUPPORTED_CODES or (fault.stage == "pipeline" and _LACKING_CHOICE.search(fault.message)):
             raise Unsupported(found.message, found.line, found.detail)
         if response.status not in _VERDICTS or fault.code in _OUR_OWN or fault.stage == "pipeline":
             raise Broken(found.message, found.line, found.detail)

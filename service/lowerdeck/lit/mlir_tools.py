@@ -14,22 +14,51 @@ from lowerdeck_api import CompileResponse, Emit, Status, Value
 
 SPLIT_MARKER = "// -----"
 _UNREGISTERED = "--allow-unregistered-dialect"
-_BUILT_IN_LIBRARIES = re.compile(r"runner_utils|float16_utils|(cuda|rocm|vulkan)[-_]runtime")
+_RUNNER_VALUED = ("e", "entry-point-result", "shared-libs")
+_DEBUG_INFO = "mlir-print-debuginfo"
+_PRINT_FLAGS = ("mlir-print-op-generic", "mlir-print-local-scope")
+_OPT_VALUED = ("o", "p", "pass-pipeline", "output-split-marker")
+# With one of these, a tool does more with its input than to run passes on it.
+_OWN_BUSINESS = re.compile(r"--?(split-input-file|verify-diagnostics|allow-unregistered-dialect)")
+_BUILT_IN_LIBRARIES = re.compile(r"runner_utils|float16_utils|(async|cuda|rocm|vulkan)[-_]runtime")
 _RESULT_TYPES = {"void": "", "f32": "f32", "i32": "[su]?i32", "i64": "[su]?i64|index"}
 _UP_TO_LAST_MEMREF = re.compile(r"(?s:.*)base@ = .*data = *\n(?:.*, *\n)*+.*\n")
 
 
 async def mlir_opt(workspace: Workspace, words: Sequence[str], stdin: Text) -> Exit:
-    flags = Flags("mlir-opt", words, valued=("o", "p", "pass-pipeline", "output-split-marker"))
-    return await _Conversion(workspace, flags, "mlir").run(stdin, flags.rest())
+    flags = Flags("mlir-opt", words, valued=_OPT_VALUED)
+    if flags.switch(_DEBUG_INFO):
+        raise Unsupported(f"mlir-opt's option --{_DEBUG_INFO} is not supported")
+    printing = [f"--{name}" for name in _PRINT_FLAGS if flags.switch(name)]
+    return await _Conversion(workspace, flags, "mlir").run(stdin, flags.rest(), printing)
+
+
+def hand_over(workspace: Workspace, words: Sequence[str], stdin: Text, reader: Sequence[str]) -> Text | None:
+    """The output of an mlir-opt that need not run, since the MLIR tool that reads it runs its passes anyway.
+
+    It has no content. `reader` is that tool's arguments. None if the two cannot be one job.
+    """
+    flags = Flags("mlir-opt", words, valued=_OPT_VALUED)
+    if any(map(_OWN_BUSINESS.match, [*words, *reader])) or flags.values("o"):
+        return None
+    if Flags("the next tool", reader, valued=(*_OPT_VALUED, *_RUNNER_VALUED)).files not in ([], ["-"]):
+        return None
+    for name in (_DEBUG_INFO, *_PRINT_FLAGS):
+        flags.switch(name)
+    [module] = _modules_in(workspace.read(flags.input(), stdin), None, allows_unregistered=False)
+    return Text(modules=(replace(module, pipelines=(*module.pipelines, _as_pipeline(flags.rest()))),))
+
+
+def _as_pipeline(passes: Sequence[str]) -> str:
+    return " ".join(f"--{shlex.quote(flag[2:])}" for flag in passes)  # dashes mark it as flags
 
 
 async def mlir_translate(workspace: Workspace, words: Sequence[str], stdin: Text) -> Exit:
     flags = Flags("mlir-translate", words, valued=("o", "output-split-marker"))
-    conversion = _Conversion(workspace, flags, "llvm_ir")
     if not flags.switch("mlir-to-llvmir"):
         raise Unsupported("of mlir-translate's translations, only --mlir-to-llvmir is supported")
     passed_on = [_UNREGISTERED] * flags.switch(_UNREGISTERED[2:])
+    conversion = _Conversion(workspace, flags, "llvm_ir")
     flags.finish()
     return await conversion.run(stdin, passed_on)
 
@@ -39,20 +68,23 @@ class _Conversion:
 
     def __init__(self, workspace: Workspace, flags: Flags, emit: Emit) -> None:
         self._workspace, self._emit = workspace, emit
-        self._input, self._output = flags.input(), flags.value("o") or "-"
+        self._output = flags.value("o") or "-"
         marker = flags.value("split-input-file")
         self._marker = None if marker is None else marker or SPLIT_MARKER
         self._output_marker = flags.value("output-split-marker") or (SPLIT_MARKER if emit == "mlir" else "")
         self._verify = flags.value("verify-diagnostics")
         if self._verify not in (None, "", "all", "only-expected"):
             raise Broken(f"--verify-diagnostics is 'all' or 'only-expected', not '{self._verify}'")
+        self._input = flags.input()
 
-    async def run(self, stdin: Text, passes: list[str]) -> Exit:
-        pipeline = " ".join(f"--{shlex.quote(flag[2:])}" for flag in passes)  # dashes mark it as flags
+    async def run(self, stdin: Text, passes: Sequence[str], printing: Sequence[str] = ()) -> Exit:
+        """The flags in `printing` are for this output alone, and not for a tool that goes on from it."""
         outputs, modules, stderr, findings = [], [], "", []
         for given in _modules_in(self._workspace.read(self._input, stdin), self._marker, _UNREGISTERED in passes):
-            module = replace(given, pipelines=(*given.pipelines, pipeline))
-            response = await jobs.run_job(self._workspace, module, emit=[self._emit])
+            module = replace(given, pipelines=(*given.pipelines, _as_pipeline(passes)))
+            response = await jobs.run_job(
+                self._workspace, module, emit=[self._emit], pipeline=[*module.pipelines, *printing]
+            )
             if self._verify is None:
                 jobs.refuse_foreign_dialects(self._workspace, module, response.diagnostics)
                 findings += [jobs.finding(self._workspace, module, error) for error in jobs.errors_in(response)]
@@ -107,7 +139,7 @@ def _modules_in(text: Text, marker: str | None, allows_unregistered: bool) -> Se
 
 
 async def mlir_runner(workspace: Workspace, words: Sequence[str], stdin: Text) -> Exit:
-    flags = Flags("mlir-runner", words, valued=("e", "entry-point-result", "shared-libs"))
+    flags = Flags("mlir-runner", words, valued=_RUNNER_VALUED)
     entry, result_type = flags.value("e") or "main", flags.value("entry-point-result") or "f32"
     opt_level = min([level for level in range(4) if flags.switch(f"O{level}")], default=0)
     for library in ",".join(flags.values("shared-libs")).split(","):
@@ -117,24 +149,43 @@ async def mlir_runner(workspace: Workspace, words: Sequence[str], stdin: Text) -
     if result_type not in _RESULT_TYPES:
         raise Broken(f"--entry-point-result is one of {', '.join(_RESULT_TYPES)}, not '{result_type}'")
 
-    text = workspace.read(flags.input(), stdin)
-    execute = {"entry": entry, "device": workspace.options.device, "checks": workspace.options.checks}
+    text, options = workspace.read(flags.input(), stdin), workspace.options
+    execute = {"entry": entry, "device": options.device, "checks": options.checks, "timeout_s": options.timeout_s}
     fields = {"emit": ["signatures"], "target": {"opt_level": opt_level}, "execute": execute}
     [module] = _modules_in(text, None, allows_unregistered=False)
     response = await jobs.run_job(workspace, module, **fields)
     if module.pipelines and any(error.code == "bad_entry" for error in jobs.errors_in(response)):
-        module = Module(text.content, text.name)  # the passes may have made the entry, or changed its types
-        response = await jobs.run_job(workspace, module, **fields)
+        # The passes may have made the entry, or changed its types.
+        response = await jobs.run_job(workspace, module, emit=["mlir"])
+        if response.status is Status.OK:
+            module = Module(response.mlir or "", text.name)
+            response = await jobs.run_job(workspace, module, **fields)
     jobs.refuse_foreign_dialects(workspace, module, response.diagnostics)
+    return _refused_entry(workspace, module, response, entry, result_type) or _exit_of_run(workspace, module, response)
 
-    for signature in response.signatures or []:
-        if signature.name == entry and not re.fullmatch(_RESULT_TYPES[result_type], ", ".join(signature.results)):
-            message = (
-                f"@{entry} returns {', '.join(signature.results) or 'void'}, but --entry-point-result is {result_type}"
-            )
-            line = signature.line + module.first_line - 1 if module.filename == workspace.name else None
-            return Exit(1, stderr=f"Error: {message}\n", findings=[Finding(message, line)])
-    return _exit_of_run(workspace, module, response)
+
+def _refused_entry(
+    workspace: Workspace, module: Module, response: CompileResponse, entry: str, result_type: str
+) -> Exit | None:
+    """What is printed is in mlir-runner's words, which tests check. The finding is in ours."""
+    if response.signatures is None:
+        return None
+    signature = next((each for each in response.signatures if each.name == entry), None)
+    if signature is None:
+        refusal = _exit_of_run(workspace, module, response)
+        return replace(refusal, stderr=f"Error: entry point not found\n{refusal.stderr}") if refusal.status else None
+    results = ", ".join(signature.results)
+    if signature.parameters:
+        printed = "JIT can't invoke a main function expecting arguments"
+        message = f"@{entry} takes arguments, and mlir-runner passes none"
+    elif not re.fullmatch(_RESULT_TYPES[result_type], results):
+        only = f"only single {result_type} function result supported"
+        printed = "expected void function" if result_type == "void" else only
+        message = f"@{entry} returns {results or 'void'}, but --entry-point-result is {result_type}"
+    else:
+        return None
+    line = signature.line + module.first_line - 1 if module.filename == workspace.name else None
+    return Exit(1, stderr=f"Error: {printed}\n", findings=[Finding(message, line)])
 
 
 def _exit_of_run(workspace: Workspace, module: Module, response: CompileResponse) -> Exit:

@@ -1,7 +1,8 @@
 """How a command and a test can end."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from enum import Enum
 
 CRASHED = -1
@@ -31,6 +32,16 @@ class Unsupported(NoVerdict):
 
 class Broken(NoVerdict):
     """The test is malformed, or it exceeded a limit."""
+
+
+@contextmanager
+def at_line(line: int | None) -> Iterator[None]:
+    """Places what is raised in it, unless that has a line."""
+    try:
+        yield
+    except NoVerdict as stop:
+        stop.finding = replace(stop.finding, line=stop.finding.line or line)
+        raise
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,10 @@ class Exit:
     stderr: str = ""
     findings: Sequence[Finding] = ()
 
+    @staticmethod
+    def failed(message: str, line: int | None = None, detail: str = "") -> "Exit":
+        return Exit(1, stderr=f"{detail or message}\n", findings=[Finding(message, line, detail)])
+
 
 class Verdict(Enum):
     PASS = "passed"
@@ -86,3 +101,6 @@ class Outcome:
     findings: Sequence[Finding] = ()
     command: str = ""
     seconds: float = 0
+
+    def fails(self, *, strict: bool) -> bool:
+        return self.verdict.is_failure or (strict and self.verdict is Verdict.UNSUPPORTED)

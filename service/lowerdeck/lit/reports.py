@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from lowerdeck.lit.outcomes import Finding, Outcome, Verdict
 
 MAX_FINDINGS = 20
+MAX_REASONS = 10
 
 
 def as_text(outcome: Outcome, *, verbose: bool) -> str:
@@ -20,12 +21,11 @@ def as_text(outcome: Outcome, *, verbose: bool) -> str:
     return f"{heading}\n" if verbose else ""
 
 
-def as_github(outcome: Outcome, *, verbose: bool) -> str:
+def as_github(outcome: Outcome, *, verbose: bool, strict: bool) -> str:
     """The log, with workflow commands disabled, and then an annotation for each finding."""
-    log, token = as_text(outcome, verbose=verbose), secrets.token_hex(16)
-    lines = [f"::stop-commands::{token}\n{log}::{token}::\n"] if log else []
+    lines = [without_commands(as_text(outcome, verbose=verbose))]
     if outcome.verdict.is_failure or outcome.verdict is Verdict.UNSUPPORTED:
-        level = "error" if outcome.verdict.is_failure else "warning"
+        level = "error" if outcome.fails(strict=strict) else "warning"
         file = _escaped(_from_repository(outcome.path)).replace(":", "%3A").replace(",", "%2C")
         for finding in outcome.findings[:MAX_FINDINGS]:
             text = _escaped(
@@ -35,19 +35,37 @@ def as_github(outcome: Outcome, *, verbose: bool) -> str:
     return "".join(lines)
 
 
+def without_commands(log: str) -> str:
+    """Keeps GitHub from obeying what a test has put in the log."""
+    token = secrets.token_hex(16)
+    return log and f"::stop-commands::{token}\n{log}::{token}::\n"
+
+
 def summary(outcomes: Sequence[Outcome], seconds: float) -> str:
     counts = Counter(outcome.verdict for outcome in outcomes)
     parts = [f"{counts[each]} {each.value}" for each in Verdict if counts[each] or each is Verdict.PASS]
     return f"{', '.join(parts)} in {seconds:.1f} s\n"
 
 
-def as_junit(outcomes: Sequence[Outcome], seconds: float) -> str:
+def commonest_reasons(outcomes: Sequence[Outcome]) -> str:
+    reasons = Counter(each.findings[0].message for each in outcomes if each.verdict is Verdict.UNSUPPORTED)
+    if not reasons:
+        return ""
+    rows = [(count, _one_line(reason)) for reason, count in reasons.most_common(MAX_REASONS)]
+    if others := reasons.total() - sum(count for count, _ in rows):
+        rows.append((others, "other reasons"))
+    return "".join(["Why tests are unsupported:\n", *(f"{count:6}  {reason}\n" for count, reason in rows)])
+
+
+def as_junit(outcomes: Sequence[Outcome], seconds: float, *, strict: bool) -> str:
+    failures = sum(outcome.fails(strict=strict) for outcome in outcomes)
+    skipped = 0 if strict else sum(outcome.verdict is Verdict.UNSUPPORTED for outcome in outcomes)
     totals = {
         "name": "lowerdeck",
         "tests": str(len(outcomes)),
-        "failures": str(sum(outcome.verdict.is_failure for outcome in outcomes)),
+        "failures": str(failures),
         "errors": "0",
-        "skipped": str(sum(outcome.verdict is Verdict.UNSUPPORTED for outcome in outcomes)),
+        "skipped": str(skipped),
         "time": f"{seconds:.3f}",
     }
     root = ElementTree.Element("testsuites", totals)
@@ -59,7 +77,7 @@ def as_junit(outcomes: Sequence[Outcome], seconds: float) -> str:
             suite, "testcase", classname=folder or ".", name=name, file=path, time=f"{outcome.seconds:.3f}"
         )
         if outcome.verdict.is_failure or outcome.verdict is Verdict.UNSUPPORTED:
-            tag = "failure" if outcome.verdict.is_failure else "skipped"
+            tag = "failure" if outcome.fails(strict=strict) else "skipped"
             ElementTree.SubElement(case, tag, message=_one_line(outcome.findings[0].message)).text = _details(outcome)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

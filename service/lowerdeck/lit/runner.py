@@ -1,12 +1,15 @@
 """Runs one test: its RUN lines in turn, until one fails."""
 
+import asyncio
 import re
+import shlex
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
 from lowerdeck.lit import mlir_tools, text_tools
 from lowerdeck.lit.backend import Backend
+from lowerdeck.lit.filecheck.command import file_check
 from lowerdeck.lit.outcomes import CRASHED, Broken, Exit, Finding, NoVerdict, Outcome, Text, Unsupported, Verdict
 from lowerdeck.lit.script import Line, read_script
 from lowerdeck.lit.shell import Command, Pipe, parse_line
@@ -20,12 +23,16 @@ TOOLS: dict[str, Tool] = {
     "mlir-translate": mlir_tools.mlir_translate,
     "mlir-runner": mlir_tools.mlir_runner,
     "mlir-cpu-runner": mlir_tools.mlir_runner,
-    "FileCheck": text_tools.file_check,
-    "filecheck": text_tools.file_check,
+    "FileCheck": file_check,
+    "filecheck": file_check,
     "count": text_tools.count,
     "cat": text_tools.cat,
     "diff": text_tools.diff,
+    "echo": text_tools.echo,
+    "rm": text_tools.rm,
 }
+_MLIR_TOOLS = (mlir_tools.mlir_opt, mlir_tools.mlir_translate, mlir_tools.mlir_runner)
+_LIKELY_ALIASES = {"-opt": "mlir-opt", "-translate": "mlir-translate", "-runner": "mlir-runner"}
 _PIPE, _LOG = "|", "&2"  # markers for output that is not sent to a file
 
 
@@ -34,20 +41,23 @@ async def run_test(path: str, backend: Backend, options: Options) -> Outcome:
     findings: Sequence[Finding] = ()
     try:
         workspace = Workspace(path, backend, options)
-        script = read_script(workspace.source.content, options.features)
+        script = read_script(workspace.source.content, options.features, options.substitutions)
         if script.skipped_by:
             raise Unsupported(script.skipped_by.text, script.skipped_by.number)
         if not script.commands:
             raise Broken("there is no RUN line; add one, or leave the file out with --exclude")
-        for line in script.commands:
-            if findings := await _run_line(workspace, parse_line(line.text, workspace.substitute)):
-                break
+        async with asyncio.timeout(options.timeout_s):
+            for line in script.commands:
+                if findings := await _run_line(workspace, parse_line(line.text, workspace.substitute)):
+                    break
         verdict = Verdict.FAIL if findings else Verdict.PASS
         if excuse := script.expected_to_fail_by:
             verdict = Verdict.XFAIL if findings else Verdict.XPASS
             findings = findings or [Finding(f"the test passes, in spite of {excuse.text}", excuse.number)]
     except NoVerdict as stop:
         verdict, findings = Verdict.UNSUPPORTED if isinstance(stop, Unsupported) else Verdict.FAIL, [stop.finding]
+    except TimeoutError:
+        verdict, findings = Verdict.FAIL, [Finding(f"the test passed the limit of {options.timeout_s:g} s (--timeout)")]
     placed = [replace(finding, line=finding.line or line.number) for finding in findings]
     return Outcome(display_name(path), verdict, placed, line.text, time.perf_counter() - start)
 
@@ -56,6 +66,7 @@ async def _run_line(workspace: Workspace, pipes: Sequence[Pipe]) -> Sequence[Fin
     """Why the line failed, if it did."""
     for pipe in pipes:
         for command in pipe.commands:
+            command.words = _unaliased(command.words, workspace.options.aliases)
             _tool(_without_not(command.words)[1])
     findings: Sequence[Finding] = ()
     for pipe in pipes:
@@ -67,7 +78,10 @@ async def _run_line(workspace: Workspace, pipes: Sequence[Pipe]) -> Sequence[Fin
 async def _run_pipe(workspace: Workspace, commands: Sequence[Command]) -> Sequence[Finding]:
     """As with `set -o pipefail`, any command's failure is the pipe's. Only the first is reported."""
     text = Text()
-    for command in commands:
+    for command, reader in zip(commands, [*commands[1:], None], strict=True):
+        if reader and (handed_over := _handed_over(workspace, command, text, reader)):
+            text = handed_over
+            continue
         source, stdout, stderr = _open_streams(workspace, command)
         done = await _run_command(workspace, command.words, workspace.read(source, text))
         text = Text()
@@ -79,6 +93,17 @@ async def _run_pipe(workspace: Workspace, commands: Sequence[Command]) -> Sequen
         if done.status:
             return done.findings or [Finding(f"{command.words[0]} failed")]
     return ()
+
+
+def _handed_over(workspace: Workspace, command: Command, stdin: Text, reader: Command) -> Text | None:
+    """An error of the first command becomes the reader's, which is the same unless the test expects one."""
+    if command.redirections or "not" in (command.words[0], reader.words[0]):
+        return None
+    if _tool(command.words) is not mlir_tools.mlir_opt or _tool(reader.words) not in _MLIR_TOOLS:
+        return None
+    if any(operator != ">" for operator, _ in reader.redirections):
+        return None
+    return mlir_tools.hand_over(workspace, command.words[1:], stdin, reader.words[1:])
 
 
 def _open_streams(workspace: Workspace, command: Command) -> tuple[str, str, str]:
@@ -117,10 +142,23 @@ def _without_not(words: Sequence[str]) -> tuple[str | None, Sequence[str]]:
     return ("fail", words[1:]) if words[0] == "not" else (None, words)
 
 
+def _unaliased(words: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
+    command = _without_not(words)[1]
+    alias = aliases.get(command[0], aliases.get(command[0].rpartition("/")[2])) if command else None
+    return [*words[: -len(command)], *shlex.split(alias), *command[1:]] if alias else list(words)
+
+
+def tool_named(word: str) -> Tool | None:
+    return TOOLS.get(re.sub(r"-\d+$", "", word.rpartition("/")[2]))  # as Debian names them: mlir-opt-22
+
+
 def _tool(words: Sequence[str]) -> Tool:
     if not words:
         raise Broken("'not' needs a command")
-    name = re.sub(r"-\d+$", "", words[0].rpartition("/")[2])  # as Debian names them: mlir-opt-22
-    if name not in TOOLS:
-        raise Unsupported(f"the command '{words[0]}' is not supported")
-    return TOOLS[name]
+    if tool := tool_named(words[0]):
+        return tool
+    name, message = words[0].rpartition("/")[2], f"the command '{words[0]}' is not supported"
+    for ending, likely in _LIKELY_ALIASES.items():
+        if name.endswith(ending):
+            message += f"; if it works as {likely} does, add --alias {name}={likely}"
+    raise Unsupported(message)

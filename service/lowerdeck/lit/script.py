@@ -1,7 +1,7 @@
 """Reads lit's directives: which commands a test runs, and whether it is meant to run and to pass."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from lowerdeck.lit.outcomes import Broken
 
 MAX_COMMAND_LENGTH = 2**16
 MAX_CONDITION_TOKENS = 200
+MAX_SUBSTITUTION_DEPTH = 10
 
 # As in lit, a keyword counts anywhere on a line.
 _DIRECTIVE = re.compile(r"(RUN|XFAIL|REQUIRES|UNSUPPORTED|DEFINE|REDEFINE):(.*)|END\.\s*$")
@@ -31,12 +32,12 @@ class Script:
     expected_to_fail_by: Line | None = None
 
 
-def read_script(source: str, features: Collection[str]) -> Script:
+def read_script(source: str, features: Collection[str], substitutions: Mapping[str, str]) -> Script:
     script = Script()
     definitions: dict[str, str] = {}
     for keyword, line in _directives(source):
         if keyword == "RUN":
-            script.commands.append(Line(line.number, _expand(line, definitions)))
+            script.commands.append(_substitute(_expand(line, definitions), substitutions))
         elif keyword in ("DEFINE", "REDEFINE"):
             _define(keyword, line, definitions)
         else:
@@ -83,16 +84,32 @@ def _define(keyword: str, line: Line, definitions: dict[str, str]) -> None:
     definitions[match[1]] = match[2]
 
 
-def _expand(line: Line, definitions: dict[str, str]) -> str:
+def _expand(line: Line, definitions: dict[str, str]) -> Line:
     """The newest definition goes first, so that it may use older ones."""
     text = line.text
     for name, value in reversed(definitions.items()):
         text = text.replace(name, value, MAX_COMMAND_LENGTH // (len(value) or 1) + 1)
         if len(text) > MAX_COMMAND_LENGTH:
             break
-    if len(text) > MAX_COMMAND_LENGTH:
+    return _bounded(Line(line.number, text))
+
+
+def _substitute(line: Line, substitutions: Mapping[str, str]) -> Line:
+    """One may use another. `%a` does not match the start of `%ab`."""
+    longest_first = sorted(substitutions, key=len, reverse=True)
+    names = re.compile("|".join(["%%", *(rf"{re.escape(name)}(?:(?<!\w)|(?!\w))" for name in longest_first)]))
+    for _ in range(MAX_SUBSTITUTION_DEPTH):
+        text = names.sub(lambda match: substitutions.get(match[0], match[0]), line.text)
+        if text == line.text:
+            return line
+        line = _bounded(Line(line.number, text))
+    raise Broken(f"substitutions pass the fixed limit of {MAX_SUBSTITUTION_DEPTH} levels; one uses itself", line.number)
+
+
+def _bounded(line: Line) -> Line:
+    if len(line.text) > MAX_COMMAND_LENGTH:
         raise Broken(f"this RUN line passes the fixed limit of {MAX_COMMAND_LENGTH:,} characters", line.number)
-    return text
+    return line
 
 
 class _Condition:
@@ -135,14 +152,14 @@ class _Condition:
                 return value
         elif self._tokens and re.fullmatch(_FEATURE, name := self._tokens.pop()):
             try:
-                pattern = re.compile(pattern_of(name))
+                pattern = re.compile(_pattern_of(name))
             except re.error:
                 raise self._unreadable from None
             return any(map(pattern.fullmatch, ("true", *self._features)))
         raise self._unreadable
 
 
-def pattern_of(text: str) -> str:
+def _pattern_of(text: str) -> str:
     """The regular expression for literal text with `{{regex}}` in it."""
     pieces = re.split(r"\{\{(.*?)\}\}", text)
     return "".join(f"(?:{piece})" if index % 2 else re.escape(piece) for index, piece in enumerate(pieces))

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 
 from rich.console import Console
@@ -18,13 +18,12 @@ FEATURES = ("lowerdeck", "native", "host-supports-jit", f"system-{sys.platform}"
 
 
 async def run_suite(
-    paths: Sequence[str],
+    tests: Mapping[str, Options],
     connect: AbstractAsyncContextManager[Backend],
-    options: Options,
     jobs: int | None,
     describe: Callable[[Outcome], str],
 ) -> list[Outcome]:
-    """Outcomes are shown in the order of `paths`, however the tests were scheduled."""
+    """Outcomes are shown in the order of `tests`, however the tests were scheduled."""
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     progress = Progress(
         *columns,
@@ -33,17 +32,17 @@ async def run_suite(
         redirect_stdout=False,
         disable=not sys.stderr.isatty(),
     )
-    bar = progress.add_task("", total=len(paths))
+    bar = progress.add_task("", total=len(tests))
     async with connect as backend:
         slots = asyncio.Semaphore(jobs or backend.workers)
 
         async def run(path: str) -> Outcome:
             async with slots:
-                outcome = await run_test(path, backend, options)
+                outcome = await run_test(path, backend, tests[path])
             progress.advance(bar)
             return outcome
 
-        tasks = [asyncio.create_task(run(path)) for path in paths]
+        tasks = [asyncio.create_task(run(path)) for path in tests]
         try:
             progress.start()
             for task in tasks:

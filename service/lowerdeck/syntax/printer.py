@@ -20,6 +20,7 @@ from lowerdeck.syntax.resources import spell_resources
 class PrintOptions:
     generic: bool = False
     debug_info: bool = False
+    local_scope: bool = False  # no aliases for maps and sets
     written_names: bool = False  # only for a module that no pass has touched: a pass may copy a name, or move it
 
 
@@ -66,7 +67,7 @@ class Printer:
         return f"{self._labels[block]}({self.typed(operands)})" if operands else self._labels[block]
 
     def attribute(self, attr: Attribute) -> str:
-        if not isinstance(attr, AffineMap | IntegerSet):
+        if not isinstance(attr, AffineMap | IntegerSet) or self.options.local_scope:
             return attr.text
         if attr not in self.aliases:
             stem = "#map" if isinstance(attr, AffineMap) else "#set"

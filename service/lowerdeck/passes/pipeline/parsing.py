@@ -28,7 +28,8 @@ _ELEMENT = re.compile(
 )
 _CLOSE, _COMMA = re.compile(r"\s*\)"), re.compile(r"\s*(?:,\s*|\Z|(?=\)))")
 GENERIC, DEBUG_INFO, UNREGISTERED = "mlir-print-op-generic", "mlir-print-debuginfo", "allow-unregistered-dialect"
-_IDLE_FLAGS = ("mlir-print-local-scope", "mlir-disable-threading", "verify-each", "verify-roundtrip")
+LOCAL_SCOPE = "mlir-print-local-scope"
+_IDLE_FLAGS = ("mlir-disable-threading", "verify-each", "verify-roundtrip")
 
 
 class Step(NamedTuple):
@@ -48,7 +49,9 @@ class Pipeline:
 
     @property
     def print_options(self) -> PrintOptions:
-        return PrintOptions(generic=GENERIC in self.flags, debug_info=DEBUG_INFO in self.flags)
+        return PrintOptions(
+            generic=GENERIC in self.flags, debug_info=DEBUG_INFO in self.flags, local_scope=LOCAL_SCOPE in self.flags
+        )
 
     @property
     def text(self) -> str:
@@ -171,7 +174,7 @@ class _Reader:
             name, equals, value = word.lstrip("-").partition("=")
             if name in ("pass-pipeline", "p"):
                 self.textual(value if equals else next(words, ""))
-            elif name in (GENERIC, DEBUG_INFO, UNREGISTERED):
+            elif name in (GENERIC, DEBUG_INFO, LOCAL_SCOPE, UNREGISTERED):
                 self.pipeline.flags |= set() if value in ("false", "0") else {name}
             elif name in _IDLE_FLAGS:
                 message = f"the flag --{name} changes nothing here"

@@ -1,11 +1,11 @@
 """The GPU examples print what their CHECK lines say, on each device, and NVIDIA's assembler takes their PTX."""
 
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from lit.checking import file_check
 from passes.gpu.launching import require
 from support import lower, needs
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.ste
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_output(path, device):
     printed = lower(path.read_text(), execute={"device": require(device)}).execution.stdout
-    subprocess.run([sys.executable, "-m", "filecheck", path], input=printed, text=True, check=True)
+    assert not file_check(path, printed).findings
 
 
 @needs("ptxas")
