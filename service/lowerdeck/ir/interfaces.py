@@ -79,6 +79,16 @@ def destination_of(value: Value) -> Use | None:
     return next((use for result, use in zip(op.results, op.destinations(), strict=False) if result is value), None)
 
 
+class Tileable(Operation):
+    """An op with an iteration space, of which a part can be computed alone. `passes/linalg/tiling/` makes the tiles."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def iterators(self) -> Sequence[str]:
+        """For each loop of the space, outermost first, "parallel" or "reduction"."""
+
+
 class Undefined(Operation):
     """An op that makes a tensor of some shape, whose elements may be unspecified."""
 

@@ -6,10 +6,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowerdeck.dialects.linalg.structured import PARALLEL, REDUCTION, rank_of
 from lowerdeck.dialects.memref.rules import may_be_equal
 from lowerdeck.ir.constraints import RANKED_MEMREF, RANKED_TENSOR, Constraint
 from lowerdeck.ir.fields import Attr, Operand, OptionalResult, Result
-from lowerdeck.ir.interfaces import DestinationStyle
+from lowerdeck.ir.interfaces import DestinationStyle, Tileable
 from lowerdeck.ir.operation import Effect, Use
 from lowerdeck.ir.types import I32, Shape, TensorType, ranked_shape
 from lowerdeck.syntax.kinds import I64_ATTR, Cases
@@ -50,7 +51,7 @@ class Aggregate(Op, DestinationStyle):
             raise self.error(f"needs a {('source', 'destination')[position]} of the sizes [{sizes}], not a {type}")
 
 
-class SoftmaxOp(Aggregate, name="linalg.softmax"):
+class SoftmaxOp(Aggregate, Tileable, name="linalg.softmax"):
     """The exponential of each element, divided by the sum of those along one dimension."""
 
     source = Operand(RANKED_TENSOR | RANKED_MEMREF, Effect.READ)
@@ -58,6 +59,9 @@ class SoftmaxOp(Aggregate, name="linalg.softmax"):
     dimension = Attr(I64_ATTR)
     result = OptionalResult(RANKED_TENSOR)
     format = f"attr-dict dimension ( $dimension ) {_OPERANDS} (? -> type($result) ?)"
+
+    def iterators(self) -> Sequence[str]:
+        return [REDUCTION if loop == self.dimension else PARALLEL for loop in range(rank_of(self.source))]
 
     def verify(self) -> None:
         super().verify()

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from lowerdeck.dialects.linalg.aggregates import Aggregate
+from lowerdeck.dialects.linalg.structured import PARALLEL
 from lowerdeck.dialects.mixed import DYNAMIC, Mixed, MixedList, mixed, verify_mixed
 from lowerdeck.dialects.tensor.base import tensor_type, verify_same_element
 from lowerdeck.ir.constraints import same_as
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Operands, OptionalOperand, Result
+from lowerdeck.ir.interfaces import Tileable
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import INDEX, ranked_shape
 from lowerdeck.syntax.kinds import I64_ARRAY
@@ -22,7 +24,7 @@ _LAYOUT = (
 )
 
 
-class Relayout(Aggregate):
+class Relayout(Aggregate, Tileable):
     """The packed tensor has an outer dimension for each dimension of the plain one, and then one for each tile size."""
 
     outer_dims_perm = Attr(I64_ARRAY, default=())
@@ -52,6 +54,9 @@ class Relayout(Aggregate):
     def tiles(self) -> dict[int, Mixed]:
         """The tile size for each tiled dimension of the plain tensor, in the order of the inner dimensions."""
         return dict(zip(self.inner_dims_pos, mixed(self.static_inner_tiles, self.dynamic_tiles), strict=True))
+
+    def iterators(self) -> Sequence[str]:
+        return [PARALLEL] * tensor_type(self.plain).rank
 
     def verify(self) -> None:
         verify_same_element(self, self.source, self.dest)

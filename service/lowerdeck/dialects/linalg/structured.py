@@ -9,7 +9,7 @@ from lowerdeck.dialects.loops import verify_body_arguments
 from lowerdeck.ir.affine import AffineDim, AffineMap
 from lowerdeck.ir.diagnostics import LimitExceeded, count
 from lowerdeck.ir.fields import Body, Operands, Results
-from lowerdeck.ir.interfaces import DestinationStyle
+from lowerdeck.ir.interfaces import DestinationStyle, Tileable
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Effect, Use, Value, types_of
@@ -26,7 +26,7 @@ MAPS = ArrayOf(AFFINE_MAP)
 MEMOIZED_MAPS = "linalg.memoized_indexing_maps"  # a cache that upstream's generic form shows
 
 
-class Structured(Op, DestinationStyle):
+class Structured(Op, DestinationStyle, Tileable):
     """Each trip reads one element of every operand, runs the body, and writes what it yields to the outputs.
 
     The operands are the inputs and then the outputs. An input that is not a memref or a tensor is the same in every

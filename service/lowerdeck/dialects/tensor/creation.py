@@ -22,7 +22,7 @@ from lowerdeck.ir.constraints import RANKED_TENSOR, Constraint, element_of
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.diagnostics import count
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, Result
-from lowerdeck.ir.interfaces import NestedEffects, Undefined
+from lowerdeck.ir.interfaces import NestedEffects, Tileable, Undefined
 from lowerdeck.ir.operation import Effect, Folded, Operation, Value
 from lowerdeck.ir.types import INDEX, TensorType, ranked_shape
 from lowerdeck.syntax.kinds import FLAG, I64_ARRAY, I64_ATTR
@@ -117,7 +117,7 @@ class GenerateOp(_WithSizes, NestedEffects, name="tensor.generate"):
         _verify_element_body(self)
 
 
-class PadOp(Op, NestedEffects, name="tensor.pad"):
+class PadOp(Op, NestedEffects, Tileable, name="tensor.pad"):
     """A tensor with elements added before and after each dimension, which a body computes from their indices."""
 
     source = Operand(RANKED_TENSOR, Effect.READ)
@@ -135,6 +135,9 @@ class PadOp(Op, NestedEffects, name="tensor.pad"):
         "$body attr-dict : type($source) to type($result)",
     )
     printed_as = ("padded",)
+
+    def iterators(self) -> Sequence[str]:
+        return ["parallel"] * len(self.static_low)
 
     @property
     def mixed_low(self) -> list[Mixed]:

@@ -25,6 +25,7 @@ class TransformOp(Op):
     """A step of a schedule. `consumes` names the operand fields whose ops it may erase: their handles die with it."""
 
     consumes: ClassVar[tuple[str, ...]] = ()
+    allows_repeats: ClassVar[bool] = False  # a handle that it consumes may hold an op twice
     changes_payload: ClassVar[bool] = True  # by itself, not through the steps in its regions
 
     def consumed_handles(self) -> Sequence[Value]:

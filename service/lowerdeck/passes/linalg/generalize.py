@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from lowerdeck.dialects import linalg
-from lowerdeck.dialects.linalg.structured import MEMOIZED_MAPS
+from collections.abc import Sequence
+
+from lowerdeck.dialects import affine, linalg
+from lowerdeck.dialects.linalg.structured import MEMOIZED_MAPS, implied_results
+from lowerdeck.ir.affine import AffineExpr, AffineMap
+from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.base import PatternPass
 from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 from lowerdeck.syntax.registry import OPS
@@ -12,19 +18,51 @@ STRUCTURED_OPS = [definition for definition in OPS.values() if issubclass(defini
 PATTERNS: Patterns[Rewriter] = Patterns()
 
 
-@PATTERNS.on(*(definition for definition in STRUCTURED_OPS if definition is not linalg.GenericOp))
-def _generalize(op: linalg.Structured, rewriter: Rewriter) -> Replacement:
+def as_generic(
+    builder: Builder,
+    op: linalg.Structured,
+    ins: Sequence[Value] | None = None,
+    outs: Sequence[Value] | None = None,
+    maps: Sequence[AffineMap] | None = None,
+    iterators: Sequence[str] | None = None,
+) -> linalg.GenericOp:
+    """A linalg.generic that takes the body of `op`, and is like it in all that is not given."""
     taken = {*op.signature.attrs, *linalg.GenericOp.signature.attrs, MEMOIZED_MAPS}
-    return rewriter.build(
+    outs = op.outs if outs is None else outs
+    return builder.build(
         linalg.GenericOp,
         {key: attr for key, attr in op.attrs.items() if key not in taken},
-        inputs=op.ins,
-        outputs=op.outs,
-        indexing_maps=op.maps(),
-        iterator_types=op.iterators(),
-        tensors=op.result_types,
+        inputs=op.ins if ins is None else ins,
+        outputs=outs,
+        indexing_maps=maps or op.maps(),
+        iterator_types=iterators or op.iterators(),
+        tensors=implied_results(outs),
         body=op.body.take(),
-    ).results
+    )
+
+
+def reindex(op: linalg.Structured, old_loops: Sequence[AffineExpr]) -> None:
+    """Corrects the linalg.index ops of a body that has moved: `old_loops` gives each old loop from the new ones."""
+    for index in op.body.entry.ops:
+        if not isinstance(index, linalg.IndexOp):
+            continue
+        builder, loops = Builder.ahead_of(index), len(op.iterators())
+        map, used = AffineMap(loops, 0, (old_loops[index.dim],)).drop_unused_inputs(range(loops))
+        new = [builder.build(linalg.IndexOp, dim=loop).result for loop in used]
+        index.replace(new if map.is_identity else [builder.value(affine.ApplyOp, new, INDEX, {"map": map})])
+
+
+def generalize(op: linalg.Structured) -> linalg.GenericOp:
+    if isinstance(op, linalg.GenericOp):
+        return op
+    generic = as_generic(Builder.ahead_of(op), op)
+    op.replace(generic.results)
+    return generic
+
+
+@PATTERNS.on(*(definition for definition in STRUCTURED_OPS if definition is not linalg.GenericOp))
+def _generalize(op: linalg.Structured, rewriter: Rewriter) -> Replacement:
+    return as_generic(rewriter, op).results
 
 
 class GeneralizeNamedOps(PatternPass, name="linalg-generalize-named-ops"):

@@ -8,7 +8,7 @@ from lowerdeck.dialects.linalg.structured import Structured
 from lowerdeck.dialects.transform import handles
 from lowerdeck.ir.attributes import UNIT, IntegerAttr, TypeAttr
 from lowerdeck.ir.diagnostics import count
-from lowerdeck.ir.interfaces import LoopLike
+from lowerdeck.ir.interfaces import LoopLike, Tileable
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import I64, ShapedType
 from lowerdeck.ir.verifier import verify
@@ -20,7 +20,7 @@ from lowerdeck.syntax.printer import Printer, PrintOptions
 
 _INTERFACES: dict[str, type[Operation]] = {
     "LinalgOp": Structured,
-    "TilingInterface": Structured,
+    "TilingInterface": Tileable,
     "LoopLikeInterface": LoopLike,
 }
 

@@ -17,6 +17,7 @@ from lowerdeck.ir.operation import Block, Operation, OpT, Value
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.base import Context
+from lowerdeck.passes.linalg.tiling.fusion import Cover
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.passes.schedule.steps import STEPS, as_lists, shown
 
@@ -39,6 +40,7 @@ class State:
         self.context = context
         self.sequences = SymbolTables()  # unlike the payload's symbols, these never change
         self.running: list[Block] = []
+        self.covers: list[Cover] = []  # what tiling knows of the loops that it has made, for fusion
         self._step = root
         self._items: dict[Value, list[Payload]] = {}
         self._consumed: dict[Value, _Consumption] = {}
@@ -183,7 +185,7 @@ class State:
 
     def _aliases_of_consumed(self, op: TransformOp) -> dict[Value, _Consumption]:
         handles = op.consumed_handles()
-        for handle in handles:
+        for handle in () if op.allows_repeats else handles:
             if len(set(ops := self.ops(handle))) != len(ops):
                 hint = "pass it through transform.merge_handles deduplicate"
                 raise self.error("consumes a handle that holds the same op twice", hint=hint)
