@@ -31,7 +31,7 @@ def needs(*programs):
 
 @functools.cache
 def _sandbox():
-    sandbox = Sandbox(Limits())
+    sandbox = Sandbox(Limits(threads=3))  # more than one on any machine, and an uneven split
     atexit.register(sandbox.close)
     return sandbox
 

@@ -1,6 +1,7 @@
 """The v1 wire contract. Requests refuse unknown fields; responses ignore them, so old clients keep working."""
 
 import binascii
+import os
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Literal, Self, TypeAlias, cast
@@ -98,7 +99,7 @@ class ExecuteOptions(_Request):
     repeat: Annotated[int, Field(ge=1, le=MAX_REPEAT)] = 1
     """Calls of the entry, each on the arguments as sent. `timeout_s` is for all of them together."""
     threads: PositiveInt | None = None
-    """The most threads that the run may use. Results do not depend on it."""
+    """The most threads that the run may use: `limits.threads` when null, and at most. Results do not depend on it."""
 
 
 class CompileRequest(_Request):
@@ -392,10 +393,16 @@ class Limits(_Response):
     """The most requests in one batch."""
     snippet_bytes: PositiveInt = MIB
     blob_bytes: PositiveInt = 2 * GIB
+    threads: PositiveInt = Field(default_factory=lambda: os.cpu_count() or 1)
+    """The most threads of a run. Jobs that run at the same time divide the cores among them."""
 
     def run_seconds(self, execute: ExecuteOptions) -> float:
         """The time that this run gets."""
         return min(execute.timeout_s or self.run_s, self.max_run_s)
+
+    def run_threads(self, execute: ExecuteOptions) -> int:
+        """The most threads that this run gets."""
+        return min(execute.threads or self.threads, self.threads)
 
 
 class PassOptionInfo(_Response):

@@ -19,6 +19,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from lowerdeck.cores import usable_cores
 from lowerdeck_api import Limits
 
 MIB, GIB = 2**20, 2**30
@@ -27,8 +28,7 @@ API_KEY = re.compile(r"(?:([\w.-]{1,64}):)?([\w.~+/=-]{16,})", re.ASCII)
 
 
 def _default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, 8)
+    return min(usable_cores(), 8)
 
 
 def _default_data_dir() -> Path:
@@ -61,6 +61,7 @@ class Settings(BaseSettings, Limits):
     public_concurrency: PositiveInt = 4
 
     workers: PositiveInt = Field(default_factory=_default_workers)
+    threads: PositiveInt = Field(default_factory=usable_cores)
     recycle_bytes: PositiveInt = 256 * MIB
     unsafe_no_sandbox: bool = False
     queue_size: PositiveInt = 1024

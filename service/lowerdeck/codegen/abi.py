@@ -16,6 +16,8 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 DIVISION_HANDLER = "__divided_by_zero"  # guard-divisions calls it, and the support library defines it
+TASK_RUNNER = "__run_tasks"  # llvm-dispatch-tasks calls it, and the thread pool defines it
+TASK_STACK_BYTES = 2 * 2**20  # of a thread of the pool
 POINTER_BYTES = 8  # on the hosts that run code
 ALLOCATED, ALIGNED, OFFSET, SIZES, STRIDES = range(5)
 RANK, RANKED = range(2)

@@ -64,6 +64,7 @@ class Manifest(BaseModel):
     functions: list[str]
     """All that the text defines, with or without an entry here."""
     entries: dict[str, StoredEntry]
+    is_threaded: bool = False
 
 
 class FaultContext(BaseModel):
@@ -80,6 +81,10 @@ class Image:
     name: str
     descriptor: int
     manifest: Manifest
+
+    @property
+    def is_threaded(self) -> bool:
+        return self.manifest.is_threaded
 
     def can_run(self, options: ExecuteOptions) -> bool:
         stored = self.manifest.entries.get(options.entry)

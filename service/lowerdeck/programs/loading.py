@@ -79,6 +79,7 @@ class _LoadJob(Job):
         for entry in (program.entry, *program.other_entries):
             if entry.name in build.entries:
                 self.manifest.entries[entry.name] = StoredEntry.of(entry, self.launches.get(entry.name))
+        self.manifest.is_threaded = bool(build.recipe["threaded"])
         self.faults.shared_lines = [(call, list(places.items())) for call, places in program.shared_lines.items()]
         rows = [(each.name, each.is_constant, each.alignment) for each in program.data]
         offsets, _ = image_file.place_globals(rows, [len(each.contents) for each in program.data])

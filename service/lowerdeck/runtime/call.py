@@ -92,7 +92,7 @@ class Call:
             else (limits.body_bytes, "LOWERDECK_BODY_BYTES")
         )
         """The most bytes of returned memrefs, and the setting that says so."""
-        self.repeat = options.repeat
+        self.repeat, self.threads = options.repeat, limits.run_threads(options)
         self._buffers: list[memoryview] = []
         self._unread: set[int] = set()  # the segments of tensors, which the child sends back empty
         self._pointers: list[Pointer] = []
@@ -125,6 +125,7 @@ class Call:
             "entry": self.entry.name,
             "index_width": self.entry.index_width,
             "repeat": self.repeat,
+            "threads": self.threads,
             "pointers": self._pointers,
             "unread": sorted(self._unread),
             "result_limit": self.result_limit,

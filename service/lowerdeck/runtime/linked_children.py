@@ -23,6 +23,7 @@ class _Queue:
     """Each with the time of its fork."""
     wanted: int = 1
     last_call: float = -_RAPID_S
+    is_threaded: bool = False
 
     def close(self) -> None:
         while self.children:
@@ -62,13 +63,15 @@ class LinkedChildren:
     def expect(self, image: Linkable) -> None:
         """Have the next `refill` fork for this image. Its descriptor need not stay open until then."""
         self.note_call(image.name)
+        self._recent[image.name].is_threaded = image.is_threaded
         self._due = self._recent[image.name], os.dup(image.descriptor)
 
-    def refill(self, fork: Callable[[int], Child]) -> None:
+    def refill(self, fork: Callable[[int, bool], Child]) -> None:
+        """`fork` takes the image's descriptor, and whether the child needs a thread pool."""
         if self._due is not None:
             queue, descriptor = self._due
             while len(queue.children) < queue.wanted:
-                queue.children.append((fork(descriptor), time.monotonic()))
+                queue.children.append((fork(descriptor, queue.is_threaded), time.monotonic()))
             self._drop_due()
 
     def close(self) -> None:

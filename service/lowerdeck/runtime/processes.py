@@ -11,6 +11,7 @@ import subprocess
 import sys
 from functools import cache
 
+from lowerdeck.cores import SHARE_VARIABLE
 from lowerdeck.runtime import protocol
 
 _STARTUP_S = 60.0
@@ -52,7 +53,7 @@ def _driver_environment() -> dict[str, str]:
 class Child:
     """The worker's ends of a child's descriptors. Closing them, or losing them, kills the child."""
 
-    def __init__(self, control: socket.socket, *, warm: bool, image: int | None = None) -> None:
+    def __init__(self, control: socket.socket, command: bytes, image: int | None = None) -> None:
         self._has_image = image is not None
         self._lifeline, lifeline = socket.socketpair()
         self.channel, channel = socket.socketpair()
@@ -62,7 +63,7 @@ class Child:
         with lifeline, channel, faults:
             descriptors = [end.fileno() for end in (lifeline, self._stdout, self._stderr, channel, faults)]
             descriptors += [] if image is None else [image]
-            socket.send_fds(control, [protocol.FORK_WARM if warm else protocol.FORK_COLD], descriptors)
+            socket.send_fds(control, [command], descriptors)
 
     def close(self) -> None:
         for end in (self._lifeline, self.channel, self._faults, self._stdout, self._stderr):
@@ -124,8 +125,11 @@ def _read_file(descriptor: int, most: int) -> bytes:
 class ForkServerProcess:
     """The fork server exits with its children when the control socket closes, so it cannot outlive this process."""
 
-    def __init__(self, memory_bytes: int, output_bytes: int, *, confined: bool, cuda: bool = False) -> None:
-        arguments = memory_bytes, output_bytes, int(confined), int(cuda)
+    def __init__(
+        self, memory_bytes: int, output_bytes: int, *, confined: bool, cuda: bool = False, threads: int = 1
+    ) -> None:
+        core_share = [int(os.environ[SHARE_VARIABLE])] if SHARE_VARIABLE in os.environ else []
+        arguments = memory_bytes, output_bytes, int(confined), int(cuda), threads, *core_share
         self._control, control = socket.socketpair()
         with control:
             self._process = subprocess.Popen(
@@ -134,6 +138,7 @@ class ForkServerProcess:
                 stdout=subprocess.DEVNULL,
                 env=_driver_environment() if cuda else {},
                 cwd="/",
+                pass_fds=core_share,
                 start_new_session=True,  # Ctrl-C is for the server, which then shuts down in order.
             )
 
@@ -141,9 +146,10 @@ class ForkServerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, *, warm: bool, image: int | None = None) -> Child:
+    def fork(self, *, warm: bool, image: int | None = None, threaded: bool = False) -> Child:
         """Does not wait for the child. `image` is the descriptor of a program for it to link."""
-        return Child(self._control, warm=warm, image=image)
+        command = protocol.FORK_THREADED if threaded else protocol.FORK_WARM if warm else protocol.FORK_COLD
+        return Child(self._control, command, image)
 
     def close(self) -> None:
         self._control.close()

@@ -78,6 +78,10 @@ class Linkable(Protocol):
     @property
     def descriptor(self) -> int: ...
 
+    @property
+    def is_threaded(self) -> bool:
+        """Whether its child needs a thread pool."""
+
     def locate(self, offsets: Sequence[int]) -> Location | None: ...
 
 

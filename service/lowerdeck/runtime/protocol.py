@@ -24,6 +24,7 @@ MAX_RANK = 32
 
 # Commands to the fork server. A child that nobody is waiting for yet warms itself up.
 FORK_COLD, FORK_WARM = b"c", b"w"
+FORK_THREADED = b"t"  # a cold child that starts a thread pool
 RESUME = b"r"  # to a child that has paused
 AWAIT_CALL_S = 10.0  # how long a child that has linked an image waits for its call
 # The fork server's final message about a child: its exit code, or its signal negated.

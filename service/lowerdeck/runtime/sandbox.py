@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
-from lowerdeck.codegen.abi import DIVISION_HANDLER
+from lowerdeck.codegen.abi import DIVISION_HANDLER, TASK_RUNNER
 from lowerdeck.codegen.checker_abi import PREFIX as CHECKER_PREFIX
 from lowerdeck.codegen.features import require_on_host
 from lowerdeck.codegen.targets import Machine, host_triple, machine_for
@@ -68,7 +68,7 @@ class Sandbox:
             # If the fork server has just died, the next job starts another.
             with contextlib.suppress(ConnectionError):
                 server = self._running_server()
-                self._linked.refill(lambda image: server.fork(warm=False, image=image))
+                self._linked.refill(lambda image, threaded: server.fork(warm=False, image=image, threaded=threaded))
                 self._spare = self._spare or server.fork(warm=True)
 
     def close(self) -> None:
@@ -124,7 +124,8 @@ class Sandbox:
         request = {**recipe, **call.fields(), "job": "execute", "timeout_s": max(timeout_s, 1e-6)}
         request |= {"signatures": [call.frame.signature], "requires_first": True}
         blobs = [*texts, *(each.contents for each in program.data), *call.segments]
-        with self._cuda_child() if options.device == "cuda" else self._child(must_be_confined=True) as child:
+        on_cpu = self._child(must_be_confined=True, threaded=recipe["threaded"] and call.threads > 1)
+        with self._cuda_child() if options.device == "cuda" else on_cpu as child:
             start = time.monotonic()
             with _blaming(program.entry):
                 _, (line_table,) = self._compile(child, request, blobs, Started, start + compile_timeout_s)
@@ -159,7 +160,8 @@ class Sandbox:
                 if options.device == "cuda":
                     child = stack.enter_context(self._cuda_child(image.descriptor))
                 else:
-                    child = stack.enter_context(self._child(must_be_confined=True, image=image.descriptor))
+                    on_cpu = self._child(must_be_confined=True, image=image.descriptor, threaded=image.is_threaded)
+                    child = stack.enter_context(on_cpu)
                 self._exchange(child, request, call.segments, Started, start + self._limits.compile_s)
                 return self._await_call(child, image, call, options, start)
         with contextlib.closing(child):
@@ -198,19 +200,19 @@ class Sandbox:
     def _running_server(self) -> ForkServerProcess:
         if self._server is None or not self._server.alive:
             self.close()
-            limits = self._limits
-            self._server = ForkServerProcess(limits.memory_bytes, limits.output_bytes, confined=self._confined)
+            sizes = self._limits.memory_bytes, self._limits.output_bytes
+            self._server = ForkServerProcess(*sizes, confined=self._confined, threads=self._limits.threads)
         return self._server
 
     @contextlib.contextmanager
-    def _child(self, *, must_be_confined: bool, image: int | None = None) -> Iterator[Child]:
+    def _child(self, *, must_be_confined: bool, image: int | None = None, threaded: bool = False) -> Iterator[Child]:
         if sys.platform != "linux":
             raise CompileError("sandbox_unavailable", f"native code cannot be made here: {sandbox_problem()}")
         try:
-            child, problem = self._take_child(image)
+            child, problem = self._take_child(image, threaded)
         except (BrokenMessage, ConnectionError):  # The spare child or the fork server was killed from outside.
             self.close()
-            child, problem = self._take_child(image)
+            child, problem = self._take_child(image, threaded)
         with contextlib.closing(child):
             if problem is not None and must_be_confined:
                 raise CompileError(
@@ -237,11 +239,11 @@ class Sandbox:
                 raise _no_gpu(problem)
             yield child
 
-    def _take_child(self, image: int | None) -> tuple[Child, str | None]:
-        if image is None and self._spare is not None:
+    def _take_child(self, image: int | None, threaded: bool) -> tuple[Child, str | None]:
+        if image is None and not threaded and self._spare is not None:
             child, self._spare = self._spare, None
         else:
-            child = self._running_server().fork(warm=False, image=image)
+            child = self._running_server().fork(warm=False, image=image, threaded=threaded)
         try:
             return child, child.wait_until_ready(time.monotonic() + _STARTUP_S)
         except BaseException:
@@ -295,7 +297,8 @@ def _no_gpu(problem: str) -> CompileError:
 
 def _check_externals(program: Program) -> None:
     for name, loc in program.externals.items():
-        if name not in symbols.BUILT_IN and name != DIVISION_HANDLER and not name.startswith(("llvm.", CHECKER_PREFIX)):
+        is_ours = name in (DIVISION_HANDLER, TASK_RUNNER) or name.startswith(("llvm.", CHECKER_PREFIX))
+        if name not in symbols.BUILT_IN and not is_ours:
             hint = did_you_mean(name, sorted(symbols.BUILT_IN))
             raise CompileError(
                 "unresolved_symbol",
@@ -325,6 +328,7 @@ def _recipe(program: Program, target: Target, device: str) -> tuple[Fields, list
         "checked": any(name.startswith(CHECKER_PREFIX) for name in program.externals),
         "data": [(each.name, each.is_constant, each.alignment) for each in program.data],
     }
+    recipe["threaded"] = TASK_RUNNER in program.externals and not recipe["checked"]  # The checker has no locks.
     if recipe["checked"] and device == "cuda":
         raise checks_need_cpu()
     return recipe, [text.encode() for text in (program.llvm_ir, *(each.llvm_ir for each in modules if uses_gpu))]

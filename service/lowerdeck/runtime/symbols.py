@@ -30,7 +30,7 @@ NATIVE = _names("""
     printString printU64
 """)
 NATIVE_IMPLICIT = _names("""
-    __divided_by_zero __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2
+    __divided_by_zero __run_tasks __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2
 """)
 
 # Defined in child/utilities.py.

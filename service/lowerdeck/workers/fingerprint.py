@@ -15,7 +15,8 @@ IGNORED_FOLDERS = {"__pycache__", "fleet", "server", "lit", "cli"}
 
 def fingerprint(config: WorkerConfig, catalog: Catalog, packages: list[Path] = PACKAGES) -> str:
     """Version numbers would not do: they stay the same from one commit to the next."""
-    digest = hashlib.sha256(repr((config.engine, config.limits, catalog.llvm_version, platform.machine())).encode())
+    limits = config.limits.model_dump(exclude={"threads"})  # No answer depends on them.
+    digest = hashlib.sha256(repr((config.engine, limits, catalog.llvm_version, platform.machine())).encode())
     for package in packages:
         for path in sorted(package.rglob("*")):
             name = path.relative_to(package)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Self
 
+from lowerdeck.cores import CoreShare, usable_cores
 from lowerdeck.settings import Settings
 from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.fair_semaphore import FairSemaphore
@@ -33,6 +34,7 @@ class Pool:
         self._config = config
         self._grace_s = grace_s
         self._semaphore = FairSemaphore(size)
+        self._cores = CoreShare(max(usable_cores(), config.limits.threads))
         self._workers: set[Worker] = set()  # every live process: starting, idle, busy or retiring
         self._serving: set[Worker] = set()  # those that take another request after their present one
         self._idle: deque[Worker] = deque()
@@ -83,7 +85,8 @@ class Pool:
             for _ in range(TRIES):
                 worker = await self._acquire(order)
                 on_start()
-                reply = await worker.run(body, then=self._release, blobs=self.blobs, caller=caller, order=attached)
+                with self._cores.job():
+                    reply = await worker.run(body, then=self._release, blobs=self.blobs, caller=caller, order=attached)
                 if self._closed:
                     self.check_available()
                 if not reply.was_killed:
@@ -126,6 +129,7 @@ class Pool:
             worker.kill()
         await asyncio.gather(*self._supervisors, *(worker.gone for worker in self._workers), return_exceptions=True)
         self.loaded.close()
+        self._cores.close()
 
     async def _acquire(self, order: Order | None) -> Worker:
         while True:
@@ -167,7 +171,7 @@ class Pool:
                     waiter.set_exception(refusal)
 
     def _spawn(self) -> Worker:
-        worker = Worker(self._config, self._grace_s)
+        worker = Worker(self._config, self._grace_s, self._cores.descriptor)
         self._workers.add(worker)
         worker.gone.add_done_callback(lambda _: self._workers.discard(worker))
         return worker

@@ -14,6 +14,7 @@ from contextlib import ExitStack, aclosing, suppress
 from functools import partial
 from typing import IO
 
+from lowerdeck.cores import SHARE_VARIABLE
 from lowerdeck.workers.blob_link import BlobAgent
 from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.loaded import LoadedPrograms
@@ -55,7 +56,7 @@ class Worker:
 
     profile: Profile
 
-    def __init__(self, config: WorkerConfig, grace_s: float) -> None:
+    def __init__(self, config: WorkerConfig, grace_s: float, core_share: int | None = None) -> None:
         self._config = config
         self._grace_s = grace_s
         self._loop = asyncio.get_running_loop()
@@ -85,7 +86,7 @@ class Worker:
             their_lifeline, lifeline = os.pipe()
             ours.callback(os.close, lifeline)
             theirs.callback(os.close, their_lifeline)
-            self._process = _spawn(config, their_channel.fileno(), their_lifeline, their_side.fileno())
+            self._process = _spawn(config, core_share, their_channel.fileno(), their_lifeline, their_side.fileno())
             self._descriptors = ours.pop_all()
         self.gone = asyncio.create_task(self._monitor())
 
@@ -284,9 +285,11 @@ def _without_input(output: str) -> str:
     return "\n".join(TRACEBACK_PARTS.findall(output))
 
 
-def _spawn(config: WorkerConfig, *descriptors: int) -> subprocess.Popen[bytes]:
+def _spawn(config: WorkerConfig, core_share: int | None, *descriptors: int) -> subprocess.Popen[bytes]:
     inherited = {name: value for name, value in os.environ.items() if INHERITED_VARIABLES.fullmatch(name)}
     arguments = [config.model_dump_json(), *map(str, descriptors)]
+    if core_share is not None:
+        inherited[SHARE_VARIABLE], descriptors = str(core_share), (*descriptors, core_share)
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "lowerdeck.workers.process", *arguments],
         env=inherited | SINGLE_THREADED,

@@ -15,6 +15,7 @@ from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import arith, linalg, memref
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.affine import AffineDim
+from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import INDEX, FloatType, IntegerType, MemRefType
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
@@ -44,7 +45,7 @@ def faster_schedule(op: linalg.Structured, sizes: Sequence[Mixed]) -> Schedule |
         return None
     if any(value is op.outs[0] for value in _read_buffers(op)):
         return None
-    if not all(_has_plain_addresses(type) for type in op.operand_types if isinstance(type, MemRefType)):
+    if not all(has_plain_addresses(type) for type in op.operand_types if isinstance(type, MemRefType)):
         return None
     length = sizes[row]
     if any(AffineDim(row) in subscript.walk() for map in op.maps() for subscript in map.results[:-1]):
@@ -55,6 +56,15 @@ def faster_schedule(op: linalg.Structured, sizes: Sequence[Mixed]) -> Schedule |
 
 def conditions(op: linalg.Structured, row_size: Mixed, builder: IndexRewriter, aliasing: Aliasing) -> list[Value]:
     """The run-time conditions that must all hold for the faster order to be valid."""
+    tests: list[Value] = []
+    if isinstance(row_size, Value):
+        tests.append(arith.compare(builder, "sge", row_size, builder.index(MIN_ROW)))
+    (output,) = op.outs
+    return tests + separation(output, [each for each in _read_buffers(op) if aliasing.may_alias(each, output)], builder)
+
+
+def separation(output: Value, suspects: Sequence[Value], builder: IndexRewriter) -> list[Value]:
+    """Run-time conditions under which `output` overlaps neither itself nor a suspect. All have plain addresses."""
     tests: list[Value] = []
 
     def require(predicate: str, lhs: Mixed, rhs: Mixed) -> None:
@@ -73,10 +83,6 @@ def conditions(op: linalg.Structured, row_size: Mixed, builder: IndexRewriter, a
         base = builder.value(memref.ExtractAlignedPointerAsIndexOp, (buffer,), INDEX)
         return _Footprint(builder.add(base, builder.multiply(offset, width)), builder.multiply(span, width))
 
-    if isinstance(row_size, Value):
-        require("sge", row_size, MIN_ROW)
-    (output,) = op.outs
-    suspects = [value for value in _read_buffers(op) if aliasing.may_alias(value, output)]
     if suspects or output.type_as(MemRefType).layout is not None:
         written = footprint(output)
         for read in map(footprint, suspects):
@@ -118,6 +124,8 @@ def _read_buffers(op: linalg.Structured) -> list[Value]:
     return list(dict.fromkeys(value for position, value in enumerate(op.ins) if op.effect_on(position) & Effect.READ))
 
 
-def _has_plain_addresses(type: MemRefType) -> bool:
+def has_plain_addresses(type: Type) -> bool:
+    if not isinstance(type, MemRefType):
+        return False
     is_whole_bytes = isinstance(type.element, IntegerType | FloatType) and type.element.width in (8, 16, 32, 64)
     return is_whole_bytes and type.strided is not None and type.space is None

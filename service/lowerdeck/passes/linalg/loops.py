@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from itertools import groupby
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import affine, arith, linalg, memref, scf
@@ -28,11 +28,15 @@ from lowerdeck.rewrite.walk import Replacement, Rewriter
 
 MAX_DEPTH = 200  # of the loops that are made, with the regions around them
 
+Box: TypeAlias = Mapping[int, tuple[Mixed, Mixed]]
+"""The start and the end of those loops of an op that are to run only in part."""
+
 
 class _NestRewriter(IndexRewriter):
     def __init__(self, root: Operation, symbols: SymbolTables) -> None:
         super().__init__(root, symbols)
         self.aliasing = Aliasing()
+        self.box: Box = {}
 
 
 class _Nest:
@@ -84,15 +88,16 @@ class _Nest:
         region.entry.insert(end)
         self.builder.move_to(region.entry, end)
 
-    def count_to(self, size: Mixed, step: int = 1) -> Value:
+    def count_to(self, size: Mixed, step: int = 1, start: Mixed = 0) -> Value:
         index = self.builder.index
-        made = self.builder.insert(scf.ForOp.over(self.builder.loc, index(0), index(size), index(step)))
+        made = self.builder.insert(scf.ForOp.over(self.builder.loc, index(start), index(size), index(step)))
         self.enter(made.body, scf.YieldOp)
         return made.induction_variable
 
     def open(self, loops: Sequence[int]) -> None:
         for loop in loops:
-            self.positions[loop] = self.count_to(self.sizes[loop])
+            start, end = self.builder.box.get(loop, (0, self.sizes[loop]))
+            self.positions[loop] = self.count_to(end, start=start)
 
     def open_all(self) -> None:
         self.open(range(len(self.sizes)))
@@ -233,8 +238,16 @@ def _size(axis: linalg.Axis, builder: IndexRewriter) -> Mixed:
     return builder.value(memref.DimOp, (axis.array, builder.index(axis.dimension)), INDEX)
 
 
+def loop_sizes(op: linalg.Structured, builder: IndexRewriter) -> list[Mixed]:
+    return [_size(axis, builder) for axis in linalg.shape_rules(op).loops]
+
+
 def lower_to_loops(
-    root: Operation, symbols: SymbolTables, only: Collection[Operation] | None = None, nest: type[_Nest] = _Nest
+    root: Operation,
+    symbols: SymbolTables,
+    only: Collection[Operation] | None = None,
+    nest: type[_Nest] = _Nest,
+    boxes: Mapping[Operation, Box] | None = None,
 ) -> None:
     """Lowers the structured ops in `root`, or those of them in `only`."""
     chosen, uses_indices = None if only is None else set(only), False
@@ -246,7 +259,7 @@ def lower_to_loops(
         uses_indices |= any(isinstance(inner, linalg.IndexOp) for inner in op.body.entry.ops)
         if op.results:
             return None  # it waits for bufferization
-        sizes = [_size(axis, builder) for axis in linalg.shape_rules(op).loops]
+        sizes, builder.box = loop_sizes(op, builder), boxes.get(op, {}) if boxes else {}
         if len(sizes) + sum(1 for _ in op.ancestors()) > MAX_DEPTH:
             raise LimitExceeded(f"the loops of '{op.name}' pass the nesting limit of {MAX_DEPTH} levels", op.loc)
         nest(op, builder, sizes).lower()

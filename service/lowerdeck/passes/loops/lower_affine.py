@@ -26,7 +26,7 @@ from lowerdeck.rewrite.walk import Patterns, Replacement
 INDEX_PATTERNS = Patterns[IndexRewriter]()
 PATTERNS = Patterns[IndexRewriter]()
 
-_COMBINERS: dict[str, type[Operation]] = {
+COMBINERS: dict[str, type[Operation]] = {
     "addf": arith.AddFOp,
     "addi": arith.AddIOp,
     "andi": arith.AndIOp,
@@ -156,7 +156,9 @@ def _parallel(op: affine.ParallelOp, rewriter: IndexRewriter) -> Sequence[Value]
         lowers, uppers, steps = [rewriter.index(0)], [rewriter.index(1)], [rewriter.index(1)]
         body.add_argument(steps[0].type)
     types = [_signless(type) for type in op.result_types]
-    inits = [arith.constant(rewriter, _identity(kind, type), type) for kind, type in zip(kinds, types, strict=True)]
+    inits = [
+        arith.constant(rewriter, reduction_identity(kind, type), type) for kind, type in zip(kinds, types, strict=True)
+    ]
 
     end = body.terminator
     end.erase()
@@ -191,7 +193,7 @@ def _cast(builder: Builder, value: Value, type: Type) -> Value:
     return value if value.type is type else builder.value(builtin.CastOp, (value,), type)
 
 
-def _identity(kind: str, type: Type) -> int | float:
+def reduction_identity(kind: str, type: Type) -> int | float:
     """The identity element of a reduction."""
     half = (1 << bit_width(type)) >> 1
     identities: dict[str, int | float] = {
@@ -209,7 +211,7 @@ def _identity(kind: str, type: Type) -> int | float:
 
 def _combiner(op: Operation, kind: str, type: Type) -> Region:
     builder = Builder(op.loc, Block((type, type)))
-    builder.build(scf.ReduceReturnOp, result=builder.like(_COMBINERS[kind], *builder.block.args))
+    builder.build(scf.ReduceReturnOp, result=builder.like(COMBINERS[kind], *builder.block.args))
     return Region(builder.block)
 
 

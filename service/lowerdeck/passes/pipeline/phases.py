@@ -66,6 +66,7 @@ TO_BUFFERS: tuple[Phase, ...] = (
 )
 
 TO_LLVM = (
+    Phase("linalg tasks", "linalg-split-into-tasks"),
     Phase("loops", "convert-linalg-to-loops", ("linalg",)),
     Phase("reallocation", "expand-realloc", ("memref.realloc",)),
     Phase("affine", "lower-affine", ("affine",)),
@@ -75,6 +76,7 @@ TO_LLVM = (
     Phase("shaders", "convert-gpu-to-spirv,spirv-lower-abi-attrs"),
     Phase("mapped loops", f"convert-parallel-loops-to-gpu,{_OUTLINE}"),
     Phase("relaxed math", "relax-arithmetic,approximate-math"),
+    Phase("tasks", "scf-split-into-tasks,scf-outline-tasks"),
     Phase("branches", "convert-spirv-launches,convert-scf-to-cf", ("scf",)),
     Phase("spirv", "convert-spirv-to-llvm", ("spirv",)),
     Phase("device code", _DEVICES, ("gpu.func",)),

@@ -15,6 +15,7 @@ from lowerdeck.passes.conversion.gpu_to_cpu.conversion import ConvertGPUToCPU
 from lowerdeck.passes.conversion.to_llvm.vector.arguments import ScalarizeBooleanArguments
 from lowerdeck.passes.loops.outlining import has_many_loops, outline_and_share
 from lowerdeck.passes.pipeline.parsing import Step
+from lowerdeck.passes.threads.dispatch import DispatchTasks, task_functions
 from lowerdeck.passes.transforms.guard_divisions import GuardDivisions, needs_guards
 
 
@@ -30,5 +31,7 @@ def preparation_steps(module: Operation, context: Context, device: str) -> Itera
     """The steps that the module needs. Run each before asking for the next: kernels get division guards too."""
     if device == "cpu" and context.device_modules:
         yield Step(ConvertGPUToCPU())
+    if any(task_functions(module)):
+        yield Step(DispatchTasks())
     if needs_guards(module):
         yield Step(GuardDivisions())

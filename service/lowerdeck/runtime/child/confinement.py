@@ -17,8 +17,8 @@ from lowerdeck.runtime.protocol import STACK_BYTES
 
 libc = ctypes.CDLL(None, use_errno=True)
 
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
-_MODE_FILTER, _INSTRUCTION_BYTES = 2, 8
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 1, 4, 38
+_SET_MODE_FILTER, _ON_ALL_THREADS, _INSTRUCTION_BYTES = 1, 1, 8
 _WORD = struct.Struct("=I")
 _OWN_PID = 0x5A6B7C8D  # in the compiled filter, until a child puts its id there
 ALLOWED = (
@@ -31,7 +31,7 @@ ALLOWED = (
     *("getpid", "gettid", "exit", "exit_group"),
 )
 # libc and LLVM try these, and tolerate their failure.
-_FAILING = ("fstat", "newfstatat", "statx", "lseek", "ioctl", "getcwd", "madvise", "rt_sigaction", "getrandom")
+_FAILING = ("fstat", "newfstatat", "statx", "lseek", "ioctl", "getcwd", "rt_sigaction", "getrandom")
 
 
 class Unavailable(Exception):
@@ -86,10 +86,11 @@ class _Program(ctypes.Structure):
 
 
 def forbid_system_calls(seccomp: ModuleType) -> None:
-    """From here on, any call that is not listed is not made, and raises SIGSYS."""
+    """From here on, on every thread, any call that is not listed is not made, and raises SIGSYS."""
     code = compiled_filter(seccomp).replace(_WORD.pack(_OWN_PID), _WORD.pack(os.getpid()))
     program = _Program(len(code) // _INSTRUCTION_BYTES, code)
-    if libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, ctypes.byref(program)):
+    install = seccomp.resolve_syscall(seccomp.Arch.NATIVE, "seccomp"), _SET_MODE_FILTER, _ON_ALL_THREADS
+    if libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.syscall(*install, ctypes.byref(program)):
         raise Unavailable(f"the kernel refused a seccomp filter ({os.strerror(ctypes.get_errno())})")
 
 
@@ -106,6 +107,8 @@ def compiled_filter(seccomp: ModuleType) -> bytes:
         # A shared mapping keeps its pages when partly unmapped, which would get round the memory limit.
         sharing = mmap.MAP_SHARED | mmap.MAP_ANONYMOUS
         rules.add_rule(seccomp.ALLOW, "mmap", seccomp.Arg(3, seccomp.MASKED_EQ, sharing, mmap.MAP_ANONYMOUS))
+        rules.add_rule(seccomp.ALLOW, "madvise", seccomp.Arg(2, seccomp.EQ, mmap.MADV_HUGEPAGE))
+        rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "madvise", seccomp.Arg(2, seccomp.NE, mmap.MADV_HUGEPAGE))
         rules.add_rule(seccomp.ALLOW, "tgkill", seccomp.Arg(0, seccomp.EQ, _OWN_PID))
         with open(os.memfd_create("filter"), "w+b") as file:
             rules.export_bpf(file)

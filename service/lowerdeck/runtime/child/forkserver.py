@@ -26,18 +26,18 @@ from lowerdeck.runtime.child import confinement, cuda_confinement, job
 from lowerdeck.runtime.child.cuda_device import CudaDevice, NoGpu
 from lowerdeck.runtime.child.global_data import MappedImage
 from lowerdeck.runtime.child.jit import Jit
-from lowerdeck.runtime.protocol import CHANNEL_FD, EXIT_CODE, FAULT_FD, FORK_WARM
+from lowerdeck.runtime.protocol import CHANNEL_FD, EXIT_CODE, FAULT_FD, FORK_THREADED, FORK_WARM
 
 _CHILD_FDS = (1, 2, CHANNEL_FD, FAULT_FD)
 
 
 class ForkServer:
     def __init__(
-        self, control: socket.socket, memory_bytes: int, output_bytes: int, confined: bool, cuda: bool
+        self, control: socket.socket, memory_bytes: int, output_bytes: int, confined: bool, cuda: bool, threads: int
     ) -> None:
         self._control = control
         self._memory_bytes, self._output_bytes = memory_bytes, output_bytes
-        self._cuda = cuda
+        self._cuda, self._threads = cuda, threads
         self._lifelines: dict[int, int] = {}
         self._seccomp = None
         self._problem: str | None = None
@@ -49,6 +49,7 @@ class ForkServer:
                 self._problem = str(problem)
         self._jit = Jit()
         self._jit.warm_up()
+        self.pool = self._jit.support.pool
 
     def serve(self) -> None:
         """Return when the worker has gone, with no child left."""
@@ -69,7 +70,7 @@ class ForkServer:
                     command, descriptors, _, _ = socket.recv_fds(self._control, 1, 2 + len(_CHILD_FDS))
                     if not command:
                         return
-                    self._fork(descriptors[0], descriptors[1:], warm=command == FORK_WARM)
+                    self._fork(descriptors[0], descriptors[1:], command)
         finally:
             for pid in self._lifelines:
                 os.kill(pid, signal.SIGKILL)
@@ -84,21 +85,21 @@ class ForkServer:
                         os.write(lifeline, EXIT_CODE.pack(os.waitstatus_to_exitcode(status)))
                     os.close(lifeline)
 
-    def _fork(self, lifeline: int, descriptors: list[int], *, warm: bool) -> None:
+    def _fork(self, lifeline: int, descriptors: list[int], command: bytes) -> None:
         parent = os.getpid()
         if (pid := os.fork()) == 0:
-            self._become_child(parent, descriptors, warm=warm)
+            self._become_child(parent, descriptors, command)
         self._lifelines[pid] = lifeline
         for descriptor in descriptors:
             os.close(descriptor)
 
-    def _become_child(self, parent: int, descriptors: list[int], *, warm: bool) -> NoReturn:
+    def _become_child(self, parent: int, descriptors: list[int], command: bytes) -> NoReturn:
         try:
             confinement.die_with(parent)
             signal.set_wakeup_fd(-1)
             image = MappedImage(descriptors.pop()) if len(descriptors) > len(_CHILD_FDS) else None
             _keep_only(descriptors)
-            if warm:
+            if command == FORK_WARM:
                 self._jit.warm_up()
             channel = socket.socket(fileno=CHANNEL_FD)
             try:
@@ -107,6 +108,8 @@ class ForkServer:
                 job.decline(channel, str(problem))
             confinement.limit_resources(self._memory_bytes, self._output_bytes, with_driver=self._cuda)
             self._jit.support.catch_faults()
+            if command == FORK_THREADED:
+                self.pool.start(self._threads, self._memory_bytes)
             if self._seccomp is not None:
                 with self._noting_problem():
                     (cuda_confinement.restrict_system_calls if gpu else confinement.forbid_system_calls)(self._seccomp)
@@ -144,10 +147,12 @@ def _keep_only(descriptors: list[int]) -> None:
 
 
 def main() -> NoReturn:
-    memory_bytes, output_bytes, confined, cuda = map(int, sys.argv[1:])
+    memory_bytes, output_bytes, confined, cuda, threads, *core_share = map(int, sys.argv[1:])
     # A signal that was blocked in the worker would stay blocked here, and in every program.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    server = ForkServer(socket.socket(fileno=0), memory_bytes, output_bytes, bool(confined), bool(cuda))
+    server = ForkServer(socket.socket(fileno=0), memory_bytes, output_bytes, bool(confined), bool(cuda), threads)
+    for descriptor in core_share:
+        server.pool.follow(descriptor)
     gc.disable()  # A collection in a child would copy every page that holds an object.
     server.serve()
     os._exit(0)

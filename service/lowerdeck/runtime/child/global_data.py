@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from lowerdeck.runtime import protocol
 from lowerdeck.runtime.child.confinement import libc
+from lowerdeck.runtime.child.memory import private_memory
 from lowerdeck.runtime.image_file import HEADER, Section, extent, place_globals
 
 
@@ -19,11 +20,7 @@ class GlobalMemory:
     def __init__(self, channel: socket.socket, rows: Sequence[tuple[str, bool, int]], sizes: Sequence[int]) -> None:
         """Reads one blob for each row."""
         offsets, ends = place_globals(rows, sizes)
-        try:
-            flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
-            self._mappings = {is_constant: mmap.mmap(-1, end, flags=flags) for is_constant, end in ends.items()}
-        except OSError:
-            raise MemoryError from None
+        self._mappings = {is_constant: private_memory(end) for is_constant, end in ends.items()}
         starts = {key: ctypes.addressof(ctypes.c_char.from_buffer(each)) for key, each in self._mappings.items()}
         self.addresses: dict[str, int] = {}
         for (name, is_constant, _), offset, size in zip(rows, offsets, sizes, strict=True):

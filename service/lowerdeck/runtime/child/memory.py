@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import struct
@@ -12,6 +13,7 @@ from lowerdeck.codegen import abi
 from lowerdeck.runtime.protocol import MAX_RANK, Pointer
 
 _ADDRESS = struct.Struct("=Q")
+_HUGE_PAGE_BYTES = 2 * 2**20
 
 
 class BadDescriptor(Exception):
@@ -45,6 +47,17 @@ def read(address: int, layout: str) -> tuple[int, ...]:
     return struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
 
 
+def private_memory(size: int, *, prefers_huge_pages: bool = True) -> mmap.mmap:
+    try:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError:
+        raise MemoryError from None
+    if prefers_huge_pages and size >= _HUGE_PAGE_BYTES:
+        with contextlib.suppress(OSError):  # The kernel may have none.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
 class Arena:
     """The call frame and the argument buffers. Each starts on a page, and has a spare page on either side."""
 
@@ -54,10 +67,7 @@ class Arena:
         for size in sizes:
             self._offsets.append(self.size)
             self.size += size + -size % mmap.PAGESIZE + mmap.PAGESIZE
-        try:
-            self._memory = mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE)
-        except OSError:
-            raise MemoryError from None
+        self._memory = private_memory(self.size)
         self.start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         whole = memoryview(self._memory)
         self.segments = [whole[offset : offset + size] for offset, size in zip(self._offsets, sizes, strict=True)]

@@ -14,14 +14,11 @@ from typing import NoReturn
 from lowerdeck.codegen import abi
 from lowerdeck.ir.diagnostics import CompileError, LimitExceeded
 from lowerdeck.runtime import protocol
-from lowerdeck.runtime.child.confinement import libc
-from lowerdeck.runtime.child.heap import FreshBlocks
+from lowerdeck.runtime.child.heap import FreshBlocks, tune_allocator, with_room
 from lowerdeck.runtime.child.jit import Executable
 from lowerdeck.runtime.child.loader import Loader
 from lowerdeck.runtime.child.memory import Arena, BadDescriptor, Descriptor, read
 from lowerdeck.runtime.protocol import Blob, Fields, Pointer, ReturnedMemRef
-
-_free = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(("free", libc))
 
 
 class Run:
@@ -49,6 +46,8 @@ class Run:
 
     def execute(self, executable: Executable, line_table: Blob = b"") -> NoReturn:
         self._support.set_range("argument_range", self._arena.start, self._arena.size)
+        self._support.pool.use(self._request["threads"])
+        tune_allocator()
         self._destructors = list(executable.destructors)
         self._support.utilities.on_exit = self._finish
         entry, repeats = executable.entries[self._request["entry"]], self._request["repeat"] - 1
@@ -61,7 +60,8 @@ class Run:
         self._call(entry)
         if repeats:
             self._keep_first_results(has_returned=True)
-            self._segments, self._warnings = list(map(bytes, self._segments)), self._conclude(has_returned=True)
+            self._segments = with_room(self._support, lambda: list(map(bytes, self._segments)))
+            self._warnings = self._conclude(has_returned=True)
             self._repeat(entry, sent, repeats)
         self._finish(None)
 
@@ -79,7 +79,7 @@ class Run:
 
     def _repeat(self, entry: Callable[[int], None], sent: Sequence[bytes], count: int) -> None:
         """The worker drops what is printed between the two pauses."""
-        blocks, free = FreshBlocks(self._support), self._checker.free if self._checker else _free
+        blocks, free = FreshBlocks(self._support), self._checker.free if self._checker else self._support.free
         self._pause()
         for _ in range(count):
             for segment, contents in zip(self._arena.segments, sent, strict=True):
@@ -157,7 +157,7 @@ class Run:
                 f"a returned memref of shape {shape} takes the results past the limit of {most:,} bytes ({setting})",
                 hint='set execute.arrays to "blobs"' if setting == "LOWERDECK_BODY_BYTES" else None,
             )
-        data = bytearray(size)
+        data = with_room(self._support, lambda: bytearray(size))
         if data:
             indices = ctypes.c_int64 * rank
             self._support.copy_strided(

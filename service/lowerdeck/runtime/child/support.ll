@@ -20,6 +20,7 @@ declare i64 @_Unwind_GetIPInfo(ptr, ptr)
 ; Each range is a start and a size, filled in by support.py.
 @lowerdeck.code_range = global [2 x i64] zeroinitializer
 @lowerdeck.stack_range = global [2 x i64] zeroinitializer
+@lowerdeck.task_stack_range = global [2 x i64] zeroinitializer
 @lowerdeck.argument_range = global [2 x i64] zeroinitializer
 @lowerdeck.argument_freed = global i8 0
 @last_line = internal global ptr null
@@ -37,8 +38,27 @@ define internal i64 @offset_in(ptr %range, i64 %address) {
 
 ; ---- Faults. The record, its descriptor (4) and the causes (100 and up) are described in protocol.py.
 
+@stopping_thread = internal global i32 0
+
+; The first thread to stop writes the record, and any other waits for the end.
+define internal void @become_stopping_thread() {
+  %own = call i32 @gettid()
+  %outcome = cmpxchg ptr @stopping_thread, i32 0, i32 %own seq_cst seq_cst
+  %earlier = extractvalue {i32, i1} %outcome, 0
+  %is_first = icmp eq i32 %earlier, 0
+  %is_again = icmp eq i32 %earlier, %own
+  %goes_on = or i1 %is_first, %is_again
+  br i1 %goes_on, label %done, label %wait
+wait:
+  call void @sleep_while(ptr @stopping_thread, i32 %earlier)
+  br label %wait
+done:
+  ret void
+}
+
 define void @lowerdeck.stop(i64 %cause, i64 %detail, ptr %text, i64 %length) noinline noreturn uwtable {
   %record = alloca [3 x i64]
+  call void @become_stopping_thread()
   %with_cause = insertvalue [3 x i64] poison, i64 %cause, 0
   %with_detail = insertvalue [3 x i64] %with_cause, i64 %detail, 1
   %whole = insertvalue [3 x i64] %with_detail, i64 %length, 2
@@ -88,7 +108,9 @@ define void @lowerdeck.on_signal(i32 %signal, ptr %info, ptr %context) uwtable {
   %detail = select i1 %is_sigsys, i64 %call, i64 %address
   %is_sigsegv = icmp eq i32 %signal, 11
   %depth = call i64 @offset_in(ptr @lowerdeck.stack_range, i64 %address)
-  %in_stack = icmp sge i64 %depth, 0
+  %task_depth = call i64 @offset_in(ptr @lowerdeck.task_stack_range, i64 %address)
+  %either_depth = call i64 @llvm.smax.i64(i64 %depth, i64 %task_depth)
+  %in_stack = icmp sge i64 %either_depth, 0
   %overflow = and i1 %is_sigsegv, %in_stack
   %number = zext i32 %signal to i64
   %cause = select i1 %overflow, i64 102, i64 %number
@@ -135,45 +157,72 @@ note:
   %mixed = mul i64 %address, u0x9E3779B97F4A7C15
   %index = lshr i64 %mixed, 44
   %slot = getelementptr ptr, ptr %table, i64 %index
-  %held = load ptr, ptr %slot
+  %held = load atomic ptr, ptr %slot monotonic, align 8
   %matches = icmp eq ptr %held, %old
-  %kept = select i1 %matches, ptr %new, ptr %held
-  store ptr %kept, ptr %slot
+  br i1 %matches, label %replace, label %done
+replace:
+  store atomic ptr %new, ptr %slot monotonic, align 8
   br label %done
 done:
   ret void
 }
 
-define internal ptr @checked(ptr %memory, i64 %bytes) uwtable {
+; Calls an allocator with two arguments. If that fails, it gives back the memory that is kept and tries again.
+define internal ptr @allocate(ptr %allocator, i64 %first, i64 %second, i64 %bytes) alwaysinline {
+entry:
+  br label %try
+try:
+  %is_retry = phi i1 [false, %entry], [true, %make_room]
+  %memory = call ptr %allocator(i64 %first, i64 %second)
   %null = icmp eq ptr %memory, null
   %wanted = icmp ne i64 %bytes, 0
   %failed = and i1 %null, %wanted
-  br i1 %failed, label %stop, label %fine
+  br i1 %failed, label %refused, label %fine
+refused:
+  br i1 %is_retry, label %stop, label %make_room
+make_room:
+  call void @lowerdeck.make_room()
+  br label %try
 stop:
   call void @lowerdeck.stop(i64 101, i64 %bytes, ptr @empty, i64 0)
   unreachable
 fine:
   call void @note_block(ptr %memory, ptr null, ptr %memory)
+  call void @prefer_huge_pages(ptr %memory, i64 %bytes)
   ret ptr %memory
 }
 
-define ptr @lowerdeck.malloc(i64 %bytes) uwtable {
+define internal ptr @reuse_or_malloc(i64 %bytes, i64 %unused) uwtable {
+  %spare = call ptr @take_spare(i64 %bytes)
+  %is_missing = icmp eq ptr %spare, null
+  br i1 %is_missing, label %new, label %reuse
+reuse:
+  ret ptr %spare
+new:
   %memory = call ptr @malloc(i64 %bytes)
-  %result = call ptr @checked(ptr %memory, i64 %bytes)
-  ret ptr %result
+  ret ptr %memory
+}
+
+define internal ptr @resize(i64 %address, i64 %bytes) uwtable {
+  %memory = inttoptr i64 %address to ptr
+  %moved = call ptr @realloc(ptr %memory, i64 %bytes)
+  ret ptr %moved
+}
+
+define ptr @lowerdeck.malloc(i64 %bytes) uwtable {
+  %memory = call ptr @allocate(ptr @reuse_or_malloc, i64 %bytes, i64 0, i64 %bytes)
+  ret ptr %memory
 }
 
 define ptr @lowerdeck.calloc(i64 %count, i64 %size) uwtable {
-  %memory = call ptr @calloc(i64 %count, i64 %size)
   %bytes = call i64 @llvm.umul.fix.sat.i64(i64 %count, i64 %size, i32 0)
-  %result = call ptr @checked(ptr %memory, i64 %bytes)
-  ret ptr %result
+  %memory = call ptr @allocate(ptr @calloc, i64 %count, i64 %size, i64 %bytes)
+  ret ptr %memory
 }
 
 define ptr @lowerdeck.aligned_alloc(i64 %alignment, i64 %bytes) uwtable {
-  %memory = call ptr @aligned_alloc(i64 %alignment, i64 %bytes)
-  %result = call ptr @checked(ptr %memory, i64 %bytes)
-  ret ptr %result
+  %memory = call ptr @allocate(ptr @aligned_alloc, i64 %alignment, i64 %bytes, i64 %bytes)
+  ret ptr %memory
 }
 
 ; Argument buffers are not the heap's. Freeing one is noted, and leaves it in place to be read back.
@@ -187,7 +236,7 @@ argument:
   ret void
 heap:
   call void @note_block(ptr %memory, ptr %memory, ptr null)
-  call void @free(ptr %memory)
+  call void @release(ptr %memory)
   ret void
 }
 
@@ -206,9 +255,8 @@ argument:
   ret ptr %copy
 heap:
   call void @note_block(ptr %memory, ptr %memory, ptr null)
-  %moved = call ptr @realloc(ptr %memory, i64 %bytes)
-  %result = call ptr @checked(ptr %moved, i64 %bytes)
-  ret ptr %result
+  %moved = call ptr @allocate(ptr @resize, i64 %address, i64 %bytes, i64 %bytes)
+  ret ptr %moved
 }
 
 ; ---- Copies. Strides count elements.

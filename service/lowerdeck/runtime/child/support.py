@@ -16,6 +16,7 @@ from lowerdeck.codegen.targets import host_machine
 from lowerdeck.runtime import symbols
 from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.elf import ObjectFile
+from lowerdeck.runtime.child.threads import SignalStack, ThreadPool, processor_definitions
 from lowerdeck.runtime.child.utilities import Utilities
 from lowerdeck.runtime.protocol import Stop
 
@@ -24,6 +25,7 @@ _libm, _libgcc = ctypes.CDLL("libm.so.6"), ctypes.CDLL("libgcc_s.so.1")
 # libgcc helpers, as __divti3, __floatuntisf and __powidf2: an operation, machine modes, and a count of operands.
 _ARITHMETIC_HELPER = re.compile(r"__[a-z]+(?:[sdt]i|[hsdxt]f)[234]?")
 _PREFIX = "lowerdeck."
+_SOURCES = ("support.ll", "heap.ll", "threads.ll", "floats.ll")
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGABRT", "SIGSYS", "SIGALRM")
 _SA_SIGINFO, _SA_ONSTACK, _UNBUFFERED = 4, 0x08000000, 2
 _HANDLER_STACK_BYTES = 2**17
@@ -36,10 +38,6 @@ class _SignalAction(ctypes.Structure):
     _fields_ = (("handler", _ptr), ("mask", ctypes.c_uint8 * 128), ("flags", ctypes.c_int), ("restorer", _ptr))
 
 
-class _SignalStack(ctypes.Structure):
-    _fields_ = (("start", _ptr), ("flags", ctypes.c_int), ("size", ctypes.c_size_t))
-
-
 class Support:
     def __init__(self, link: Callable[[bytes, dict[str, int], Iterable[str]], llvm.ResourceTracker]) -> None:
         image = _compile_native_part()
@@ -49,7 +47,10 @@ class Support:
         self._stop = ctypes.CFUNCTYPE(None, _i64, _i64, ctypes.c_char_p, _i64)(self._native["stop"])
         self._handler_stack = ctypes.create_string_buffer(_HANDLER_STACK_BYTES)
         self.copy_strided = ctypes.CFUNCTYPE(None, _i64, _i64, *[_ptr] * 5)(self._native["copy_strided"])
+        self.free = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(self._native["free"])
+        self.make_room = ctypes.CFUNCTYPE(None)(self._native["make_room"])
         self.utilities = Utilities(self.stop)
+        self.pool = ThreadPool(self._native)
 
         self._addresses = {
             **find_symbols(symbols.LIBM | symbols.LIBM_COMPLEX | symbols.LIBC | symbols.IMPLICIT, _libm, libc),
@@ -73,7 +74,7 @@ class Support:
         stack_bytes, _ = resource.getrlimit(resource.RLIMIT_STACK)
         stack_top = ctypes.c_size_t.in_dll(libc, "__libc_stack_end").value
         self.set_range("stack_range", stack_top - stack_bytes - _STACK_SLACK, stack_bytes + _STACK_SLACK)
-        stack = _SignalStack(ctypes.addressof(self._handler_stack), 0, _HANDLER_STACK_BYTES)
+        stack = SignalStack(ctypes.addressof(self._handler_stack), 0, _HANDLER_STACK_BYTES)
         libc.sigaltstack(ctypes.byref(stack), None)
         action = _SignalAction(handler=self._native["on_signal"], flags=_SA_SIGINFO | _SA_ONSTACK)
         libc.sigfillset(action.mask)
@@ -93,8 +94,8 @@ class Support:
 
 def _compile_native_part() -> ObjectFile:
     machine = host_machine(2)
-    text = "\n".join(files(__package__).joinpath(name).read_text("ascii") for name in ("support.ll", "floats.ll"))
-    module = native.parse_for(machine, text)
+    texts = [files(__package__).joinpath(name).read_text("ascii") for name in _SOURCES]
+    module = native.parse_for(machine, "\n".join([*texts, processor_definitions()]))
     native.optimize(module, machine, jit=True)
     return ObjectFile(native.emit_object(module, machine))
 

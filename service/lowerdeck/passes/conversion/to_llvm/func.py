@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowerdeck.codegen.abi import ALIGNED
 from lowerdeck.dialects import func, llvm
 from lowerdeck.dialects.function_like import FunctionLike
 from lowerdeck.dialects.llvm.attributes import LINKAGE
-from lowerdeck.ir.attributes import TRUE, ArrayAttr, DictionaryAttr, SymbolRefAttr, TypeAttr
+from lowerdeck.ir.attributes import TRUE, UNIT, ArrayAttr, DictionaryAttr, SymbolRefAttr, TypeAttr
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.types import AnyMemRefType, FunctionType
+from lowerdeck.ir.types import AnyMemRefType, FunctionType, MemRefType
 from lowerdeck.passes.base import Convention, option
 from lowerdeck.passes.conversion.to_llvm.c_interface import EMIT_C_INTERFACE, add_c_interface
 from lowerdeck.passes.conversion.to_llvm.calls import convert_entry_block, give_results, pass_arguments, take_results
@@ -21,6 +22,7 @@ from lowerdeck.rewrite.walk import Patterns, Replacement
 PATTERNS = Patterns[Converter]()
 
 BARE_POINTERS = "llvm.bareptr"
+UNALIASED = "lowerdeck.unaliased"  # on a memref parameter that the function does not free: as `llvm.noalias`
 _VARIADIC = "func.varargs"
 _NOT_CARRIED = ("function_type", "arg_attrs", "res_attrs", "linkage", "llvm.linkage", "llvm.readnone", _VARIADIC)
 
@@ -48,7 +50,10 @@ def lowered_argument_attrs(cv: Converter, op: FunctionLike, *, bare: bool) -> Ar
     lowered: list[Attribute] = []
     for type, attrs in zip(op.type.inputs, op.arg_attrs, strict=True):
         parts = len(cv.types.parameters(type, bare=bare))
-        lowered += [_with_converted_types(cv, attrs)] if parts == 1 else [DictionaryAttr()] * parts
+        each = [_with_converted_types(cv, attrs)] if parts == 1 else [DictionaryAttr()] * parts
+        if UNALIASED in attrs.mapping and isinstance(type, MemRefType):
+            each[0 if bare else ALIGNED] = DictionaryAttr.of({"llvm.noalias": UNIT})
+        lowered += each
     return ArrayAttr(tuple(lowered))
 
 
