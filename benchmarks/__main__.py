@@ -2,10 +2,10 @@
 
 import argparse
 
-from benchmarks import arrays, constants, gpu, kernels, lowering, programs, scaling
+from benchmarks import arrays, constants, gpu, kernels, lowering, programs, scaling, threads
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--plot", help="draw the time to lower against the size, in this PNG file")
 lowering.main(parser.parse_args().plot)
-for benchmark in (kernels, gpu, arrays, programs, constants, scaling):
+for benchmark in (kernels, gpu, arrays, programs, constants, scaling, threads):
     benchmark.main()

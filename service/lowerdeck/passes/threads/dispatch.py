@@ -58,6 +58,7 @@ def _dispatch(function: llvm.FuncOp, cv: Converter) -> None:
     # Most of a descriptor is not used, since its type says the same. The end of the range is not needed either.
     used = [at for at, parameter in enumerate(function.body.entry.args) if at == 0 or (at > 1 and parameter.uses)]
     record, index = llvm.StructType(tuple(type.inputs[at] for at in used)), type.inputs[0]
+    assert isinstance(index, IntegerType)
     body = define("body", type, function.body.take(), arg_attrs=function.arg_attrs, always_inline=True)
 
     entry = define("entry", _ENTRY_TYPE, Region(Block(_ENTRY_TYPE.inputs)))

@@ -69,9 +69,10 @@ class Hazards:
     def _check_atomics(self, loop: Operation, atomics: Sequence[memref.AtomicRMWOp]) -> None:
         ops, updated = loop.walk()[1:], {self._aliasing.base(op.memref) for op in atomics}
         if len(ops) < _OPS_PER_ATOMIC * len(atomics):
-            for op in atomics:
-                if not any(isinstance(inner, LoopLike) for inner in (op.enclosing(LoopLike) or loop).walk()[1:]):
-                    raise Hazard(op, "runs so often that threads would only contend for it")
+            for atomic in atomics:
+                nearest = next(up for up in atomic.ancestors() if up is loop or isinstance(up, LoopLike))
+                if not any(isinstance(inner, LoopLike) for inner in nearest.walk()[1:]):
+                    raise Hazard(atomic, "runs so often that threads would only contend for it")
         for op, buffer, _ in (access for inner in ops for access in own_accesses(inner)):
             may_use = self._aliasing.base(buffer) in updated if buffer else not self.touches_no_memory(op)
             if may_use and not isinstance(op, memref.AtomicRMWOp):
@@ -129,8 +130,8 @@ class Hazards:
 
     def _summarize_function(self, function: func.FuncOp) -> _Summary:
         summary = self._summarize(function)
-        for op in summary.atomics:
-            raise Hazard(op, "is in a function that the loop calls")
+        if summary.atomics:
+            raise Hazard(summary.atomics[0], "is in a function that the loop calls")
         for op, buffer in summary.writes:
             if self._aliasing.base(buffer) not in function.body.entry.args:
                 raise Hazard(op, "may write the same element in several iterations")

@@ -136,7 +136,9 @@ def _combine_partial_results(
         partials = [builder.build(memref.AllocaOp, memref=type).memref for type in types]
     assert tasks.parent is not None
     builder.move_to(tasks.parent, tasks.next)
-    total = builder.insert(scf.ForOp.over(builder.loc, *(group[0] for group in tasks.bounds), inits))
+    total = builder.insert(
+        scf.ForOp.over(builder.loc, tasks.lower_bound[0], tasks.upper_bound[0], tasks.step[0], inits)
+    )
     replace_all_uses(loop.results, total.results)
 
     builder.move_to(total.body.entry)

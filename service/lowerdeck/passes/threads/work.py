@@ -66,7 +66,7 @@ class Estimator:
             if callee is not None and callee not in self._functions:
                 self._functions[callee] = 0  # It may be recursive.
                 self._functions[callee] = self.of_regions(callee).total()
-            return self._functions.get(callee, 0)
+            return 1 + self._functions.get(callee, 0)
         if op.is_terminator or op.constant_value() is not None:
             return 0
         types = (*op.operand_types, *op.result_types)
