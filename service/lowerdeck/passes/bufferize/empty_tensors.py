@@ -50,7 +50,7 @@ def _is_available(value: Value, op: Operation) -> bool:
     return value.op is None or value.op.parent is not op.parent or value.op.is_before(op)
 
 
-def _may_overwrite(use: Use) -> bool:
+def may_overwrite(use: Use) -> bool:
     """Whether the op may overwrite a tensor's contents.
 
     A write that ignores the old contents does not count: a later read costs it a new buffer, but no copy.
@@ -60,7 +60,7 @@ def _may_overwrite(use: Use) -> bool:
     return passes_on or Effect.READ | Effect.WRITE in use.effect
 
 
-def _tensor_uses(ops: list[Operation]) -> Iterator[Use]:
+def tensor_uses(ops: list[Operation]) -> Iterator[Use]:
     return (Use(op, i) for op in ops for i, operand in enumerate(op.operands) if is_tensor(operand))
 
 
@@ -75,17 +75,17 @@ class _Eliminator:
                 self._bases[result] = self._base(source)
         self._inputs = {
             use.value
-            for use in _tensor_uses(ops)
+            for use in tensor_uses(ops)
             if isinstance(use.value.op, tensor.EmptyOp) and use.effect is Effect.READ
         }
-        self._overwritten = {self._base(use.value) for use in _tensor_uses(ops) if _may_overwrite(use)}
+        self._overwritten = {self._base(use.value) for use in tensor_uses(ops) if may_overwrite(use)}
 
     def _base(self, value: Value) -> Value:
         return self._bases.get(value, value)
 
     def _may_sink(self, destination: Use) -> bool:
         """Whether the ops may move down. Not past a write to a tensor that they read, which would force a copy."""
-        reads = (use.value for use in _tensor_uses(destination.op.walk()) if use != destination)
+        reads = (use.value for use in tensor_uses(destination.op.walk()) if use != destination)
         return is_pure(destination.op) and self._overwritten.isdisjoint(map(self._base, reads))
 
     def redirect(self, op: _Insertion) -> None:

@@ -72,7 +72,7 @@ def separation(output: Value, suspects: Sequence[Value], builder: IndexRewriter)
 
     def footprint(buffer: Value) -> _Footprint:
         type = buffer.type_as(MemRefType)
-        offset, sizes, strides = _geometry(buffer, builder)
+        offset, sizes, strides = geometry(buffer, builder)
         span: Mixed = 1
         for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
             if type.layout is not None:  # each dimension must step over all those inside it
@@ -99,7 +99,7 @@ class _Footprint(NamedTuple):
     length: Mixed
 
 
-def _geometry(buffer: Value, builder: IndexRewriter) -> tuple[Mixed, Sequence[Mixed], Sequence[Mixed]]:
+def geometry(buffer: Value, builder: IndexRewriter) -> tuple[Mixed, Sequence[Mixed], Sequence[Mixed]]:
     """The offset, the sizes and the strides."""
     type = buffer.type_as(MemRefType)
     assert type.strided is not None

@@ -56,6 +56,7 @@ TO_BUFFERS: tuple[Phase, ...] = (
     Phase("stablehlo", f"stablehlo-simplify,{_STABLEHLO}", ("stablehlo", "chlo", "sdy", "shape"), _STABLEHLO),
     Phase("tosa", _TOSA, ("tosa",)),
     Phase("tm_tensor", "tm-tensor-to-linalg", ("tm_tensor",)),
+    Phase("fusion", "form-kernels"),
     Phase("destinations", "eliminate-empty-tensors{decompose}"),
     Phase("buffers", _BUFFERIZE, ("tensor",), _BUFFERIZE_AS_USUAL),
     Phase("model state", "lower-ml-program", ("ml_program",)),
@@ -66,6 +67,7 @@ TO_BUFFERS: tuple[Phase, ...] = (
 )
 
 TO_LLVM = (
+    Phase("fused kernels", "lower-kernels", ("fused",)),
     Phase("linalg tasks", "linalg-split-into-tasks"),
     Phase("loops", "convert-linalg-to-loops", ("linalg",)),
     Phase("reallocation", "expand-realloc", ("memref.realloc",)),

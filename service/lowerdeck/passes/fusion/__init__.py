@@ -1,0 +1,1 @@
+"""Fusion on tensors: which ops become one kernel. It knows no target."""

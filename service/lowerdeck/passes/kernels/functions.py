@@ -1,0 +1,189 @@
+"""Each kernel becomes a function, and equal kernels share one: a model repeats its layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lowerdeck.analysis.aliasing import Aliasing
+from lowerdeck.dialects import func, fused, memref
+from lowerdeck.dialects.llvm.attributes import LINKAGE
+from lowerdeck.ir.attributes import TypeAttr
+from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.cloning import Cloner
+from lowerdeck.ir.dense import DenseElementsAttr
+from lowerdeck.ir.location import Location
+from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
+from lowerdeck.ir.symbols import SymbolTable
+from lowerdeck.ir.types import FunctionType, MemRefType, TensorType
+from lowerdeck.passes.base import Context
+from lowerdeck.passes.fusion.encoding import decode
+from lowerdeck.passes.kernels.costs import Costs
+from lowerdeck.passes.kernels.emitter import Emitter
+from lowerdeck.passes.kernels.evaluation import relax
+from lowerdeck.passes.kernels.microkernel import Strip, Tile, emit_strip
+from lowerdeck.passes.kernels.processors import processor_of
+from lowerdeck.passes.kernels.products import ProductEmitter
+from lowerdeck.passes.kernels.rows import emit_rows
+from lowerdeck.passes.kernels.streams import Stream, flatten
+from lowerdeck.passes.kernels.tiling import plan_product
+from lowerdeck.passes.kernels.weights import Packer, is_static
+from lowerdeck.passes.transforms.dead_code import remove_dead_code
+
+
+@dataclass
+class _Function:
+    op: func.FuncOp
+    sources: dict[Value, tuple[int, Packer | None]]  # for each parameter: which of the caller's values, and how packed
+    remarks: list[tuple[str, str]] = field(default_factory=list)
+
+
+def _inner_ops(op: Operation) -> list[Operation]:
+    return op.walk()[1:]
+
+
+def _captured(op: Operation) -> list[Value]:
+    blocks = {region.entry for region in op.regions}
+    return list(
+        dict.fromkeys(value for inner in _inner_ops(op) for value in inner.operands if value.block not in blocks)
+    )
+
+
+def _structure(op: Operation, captured: Sequence[Value]) -> object:
+    """Equal for kernels that differ only in their operands. An op that can fault keeps its line."""
+    names: dict[Value, object] = {
+        value: value.constant or (number, value.type) for number, value in enumerate(captured)
+    }
+    parts: list[object] = [tuple(op.attrs.items()), op.operand_types, op.segments]
+    for region in op.regions:
+        names.update({argument: len(names) + number for number, argument in enumerate(region.entry.args)})
+        for inner in region.entry.ops:
+            line = None if inner.is_speculatable() else inner.loc
+            parts.append(
+                (
+                    type(inner),
+                    tuple(inner.attrs.items()),
+                    tuple(map(names.get, inner.operands)),
+                    inner.result_types,
+                    line,
+                )
+            )
+            names.update({result: len(names) + number for number, result in enumerate(inner.results)})
+    return tuple(parts)
+
+
+class KernelLibrary:
+    """The kernels, microkernels and packed constants of one module."""
+
+    def __init__(self, table: SymbolTable, context: Context) -> None:
+        self.table, self.context, self.processor = table, context, processor_of(context.machine)
+        self.aliasing = Aliasing()
+        self.repacked: set[Operation] = set()  # the globals that a packed copy may have replaced
+        self._functions: dict[object, _Function] = {}
+        self._microkernels: dict[Tile, func.FuncOp] = {}
+        self._packed: dict[tuple[Operation, Packer], memref.GlobalOp] = {}
+        self._current: _Function | None = None
+
+    def replace_by_call(self, op: fused.KernelOp) -> None:
+        captured, builder = _captured(op), Builder.ahead_of(op)
+        constants = [self._constant_behind(value) for value in op.inputs]
+        key = _structure(op, captured), tuple(each is None for each in constants)
+        function = self._functions.get(key) or self._functions.setdefault(key, self._generate(op, captured, constants))
+        values, arguments = [*op.operands, *captured], []
+        for number, packer in function.sources.values():
+            constant = None if packer is None else constants[number]
+            arguments.append(
+                values[number] if packer is None or constant is None else self._pack(builder, constant, packer)
+            )
+        builder.build(func.CallOp, callee=function.op.sym_name, arguments=arguments, outputs=[])
+        for code, message in function.remarks:
+            self.context.remark(code, message, op.loc)
+        op.erase()
+
+    def _constant_behind(self, buffer: Value) -> memref.GlobalOp | None:
+        source, type = self.aliasing.base(buffer).op, buffer.type_as(MemRefType)
+        found = self.table.get(source.global_name) if isinstance(source, memref.GetGlobalOp) else None
+        if not isinstance(found, memref.GlobalOp) or not found.constant or found.type.element is not type.element:
+            return None
+        value = found.initial_value
+        is_usable = isinstance(value, DenseElementsAttr) and not value.is_splat and found.type.layout is None
+        return found if is_usable else None
+
+    def _pack(self, builder: Builder, constant: memref.GlobalOp, packer: Packer) -> Value:
+        if (constant, packer) not in self._packed:
+            assert isinstance(constant.initial_value, DenseElementsAttr)
+            elements, element = packer(constant.initial_value.bits.reshape(-1)), constant.type.element
+            self._packed[constant, packer] = self.table.add(
+                memref.GlobalOp.build(
+                    constant.loc,
+                    sym_name=self.table.unused_name("__packed"),
+                    sym_visibility="private",
+                    type=MemRefType(elements.shape, element),
+                    initial_value=DenseElementsAttr.from_data(TensorType(elements.shape, element), elements.tobytes()),
+                    constant=True,
+                    alignment=64,
+                )
+            )
+            self.repacked.add(constant)
+        packed = self._packed[constant, packer]
+        whole = builder.build(memref.GetGlobalOp, global_name=packed.sym_name, result=packed.type).result
+        return builder.value(memref.CastOp, (whole,), MemRefType((None,), packed.type.element))
+
+    def _define(self, stem: str, loc: Location, like: Sequence[Value]) -> tuple[func.FuncOp, Emitter]:
+        entry = Block(types_of(like))
+        made = func.FuncOp.build(
+            loc,
+            {"llvm.linkage": LINKAGE.wrap("internal")},
+            sym_name=self.table.unused_name(stem),
+            sym_visibility="private",
+            function_type=FunctionType(entry.arg_types, ()),
+            no_inline=True,
+            body=Region(entry),
+        )
+        self.table.block.insert(made)
+        entry.insert(func.ReturnOp(loc))
+        builder = Emitter(self.table.add(made), self.context.symbols)
+        builder.move_to(entry, entry.last)
+        return made, builder
+
+    def _generate(self, op: fused.KernelOp, captured: list[Value], constants: Sequence[Operation | None]) -> _Function:
+        made, builder = self._define("__kernel", op.loc, [*op.operands, *captured])
+        entry, count = made.body.entry, len(op.operands)
+        function = self._current = _Function(made, {each: (number, None) for number, each in enumerate(entry.args)})
+        cloner = Cloner(dict(zip(captured, entry.args[count:], strict=True)))
+        for value in captured:
+            if value.op is not None and value.constant is not None:
+                builder.insert(cloner.op(value.op))
+        copy = cloner.op(op)
+        kernel = flatten(builder, decode(copy, entry.args[:count]))
+        for stage in kernel.stages if kernel.is_relaxed else ():
+            relax(stage)
+        fixed = {parameter for parameter, constant in zip(entry.args, constants, strict=False) if constant is not None}
+        costs = Costs(kernel, self.processor)
+        product = plan_product(kernel, self.processor, lambda stream: stream.array in fixed and is_static(stream))
+        if product is not None:
+            ProductEmitter(builder, product, costs, self).emit()
+            function.remarks.append(("tiled", f"computed as {product.describe()}"))
+        else:
+            function.remarks.append(emit_rows(builder, kernel, costs))
+        copy.erase()
+        remove_dead_code(made)
+        entry.args = [parameter for parameter in entry.args if parameter.uses]
+        function.sources = {parameter: function.sources[parameter] for parameter in entry.args}
+        made.set_attr("function_type", TypeAttr(FunctionType(entry.arg_types, ())))
+        return function
+
+    def packed(self, stream: Stream, packer: Packer) -> Value:
+        assert self._current is not None and stream.array is not None and stream.memory is not None
+        parameter = self._current.op.body.entry.add_argument(stream.memory.type)
+        self._current.sources[parameter] = self._current.sources[stream.array][0], packer
+        return parameter
+
+    def call_microkernel(self, builder: Emitter, tile: Tile, strip: Strip) -> None:
+        arguments = strip.values(builder)
+        if tile not in self._microkernels:
+            self._microkernels[tile], inner = self._define(
+                f"__tiles_{tile.rows}x{tile.columns}", builder.loc, arguments
+            )
+            emit_strip(inner, tile, Strip.of_values(inner.block.args))
+        builder.build(func.CallOp, callee=self._microkernels[tile].sym_name, arguments=arguments, outputs=[])

@@ -1,0 +1,164 @@
+"""Decides whether a kernel is a matrix product, and its blocks: see docs/kernels.md for the scheme."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.types import F32, F64, I16, I32, I64
+from lowerdeck.passes.fusion.contractions import contraction_of
+from lowerdeck.passes.fusion.nests import Loop, likely_trips, static_trips
+from lowerdeck.passes.fusion.policy import element_bytes
+from lowerdeck.passes.kernels.blocking import Blocking
+from lowerdeck.passes.kernels.microkernel import Tile
+from lowerdeck.passes.kernels.processors import Processor
+from lowerdeck.passes.kernels.streams import FlatKernel, Stage, Stream
+
+_SUM_TYPES = (F32, F64, I16, I32, I64)
+_MIN_DEPTH, _MIN_TRIPS = 4, 512
+_WANTED_TASKS = 8
+_MAX_COLUMNS, _MIN_COLUMNS = 256, 64  # of a block
+_MAX_ROWS = 1024  # whose partial sums a task keeps
+_ROWS_TO_PAY_FOR_PACKING = 120
+_SMALL_BYTES = 16 * 1024
+
+
+class Operand(NamedTuple):
+    """One factor. `stream` is set if it is an element as it lies in memory, with nothing computed on it."""
+
+    value: Value
+    loops: list[Loop]
+    stream: Stream | None
+    is_constant: bool
+
+
+@dataclass(frozen=True)
+class Product:
+    kernel: FlatKernel
+    stage: Stage
+    lhs: Operand
+    rhs: Operand
+    batch: list[Loop]
+    tile: Tile
+    depth: Blocking
+    columns: Blocking
+    rows_in_block: int
+    reads_rhs_in_place: bool
+
+    @property
+    def reads_lhs_in_place(self) -> bool:
+        stream, depth = self.lhs.stream, self.stage.reductions
+        return stream is not None and stream.is_run(self.lhs.loops) and _is_dense(stream, depth)
+
+    def describe(self) -> str:
+        def spell(loops: Sequence[Loop]) -> str:
+            return str(static_trips(loops) or "?")
+
+        shape = " x ".join(map(spell, (self.lhs.loops, self.rhs.loops, self.stage.reductions)))
+        times = f", {spell(self.batch)} times," if self.batch else ""
+        packing = "packed at compile time" if self.rhs.is_constant else "packed a block at a time"
+        return (
+            f"a product of {shape} (rows, columns, depth){times} in register tiles of {self.tile.rows} x"
+            f" {self.tile.columns} and blocks of {self.rows_in_block} x {self.columns.size} x {self.depth.size};"
+            f" its second matrix is {'read in place' if self.reads_rhs_in_place else packing}"
+        )
+
+
+def _is_dense(stream: Stream, loops: Sequence[Loop]) -> bool:
+    return stream.is_run(loops) and stream.stride(loops[-1]) == 1
+
+
+def plan_product(kernel: FlatKernel, processor: Processor, is_constant: Callable[[Stream], bool]) -> Product | None:
+    looping = [stage for stage in kernel.stages if stage.loops]
+    if len(looping) != 1 or (stage := looping[0]).parallel or (found := contraction_of(stage.nest)) is None:
+        return None
+    element, depth = found.lhs.value, stage.reductions
+    sides = [stage.streams_behind(factor.value) for factor in found]
+    if element.type not in _SUM_TYPES or any(each.array and not each.memory for side in sides for each in side):
+        return None
+    if likely_trips(depth) < _MIN_DEPTH or likely_trips(kernel.rows + depth) < _MIN_TRIPS:
+        return None
+    moving = [{loop for loop in kernel.rows for stream in side if stream.stride(loop) != 0} for side in sides]
+
+    def operand(value: Value, own: set[Loop]) -> Operand:
+        loops, stream = [loop for loop in kernel.rows if loop in own], stage.streams.get(value)
+        stream = stream if stream is not None and stream.memory is not None else None
+        is_fixed = stream is not None and is_constant(stream) and static_trips(loops + depth) is not None
+        is_alike = stream is not None and all(stream.stride(loop) == 0 for loop in kernel.rows if loop not in own)
+        return Operand(value, loops, stream, is_fixed and is_alike)
+
+    lhs, rhs = operand(found.lhs.value, moving[0] - moving[1]), operand(found.rhs.value, moving[1] - moving[0])
+    lanes = processor.vector_bytes // element_bytes(element)
+    if _should_swap(kernel, lhs, rhs, lanes):
+        lhs, rhs = rhs, lhs
+    rhs = rhs._replace(is_constant=rhs.is_constant and len(rhs.loops) == 1)
+    if not rhs.loops or not (lhs.loops or (rhs.is_constant and likely_trips(rhs.loops) >= lanes)):
+        return None
+    rows = min(likely_trips(lhs.loops), processor.tile_rows)
+    tile = Tile(element.type, rows, processor.tile_vectors, lanes, kernel.is_relaxed)
+    batch = [loop for loop in kernel.rows if loop not in lhs.loops + rhs.loops]
+    return _blocked(kernel, stage, lhs, rhs, batch, tile, processor)
+
+
+def _should_swap(kernel: FlatKernel, lhs: Operand, rhs: Operand, lanes: int) -> bool:
+    """The columns should lie along the output's rows, unless those are too short to fill a vector."""
+    height, width = likely_trips(lhs.loops), likely_trips(rhs.loops)
+    if 2 * min(height, width) <= lanes and max(height, width) > 2 * min(height, width):
+        return height > width
+    return kernel.rows[-1] in lhs.loops if kernel.rows else False
+
+
+def _blocked(
+    kernel: FlatKernel, stage: Stage, lhs: Operand, rhs: Operand, batch: list[Loop], tile: Tile, processor: Processor
+) -> Product:
+    size, height = element_bytes(lhs.value), likely_trips(lhs.loops)
+    depth = Blocking.of(stage.reductions, processor.depth_bytes // size, tile.lanes)
+    width = static_trips(rhs.loops)
+    is_in_place = (
+        rhs.stream is not None
+        and not rhs.is_constant
+        and width is not None
+        and width % tile.lanes == 0
+        and len(rhs.loops) == 1
+        and _is_dense(rhs.stream, rhs.loops)
+        and rhs.stream.is_run(stage.reductions)
+        and (height <= tile.rows or width * likely_trips(stage.reductions) * size <= _SMALL_BYTES)
+    )
+    # A constant block is prefetched while the one before it is in use, so two must fit.
+    most = min(processor.block_bytes * 2 // (3 if rhs.is_constant else 2) // size // depth.size, _MAX_COLUMNS)
+    batches = likely_trips(batch)
+    most = min(
+        most, max(likely_trips(rhs.loops) * batches // _WANTED_TASKS, _MIN_COLUMNS * (1 if rhs.is_constant else 2))
+    )
+    columns = _column_blocks(rhs.loops, max(most, tile.columns), tile, batches)
+    fewest_rows = 4 * tile.rows if rhs.is_constant or is_in_place else _ROWS_TO_PAY_FOR_PACKING
+    blocks = batches * columns.likely_count
+    parts = min(math.ceil(_WANTED_TASKS / blocks), max(height // fewest_rows, 1))
+    parts = max(parts, math.ceil(height / _MAX_ROWS))
+    parts += blocks * parts % 2 and blocks * parts < 2 * _WANTED_TASKS and height >= 4 * tile.rows
+    rows = math.ceil(height / parts / tile.rows) * tile.rows
+    return Product(kernel, stage, lhs, rhs, batch, tile, depth, columns, rows, is_in_place)
+
+
+def _column_blocks(loops: Sequence[Loop], most: int, tile: Tile, batches: int) -> Blocking:
+    """The step that wastes the fewest lanes, and gives two threads equal shares."""
+    widest = Blocking.of(loops, most, tile.columns)
+    if not isinstance(size := loops[widest.cut].size, int):
+        return widest
+    unit, inner = tile.columns if widest.cut == len(loops) - 1 else 1, widest.inner_size
+
+    def cycles(columns: int) -> float:
+        panels, rest = divmod(math.ceil(columns / tile.lanes), tile.vectors)
+        return panels * tile.vectors + (rest + 0.4 if rest else 0) + 0.5 * bool(columns)
+
+    def cost(step: int) -> float:
+        full, rest = divmod(size, step)
+        total = (full * cycles(step * inner) + cycles(rest * inner)) * batches * likely_trips(loops[: widest.cut])
+        count = widest.with_step(step).likely_count * batches
+        return total + (cycles(step * inner) if count % 2 and count > 1 else 0)
+
+    steps = [widest.step, *range(widest.step // unit * unit, widest.step // 2, -unit)]
+    return widest.with_step(min(steps, key=cost))
