@@ -6,6 +6,17 @@ only towards a conflict.
 
 from lowerdeck.analysis.dependences.accesses import Access, accesses_in
 from lowerdeck.analysis.dependences.conflicts import Conflict, Dependences, Order
-from lowerdeck.analysis.dependences.instances import Instance
+from lowerdeck.analysis.dependences.instances import Instance, Term, differ, disjunction, precedes
 
-__all__ = ["Access", "Conflict", "Dependences", "Instance", "Order", "accesses_in"]
+__all__ = [
+    "Access",
+    "Conflict",
+    "Dependences",
+    "Instance",
+    "Order",
+    "Term",
+    "accesses_in",
+    "differ",
+    "disjunction",
+    "precedes",
+]

@@ -36,6 +36,6 @@ def own_accesses(op: Operation) -> list[Access]:
             for position, operand in enumerate(op.operands)
             if (effect := op.effect_on(position)) & _TOUCHES and not isinstance(operand.type, TensorType)
         ]
-        if found:
+        if found or any(isinstance(type, TensorType) for type in op.operand_types):
             return found
     return [Access(op, None, bool(effects & (Effect.WRITE | Effect.FREE)))]

@@ -72,7 +72,7 @@ class Dependences:
         `scopes` are ops that are, or hold, the accesses. Each of them runs once, in the same iteration of all the
         loops around them.
         """
-        for asked, (first, second) in enumerate(self._suspects(firsts, seconds)):
+        for asked, (first, second) in enumerate(self.suspects(firsts, seconds)):
             if reason := _TOO_HARD if asked > _MAX_PAIRS else self._reason(first, second, System(scopes), order):
                 return Conflict(first, second, reason)
         return None
@@ -82,7 +82,8 @@ class Dependences:
             return True
         return self.buffers.base(first) is self.buffers.base(second) or not self.buffers.are_separate(first, second)
 
-    def _suspects(self, firsts: Sequence[Access], seconds: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+    def suspects(self, firsts: Sequence[Access], seconds: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+        """The pairs that conflict if their subscripts are not looked at."""
         groups: dict[tuple[Value | None, bool], list[Access]] = {}
         for second in seconds:
             groups.setdefault((second.buffer, second.writes), []).append(second)

@@ -44,6 +44,7 @@ class System:
         self.constraints: list[str] = []
         self.variables: dict[Hashable, str] = {}
         self.shared: dict[Value, Term] = {}
+        self.is_exact = True  # no expression was left out, for its form or for a limit
         self._varies: dict[Value, bool] = {}
 
     def variable(self, key: Hashable = None) -> str:
@@ -68,7 +69,7 @@ class System:
             return f"{{ [{names}] -> [] : {conjunction(self.constraints)} }}"
         sides = [[f"{side}{n}" for n in range(len(terms))] for side, terms in (("i", inputs), ("o", outputs))]
         body = conjunction([*self.constraints, equal([*sides[0], *sides[1]], [*inputs, *outputs])])
-        return f"{{ [{', '.join(sides[0])}] -> [{', '.join(sides[1])}] : exists ({names} : {body}) }}"
+        return f"{{ [{', '.join(sides[0])}] -> [{', '.join(sides[1])}] : exists ({names or 'v'} : {body}) }}"
 
 
 class Place(NamedTuple):
@@ -82,7 +83,7 @@ class Instance:
     """One execution of an op."""
 
     def __init__(self, system: System, op: Operation) -> None:
-        self.system = system
+        self.system, self.op = system, op
         self._terms: dict[Value, Term] = {}
         self._depth = 0
         inner = op
@@ -124,6 +125,7 @@ class Instance:
         if isinstance(rhs, int) and operator == "*":
             return lhs * rhs if isinstance(lhs, int) else self._short(f"({rhs} * {lhs})")
         if not isinstance(rhs, int) or rhs <= 0:
+            self.system.is_exact = False
             return self.system.variable((operator, lhs, rhs))
         # A quotient is a variable between two bounds, which isl reads faster than its own divisions.
         is_new = (key := (operator == "ceildiv", lhs, rhs)) not in self.system.variables
@@ -171,7 +173,7 @@ class Instance:
             lengths = dict(zip(reversed(range(type.rank)), reversed(vector.shape), strict=False))
         else:
             return None
-        if any(vector.scalable) or isinstance(type.element, VectorType):
+        if vector.scalable or isinstance(type.element, VectorType):
             return None
         return [
             self.binary("+", start, self._below(lengths[n])) if n in lengths else start
@@ -199,6 +201,7 @@ class Instance:
     def _define(self, value: Value) -> Term:
         op = value.op
         if value.type is not INDEX or self._depth > _MAX_DEPTH or len(self.system.variables) > _MAX_VARIABLES:
+            self.system.is_exact = False
             return self.system.variable()
         if isinstance(number := known(value), int):
             return number

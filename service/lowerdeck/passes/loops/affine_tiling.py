@@ -1,0 +1,155 @@
+"""Tiling of affine loop nests.
+
+A band may be tiled if it is fully permutable: no two conflicting executions are in one order by one of its loops and in
+the other order by another. A band of one loop always is, since its iterations keep their order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+
+from lowerdeck.analysis.dependences import Conflict, Dependences, Instance, accesses_in, disjunction
+from lowerdeck.dialects import affine
+from lowerdeck.ir.affine import ANY_INDEX, AffineConstraint, AffineExpr, AffineMap, IntegerSet
+from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.cloning import Cloner
+from lowerdeck.ir.diagnostics import CompileError, count
+from lowerdeck.ir.interfaces import IndexedAccess
+from lowerdeck.ir.operation import Block, Operation, Region
+from lowerdeck.ir.types import INDEX, ScalarType, bit_width
+from lowerdeck.passes.base import Context, Pass, option
+from lowerdeck.passes.loops import counted
+from lowerdeck.passes.loops.affine_terms import AffineTerms
+from lowerdeck.passes.loops.nests import outermost_affine_loops, rectangular_band, refuse_if
+from lowerdeck.passes.refusal import Refusal
+
+MAX_DEPTH = 8  # loops of one band that the pass tiles
+_UNLISTED_SIZE = 4  # for the loops that `tile-sizes` does not reach
+_CHOSEN_SIZES = (256, 128, 64, 32, 16, 8, 4, 2)
+
+
+def tile(
+    band: Sequence[affine.ForOp], sizes: Sequence[int], dependences: Dependences, *, separate: bool = False
+) -> list[affine.ForOp]:
+    """Tiles the start of a `rectangular_band`, whose loops then run over one tile. Returns the loops over the tiles.
+
+    With `separate`, full tiles get a copy of the nest that has constant trip counts.
+    """
+    terms = AffineTerms()
+    bounds = [terms.bounds(loop) for loop in band]
+    trips = [counted.known_trips(loop) for loop in band]
+    sizes = [min(size, total or size) for size, total in zip(sizes, trips, strict=True)]
+    for loop, size, (lowers, _) in zip(band, sizes, bounds, strict=True):
+        length = loop.step * size
+        ends = [(terms.constant(lower) or 0) + 2 * length for lower in lowers]
+        if length > counted.largest_step(INDEX) or max(ends) > ANY_INDEX.high:
+            raise Refusal(f"tiles of {size} steps would overflow an index")
+    refuse_if(_against_permuting(band, dependences))
+
+    builder, outer = Builder.ahead_of(band[0]), []
+    tile_ends: list[AffineExpr] = []
+    room: list[AffineExpr] = []  # not negative in a full tile
+    for loop, size, total, (lowers, uppers) in zip(band, sizes, trips, bounds, strict=True):
+        outer.append(_empty_loop(builder, loop, loop.step * size))
+        builder.move_to(outer[-1].body.entry, outer[-1].body.entry.terminator)
+        terms.set_bounds(outer[-1], lowers, uppers)
+        start = terms.dim(counted.variable_of(outer[-1]))
+        tile_ends.append(end := start + loop.step * size)
+        limits = [] if total is not None and total % size == 0 else uppers
+        terms.set_bounds(loop, [start], [end, *limits])
+        room += [limit - end + (loop.step - 1) for limit in limits]
+    band[0].detach()
+    if separate and room:
+        sides, inputs = terms.bind(room)
+        constraints = tuple(AffineConstraint(side, False) for side in sides.results)
+        branch = builder.build(
+            affine.IfOp,
+            inputs=inputs,
+            condition=IntegerSet(sides.dims, sides.symbols, constraints),
+            then_region=_body(builder),
+            else_region=_body(builder),
+        )
+        full = Cloner().op(band[0])
+        branch.then_region.entry.insert(full, branch.then_region.entry.terminator)
+        for loop, tiles, end in zip(
+            [op for op in full.walk() if isinstance(op, affine.ForOp)], outer, tile_ends, strict=False
+        ):
+            terms.set_bounds(loop, [terms.dim(counted.variable_of(tiles))], [end])
+        builder.move_to(branch.else_region.entry, branch.else_region.entry.terminator)
+    builder.insert(band[0])
+    return outer
+
+
+def _against_permuting(band: Sequence[affine.ForOp], dependences: Dependences) -> Conflict | None:
+    def crossed(one: Instance, other: Instance) -> str:
+        pairs = zip(one.iteration(*band), other.iteration(*band), strict=True)
+        return disjunction([f"{a} < {b} and {c} > {d}" for (a, b), (c, d) in combinations(pairs, 2)])
+
+    accesses = accesses_in(band[0]) if len(band) > 1 else []
+    return dependences.find(accesses, accesses, band[:1], crossed)
+
+
+def _body(builder: Builder, arguments: int = 0) -> Region:
+    block = Block([INDEX] * arguments)
+    block.insert(affine.YieldOp(builder.loc))
+    return Region(block)
+
+
+def _empty_loop(builder: Builder, like: affine.ForOp, step: int) -> affine.ForOp:
+    builder.loc = like.loc
+    unset = AffineMap(0, 0, ())
+    return builder.build(affine.ForOp, lower_bound_map=unset, upper_bound_map=unset, step=step, body=_body(builder, 1))
+
+
+def size_for_cache(band: Sequence[affine.ForOp], cache_bytes: int) -> int:
+    """The largest size at which the elements that one tile touches are estimated to fit."""
+    variables = {counted.variable_of(loop) for loop in band}
+    footprints = {}  # bytes an element, and how many of the band's loops move over the buffer
+    for op in band[0].walk():
+        if isinstance(op, IndexedAccess):
+            moving = frozenset(variables.intersection(op.index_operands))
+            width = bit_width(op.moved.type) if isinstance(op.moved.type, ScalarType) else 256
+            footprints[op.buffer.value, moving] = (max(width // 8, 1), len(moving))
+    fitting = (
+        size for size in _CHOSEN_SIZES if sum(bytes * size**rank for bytes, rank in footprints.values()) <= cache_bytes
+    )
+    return next(fitting, _CHOSEN_SIZES[-1])
+
+
+class TileAffineLoops(Pass, name="affine-loop-tile"):
+    """Tiles each outermost band of affine loops, as deep as its dependences allow."""
+
+    cache_size: int = option(default=512, help="The cache that a tile should fit if no size is given, in KiB.")
+    separate: bool = option(default=False, help="Give full tiles their own nest, with constant trip counts.")
+    tile_size: int = option(default=0, help="One size for all loops.")
+    tile_sizes: tuple[str, ...] = option(default=(), help="A size for each loop of a band, outermost first.")
+
+    def run(self, root: Operation, context: Context) -> None:
+        listed = [int(size) if size.isdecimal() and len(size) < 19 else 0 for size in self.tile_sizes]
+        if self.tile_size < 0 or self.cache_size < 0 or 0 in listed:
+            raise CompileError("invalid_option", f"the sizes of {self.name} must be positive integers")
+        dependences = Dependences(context.symbols)
+        for loop in list(outermost_affine_loops(root)):
+            band = rectangular_band(loop)[:MAX_DEPTH]
+            if not band:
+                context.remark("not_tiled", f"'{loop.name}' was not tiled: it carries values", loop.loc)
+            elif self.tile_size or not listed:
+                size = self.tile_size or size_for_cache(band, self.cache_size << 10)
+                self._tile(band, [size] * len(band), dependences, context)
+            else:
+                self._tile(band, [*listed, *[_UNLISTED_SIZE] * len(band)], dependences, context)
+        counted.restore_affine_rules(root, context.symbols)
+
+    def _tile(self, band: list[affine.ForOp], sizes: list[int], dependences: Dependences, context: Context) -> None:
+        """Tiles the longest start of the band that may be."""
+        for depth in range(len(band), 0, -1):
+            last = band[depth - 1]
+            try:
+                tile(band[:depth], sizes[:depth], dependences, separate=self.separate)
+            except Refusal as refusal:
+                context.remark("not_tiled", f"'{last.name}' was not tiled: {refusal.reason}", last.loc, refusal.notes)
+            else:
+                shape = " x ".join(map(str, sizes[:depth]))
+                context.remark("tiled", f"a band of {count(depth, 'loop')} was tiled by {shape}", band[0].loc)
+                return

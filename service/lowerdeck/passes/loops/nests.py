@@ -1,0 +1,62 @@
+"""What the transforms that reorder iterations share: bands of loops, and loops that carry more values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from lowerdeck.analysis.dependences import Conflict
+from lowerdeck.dialects import affine
+from lowerdeck.ir.interfaces import LoopLike
+from lowerdeck.ir.operation import Operation, Value, types_of
+from lowerdeck.passes.refusal import Refusal
+
+LoopT = TypeVar("LoopT", bound=LoopLike)
+
+
+def refuse_if(conflict: Conflict | None) -> None:
+    if conflict is not None:
+        raise Refusal(str(conflict), conflict.notes)
+
+
+def outermost_affine_loops(root: Operation) -> Iterator[affine.ForOp]:
+    for op in root.children():
+        if isinstance(op, affine.ForOp):
+            yield op
+        else:
+            yield from outermost_affine_loops(op)
+
+
+def rectangular_band(outer: affine.ForOp) -> list[affine.ForOp]:
+    """The perfectly nested loops from `outer` inwards that carry no values, and whose bounds do not use each other."""
+    band: list[affine.ForOp] = []
+    variables: set[Value] = set()
+    loop: Operation = outer
+    while isinstance(loop, affine.ForOp) and not loop.results and variables.isdisjoint(loop.operands):
+        band.append(loop)
+        body = loop.body.entry
+        variables.add(body.args[0])
+        if body.terminator.prev is None or body.terminator.prev is not body.first:
+            break
+        loop = body.terminator.prev
+    return band
+
+
+def used_values(op: Operation) -> set[Value]:
+    """The values that the op, or one inside it, takes from outside it."""
+    inside = set(op.walk())
+    operands = (value for inner in inside for value in inner.operands)
+    return {value for value in operands if value.block is None or value.block.parent_op not in inside}
+
+
+def with_inits(loop: LoopT, inits: Sequence[Value]) -> LoopT:
+    """A loop that has these initial values in place of its own, and takes its body. It goes ahead of the old one.
+
+    The caller gives the body its arguments and yields, and replaces the old loop.
+    """
+    assert loop.parent is not None
+    bounds = loop.operands[: len(loop.operands) - len(loop.results)]
+    segments = (*loop.segments[:-1], len(inits)) if loop.segments else ()
+    new = type(loop)(loop.loc, (*bounds, *inits), types_of(inits), loop.attrs, (loop.regions[0].take(),), (), segments)
+    loop.parent.insert(new, loop)
+    return new
