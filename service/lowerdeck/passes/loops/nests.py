@@ -14,9 +14,13 @@ from lowerdeck.passes.refusal import Refusal
 LoopT = TypeVar("LoopT", bound=LoopLike)
 
 
+class Conflicting(Refusal):
+    """The transform fits the loops, but two accesses are in its way."""
+
+
 def refuse_if(conflict: Conflict | None) -> None:
     if conflict is not None:
-        raise Refusal(str(conflict), conflict.notes)
+        raise Conflicting(str(conflict), conflict.notes)
 
 
 def outermost_affine_loops(root: Operation) -> Iterator[affine.ForOp]:

@@ -13,7 +13,7 @@ from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.fusion.producers import fuse_producer
 from lowerdeck.passes.loops.fusion.siblings import fuse_siblings, have_same_trips
-from lowerdeck.passes.loops.nests import LoopT
+from lowerdeck.passes.loops.nests import Conflicting, LoopT
 from lowerdeck.passes.refusal import Refusal
 
 _MAX_LOOPS_BACK = 16  # candidates for one loop
@@ -98,7 +98,7 @@ class FuseAffineLoops(Pass, name="affine-loop-fusion"):
                 try:
                     fuse_producer(earlier, later, dependences, tolerance)
                 except Refusal as by_slices:
-                    raise (in_step if in_step.notes else by_slices) from None
+                    raise (in_step if isinstance(in_step, Conflicting) else by_slices) from None
             return later
 
         def as_sibling(earlier: affine.ForOp, later: affine.ForOp) -> affine.ForOp | None:
