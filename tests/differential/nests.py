@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 SIZE = 24
 GRID = f"memref<{SIZE}x{SIZE}xi32>"
+VIEW = f"memref<20x20xi32, strided<[{SIZE}, 1], offset: {SIZE + 1}>>"
 SIGNATURE = f"({GRID}, {GRID}, index) -> i32"
 MAX_N = 7
 
@@ -79,10 +80,23 @@ class Nests:
         upper, high = self.usual_bound
         if self.is_tame():
             return f"0 to {upper}", high
-        choices = [("1 to 6", 5), ("0 to 8 step 2", 7), ("1 to %n step 3", 6), ("0 to 1", 0), ("3 to 3", 2), ("2 to 8", 7)]
-        choices += [("0 to 3", 2), ("max affine_map<()[s] -> (1, s - 3)>()[%n] to min affine_map<()[s] -> (s, 5)>()[%n]", 4)]
+        choices = [
+            ("1 to 6", 5),
+            ("0 to 8 step 2", 7),
+            ("1 to %n step 3", 6),
+            ("0 to 1", 0),
+            ("3 to 3", 2),
+            ("2 to 8", 7),
+        ]
+        choices += [
+            ("0 to 3", 2),
+            ("max affine_map<()[s] -> (1, s - 3)>()[%n] to min affine_map<()[s] -> (s, 5)>()[%n]", 4),
+        ]
         for outer in variables[-1:]:
-            choices += [(f"affine_map<(d) -> (d)>({outer.name}) to 6", 5), (f"0 to affine_map<(d) -> (d)>({outer.name})", 7)]
+            choices += [
+                (f"affine_map<(d) -> (d)>({outer.name}) to 6", 5),
+                (f"0 to affine_map<(d) -> (d)>({outer.name})", 7),
+            ]
         return self.rng.choice(choices)
 
     def loop(self, variables, values, target, depth):
@@ -119,24 +133,55 @@ class Nests:
             else:
                 self.statement(variables, values, target)
 
-    def temporary(self):
-        """A buffer that one nest fills and the next alone reads."""
-        rng, buffer = self.rng, self.define(f"memref.alloc() : {GRID}")
-        inner = [Variable(self.name(), SIZE - 1) for _ in range(2)]
-        self.lines += [f"affine.for {each.name} = 0 to {SIZE} {{" for each in inner]
-        place = f"[{inner[0].name}, {inner[1].name}] : {GRID}"
-        value = self.define(f"affine.load {rng.choice(self.buffers[:4])}{place}")
-        self.lines += [f"affine.store {self.mix(value, value)}, {buffer}{place}", "}", "}"]
-        return buffer
+    def rectangle(self, uppers):
+        variables = [Variable(self.name(), MAX_N - 1 if upper == "%n" else upper - 1) for upper in uppers]
+        self.lines += [
+            f"affine.for {each.name} = 0 to {upper} {{" for each, upper in zip(variables, uppers, strict=True)
+        ]
+        return variables
+
+    def producer_and_consumer(self, values):
+        """The consumer reads a transpose, a reshape, a part or a stencil of what the producer writes."""
+        rng, rows, columns = self.rng, *self.rng.choices([2, 3, 4, 6], k=2)
+        is_temporary = rng.random() < 0.5
+        buffer = self.define(f"memref.alloca() : {GRID}") if is_temporary else rng.choice(self.buffers[:4])
+        i, j = variables = self.rectangle([rows, columns])
+        seed = self.mix(*(self.define(f"arith.index_cast {each.name} : index to i32") for each in variables))
+        value = self.mix(seed, self.define(f"affine.load {self.place(variables, rng.choice(self.buffers))}"))
+        self.lines.append(f"affine.store {value}, {buffer}[{i.name}, {j.name}] : {GRID}")
+        if not self.is_tame():
+            self.statement(variables, [value], rng.choice(self.buffers))
+        self.lines.append("}}")
+        shapes = [
+            ([columns, rows], ["{1}, {0}"]),
+            ([rows * columns], [f"{{0}} floordiv {columns}, {{0}} mod {columns}"]),
+            ([rows * columns], [f"{{0}} mod {rows}, {{0}} floordiv {rows}"]),
+            ([rows, columns], [f"-{{0}} + {rows - 1}, {{1}}"]),
+            ([rows - 1, columns], ["{0} + 1, {1}"]),
+            ([rows - 1, columns - 1], ["{0}, {1} + 1", "{0} + 1, {1}"]),
+            ([rows // 2, columns], ["{0} * 2, {1}", "{0} * 2 + 1, {1}"]),
+            ([rows * 2, columns], ["{0} floordiv 2, {1}"]),
+            (["%n", rows, columns], ["{1}, {2}"]),
+        ]
+        uppers, reads = rng.choice(shapes)
+        variables = self.rectangle(uppers)
+        value = rng.choice(values)
+        for read in reads:
+            subscripts = read.format(*(each.name for each in variables))
+            value = self.mix(value, self.define(f"affine.load {buffer}[{subscripts}] : {GRID}"))
+        first, last = variables[0].name, variables[-1].name
+        self.lines.append(
+            f"affine.store {value}, {rng.choice(self.buffers[:4])}[{first} mod 16, {last} mod 9] : {GRID}"
+        )
+        self.lines.append("}" * len(uppers))
 
     def function(self, name):
         rng, values = self.rng, ["%c3"]
         for _ in range(rng.randint(2, 4)):
-            target, buffers = rng.choice(self.buffers), self.buffers
-            if rng.random() < 0.15:
-                self.buffers = [*buffers, *[self.temporary()] * 6]
-            self.loop([], values, target, rng.choice([1, 2, 2, 2, 3]))
-            self.buffers = buffers
+            if rng.random() < 0.25:
+                self.producer_and_consumer(values)
+            else:
+                self.loop([], values, rng.choice(self.buffers), rng.choice([1, 2, 2, 2, 3]))
             if rng.random() < 0.15:
                 self.statement([], values, rng.choice(self.buffers))
         total = values[0]
@@ -154,28 +199,30 @@ class Nests:
         }}"""
 
 
-VIEW = f"memref<20x20xi32, strided<[{SIZE}, 1], offset: {SIZE + 1}>>"
-
-
-def _each_element(name, result, work):
-    return f"""func.func @{name}(%m: {GRID}) {"-> i32" * result} {{
-        %c0 = arith.constant 0 : index
-        %c1 = arith.constant 1 : index
-        %end = arith.constant {SIZE * SIZE} : index
-        %odd = arith.constant 1103515245 : i32
-        %flat = memref.collapse_shape %m [[0, 1]] : {GRID} into memref<{SIZE * SIZE}xi32>
-        %r = scf.for %i = %c0 to %end step %c1 iter_args(%s = %odd) -> i32 {{
-          %next = arith.muli %s, %odd : i32
-          {work}
-        }}
-        return {"%r : i32" * result}
-    }}"""
-
-
-_FLAT = f"%flat[%i] : memref<{SIZE * SIZE}xi32>"
+FLAT = f"memref<{SIZE * SIZE}xi32>"
+_EACH_ELEMENT = f"""
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %end = arith.constant {SIZE * SIZE} : index
+  %odd = arith.constant 1103515245 : i32
+  %flat = memref.collapse_shape %m [[0, 1]] : {GRID} into {FLAT}
+  %r = scf.for %i = %c0 to %end step %c1 iter_args(%s = %odd) -> i32"""
 SUPPORT = f"""
-{_each_element("fill", False, f"memref.store %next, {_FLAT}{chr(10)}scf.yield %next : i32")}
-{_each_element("hash", True, f"%x = memref.load {_FLAT}{chr(10)}%y = arith.addi %next, %x : i32{chr(10)}scf.yield %y : i32")}
+func.func @fill(%m: {GRID}) {{ {_EACH_ELEMENT} {{
+    %next = arith.muli %s, %odd : i32
+    memref.store %next, %flat[%i] : {FLAT}
+    scf.yield %next : i32
+  }}
+  return
+}}
+func.func @hash(%m: {GRID}) -> i32 {{ {_EACH_ELEMENT} {{
+    %scaled = arith.muli %s, %odd : i32
+    %x = memref.load %flat[%i] : {FLAT}
+    %next = arith.addi %scaled, %x : i32
+    scf.yield %next : i32
+  }}
+  return %r : i32
+}}
 func.func @bump(%m: {GRID}) {{
   %x = affine.load %m[1, 1] : {GRID}
   %y = arith.addi %x, %x : i32
@@ -203,5 +250,5 @@ def program(seed, functions):
               %b{tag} = func.call @hash(%b) : ({GRID}) -> i32
               %all{tag} = vector.from_elements %r{tag}, %a{tag}, %b{tag} : vector<3xi32>
               vector.print %all{tag} : vector<3xi32>""")
-    main = f"func.func @main() {{\n%a = memref.alloca() : {GRID}\n%b = memref.alloca() : {GRID}{''.join(calls)}\nreturn\n}}"
-    return "\n".join([SUPPORT, *bodies, main])
+    grids = [f"{name} = memref.alloca() : {GRID}" for name in ("%a", "%b")]
+    return "\n".join([SUPPORT, *bodies, "func.func @main() {", *grids, *calls, "return", "}"])

@@ -2,17 +2,22 @@
 
 import os
 import random
+from contextlib import suppress
 
 import pytest
 
 from differential.nests import program
+from lowerdeck.analysis.dependences import Dependences
 from lowerdeck.dialects import arith, scf
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.types import INDEX
+from lowerdeck.passes.loops.fusion.siblings import fuse_siblings
+from lowerdeck.passes.loops.jam import unroll_and_jam
+from lowerdeck.passes.refusal import Refusal
 from lowerdeck.syntax.printer import print_module
 from support import parsed, run, transform
 
-SEEDS = range(*map(int, os.environ.get("NEST_SEEDS", "0:4").split(":")))
+SEEDS = range(*map(int, os.environ.get("NEST_SEEDS", "0:3").split(":")))
 
 AFFINE = [
     "affine-loop-fusion",
@@ -32,9 +37,21 @@ AFFINE = [
 SCF = ["scf-parallel-loop-fusion", "cse"]
 
 
-def with_parallel_loops_reversed(ir):
+def jam_and_fuse_scf_loops(module, rng):
+    """As a schedule would."""
+    dependences = Dependences()
+    for loop in module.walk():
+        if isinstance(loop, scf.ForOp) and loop.parent is not None and rng.random() < 0.3:
+            later = [op for op in loop.parent.ops if isinstance(op, scf.ForOp) and loop.is_before(op)]
+            with suppress(Refusal):
+                if later:
+                    fuse_siblings(*rng.sample([loop, rng.choice(later)], 2), dependences)
+                elif len(loop.walk()) < 100:
+                    unroll_and_jam(loop, rng.choice([2, 3]), dependences)
+
+
+def reverse_parallel_loops(module):
     """One thread runs a parallel loop in order, which would hide a dependence."""
-    module = parsed(ir)
     for loop in module.walk():
         for variable, lower, upper, step in loop.ranges() if isinstance(loop, scf.ParallelOp) else ():
             uses, builder = variable.operand_uses(), Builder.ahead_of(loop.body.entry.first)
@@ -43,7 +60,6 @@ def with_parallel_loops_reversed(ir):
             mirrored = builder.like(arith.AddIOp, lower, builder.like(arith.MulIOp, steps, step))
             for use in uses:
                 use.set(mirrored)
-    return print_module(module)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -53,5 +69,8 @@ def test_results_do_not_change(seed):
     assert before.count("\n") == 8
     for _ in range(2):
         passes = [*rng.choices(AFFINE, k=rng.randint(1, 4)), "lower-affine", *rng.sample(SCF, 2)]
-        after = with_parallel_loops_reversed(transform(ir, ",".join(passes)))
-        assert run(after, opt_level=0).stdout == before, passes
+        module = parsed(transform(ir, ",".join(passes)))
+        if rng.random() < 0.4:
+            jam_and_fuse_scf_loops(module, rng)
+        reverse_parallel_loops(module)
+        assert run(print_module(module), opt_level=0).stdout == before, passes

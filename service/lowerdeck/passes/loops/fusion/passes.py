@@ -13,7 +13,7 @@ from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.fusion.producers import fuse_producer
 from lowerdeck.passes.loops.fusion.siblings import fuse_siblings, have_same_trips
-from lowerdeck.passes.loops.nests import Conflicting, LoopT
+from lowerdeck.passes.loops.nests import LoopT
 from lowerdeck.passes.refusal import Refusal
 
 _MAX_LOOPS_BACK = 16  # candidates for one loop
@@ -94,11 +94,9 @@ class FuseAffineLoops(Pass, name="affine-loop-fusion"):
             _check_size(earlier)
             try:
                 return fuse_siblings(earlier, later, dependences)
-            except Refusal as in_step:
-                try:
-                    fuse_producer(earlier, later, dependences, tolerance)
-                except Refusal as by_slices:
-                    raise (in_step if isinstance(in_step, Conflicting) else by_slices) from None
+            except Refusal:
+                if not fuse_producer(earlier, later, dependences, tolerance):
+                    raise
             return later
 
         def as_sibling(earlier: affine.ForOp, later: affine.ForOp) -> affine.ForOp | None:

@@ -25,14 +25,17 @@ from lowerdeck.passes.refusal import Refusal
 _MAX_DEPTH = 6  # of the producer's band, and of the consumer's loops around it
 
 
-def fuse_producer(producer: affine.ForOp, consumer: affine.ForOp, dependences: Dependences, tolerance: float) -> None:
-    """Goes as deep as it may. `tolerance` is the share by which repeats may raise the work of the two nests."""
+def fuse_producer(producer: affine.ForOp, consumer: affine.ForOp, dependences: Dependences, tolerance: float) -> bool:
+    """Goes as deep as it may. Returns False if no affine slice of the producer is smaller than all of it.
+
+    `tolerance` is the share by which repeats may raise the work of the two nests.
+    """
     band = rectangular_band(producer)[:_MAX_DEPTH]
     if not band:
-        raise Refusal("the producer carries values")
+        return False
     moved = followers(producer, consumer, dependences)
     hosts = _loops_around_conflicts(producer, consumer, dependences)
-    refusal = Refusal("no affine part of the producer makes just what an iteration of the consumer needs")
+    refusal = None
     for depth in range(len(hosts), 0, -1):
         slice = Slice(band, hosts[:depth], dependences)
         if slice.box:
@@ -43,8 +46,10 @@ def fuse_producer(producer: affine.ForOp, consumer: affine.ForOp, dependences: D
                 continue
             move_after(moved, consumer)
             _insert(slice)
-            return
-    raise refusal
+            return True
+    if refusal is not None:
+        raise refusal
+    return False
 
 
 def _loops_around_conflicts(
