@@ -10,8 +10,9 @@ import numpy as np
 from lowerdeck.dialects import func
 from lowerdeck.ir.verifier import verify
 from lowerdeck.syntax.printer import print_module
-from support import parsed, run
+from support import lower, parsed, run
 
+_HANDLE = "!transform.any_op"
 _DTYPES = {"f32": np.float32, "f64": np.float64, "i8": np.int8, "i32": np.int32, "i64": np.int64}
 
 
@@ -70,6 +71,17 @@ def generic(loops, subscripts, body, *operands, **options):
     return linalg(head, *operands, body=f"{{\n^bb0({arguments}):\n{body}\n}}", **options)
 
 
+def combine(op, type):
+    return f"%v = arith.{op} %y, %x : {type}\nlinalg.yield %v : {type}"
+
+
+def relayout(op, source, dest, **options):
+    padding = "padding_value(%v : f32)" * (op == "pack")
+    layout = "outer_dims_perm = [1, 0] inner_dims_pos = [1, 0] inner_tiles = [2, 3]"
+    body = f"%v = arith.constant 7.0 : f32\n%r = linalg.{op} %a {padding} {layout} into %b : $a -> $b"
+    return Case(body, source, dest, result="$b", **options)
+
+
 def module_of(cases):
     parameters, lines, results = [], [], []
     for number, case in enumerate(cases):
@@ -112,3 +124,40 @@ def rewritten(cases, rewrite):
 
 def last(function, kind):
     return [op for op in function.walk() if isinstance(op, kind)][-1]
+
+
+def scheduled(cases, **request):
+    """Runs each case's `steps` on its function, and checks the results. Returns each function's text, and the response.
+
+    In the steps, %f is the function and %op is the ops that the option `match` names, or else the structured ones.
+    A step may leave out its type, as in `%x = specialize %op`, and a set of patterns is written `patterns {a; b}`.
+    """
+    includes = []
+    for number, case in enumerate(cases):
+        query = f'ops{{["{name}"]}}' if (name := case.options.get("match")) else "interface{LinalgOp}"
+        steps = [
+            f'%f = match ops{{["func.func"]}} attributes {{sym_name = "f{number}"}} in %root',
+            f"%op = match {query} in %f",
+            *case.options["steps"],
+        ]
+        includes.append(re.sub(r"%(?!root)([a-z]+)", rf"%\1_{number}", "\n".join(map(_spelled, steps))))
+    schedule = f"""module attributes {{transform.with_named_sequence}} {{
+      transform.named_sequence @__transform_main(%root: {_HANDLE} {{transform.readonly}}) {{
+      {chr(10).join(includes)}
+      transform.yield
+    }} }}"""
+    pipeline = "transform-interpreter,test-transform-dialect-erase-schedule"
+    response = lower(module_of(cases) + schedule, pipeline, emit=["mlir", "remarks"])
+    assert_same_results(cases, response.mlir, **request)
+    return response.mlir.split("func.func")[1:-1], response
+
+
+def _spelled(step):
+    if step.startswith("patterns"):
+        sets = "\n".join(f"transform.apply_patterns.{each.strip()}" for each in step[10:-1].split(";"))
+        return f"transform.apply_patterns to %f {{\n{sets}\n}} : {_HANDLE}"
+    results, rest = step.split(" = ", 1) if step.startswith("%") else ("", step)
+    if not results:
+        return f"transform.structured.{rest} : {_HANDLE}"
+    operands, handles = (", ".join([_HANDLE] * part.count("%")) for part in (rest, results))
+    return f"{results} = transform.{'structured.' * ('get_' not in rest)}{rest} : ({operands}) -> ({handles})"

@@ -7,7 +7,7 @@ from lowerdeck.dialects import tensor
 from lowerdeck.passes.linalg.vectorize import vectorize
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.syntax.printer import print_module
-from passes.linalg.rewrites import Case, generic, last, linalg, module_of, rewritten
+from passes.linalg.rewrites import Case, combine, generic, last, linalg, module_of, relayout, rewritten
 from support import parsed
 
 TARGETS = dialect.Structured | dialect.Relayout | tensor.PadOp | tensor.InsertSliceOp
@@ -19,10 +19,6 @@ INDICES = "%i = linalg.index 0 : index\n%j = linalg.index 1 : index\n"
 
 def apply(function, **options):
     vectorize(last(function, TARGETS), **options)
-
-
-def combine(op, type):
-    return f"%v = arith.{op} %y, %x : {type}\nlinalg.yield %v : {type}"
 
 
 def lookup(position, table, out, **options):
@@ -47,13 +43,6 @@ def pad(amounts, source, result, **options):
         tensor.yield %v : f32
       }} : $a to {result}"""
     return Case(body, source, result=result, **options)
-
-
-def relayout(op, source, dest, **options):
-    padding = "padding_value(%v : f32)" * (op == "pack")
-    layout = "outer_dims_perm = [1, 0] inner_dims_pos = [1, 0] inner_tiles = [2, 3]"
-    body = f"%v = arith.constant 7.0 : f32\n%r = linalg.{op} %a {padding} {layout} into %b : $a -> $b"
-    return Case(body, source, dest, result="$b", **options)
 
 
 def test_products_and_reductions():

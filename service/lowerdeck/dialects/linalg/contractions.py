@@ -106,7 +106,7 @@ def _multiply_add(scalars: Scalars, elements: Sequence[Value], cast: str = "cast
     return scalars.apply("add", total, scalars.apply("mul", *factors))
 
 
-class _Product(Named):
+class Product(Named):
     row: ClassVar[str]
     takes = 2
 
@@ -122,7 +122,7 @@ class _Product(Named):
         return _multiply_add(scalars, elements)
 
 
-class _Windowed(_Product):
+class _Windowed(Product):
     strides = OptionalAttr(_PER_WINDOW_AXIS)
     dilations = OptionalAttr(_PER_WINDOW_AXIS)
 
@@ -172,7 +172,7 @@ class _Contraction(Remappable):
         return used
 
 
-class _Matmul(_Contraction):
+class Matmul(_Contraction):
     row: ClassVar[str]
 
     def default_maps(self) -> Sequence[AffineMap]:
@@ -212,11 +212,11 @@ def _define(family: type[Named], name: str, what: str, row: str, **body: object)
 
 
 for _name, _row in _MATMULS.items():
-    _define(_Matmul, _name, "The product", _row)
+    _define(Matmul, _name, "The product", _row)
 for _name in ("matmul", "batch_matmul"):
-    _define(_Product, f"quantized_{_name}", "The product, less zero points,", _MATMULS[_name], takes=4)
+    _define(Product, f"quantized_{_name}", "The product, less zero points,", _MATMULS[_name], takes=4)
 for _name, _row in _PRODUCTS.items():
-    _define(_Product, _name, "The convolution" if _window_axes(_row) else "The product", _row)
+    _define(Product, _name, "The convolution" if _window_axes(_row) else "The product", _row)
 for _name, _row in _CONVOLUTIONS.items():
     _define(_Windowed, _name, "The convolution", _row)
 for _name in _QUANTIZED_CONVOLUTIONS:

@@ -34,7 +34,7 @@ def _verify_same_elements(op: Named, function: str) -> None:
         raise op.error(message, hint="linalg.copy converts between element types")
 
 
-class _Function(_Pointwise):
+class Function(_Pointwise):
     function: ClassVar[str]
 
     def verify_definition(self) -> None:
@@ -48,7 +48,7 @@ class _Function(_Pointwise):
 for _function, _arity in ARITY.items():
     if _function not in ("max_unsigned", "min_unsigned"):
         _name = _function.removesuffix("_signed")
-        define(_Function, f"linalg.{_name}", f"Applies {_name} element by element.", function=_function, takes=_arity)
+        define(Function, f"linalg.{_name}", f"Applies {_name} element by element.", function=_function, takes=_arity)
 
 
 class ElementwiseOp(Remappable, name="linalg.elementwise"):

@@ -3,38 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.dialects.tensor import building as build
-from lowerdeck.ir.affine import AffineDim, AffineMap, Simplifier
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I1, INDEX, VectorType
 from lowerdeck.passes.linalg import shaped
+from lowerdeck.passes.linalg.subscripts import Subscript
 from lowerdeck.passes.linalg.vectorize.tile import Lanes, Tile, joint_loops
 from lowerdeck.passes.vector import building
 from lowerdeck.passes.vector.limits import positions
-
-
-class Subscript(NamedTuple):
-    """A constant plus a positive multiple of each of some loops."""
-
-    strides: dict[int, int]
-    constant: int
-
-
-def linear_subscripts(map: AffineMap) -> list[Subscript] | None:
-    """None unless every subscript is linear and increasing, and no loop is in two of them."""
-    subscripts = []
-    for result in map.results:
-        total = Simplifier().flatten(result)
-        strides = {atom.position: by for atom, by in total.terms.items() if isinstance(atom, AffineDim) and by > 0}
-        if len(strides) != len(total.terms):
-            return None
-        subscripts.append(Subscript(strides, total.constant))
-    loops = [loop for subscript in subscripts for loop in subscript.strides]
-    return subscripts if len(set(loops)) == len(loops) else None
 
 
 def window_loops(subscripts: Sequence[Subscript]) -> list[int]:

@@ -23,6 +23,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import TensorType
 from lowerdeck.passes.linalg import shaped
 from lowerdeck.passes.linalg.reductions import Reduction, reduction_of
+from lowerdeck.passes.linalg.subscripts import Subscript, linear_subscripts
 from lowerdeck.passes.linalg.vectorize import accesses
 from lowerdeck.passes.linalg.vectorize.body import Body, has_vector_form
 from lowerdeck.passes.linalg.vectorize.tile import Lanes, Tile
@@ -39,7 +40,7 @@ MAX_WINDOW = 256  # reads of one operand
 class _Plan(NamedTuple):
     widths: list[int]
     looped: list[int]  # the loops that stay loops
-    subscripts: list[list[accesses.Subscript] | None]  # None: the operand is gathered
+    subscripts: list[list[Subscript] | None]  # None: the operand is gathered
     reductions: dict[int, Reduction]  # by the output's number
 
 
@@ -102,9 +103,9 @@ def _plan(op: linalg.Structured, sizes: Sequence[int]) -> _Plan:
     return _Plan(widths, looped, subscripts, reductions)
 
 
-def _subscripts(op: linalg.Structured, position: int, widths: Sequence[int]) -> list[accesses.Subscript] | None:
+def _subscripts(op: linalg.Structured, position: int, widths: Sequence[int]) -> list[Subscript] | None:
     map = op.maps()[position]
-    subscripts = accesses.linear_subscripts(map)
+    subscripts = linear_subscripts(map)
     if position >= op.input_count:
         if subscripts is None or any(list(each.strides.values()) not in ([], [1]) for each in subscripts):
             raise Refusal(f"the output's subscripts, {map}, are not a different loop each")
