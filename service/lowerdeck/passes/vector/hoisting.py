@@ -20,7 +20,8 @@ from lowerdeck.passes.linalg.overlaps import is_same_view, may_overlap
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.passes.vector.patterns.transfers import TRANSFERS, Transfer, is_plain
 
-Read, Write = vector.TransferReadOp, vector.TransferWriteOp
+Read = vector.TransferReadOp
+Write = vector.TransferWriteOp
 _ACCUMULATING = (vector.ContractOp, vector.OuterProductOp, vector.MultiReductionOp)
 
 

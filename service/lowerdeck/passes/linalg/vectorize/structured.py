@@ -57,11 +57,11 @@ def vectorize_structured(op: linalg.Structured, sizes: Sequence[int] = (), *, co
     starts: list[Mixed] = [0] * len(totals)
     counts, outs, nest = list(totals), list(op.outs), []
     for loop in plan.looped:
-        bounds = [as_index(builder, bound) for bound in (0, totals[loop], plan.widths[loop])]
-        nest.append(inner := builder.insert(scf.ForOp.over(op.loc, *bounds, outs if op.results else [])))
+        lower, upper, step = (as_index(builder, bound) for bound in (0, totals[loop], plan.widths[loop]))
+        nest.append(inner := builder.insert(scf.ForOp.over(op.loc, lower, upper, step, outs if op.results else [])))
         builder.move_to(inner.body.entry)
         starts[loop], outs = inner.induction_variable, list(inner.iter_args) or outs
-        counts[loop] = builder.like(arith.SubIOp, bounds[1], inner.induction_variable)
+        counts[loop] = builder.like(arith.SubIOp, upper, inner.induction_variable)
     results = _compute(op, plan, Tile(builder, plan.widths, starts, counts), outs, contracts=contracts)
     for inner in reversed(nest):
         inner.body.entry.insert(scf.YieldOp(op.loc, results))
