@@ -11,7 +11,7 @@ from lowerdeck.ir.attributes import UNIT, DenseArrayAttr
 from lowerdeck.ir.fields import Operand, Result, ValueField
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, FunctionType
-from lowerdeck.syntax.formats import Element, OpState
+from lowerdeck.syntax.formats import Element, FormatSpec, OpState
 from lowerdeck.syntax.kinds import I64_ARRAY, Instance
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.parser import OperandRef, Parser
@@ -42,7 +42,7 @@ class QueryOp(TransformOp):
 class PatternSetOp(Op):
     """Names a set of patterns, in the region of `transform.apply_patterns`."""
 
-    format = "attr-dict"
+    format: ClassVar[FormatSpec | None] = "attr-dict"
 
 
 class SemiFunctionType(Element):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from lowerdeck.dialects.mixed import verify_mixed
 from lowerdeck.dialects.transform.base import SIGNATURE, Keyword, PatternSetOp, RewriteOp, SizeList, TransformOp
 from lowerdeck.dialects.transform.types import OP_HANDLE, OP_HANDLE_OR_PARAM
 from lowerdeck.dialects.transform.vectors import PREFIX
 from lowerdeck.ir.attributes import ArrayAttr
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, Result
+from lowerdeck.syntax.formats import FormatSpec
 from lowerdeck.syntax.kinds import ALIGNMENT, ANY_ATTR, ARRAY, BOOLEAN, FLAG, I64_ARRAY, I64_ATTR, STRING, ArrayOf
 from lowerdeck.syntax.op import define
 
@@ -17,7 +20,7 @@ _COPIES = ("bufferization.materialize_in_destination", "linalg.copy", "none")
 
 class _Consuming(TransformOp):
     target = Operand(OP_HANDLE)
-    format = f"$target {SIGNATURE}"
+    format: ClassVar[FormatSpec | None] = f"$target {SIGNATURE}"
     consumes = ("target",)
 
 

@@ -21,6 +21,7 @@ from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import I64, TensorType
 from lowerdeck.passes.linalg import shaped
+from lowerdeck.passes.linalg.generalize import as_generic
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.syntax.registry import OPS
 
@@ -72,7 +73,14 @@ def to_matrix_product(op: linalg.Structured) -> tuple[Operation, Operation]:
         for operand, (groups, _) in zip((windows, *op.operands[1:]), groupings, strict=True)
     ]
     maps = [AffineMap.projection(len(merged), loops) for _, loops in groupings]
-    product = shaped.with_loops(builder, op, operands, maps, [iterators[group[0]] for group in merged])
+    product = as_generic(
+        builder,
+        op,
+        operands[: op.input_count],
+        operands[op.input_count :],
+        maps,
+        [iterators[group[0]] for group in merged],
+    )
     result = product.results[0]
     if rank_of(result) < rank_of(op.outs[0]):
         result = shaped.expand(builder, result, groupings[-1][0], build.sizes(builder, op.outs[0]))

@@ -35,7 +35,7 @@ def as_generic(
         inputs=op.ins if ins is None else ins,
         outputs=outs,
         indexing_maps=maps or op.maps(),
-        iterator_types=iterators or op.iterators(),
+        iterator_types=op.iterators() if iterators is None else iterators,
         tensors=implied_results(outs),
         body=op.body.take(),
     )

@@ -18,6 +18,7 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.passes.linalg import padding, shaped
+from lowerdeck.passes.linalg.generalize import as_generic
 from lowerdeck.passes.linalg.reductions import reduction_of
 from lowerdeck.passes.refusal import Refusal, Unwise
 
@@ -90,8 +91,13 @@ def pack(op: linalg.Structured, sizes: Sequence[Mixed]) -> linalg.GenericOp:
             element = shaped.element_of(operands[position])
             filler = padding.padding_value(builder, values[position], element) if {*own} & {*partial} else None
             operands[position] = _pack(builder, operands[position], layout, filler).result
-    packed = shaped.with_loops(
-        builder, op, operands, packed_maps, [*op.iterators(), *(op.iterators()[i] for i in tiles)]
+    packed = as_generic(
+        builder,
+        op,
+        operands[: op.input_count],
+        operands[op.input_count :],
+        packed_maps,
+        [*op.iterators(), *(op.iterators()[i] for i in tiles)],
     )
 
     def index(body: Builder, loop: int) -> Value:
@@ -135,7 +141,7 @@ def transpose_packed(
         new_pack.result,
         maps[position].with_results(maps[position].results[dim] for dim in order),
     )
-    new = shaped.with_loops(builder, op, operands, maps, op.iterators())
+    new = as_generic(builder, op, operands[: op.input_count], operands[op.input_count :], maps, op.iterators())
     results, new_unpack = list(new.results), None
     if (number := position - op.input_count) >= 0:
         if unpack is not None:

@@ -20,7 +20,7 @@ from lowerdeck.ir.attributes import FloatAttr, IntegerAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.interning import Attribute, Type
-from lowerdeck.ir.operation import Operation, Value
+from lowerdeck.ir.operation import Operation, Value, types_of
 from lowerdeck.ir.types import I64, INDEX, TensorType
 from lowerdeck.passes.linalg import shaped
 from lowerdeck.passes.linalg.reductions import reduction_of
@@ -146,7 +146,8 @@ def pad(
             padding = padding_value(builder, values[position], operand.type.element)
             operands[position] = shaped.pad_to(builder, operand, totals, padding, nofold=position in nofold)
     pads = [new.op for new, old in zip(operands, op.operands, strict=True) if new is not old and new.op]
-    padded = shaped.with_operands(builder, op, operands)
+    types = types_of(operands[op.input_count :])
+    padded = builder.insert(type(op)(op.loc, operands, types, op.attrs, (op.body.take(),), (), op.segments))
     results = [_unpadded(builder, result, out, copy_back) for result, out in zip(padded.results, op.outs, strict=True)]
     op.replace(results)
     return Padded(padded, pads, [result.op for result in results if result.op and copy_back != "none"])

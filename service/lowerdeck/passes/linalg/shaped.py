@@ -7,14 +7,14 @@ from functools import reduce
 
 from lowerdeck.analysis.bounds import IndexBounds
 from lowerdeck.dialects import linalg, memref, tensor
-from lowerdeck.dialects.linalg.structured import MEMOIZED_MAPS, elements_of, implied_results, rank_of
+from lowerdeck.dialects.linalg.structured import elements_of, rank_of
 from lowerdeck.dialects.memref.reshapes import collapsed_type, expanded_type
 from lowerdeck.dialects.memref.views import subview_type
 from lowerdeck.dialects.mixed import Mixed, split_mixed
 from lowerdeck.dialects.regrouping import Groups, merged_size
 from lowerdeck.dialects.tensor import building as build
 from lowerdeck.dialects.windows import window_fields
-from lowerdeck.ir.affine import ANY_INDEX, AffineMap, Interval
+from lowerdeck.ir.affine import ANY_INDEX, Interval
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Region, Value
@@ -140,33 +140,6 @@ def transposed(builder: Builder, source: Value, order: Sequence[int], dest: Valu
     body.insert(linalg.YieldOp(builder.loc, body.args[:1]))
     fields = {"buffers": (source, dest), "tensors": (dest.type,), "permutation": tuple(order), "body": Region(body)}
     return builder.build(linalg.TransposeOp, **fields).results[0]
-
-
-def with_operands(builder: Builder, op: linalg.Structured, operands: Sequence[Value]) -> linalg.Structured:
-    """The same op on other operands. It takes the body of `op`."""
-    types = implied_results(operands[op.input_count :])
-    return builder.insert(type(op)(op.loc, operands, types, op.attrs, (op.body.take(),), (), op.segments))
-
-
-def with_loops(
-    builder: Builder,
-    op: linalg.Structured,
-    operands: Sequence[Value],
-    maps: Sequence[AffineMap],
-    iterators: Sequence[str],
-) -> linalg.GenericOp:
-    """A linalg.generic with other loops. It takes the body of `op`, and the attributes that a user added."""
-    own = {*op.signature.attrs, *linalg.GenericOp.signature.attrs, MEMOIZED_MAPS}
-    return builder.build(
-        linalg.GenericOp,
-        {key: attr for key, attr in op.attrs.items() if key not in own},
-        inputs=operands[: op.input_count],
-        outputs=operands[op.input_count :],
-        indexing_maps=maps,
-        iterator_types=iterators,
-        tensors=implied_results(operands[op.input_count :]),
-        body=op.body.take(),
-    )
 
 
 def replace_indices(op: linalg.Structured, index: Callable[[Builder, int], Value]) -> None:

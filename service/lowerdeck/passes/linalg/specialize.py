@@ -28,7 +28,8 @@ from lowerdeck.syntax.registry import OPS
 
 _MAX_BODY = 10  # no named op's is longer
 _FUNCTIONS = [definition for definition in OPS.values() if issubclass(definition, Function)]
-_MATMULS = [definition for definition in OPS.values() if issubclass(definition, Matmul)]
+_ROWS: dict[type[Named], str] = {each: each.row for each in OPS.values() if issubclass(each, Matmul)}
+_ROWS.update({each: each.row for each in PRODUCTS})
 _CASTS: list[dict[str, Attribute]] = [{}, {"cast": CAST.wrap("cast_unsigned")}]
 
 # The op, its inputs, its attributes, and the generic op's loop for each of its own.
@@ -127,8 +128,8 @@ def _products(op: linalg.GenericOp, kept: Sequence[int]) -> Iterator[Candidate]:
     maps = op.maps()
     reduced = [loop for loop in range(maps[0].dims) if loop not in kept]
     image = linear_subscripts(maps[0])
-    for definition in (*_MATMULS, *PRODUCTS):
-        letters, first, _, last = definition.row.replace(":", "").split()
+    for definition, row in _ROWS.items():
+        letters, first, _, last = row.replace(":", "").split()
         summed, last = [letter for letter in letters if letter.isupper()], last.strip("-")
         if image is None or (definition.takes, len(first), len(last), len(summed)) != (
             len(op.ins),

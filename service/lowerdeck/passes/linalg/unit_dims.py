@@ -16,6 +16,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import MemRefType, TensorType, ranked_shape
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.linalg import shaped
+from lowerdeck.passes.linalg.generalize import as_generic
 
 _ZERO = AffineConstant(0)
 
@@ -88,7 +89,14 @@ def drop_unit_dims(op: linalg.GenericOp, *, by_slices: bool = False) -> None:
     builder = Builder.ahead_of(op)
     sizes = shaped.loop_sizes(builder, op) if any(each.cut for each in narrowings) else []
     operands = [each.narrow(builder, sizes, by_slices=by_slices) for each in narrowings]
-    new = shaped.with_loops(builder, op, operands, [each.map for each in narrowings], [op.iterators()[i] for i in kept])
+    new = as_generic(
+        builder,
+        op,
+        operands[: op.input_count],
+        operands[op.input_count :],
+        [each.map for each in narrowings],
+        [op.iterators()[i] for i in kept],
+    )
 
     def index(body: Builder, loop: int) -> Value:
         return body.build(linalg.IndexOp, dim=kept.index(loop)).result if loop in kept else build.as_index(body, 0)

@@ -49,7 +49,8 @@ def read(tile: Tile, source: Value, subscripts: Sequence[Subscript]) -> Lanes:
     if not windows:
         return Lanes(block({}), loops) if loops else Lanes(building.only_element(builder, block({})))
     whole = building.filler(builder, VectorType(tile.shape((*windows, *loops)), element))
-    for at in positions(tile.shape(windows)):
+    steps = [count if isinstance(count := tile.counts[loop], int) else tile.widths[loop] for loop in windows]
+    for at in positions(steps):
         whole = vector.insert(builder, block(dict(zip(windows, at, strict=True))), whole, at)
     return Lanes(whole, (*windows, *loops))
 
@@ -61,8 +62,6 @@ def _live(tile: Tile, loop: int, steps: dict[int, int]) -> Mixed:
         if isinstance(end := tile.counts[window], Value):
             is_live = arith.compare(builder, "sgt", end, build.as_index(builder, step))
             count = builder.like(arith.SelectOp, is_live, *(build.as_index(builder, each) for each in (count, 0)))
-        elif step >= end:
-            return 0
     return count
 
 
