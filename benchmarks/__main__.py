@@ -2,10 +2,10 @@
 
 import argparse
 
-from benchmarks import arrays, constants, gpu, kernels, lowering, programs, scaling, threads
+from benchmarks import arrays, constants, gpu, kernels, lowering, programs, relaxed_math, scaling, threads
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--plot", help="draw the time to lower against the size, in this PNG file")
 lowering.main(parser.parse_args().plot)
-for benchmark in (kernels, gpu, arrays, programs, constants, scaling, threads):
+for benchmark in (kernels, relaxed_math, gpu, arrays, programs, constants, scaling, threads):
     benchmark.main()

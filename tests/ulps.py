@@ -4,18 +4,11 @@ import mpmath as mp
 import numpy as np
 from scipy import special
 
-UNARY = {
-    **{
-        name: getattr(np, name)
-        for name in ["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "log", "log2", "log10", "log1p"]
-    },
-    **{
-        name: getattr(np, name)
-        for name in ["asinh", "acosh", "atanh", "asin", "acos", "atan", "sin", "cos", "tan", "cbrt"]
-    },
-    "erf": special.erf,
-    "erfc": special.erfc,
-}
+_IN_NUMPY = (
+    *("exp", "exp2", "expm1", "sinh", "cosh", "tanh", "log", "log2", "log10", "log1p", "asinh", "acosh", "atanh"),
+    *("asin", "acos", "atan", "sin", "cos", "tan", "cbrt"),
+)
+UNARY = {name: getattr(np, name) for name in _IN_NUMPY} | {"erf": special.erf, "erfc": special.erfc}
 BINARY = {"atan2": np.atan2, "powf": np.power}
 ONLY_IN_F32 = ("sin", "cos", "tan", "cbrt", "powf")
 

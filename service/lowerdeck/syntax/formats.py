@@ -239,12 +239,13 @@ class _Optional(Element):
 
 
 def _join(elements: Sequence[Element], printer: Printer, op: Operation) -> str:
-    """Joins words with spaces, except next to brackets and before commas."""
+    """Joins words with spaces, except next to brackets and before commas. A second list, or a nested one, has one."""
     text = last = ""
     for element in elements:
         piece = element.print(printer, op)
         if piece:
             opens = piece[0] in "([<" and last not in (",", ":", "=", "->", "to", "into")
+            opens = opens and not piece.startswith("[" if last.endswith("]") else "[[")
             hugs = opens or piece[0] in ",)]>" or last in ("(", "[", "<")
             text += piece if hugs and (text or isinstance(element, _Literal | _Optional)) else f" {piece}"
             last = piece

@@ -40,7 +40,7 @@ def _half_turns(x: Real, offset: float) -> tuple[Real, Real]:
     return (high - (n - offset if offset else n)) + middle + low, (Bits.of(shifted) << 63).as_float()
 
 
-def _sin_pi(f: Real) -> Real:
+def sin_pi(f: Real) -> Real:
     return f * polynomial(f * f, coefficients.SIN_PI)
 
 
@@ -50,17 +50,17 @@ def _odd(result: Real, x: Real) -> Real:
 
 def sin(x: Real) -> Real:
     f, sign = _half_turns(x, 0)
-    return _odd(times_sign(_sin_pi(f), sign), x)
+    return _odd(times_sign(sin_pi(f), sign), x)
 
 
 def cos(x: Real) -> Real:
     f, sign = _half_turns(x, 0.5)
-    return resized(times_sign(_sin_pi(f), sign), F32)
+    return resized(times_sign(sin_pi(f), sign), F32)
 
 
 def tan(x: Real) -> Real:
     f, _ = _half_turns(x, 0)
-    return _odd(_sin_pi(f) / _sin_pi(0.5 - abs(f)), x)
+    return _odd(sin_pi(f) / sin_pi(0.5 - abs(f)), x)
 
 
 def _odd_series(x: Real, square: Real, table: Mapping[int, Sequence[float]]) -> Real:

@@ -21,7 +21,7 @@ def _split_normal(x: Real) -> tuple[Real, Real]:
     return (offset >> format.fraction_bits).converted(), m - 1
 
 
-def _split(x: Real) -> tuple[Real, Real]:
+def split(x: Real) -> tuple[Real, Real]:
     shift, is_subnormal = x.format.fraction_bits, x < 2.0**x.format.min_exponent
     e, f = _split_normal(where(is_subnormal, x * 2.0**shift, x))
     return e - where(is_subnormal, shift, 0), f
@@ -33,27 +33,27 @@ def _excess(f: Real) -> Real:
     return multiply_add(s * s, polynomial(s * s, coefficients.LOG), -f) * s
 
 
-def _at_the_ends(x: Real, result: Real) -> Real:
+def at_the_ends(x: Real, result: Real) -> Real:
     """`result` where x is positive and finite, and elsewhere what every logarithm gives."""
     return where(x > 0, where(x < math.inf, result, x), where(x.equals(0), -math.inf, math.nan))
 
 
 def log(x: Real) -> Real:
-    e, f = _split(x)
-    return _at_the_ends(x, multiply_add(e, LN2, f + _excess(f)))
+    e, f = split(x)
+    return at_the_ends(x, multiply_add(e, LN2, f + _excess(f)))
 
 
 def log2(x: Real) -> Real:
-    e, f = _split(x)
-    return _at_the_ends(x, multiply_add(f + _excess(f), 1 / LN2, e))
+    e, f = split(x)
+    return at_the_ends(x, multiply_add(f + _excess(f), 1 / LN2, e))
 
 
 def log10(x: Real) -> Real:
     """Each constant is a short head and a tail, so that little but the last sum is rounded: log10(1000) is 3."""
-    e, f = _split(x)
+    e, f = split(x)
     of_e, of_f = Fraction(1233, 4096), Fraction(7, 16)
     tails = multiply_add(e, LN2 / _LN10 - of_e, multiply_add(f, 1 / _LN10 - of_f, _excess(f) * (1 / _LN10)))
-    return _at_the_ends(x, multiply_add(e, of_e, multiply_add(f, of_f, tails)))
+    return at_the_ends(x, multiply_add(e, of_e, multiply_add(f, of_f, tails)))
 
 
 def log1p(x: Real) -> Real:
@@ -61,7 +61,7 @@ def log1p(x: Real) -> Real:
     total = x + 1
     e, f = _split_normal(total)
     lost = (x - (total - 1)) / total
-    return keeping_tiny(x, _at_the_ends(total, multiply_add(e, LN2, f + (_excess(f) + lost))))
+    return keeping_tiny(x, at_the_ends(total, multiply_add(e, LN2, f + (_excess(f) + lost))))
 
 
 def _log_of_sum(x: Real, less_one: Real) -> Real:

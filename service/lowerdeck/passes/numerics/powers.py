@@ -7,8 +7,8 @@ import math
 from lowerdeck.ir.types import F32, F64, FloatType
 from lowerdeck.passes.numerics.exponentials import exp2
 from lowerdeck.passes.numerics.logarithms import log2
-from lowerdeck.passes.numerics.steps import at_most, nearest_integer, resized, times_sign
-from lowerdeck.passes.transforms.expand.reals import Real, sqrt, where
+from lowerdeck.passes.numerics.steps import resized, round_to_even, times_sign
+from lowerdeck.passes.transforms.expand.reals import Real, copysign, sqrt, where
 
 # x^5 has four roundings. A reciprocal of a product could be 0 where the power is a subnormal number.
 _IN_OWN_TYPE = range(-1, 6)
@@ -35,13 +35,16 @@ def _product(x: Real, count: int) -> Real:
 
 
 def power(x: Real, y: Real) -> Real:
-    """With the special cases of C's pow."""
-    x, y = resized(x, F64), resized(y, F64)
-    size = where(abs(x).equals(1), where(x.equals(1) | y.equals(y), 1, y), exp2(y * log2(abs(x))))
-    bounded = at_most(abs(y), 2.0**30)  # Every larger f32 is even too.
-    is_odd = abs(bounded - 2 * nearest_integer(bounded * 0.5)).equals(1)
-    has_no_root = (x < 0) & x.is_finite & nearest_integer(bounded).differs(bounded)
-    return where(y.equals(0), 1, where(has_no_root, math.nan, where(is_odd, times_sign(size, x), size)))
+    size = exp2(resized(y, F64) * log2(resized(abs(x), F64)))
+    return signed_power(x, y, resized(size, F32))
+
+
+def signed_power(x: Real, y: Real, size: Real) -> Real:
+    """x^y from exp(y log|x|), with the special cases of C's pow."""
+    size = where(x.equals(1) | (x.equals(-1) & y.is_infinite) | y.equals(0), 1, size)
+    is_odd = abs(y - 2 * round_to_even(y * 0.5)).equals(1)
+    has_no_root = (x < 0) & x.is_finite & round_to_even(y).differs(y)
+    return where(has_no_root, math.nan, where(is_odd, copysign(size, x), size))
 
 
 def cbrt(x: Real) -> Real:

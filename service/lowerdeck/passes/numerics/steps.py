@@ -9,7 +9,7 @@ from lowerdeck.dialects import arith
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I32, FloatType, IntegerType
-from lowerdeck.passes.transforms.expand.reals import Arithmetic, Real, Term, where
+from lowerdeck.passes.transforms.expand.reals import Arithmetic, Real, Term, copysign, where
 
 _CONTRACT = {"fastmath": arith.FASTMATH.wrap(frozenset({"contract"}))}
 
@@ -93,9 +93,10 @@ def rounder(x: Real, bias: int = 0) -> float:
     return float((3 << (x.format.fraction_bits - 1)) + bias)
 
 
-def nearest_integer(x: Real) -> Real:
-    """For |x| below a quarter of 2^precision. math.roundeven is a library call before SSE4."""
-    return (x + rounder(x)) - rounder(x)
+def round_to_even(x: Real) -> Real:
+    """math.roundeven, which is a library call before SSE4."""
+    whole = float(1 << x.format.fraction_bits)  # From here on every float is an integer.
+    return copysign(where(abs(x) < whole, (abs(x) + whole) - whole, x), x)
 
 
 def times_sign(x: Real, source: Real) -> Real:

@@ -25,37 +25,43 @@ def contract(op: Operation) -> None:
             _allow(op, "contract")
 
 
-def reorder_reduction(first: Operation) -> None:
-    """If `first` starts a chain of sums from a loop's accumulator back to it, lets the chain be reassociated."""
-    loop = first.parent_op
-    if not isinstance(loop, LoopLike):
+def reorder_reduction(last: Operation) -> None:
+    """If `last` ends a chain of sums from a loop's accumulator back to it, lets the chain be reassociated."""
+    loop, total = last.parent_op, last.results[0]
+    end = _only_user(total)
+    if not isinstance(loop, LoopLike) or end is None or isinstance(end, _Sum):
         return
-    for start in first.operands:
-        if start.op is None or isinstance(start.op, memref.LoadOp):
-            chain = list(_sums_from(start))
-            if chain and _returns_to(start, chain[-1].results[0], loop):
-                for op in chain:
-                    _allow(op, "reassoc")
-
-
-def _sums_from(value: Value) -> Iterator[Operation]:
-    while isinstance(user := _only_user(value), _Sum) and user.parent is value.block:
-        if isinstance(user, arith.SubFOp) and user.rhs is value:
+    for term in _added_terms(last):
+        if _is_accumulator(term, total, end, loop):
+            while term is not total:
+                (user,) = term.uses
+                _allow(user, "reassoc")
+                term = user.results[0]
             return
-        yield user
-        value = user.result
 
 
-def _returns_to(start: Value, total: Value, loop: LoopLike) -> bool:
-    """The accumulator is a carried value, or one element of a buffer."""
-    load, end = start.op, _only_user(total)
+def _added_terms(last: Operation) -> Iterator[Value]:
+    """The leaves of the tree of sums under `last` that are not subtracted, and that nothing else uses."""
+    pending = [last]
+    while pending:
+        op = pending.pop()
+        for term in op.operands[:1] if isinstance(op, arith.SubFOp) else op.operands:
+            if _only_user(term) is op and term.block is last.parent:
+                if isinstance(term.op, _Sum):
+                    pending.append(term.op)
+                else:
+                    yield term
+
+
+def _is_accumulator(term: Value, total: Value, end: Operation, loop: LoopLike) -> bool:
+    """Whether `total` is the next iteration's `term`: through a carried value, or one element of a buffer."""
+    load = term.op
     if load is None:
-        return end is not None and any(
-            each.argument is start and each.yielded.value is total for each in loop.carried()
-        )
-    if not isinstance(end, memref.StoreOp) or end.parent is not load.parent or end.operands[1:] != load.operands:
+        return any(each.argument is term and each.yielded.value is total for each in loop.carried())
+    if not isinstance(load, memref.LoadOp) or not isinstance(end, memref.StoreOp) or end.parent is not load.parent:
         return False
-    return all(operand.block is not load.parent or operand.constant is not None for operand in load.operands)
+    is_invariant = all(each.block is not load.parent or each.constant is not None for each in load.operands)
+    return is_invariant and end.operands[1:] == load.operands
 
 
 def _only_user(value: Value) -> Operation | None:

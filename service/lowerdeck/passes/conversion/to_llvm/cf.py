@@ -52,15 +52,15 @@ def _assert(op: cf.AssertOp, cv: Converter) -> Replacement:
     return require(cv, cv.get(op.condition), lambda: abort(cv, op.message))
 
 
-def require(cv: Converter, condition: Value, fail: Callable[[], None]) -> Sequence[Value]:
-    """Builds an assertion. `fail` builds the path for a false condition, which must not return."""
+def require(cv: Converter, condition: Value, fail: Callable[[], None], *, resumes: bool = False) -> Sequence[Value]:
+    """Builds an assertion. `fail` builds the path for a false condition, which must not return unless it `resumes`."""
 
     def check() -> tuple[()]:
         failure, success = cv.new_block(), cv.new_block()
         cv.insert(llvm.CondBrOp.on(cv.loc, condition, Edge(success), Edge(failure)))
         cv.move_to(failure)
         fail()
-        cv.insert(llvm.UnreachableOp(cv.loc))
+        cv.insert(llvm.BrOp.to(cv.loc, success) if resumes else llvm.UnreachableOp(cv.loc))
         cv.move_to(success)
         return ()
 
@@ -68,8 +68,22 @@ def require(cv: Converter, condition: Value, fail: Callable[[], None]) -> Sequen
 
 
 def abort(cv: Converter, message: str) -> None:
+    _print(cv, message)
+    cv.call("abort", [])
+
+
+def _print(cv: Converter, message: str) -> None:
     # Upstream declares puts as void; a user who declares it gives it C's int.
     puts = cv.table.get("puts")
     returns_int = isinstance(puts, FunctionLike) and puts.type.results == (I32,)
     cv.call("puts", [cv.string("assert_msg", message)], I32 if returns_int else llvm.VOID)
-    cv.call("abort", [])
+
+
+def _report(op: cf.AssertOp, cv: Converter) -> Replacement:
+    return require(cv, cv.get(op.condition), lambda: _print(cv, op.message), resumes=True)
+
+
+class ReportAssertions(ConversionPass, name="test-cf-assert"):
+    """Lowers assertions so that a failed one prints its message, and the program goes on."""
+
+    patterns = Patterns[Converter]({cf.AssertOp: _report})

@@ -7,13 +7,15 @@ from functools import partial
 from lowerdeck.dialects import llvm, math
 from lowerdeck.ir.attributes import FALSE, IntegerAttr
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import I1, I32, with_scalar
+from lowerdeck.ir.types import I1, I32, bit_width, scalar_of, with_scalar
+from lowerdeck.passes.base import Context, option
 from lowerdeck.passes.conversion.to_llvm import libm, powers
 from lowerdeck.passes.conversion.to_llvm.arith import extreme
 from lowerdeck.passes.conversion.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
 from lowerdeck.passes.conversion.to_llvm.elementwise import LLVMEmitter, as_one, flags_of, map_lanes, on_rows
-from lowerdeck.rewrite.walk import Patterns
+from lowerdeck.passes.transforms.expand.formulas import leading_zeros
+from lowerdeck.rewrite.walk import Patterns, Replacement
 
 # The bits that llvm.is.fpclass gives each class, of both signs.
 _NAN, _INFINITE, _NORMAL, _SUBNORMAL, _ZERO = 0x003, 0x204, 0x108, 0x090, 0x060
@@ -91,5 +93,23 @@ def _integer_power(op: math.IPowIOp, e: LLVMEmitter, base: Value, exponent: Valu
 class ConvertMathToFuncs(ConversionPass, name="convert-math-to-funcs"):
     """Lowers the powers with an integer exponent, as convert-math-to-llvm does."""
 
+    convert_ctlz: bool = option(default=False, help="also lower math.ctlz, to shifts and comparisons")
+    min_width_of_fpowi_exponent: int = option(default=1, help="leave math.fpowi alone if its exponent is narrower")
+
     patterns = Patterns[Converter]({power: PATTERNS[power] for power in (math.IPowIOp, math.FPowIOp)})
-    ignored_options = ("convert-ctlz", "min-width-of-fpowi-exponent")
+
+    def run(self, root: Operation, context: Context) -> None:
+        patterns = Patterns[Converter](self.patterns)
+        patterns[math.FPowIOp] = self._float_power
+        patterns[math.CountLeadingZerosOp] = self._leading_zeros
+        Converter(root, context, self.options(self.index_width(root))).apply(patterns)
+
+    def _leading_zeros(self, op: math.CountLeadingZerosOp, cv: Converter) -> Replacement:
+        """That of a constant goes with or without the option, since upstream's pass folds it."""
+        if not self.convert_ctlz and op.operand.constant is None:
+            return None
+        return on_rows(lambda _, e, value: leading_zeros(e, value))(op, cv)
+
+    def _float_power(self, op: math.FPowIOp, cv: Converter) -> Replacement:
+        is_wide = bit_width(cv.types.convert(scalar_of(op.rhs.type))) >= self.min_width_of_fpowi_exponent
+        return PATTERNS[math.FPowIOp](op, cv) if is_wide else None

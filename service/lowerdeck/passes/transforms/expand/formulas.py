@@ -74,6 +74,18 @@ def pick(e: Emitter, lhs: Value, rhs: Value, predicate: str) -> Value:
     return e.select(e.compare(predicate, lhs, rhs), lhs, rhs)
 
 
+def leading_zeros(e: Emitter, value: Value) -> Value:
+    """By binary search for the highest set bit."""
+    width = bit_width(value.type)
+    count = e.beside(value, width)
+    for power in reversed(range((width - 1).bit_length())):
+        upper = e.apply(arith.ShRUIOp, value, 1 << power)
+        is_empty = e.compare("eq", upper, 0)
+        count = e.select(is_empty, count, e.apply(arith.SubIOp, count, 1 << power))
+        value = e.select(is_empty, value, upper)
+    return e.apply(arith.SubIOp, count, value)  # which is now 0 or 1
+
+
 def extreme_float(e: Emitter, lhs: Value, rhs: Value, is_max: bool) -> Value:
     """maximumf or minimumf. Equal operands differ at most in the sign of zero, which their bits decide."""
     merged = e.apply(arith.AndIOp if is_max else arith.OrIOp, e.bits(lhs), e.bits(rhs))

@@ -15,7 +15,7 @@ from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.floats import FloatFormat
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Operation, Value
-from lowerdeck.ir.types import FloatType, VectorType, with_scalar
+from lowerdeck.ir.types import FloatType, TensorType, VectorType, with_scalar
 
 Term: TypeAlias = "Real | float | Fraction"  # a number stands for a constant
 
@@ -23,7 +23,7 @@ Term: TypeAlias = "Real | float | Fraction"  # a number stands for a constant
 class Arithmetic:
     """Builds one formula's ops in one float type. An op that the formula repeats is built once.
 
-    If `shaped` is a vector type, the values are vectors of that shape.
+    If `shaped` is a vector or a static tensor, the values have its shape.
     """
 
     def __init__(self, builder: Builder, type: FloatType, flags: Attrs = NO_ATTRS, shaped: Type | None = None) -> None:
@@ -43,7 +43,9 @@ class Arithmetic:
 
     def constant(self, scalar: ScalarAttr) -> Value:
         type = with_scalar(self.whole, scalar.type)
-        attrs = {"value": DenseElementsAttr(type, (scalar.raw,)) if isinstance(type, VectorType) else scalar}
+        attrs = {
+            "value": DenseElementsAttr(type, (scalar.raw,)) if isinstance(type, VectorType | TensorType) else scalar
+        }
         return self._once(scalar, lambda: self.builder.value(arith.ConstantOp, (), type, attrs))
 
     def apply(self, definition: type[Operation], *terms: Term, flags: Attrs = NO_ATTRS) -> Real:
