@@ -77,6 +77,19 @@ def reaching_nats() -> Iterator[None]:
         raise Unavailable("NATS does not answer; the server's log says more", 1) from error
 
 
+class _Client(Client):
+    """Between the loss of its connection and its noticing, the client writes to a closed transport.
+
+    Under uvloop that raises a RuntimeError, which callers would take for a bug.
+    """
+
+    async def _flush_pending(self, force_flush: bool = False) -> Any:
+        try:
+            return await super()._flush_pending(force_flush)
+        except RuntimeError as error:
+            raise ConnectionResetError(str(error)) from error
+
+
 class Bucket:
     """A key-value bucket. `pack` fits data of any size into one message: inline, or as a reference to stored pieces."""
 
@@ -144,7 +157,7 @@ class Broker:
 
     def __init__(self, settings: Settings) -> None:
         self.id = secrets.token_hex(8)
-        self.client = Client()
+        self.client = _Client()
         self.jetstream = self.client.jetstream()
         self.lease_s = settings.lease_s
         self.beat_s = min(1.0, settings.lease_s / 4)
@@ -178,7 +191,7 @@ class Broker:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with suppress(*FAILURES):
+        with suppress(*FAILURES, RuntimeError):  # see _Client
             await self.client.close()
 
     def check_connected(self) -> None:
