@@ -109,11 +109,12 @@ class Listing:
         unit, file, flag, scope = islice(nodes, 4)
         kind = "DebugDirectivesOnly" if directives_only else "LineTablesOnly"
         lines, scopes = [], [_DEBUG_HEADER.format(unit=unit, file=file, flag=flag, kind=kind)]
+        positions: dict[Location, tuple[int, int]] = {}
         for line, loc in zip(self.lines if imports_data else self._whole_lines(), self.locations, strict=True):
             if loc is None:
                 lines.append(line)
                 continue
-            number, column = loc.position
+            number, column = positions.get(loc) or positions.setdefault(loc, loc.position)
             if line.startswith("define "):
                 scope = next(nodes)
                 scopes.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable, Sequence
 
 from lowerdeck.dialects.llvm.attributes import PlaceholderAttr
@@ -92,12 +93,12 @@ def spell_float(bits: int, type: FloatType) -> str:
         return f"0x{'H' if type is F16 else 'R'}{bits:04X}"
     if type not in (F32, F64):
         return f"0xK{bits:020X}" if type.width == 80 else f"0xL{bits & (2**64 - 1):016X}{bits >> 64:016X}"
-    number = type.format.decode(bits)
+    (number,) = struct.unpack("<f" if type is F32 else "<d", (bits % 2**type.width).to_bytes(type.width // 8, "little"))
     if math.isfinite(number) and float(decimal := f"{number:e}") == number:
         return decimal
     if type is F32:  # it is written as the double of the same value, NaN payloads included
         special = (bits >> 31 << 63) | (0x7FF << 52) | ((bits & 0x7F_FFFF) << 29)
-        bits = F64.format.encode(number) if math.isfinite(number) else special
+        bits = int.from_bytes(struct.pack("<d", number), "little") if math.isfinite(number) else special
     return f"0x{bits:016X}"
 
 
