@@ -1,7 +1,7 @@
 """A 32 MB array to a program and back through the SDK, against the base64 encoding and decoding of its bytes."""
 
 import base64
-import time
+from functools import partial
 
 import numpy as np
 
@@ -21,23 +21,25 @@ func.func @main(%m: memref<?xf32>) {
 
 def main():
     array = np.random.default_rng(0).random(ELEMENTS, np.float32)
-    client_ms = []
     with serving("--workers", "1") as server, Client(server.url) as deck:
+        program = deck.load(INCREMENT_FIRST)
 
-        def round_trip():
+        def round_trip(run, **options):
             array[1] += 1  # or the server would have the blob already
-            start = time.process_time()
-            back = deck.run(INCREMENT_FIRST, args=[array]).args[0]
-            client_ms.append((time.process_time() - start) * 1000)
-            return back
+            return run(args=[array], **options).args[0]
 
-        back = round_trip()
-        assert back[0] == array[0] + 1
-        assert np.array_equal(back[1:], array[1:])
-        codec, whole = median_ms(lambda: base64.b64decode(base64.b64encode(array.data)), round_trip, pause_s=0.2)
-    rows = [("base64, there and back", codec), ("`run`, in and out", whole)]
-    rows.append(("of that, the SDK's processor time", float(np.median(client_ms))))
-    print_table(["32 MB", "ms", "Ratio to base64"], [(name, ms, ms / codec) for name, ms in rows])
+        trips = {
+            "`deck.run`, with its compile": partial(round_trip, partial(deck.run, INCREMENT_FIRST)),
+            "`program.run`": partial(round_trip, program.run),
+            "`program.run`, as blobs": partial(round_trip, program.run, arrays="blobs"),
+        }
+        for trip in trips.values():
+            back = trip()
+            assert back[0] == array[0] + 1
+            assert np.array_equal(back[1:], array[1:])
+        times = median_ms(lambda: base64.b64decode(base64.b64encode(array.data)), *trips.values(), pause_s=0.2)
+    rows = zip(["base64, there and back", *trips], times, strict=True)
+    print_table(["32 MB", "ms", "Ratio to base64"], [(name, ms, ms / times[0]) for name, ms in rows])
 
 
 if __name__ == "__main__":

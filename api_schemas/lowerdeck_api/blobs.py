@@ -6,14 +6,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from lowerdeck_api import attachments
 from lowerdeck_api.bodies import Body
-from lowerdeck_api.errors import NO_BLOB, ApiError, InvalidRequestError, NotFoundError, UsageError
+from lowerdeck_api.errors import NO_BLOB, ApiError, InvalidRequestError, NotFoundError, TransportError, UsageError
 from lowerdeck_api.models import BlobInfo, CompileResponse, Info, Limits, Problem
 from lowerdeck_api.payloads import Payload, changed_while_sent
+from lowerdeck_api.results import Result
 from lowerdeck_api.steps import Call, Operation, read, segment
-from lowerdeck_api.values import BlobArray, FetchedArray
+from lowerdeck_api.values import AttachedArray, BlobArray, EncodedArray, FetchedArray
 
 NO_ROOM = (413, 507)
+_EVICTABLE = "/v1/blobs?evictable=true"
 
 
 def upload(data: bytes | bytearray | memoryview | str | os.PathLike[str]) -> Operation[str]:
@@ -41,21 +44,46 @@ def delete(id: str) -> Operation[None]:
     yield Call("DELETE", f"/v1/blobs/{segment(id)}")
 
 
-def send(call: Call) -> Operation[bytearray]:
-    """Make a call, with the large parts of its body as blobs. They go inline if the server has no blobs or no room."""
+def send(call: Call, *, is_local: bool = False) -> Operation[bytearray]:
+    """Make a call, with the large parts of its body as blobs. They go inline if the server has no blobs or no room.
+
+    To a server that `is_local`, sending takes about as long as hashing, so what is new goes unhashed.
+    """
     body = call.body
     if not isinstance(body, Body) or not body.prefers_blobs:
         return (yield call)
-    limits = read(Info, (yield Call("GET", "/v1/info"))).limits
+    info = read(Info, (yield Call("GET", "/v1/info")))
+    limits = info.limits
     if "blob_bytes" not in limits.model_fields_set:
         _check_size(body.least_size, limits, "body_bytes")
         return (yield call)
+    best = body.with_attachments(limits.body_bytes) if is_local and info.binary_runs else body
     try:
-        return (yield from _send_with_blobs(replace(call, body=body.with_blobs()), body.payloads, limits))
+        for payload in best.payloads if is_local else ():
+            yield from _store_unhashed(payload, limits)
+        return (yield from _send_with_blobs(replace(call, body=best.with_blobs()), best.payloads, limits))
     except ApiError as error:
         if error.status not in NO_ROOM or body.least_size > limits.body_bytes:
             raise
     return (yield call)
+
+
+def read_result(answer: bytearray) -> Result:
+    """Of a run, which may be in the binary form."""
+    if (size := attachments.json_size(answer)) is None:
+        return read(Result, answer)
+    result = read(Result, answer[:size])
+    lists = (result.execution.results, result.execution.args) if result.execution else ()
+    places = [(values, index) for values in lists for index in range(len(values))]
+    try:
+        for place, extent in attachments.extents(answer, size).items():
+            values, index = places[place]
+            if not isinstance(array := values[index], EncodedArray):
+                raise ValueError("it has bytes for a value that is no array")
+            values[index] = AttachedArray.of(array, answer, extent)
+    except (ValueError, IndexError) as error:
+        raise TransportError(f"the answer is not that of a Lowerdeck server ({error})") from None
+    return result
 
 
 def fetch_object(response: CompileResponse) -> Operation[None]:
@@ -78,7 +106,8 @@ def fetch_arrays(response: CompileResponse, sent: Body | None = None) -> Operati
 def _send_with_blobs(call: Call, payloads: list[Payload], limits: Limits) -> Operation[bytearray]:
     for payload in payloads:
         _check_size(payload.least_size, limits, "blob_bytes")
-    yield partial(_measure_all, payloads)
+    if unmeasured := [payload for payload in payloads if not payload.id]:
+        yield partial(_measure_all, unmeasured)
     for payload in payloads:
         yield from _store(payload)
     try:
@@ -96,6 +125,15 @@ def _measure_all(payloads: list[Payload]) -> None:
         list(threads.map(Payload.measure, payloads))
 
 
+def _store_unhashed(payload: Payload, limits: Limits) -> Operation[None]:
+    if payload.least_size <= limits.blob_bytes and payload.skip_hashing():
+        try:
+            payload.id = read(BlobInfo, (yield Call("POST", _EVICTABLE, payload, label="uploading"))).id
+        except ApiError as error:
+            if error.status not in NO_ROOM:  # It needs no room if the server has it already.
+                raise
+
+
 def _store(payload: Payload) -> Operation[None]:
     try:
         yield Call("HEAD", f"/v1/blobs/{payload.id}")
@@ -103,7 +141,7 @@ def _store(payload: Payload) -> Operation[None]:
         pass
     else:
         return
-    yield from _post(payload, "/v1/blobs?evictable=true")
+    yield from _post(payload, _EVICTABLE)
 
 
 def _post(payload: Payload, path: str) -> Operation[None]:

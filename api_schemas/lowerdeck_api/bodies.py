@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, cast
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
+from lowerdeck_api import attachments
 from lowerdeck_api.errors import AliasingWarning, UsageError
 from lowerdeck_api.models import CompileRequest, Device, Emit, ExecuteOptions, Limits, PassSpec, Target
 from lowerdeck_api.payloads import Payload, file_size, name_of, read_text, refuse_bytecode
@@ -23,6 +24,7 @@ from lowerdeck_api.results import HAS_NUMPY
 from lowerdeck_api.values import LARGE_BYTES, BlobArray, EncodedArray, RawArray
 
 _ENCODED_AT_ONCE = 3 * 2**16  # bytes: a multiple of 3 that stays in the processor's cache
+_SENT_AT_ONCE = 2**20
 _MAX_LIST_DEPTH = 64
 _MAX_RUN_S = Limits().max_run_s
 _MOST_INLINE_BYTES = 40 * 2**20  # of arrays: in base64 they leave room in a body of the default limit
@@ -88,6 +90,14 @@ class Choice:
     with_blobs: Sequence["Piece"]
     least_size: int = 0
     """Of the inline form."""
+    attached: "Attachment | None" = None
+    """A third form, for an array."""
+
+
+class Attachment(NamedTuple):
+    place: int
+    json: bytes
+    data: memoryview
 
 
 Piece: TypeAlias = bytes | memoryview | Payload | Choice
@@ -101,6 +111,18 @@ class Body:
     jobs: int = 1
     run_s: float = 0
     """The most time that its programs may run."""
+    attached: Sequence[Attachment] = ()
+
+    @property
+    def media_type(self) -> str:
+        return attachments.MEDIA_TYPE if self.attached else "application/json"
+
+    def with_attachments(self, body_bytes: int) -> "Body":
+        """In the binary form, if it has large arrays and they fit."""
+        forms = [piece.attached if isinstance(piece, Choice) else None for piece in self.pieces]
+        pieces = [piece if form is None else form.json for piece, form in zip(self.pieces, forms, strict=True)]
+        binary = replace(self, pieces=pieces, attached=list(filter(None, forms)))
+        return binary if binary.with_blobs().size <= min(body_bytes, _MOST_INLINE_BYTES) else self
 
     @cached_property
     def prefers_blobs(self) -> bool:
@@ -120,7 +142,12 @@ class Body:
 
     @property
     def size(self) -> int:
-        return sum(map(_size, self._inline))
+        return sum(map(_size, self._inline)) + sum(map(len, self._trailer))
+
+    @cached_property
+    def _trailer(self) -> list[bytes | memoryview]:
+        arrays = {each.place: each.data for each in self.attached}
+        return attachments.trailer(sum(map(_size, self._inline)), arrays) if arrays else []
 
     @cached_property
     def _inline(self) -> list[bytes | memoryview]:
@@ -129,7 +156,7 @@ class Body:
             piece.id.encode() if isinstance(piece, Payload) else cast(bytes | memoryview, piece) for piece in pieces
         ]
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self) -> Iterator[bytes | memoryview]:
         pending = bytearray()  # so that small pieces do not each take a system call
         for piece in self._inline:
             if isinstance(piece, bytes):
@@ -143,6 +170,8 @@ class Body:
                     yield bytes(pending) + text if pending else text
                     pending.clear()
         yield bytes(pending)
+        for part in self._trailer:
+            yield from (part[start : start + _SENT_AT_ONCE] for start in range(0, len(part), _SENT_AT_ONCE))
 
 
 def fields_of(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,7 +201,7 @@ def request_body(fields: Mapping[str, Any], *, expects_large_results: bool = Fal
     args = _take_args(execute)
     *start, opening = _opened(text, {**others, "execute": {**execute, "args": []}})
     assert isinstance(opening, bytes)
-    arguments = _arguments(args, keeps_form=execute.get("arrays") in ("lists", "base64"))
+    arguments = _arguments(args, execute.get("arrays"))
     if not _is_on_tensors(fields.get("ir")):
         _warn_of_aliases({index: value for index, value in enumerate(args) if _is_array(value)})
     closing: Piece = b"]}}"
@@ -187,7 +216,7 @@ def run_body(fields: Mapping[str, Any], *, takes_memrefs: bool) -> Body:
     """For a run of a program. A server that has programs also has blobs."""
     execute: dict[str, Any] = {"arrays": "auto", **fields} if HAS_NUMPY else dict(fields)
     args = _take_args(execute)
-    arguments = _arguments(args, keeps_form=execute.get("arrays") in ("lists", "base64"))
+    arguments = _arguments(args, execute.get("arrays"))
     if takes_memrefs:
         _warn_of_aliases({index: value for index, value in enumerate(args) if _is_array(value)})
     return Body([_json({**execute, "args": []}).removesuffix(b"]}"), *arguments, b"]}"], run_s=_run_seconds(execute))
@@ -251,14 +280,19 @@ def _opened(text: Choice | None, fields: Mapping[str, Any]) -> list[Piece]:
     return [_json(fields)] if text is None else [b"{", text, b"," * bool(fields) + _json(fields)[1:]]
 
 
-def _arguments(args: Sequence[object], *, keeps_form: bool) -> list[Piece]:
-    """`keeps_form`: the caller has named an inline form, which holds for as long as a body has room for it."""
+def _arguments(args: Sequence[object], form: object) -> list[Piece]:
+    """`form` is the caller's `arrays`. An inline one holds for as long as a body has room for it."""
     values = [_argument(index, value) for index, value in enumerate(args)]
     sizes = [len(value.data) for value in values if isinstance(value, RawArray)]
-    least: float = math.inf if keeps_form else LARGE_BYTES
+    least: float = math.inf if form in ("lists", "base64") else LARGE_BYTES
     if sum(size for size in sizes if size < least) > _MOST_INLINE_BYTES:
         least = LARGE_BYTES // 256
-    return _joined([_array(value, least) if isinstance(value, RawArray) else [value] for value in values])
+    return _joined(
+        [
+            _array(value, least, None if form == "blobs" else place) if isinstance(value, RawArray) else [value]
+            for place, value in enumerate(values)
+        ]
+    )
 
 
 def _argument(index: int, value: object) -> bytes | RawArray:
@@ -276,12 +310,14 @@ def _argument(index: int, value: object) -> bytes | RawArray:
         raise UsageError(f"argument {index}: {error}") from None
 
 
-def _array(array: RawArray, least_for_blob: float) -> list[Piece]:
+def _array(array: RawArray, least_for_blob: float, place: int | None) -> list[Piece]:
+    """With no `place`, it is not to be attached."""
     head, data = _json({"shape": array.shape, "dtype": array.dtype})[:-1], array.data
     inline: list[Piece] = [head + b',"base64":"', data, b'"}']
     if len(data) < least_for_blob:
         return inline
-    return [Choice(lambda: inline, [head + b',"blob":"', Payload(data), b'"}'], _size(data))]
+    attached = None if place is None else Attachment(place, head + b',"base64":""}', data)
+    return [Choice(lambda: inline, [head + b',"blob":"', Payload(data), b'"}'], _size(data), attached)]
 
 
 def _is_on_tensors(ir: object) -> bool:

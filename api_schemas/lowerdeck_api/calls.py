@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from lowerdeck_api import blobs
-from lowerdeck_api.bodies import Source, Text, batch_body, fields_of, request_body
+from lowerdeck_api.bodies import Body, Source, Text, batch_body, fields_of, request_body
 from lowerdeck_api.errors import JobCancelledError, UsageError, WaitTimeoutError
 from lowerdeck_api.models import CompileRequest, DialectInfo, ExecuteOptions, Info, Job, PassInfo, Snippet
 from lowerdeck_api.results import HAS_NUMPY, JobResult, Result
@@ -25,21 +25,25 @@ class _Batch(BaseModel):
     responses: list[Result]
 
 
-def compile(source: Source, options: Mapping[str, Any]) -> Operation[Result]:
-    return (yield from answer("/v1/compile", fields_of(source, options)))
+def compile(source: Source, options: Mapping[str, Any], is_local: bool) -> Operation[Result]:
+    return (yield from answer(fields_of(source, options), is_local))
 
 
-def answer(path: str, fields: Mapping[str, Any]) -> Operation[Result]:
+def answer(fields: Mapping[str, Any], is_local: bool) -> Operation[Result]:
     """Post a compile body, with blobs for what is large in it or in its results."""
-    body = request_body(fields)
-    result = read(Result, (yield from blobs.send(Call("POST", path, body, label="compiling"))))
+
+    def post(body: Body) -> Operation[Result]:
+        call = Call("POST", "/v1/compile", body, label="compiling")
+        return blobs.read_result((yield from blobs.send(call, is_local=is_local)))
+
+    result = yield from post(body := request_body(fields))
     if _outgrew_body(result) and (body := request_body(fields, expects_large_results=True)).prefers_blobs:
-        result = read(Result, (yield from blobs.send(Call("POST", path, body, label="compiling"))))
+        result = yield from post(body)
     yield from blobs.fetch_arrays(result, body)
     return result
 
 
-def run(source: Text, options: Mapping[str, Any]) -> Operation[Result]:
+def run(source: Text, options: Mapping[str, Any], is_local: bool) -> Operation[Result]:
     fields = fields_of(source, {name: value for name, value in options.items() if name in _REQUEST_FIELDS})
     execute = {name: value for name, value in options.items() if name not in _REQUEST_FIELDS}
     emit = fields.get("emit", [])
@@ -48,7 +52,7 @@ def run(source: Text, options: Mapping[str, Any]) -> Operation[Result]:
     ir = fields.get("ir")
     needs_types = not isinstance(ir, str) or len(ir) >= LARGE_BYTES or (HAS_NUMPY and "vector" in ir) or "complex" in ir
     fields["emit"] = [*emit, "signatures"] if decodes and needs_types else emit
-    result = (yield from answer("/v1/compile", {**fields, "execute": execute})).raise_for_status()
+    result = (yield from answer({**fields, "execute": execute}, is_local)).raise_for_status()
     return result._with_types_of(execute.get("entry", ExecuteOptions().entry)) if decodes else result
 
 

@@ -44,6 +44,7 @@ class Client:
     ) -> None:
         self._connection = Connection(url, api_key, timeout, retries, progress)
         local = self._connection.loopback_url if transport is None else None
+        self._is_local = local is not None
         self._http = httpx.Client(transport=transport) if local is None else Loopback(local)
         self.url = self._connection.url
 
@@ -58,15 +59,15 @@ class Client:
 
     def compile(self, source: Source, **options: Unpack[CompileOptions]) -> Result:
         """Lower MLIR. A failure is returned, not raised: see `Result.ok` and `Result.raise_for_status`."""
-        return self._perform(calls.compile(source, options))
+        return self._perform(calls.compile(source, options, self._is_local))
 
     def run(self, ir: Text, **options: Unpack[RunOptions]) -> Result:
         """Lower MLIR and call one of its functions. A failure raises a `JobError`."""
-        return self._perform(calls.run(ir, options))
+        return self._perform(calls.run(ir, options, self._is_local))
 
     def load(self, source: object, **options: Unpack[LoadOptions]) -> Program:
         """Compile text, a Path, or an object whose `as_text()` or `str()` is MLIR. A failure raises a `JobError`."""
-        return Program(self, *self._perform(programs.load(source, options)))
+        return Program(self, *self._perform(programs.load(source, options, self._is_local)))
 
     def program(self, id: str) -> Program:
         """A program that was loaded earlier."""
@@ -179,6 +180,7 @@ class AsyncClient:
         progress: bool | None = None,
     ) -> None:
         self._connection = Connection(url, api_key, timeout, retries, progress)
+        self._is_local = transport is None and self._connection.loopback_url is not None
         self._http = httpx.AsyncClient(transport=transport)
         self.url = self._connection.url
 
@@ -193,15 +195,15 @@ class AsyncClient:
 
     async def compile(self, source: Source, **options: Unpack[CompileOptions]) -> Result:
         """Lower MLIR. A failure is returned, not raised: see `Result.ok` and `Result.raise_for_status`."""
-        return await self._perform(calls.compile(source, options))
+        return await self._perform(calls.compile(source, options, self._is_local))
 
     async def run(self, ir: Text, **options: Unpack[RunOptions]) -> Result:
         """Lower MLIR and call one of its functions. A failure raises a `JobError`."""
-        return await self._perform(calls.run(ir, options))
+        return await self._perform(calls.run(ir, options, self._is_local))
 
     async def load(self, source: object, **options: Unpack[LoadOptions]) -> AsyncProgram:
         """Compile text, a Path, or an object whose `as_text()` or `str()` is MLIR. A failure raises a `JobError`."""
-        return AsyncProgram(self, *await self._perform(programs.load(source, options)))
+        return AsyncProgram(self, *await self._perform(programs.load(source, options, self._is_local)))
 
     async def program(self, id: str) -> AsyncProgram:
         """A program that was loaded earlier."""

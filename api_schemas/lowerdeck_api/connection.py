@@ -54,7 +54,7 @@ class Outgoing(NamedTuple):
     method: str
     path: str
     headers: Mapping[str, str]
-    chunks: Iterator[bytes] | None
+    chunks: Iterator[bytes | memoryview] | None
     timeout: float | None
 
 
@@ -87,7 +87,7 @@ class Connection:
     def outgoing(self, call: Call, progress: Progress) -> Outgoing:
         headers, chunks = dict(self._headers), None
         if call.body is not None:
-            media_type = "application/json" if isinstance(call.body, Body) else "application/octet-stream"
+            media_type = call.body.media_type if isinstance(call.body, Body) else "application/octet-stream"
             headers |= {"Content-Type": media_type, "Content-Length": str(call.body.size)}
             chunks = _counted(call.body.chunks(), progress)
         if call.idempotency_key is not None:
@@ -97,7 +97,9 @@ class Connection:
     def request(self, http: httpx.Client | httpx.AsyncClient, call: Call, progress: Progress) -> httpx.Request:
         method, path, headers, chunks, seconds = self.outgoing(call, progress)
         url, timeout = str(self._base).rstrip("/") + path, httpx.Timeout(seconds, connect=CONNECT_TIMEOUT_S, pool=None)
-        content = chunks if chunks is None or isinstance(http, httpx.Client) else _asynchronous(chunks)
+        content: Iterator[bytes] | AsyncIterator[bytes] | None = None
+        if chunks is not None:
+            content = map(bytes, chunks) if isinstance(http, httpx.Client) else _asynchronous(map(bytes, chunks))
         return http.build_request(method, url, headers=headers, content=content, timeout=timeout)
 
     def pause_after(self, outcome: Answer | httpx.RequestError, call: Call, attempt: int) -> float:
@@ -137,7 +139,7 @@ class Connection:
         return _ERROR_OF.get(status, errors.ApiError)(problem, _retry_after(headers.get("retry-after", "")))
 
 
-def _counted(chunks: Iterator[bytes], progress: Progress) -> Iterator[bytes]:
+def _counted(chunks: Iterator[bytes | memoryview], progress: Progress) -> Iterator[bytes | memoryview]:
     progress.done = 0
     for chunk in chunks:
         yield chunk

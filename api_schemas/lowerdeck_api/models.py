@@ -461,6 +461,8 @@ class Info(_Response):
     """The devices on which a program can run now."""
     sandbox: SandboxInfo
     workers: NonNegativeInt
+    binary_runs: bool = False
+    """Whether a run may have its arrays attached as raw bytes, as `application/vnd.lowerdeck.run`."""
 
 
 class Health(_Response):

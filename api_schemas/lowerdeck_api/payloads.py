@@ -9,11 +9,13 @@ from pathlib import Path
 from lowerdeck_api.errors import UsageError
 
 _PIECE_BYTES = 2**18
+_MODEL_BYTES = 2**26
+_SENT: set[Path] = set()
 
 
 @dataclass(eq=False)
 class Payload:
-    """`id` and `size` are set by `measure`."""
+    """`id` and `size` are set by `measure`, or else by `skip_hashing` and the server's answer."""
 
     source: str | memoryview | Path
     id: str = ""
@@ -23,6 +25,14 @@ class Payload:
     def least_size(self) -> int:
         """Known at once. Text that is not ASCII is longer."""
         return file_size(self.source) if isinstance(self.source, Path) else len(self.source)
+
+    def skip_hashing(self) -> bool:
+        """Says whether it may go unhashed: it is a model's file, which this process has not sent before."""
+        if not isinstance(self.source, Path) or (size := self.least_size) < _MODEL_BYTES or self.source in _SENT:
+            return False
+        _SENT.add(self.source)
+        self.size = size
+        return True
 
     def measure(self) -> None:
         digest, size = hashlib.sha256(), 0

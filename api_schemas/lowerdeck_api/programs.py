@@ -21,7 +21,8 @@ class _Loaded(Result):
 
 
 class _Handle:
-    def __init__(self, info: ProgramInfo, compiled: Result | None) -> None:
+    def __init__(self, info: ProgramInfo, compiled: Result | None, is_local: bool) -> None:
+        self._is_local = is_local
         self.id, self.device, self.checks = info.id, info.device, info.checks
         self.signatures: list[Signature] = info.signatures or []
         self.compiled = compiled
@@ -43,7 +44,7 @@ class _Handle:
         signature = self._by_name.get(options.get("entry", "main"))
         takes_memrefs = signature is not None and any(each.type.startswith("memref") for each in signature.parameters)
         call = Call("POST", f"{self._path}/run", run_body(options, takes_memrefs=takes_memrefs), label="running")
-        result = read(Result, (yield from blobs.send(call))).raise_for_status()
+        result = blobs.read_result((yield from blobs.send(call, is_local=self._is_local))).raise_for_status()
         yield from blobs.fetch_arrays(result)
         if signature is None or options.get("arrays") == "lists":
             return result
@@ -63,7 +64,7 @@ class Program(_Handle):
     """From `Client.load`. Threads may share it. As a context manager, it is deleted at the end of the block."""
 
     def __init__(self, client: "Client", info: ProgramInfo, compiled: Result | None = None) -> None:
-        super().__init__(info, compiled)
+        super().__init__(info, compiled, client._is_local)
         self._perform = client._perform
 
     def __enter__(self) -> Self:
@@ -88,7 +89,7 @@ class AsyncProgram(_Handle):
     """`Program` for asyncio."""
 
     def __init__(self, client: "AsyncClient", info: ProgramInfo, compiled: Result | None = None) -> None:
-        super().__init__(info, compiled)
+        super().__init__(info, compiled, client._is_local)
         self._perform = client._perform
 
     async def __aenter__(self) -> Self:
@@ -109,12 +110,12 @@ class AsyncProgram(_Handle):
         await self._perform(self._delete())
 
 
-def load(source: object, options: Mapping[str, Any]) -> Operation[tuple[ProgramInfo, Result]]:
+def load(source: object, options: Mapping[str, Any], is_local: bool) -> Operation[tuple[ProgramInfo, Result]]:
     fields = fields_of(_text_of(source), options)
     if isinstance(emit := fields.get("emit"), list | tuple):
         fields["emit"] = [*emit, "signatures"]
     call = Call("POST", "/v1/programs", request_body(fields), label="compiling")
-    loaded = read(_Loaded, (yield from blobs.send(call))).raise_for_status()
+    loaded = read(_Loaded, (yield from blobs.send(call, is_local=is_local))).raise_for_status()
     yield from blobs.fetch_object(loaded)
     device, checks = fields.get("device", "cpu"), fields.get("checks", False)
     return ProgramInfo(id=loaded.id or "", device=device, checks=checks, signatures=loaded.signatures), loaded

@@ -10,7 +10,7 @@ from pydantic import field_validator
 
 from lowerdeck_api import errors
 from lowerdeck_api.models import CompileResponse, Diagnostic, Emit, ExecuteOptions, Execution, Job, Status
-from lowerdeck_api.values import EncodedArray, FetchedArray, Value
+from lowerdeck_api.values import AttachedArray, EncodedArray, FetchedArray, Value
 
 HAS_NUMPY = find_spec("numpy") is not None
 
@@ -104,7 +104,7 @@ def _decode(value: Value | None) -> Any:
     if isinstance(value, EncodedArray | FetchedArray) and HAS_NUMPY:
         from lowerdeck_api.arrays import from_encoded
 
-        return from_encoded(value.as_raw() if isinstance(value, FetchedArray) else value)
+        return from_encoded(value.as_raw() if isinstance(value, FetchedArray | AttachedArray) else value)
     if isinstance(value, list):
         return [_decode(item) for item in value]
     return float(value) if isinstance(value, str) else value  # "nan", "inf" or "-inf"

@@ -4,7 +4,16 @@ import binascii
 from collections.abc import Sequence
 from typing import Annotated, Any, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PrivateAttr, ValidationInfo, WrapValidator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PrivateAttr,
+    ValidationInfo,
+    WrapValidator,
+    field_serializer,
+)
 
 LENIENT = "lenient"
 """The validation context of a client, which passes over fields that a newer server adds."""
@@ -24,6 +33,10 @@ class EncodedArray(BaseModel):
     dtype: str
     """The MLIR element type, such as `f32`, `index` or `complex<f64>`."""
     base64: str = Field(repr=False)
+
+    @field_serializer("base64")
+    def _current_base64(self, _: str) -> str:
+        return self.base64  # which an AttachedArray computes
 
 
 class BlobArray(BaseModel):
@@ -73,6 +86,26 @@ class FetchedArray(BlobArray):
 
     def as_raw(self) -> RawArray:
         return RawArray.of(self.shape, self.dtype, memoryview(self._data))
+
+
+class AttachedArray(EncodedArray):
+    """An array whose bytes came raw, after the JSON of a response. Its `base64` is made only if it is asked for."""
+
+    _body: bytearray = PrivateAttr()
+    _extent: slice = PrivateAttr()
+
+    @classmethod
+    def of(cls, array: EncodedArray, body: bytearray, extent: slice) -> Self:
+        attached = cls(shape=array.shape, dtype=array.dtype, base64="")
+        attached._body, attached._extent = body, extent
+        return attached
+
+    def as_raw(self) -> RawArray:
+        return RawArray.of(self.shape, self.dtype, memoryview(self._body)[self._extent])
+
+
+# Pydantic allows no property over a field in the class's body.
+AttachedArray.base64 = property(lambda self: self.as_raw().encoded().base64)  # type: ignore[assignment]
 
 
 def _check_outermost(value: object, _: object, info: ValidationInfo) -> object:

@@ -1,6 +1,8 @@
 """The SDK turns to blobs by itself, against a real server."""
 
 import asyncio
+import base64
+import copy
 import hashlib
 import io
 import json
@@ -10,7 +12,7 @@ import httpx
 import numpy as np
 import pytest
 
-from lowerdeck_api import AsyncClient, Client, InvalidRequestError, NotFoundError, UsageError, progress
+from lowerdeck_api import AsyncClient, Client, InvalidRequestError, NotFoundError, UsageError, payloads, progress
 
 MIB = 2**20
 BUMP = """
@@ -76,6 +78,32 @@ def test_an_unchanged_argument_is_not_downloaded(deck):
     check_bumped(result, sent)
     assert not np.shares_memory(result.args[0], sent)
     assert "GET blobs" not in transport.calls
+
+
+def test_arrays_for_a_server_on_this_machine_are_attached_and_not_stored(deck):
+    sent = numbers(MIB // 4 + 1)
+    with deck.load(BUMP) as program:
+        results = [deck.run(BUMP, args=[sent]), program.run(args=[sent])]
+    for result in results:
+        wire = result.execution.args[0]
+        assert result.execution.model_dump()["args"] == [{"shape": [sent.size], "dtype": "f32", "base64": wire.base64}]
+        assert base64.b64decode(wire.base64) == result.args[0].tobytes()
+        check_bumped(copy.deepcopy(result), sent)
+        check_bumped(result, sent)
+    with pytest.raises(NotFoundError):
+        deck.download_blob(hashlib.sha256(sent).hexdigest())
+    assert deck.download_blob(deck.run(BUMP, args=[sent], arrays="blobs").execution.args[0].blob) == result.args[
+        0
+    ].data.cast("B")
+
+
+def test_a_model_for_a_server_on_this_machine_is_hashed_only_if_it_was_sent_before(deck, tmp_path, monkeypatch):
+    measured, measure = [], payloads.Payload.measure
+    monkeypatch.setattr(payloads, "_MODEL_BYTES", MIB)
+    monkeypatch.setattr(payloads.Payload, "measure", lambda payload: measured.append(measure(payload)))
+    for count, text in enumerate([LONG_TEXT, LONG_TEXT.replace("5", "6")]):
+        (path := tmp_path / "model.mlir").write_text(text, "utf-8")
+        assert (deck.run(path).results, len(measured)) == ([5 + count], count)
 
 
 def test_results_larger_than_a_body_come_as_blobs(deck):

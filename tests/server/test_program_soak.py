@@ -13,8 +13,8 @@ from server.harness import LOWERDECK, MODES, Deployment, children, linux_only, n
 RUNS = int(os.environ.get("SOAK_RUNS", 150))
 PROGRAMS = 50
 WARM_UP = max(RUNS // 10, PROGRAMS)
-# Each child that a worker forks in advance takes five, and there are up to four of them.
-DESCRIPTORS_THAT_VARY = 25
+# Each child that a worker forks in advance takes five, and there are up to three for each of four programs.
+DESCRIPTORS_THAT_VARY = 60
 DIVIDE = """
 func.func @main(%x: i32) -> i32 {{
   %n = arith.constant {} : i32

@@ -14,7 +14,7 @@ from lowerdeck.workers import resources
 from lowerdeck.workers.intake import Refusal, check_request, field_errors, invalid_fields
 from lowerdeck_api import ApiError, CompileRequest, CompileResponse, LowerdeckError
 from lowerdeck_api.progress import Progress, is_terminal
-from lowerdeck_api.values import FetchedArray
+from lowerdeck_api.values import AttachedArray, FetchedArray
 
 RETRIES = 2
 
@@ -70,6 +70,6 @@ def _post(request: CompileRequest, source: str | Path, url: str) -> CompileRespo
         response = deck.compile(fields)
     for values in (response.execution.results, response.execution.args) if response.execution else ():
         for index, value in enumerate(values):
-            if isinstance(value, FetchedArray):
+            if isinstance(value, FetchedArray | AttachedArray):
                 values[index] = value.as_raw()
     return response

@@ -5,19 +5,26 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 
 from lowerdeck.server.admission import Slot
+from lowerdeck.server.problems import problem_response
 from lowerdeck.workers.intake import Refusal
+from lowerdeck.workers.protocol import Reply
+from lowerdeck_api import attachments
 
 T = TypeVar("T")
 
 WATCH_AFTER_S = 0.05  # most answers come sooner, and never pay for a watcher
 
 
-async def read_json_body(request: Request, slot: Slot, limit: int, setting: str = "LOWERDECK_BODY_BYTES") -> bytes:
-    """A body over the limit is refused before it is buffered."""
+async def read_json_body(
+    request: Request, slot: Slot, limit: int, setting: str = "LOWERDECK_BODY_BYTES", *, or_binary: bool = False
+) -> bytes:
+    """A body over the limit is refused before it is buffered. With `or_binary`, it may have arrays attached."""
     headers = dict(reversed(request.scope["headers"]))  # the first of each name
-    if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
+    media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
+    if media_type != "application/json" and not (or_binary and media_type == attachments.MEDIA_TYPE):
         raise Refusal(415, "the body must be declared as JSON; with curl, add -H 'Content-Type: application/json'")
     if headers.get(b"content-encoding", b"identity") != b"identity":
         raise Refusal(415, "compressed bodies are not read; send the JSON as it is, with no Content-Encoding")
@@ -30,6 +37,17 @@ async def read_json_body(request: Request, slot: Slot, limit: int, setting: str 
         slot.grow(len(piece))
         pieces.append(piece)
     return b"".join(pieces)
+
+
+def is_binary(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith(attachments.MEDIA_TYPE)
+
+
+def response_of(reply: Reply) -> Response:
+    if reply.status != 200:
+        return problem_response(reply.status, reply.body)
+    is_json = attachments.json_size(reply.body) is None
+    return Response(reply.body, media_type="application/json" if is_json else attachments.MEDIA_TYPE)
 
 
 def _too_large(limit: int, setting: str) -> Refusal:

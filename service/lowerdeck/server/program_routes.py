@@ -2,9 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
-from lowerdeck.server.exchange import read_json_body, while_connected
+from lowerdeck.server.exchange import read_json_body, response_of, while_connected
 from lowerdeck.server.openapi import documented_body, documented_problems
-from lowerdeck.server.problems import problem_response
 from lowerdeck.server.service import Service
 from lowerdeck.workers.protocol import Reply
 from lowerdeck_api import CompileResponse, ExecuteOptions, ProgramInfo, ProgramRequest, ProgramResponse
@@ -17,9 +16,7 @@ ID_PROBLEMS = documented_problems(401, 404, 422, 429, 503)
 def add_program_routes(router: APIRouter, service: Service) -> None:
     def answer(reply: Reply) -> Response:
         service.metrics.count_answer("worker", reply.outcome)
-        if reply.status != 200:
-            return problem_response(reply.status, reply.body)
-        return Response(reply.body, media_type="application/json")
+        return response_of(reply)
 
     @router.post(
         "/v1/programs",
@@ -39,7 +36,7 @@ def add_program_routes(router: APIRouter, service: Service) -> None:
     async def run_program(request: Request, id: str) -> Response:
         """Call one of its functions, from the program's first state. `device` and `checks` default to its own."""
         with service.admission.admit(request.scope["caller"]) as slot:
-            body = await read_json_body(request, slot, service.settings.body_bytes)
+            body = await read_json_body(request, slot, service.settings.body_bytes, or_binary=service.takes_binary)
             return answer(await while_connected(request, service.programs.run(id, body, slot.caller)))
 
     @router.get("/v1/programs/{id}", response_model=ProgramInfo, responses=ID_PROBLEMS)

@@ -34,7 +34,11 @@ class Programs:
         request = await self._parser.outline_program(body)
         await self._check_quota(caller)
         order = Order(program=secrets.token_hex(16), device=request.device, checks=request.checks)
-        reply = await self._workers.submit_order(order, body, caller)
+        compiling = self._workers.submit_order(order, body, caller)
+        if request.ir_blob is None:
+            reply = await compiling
+        else:
+            reply, _ = await asyncio.gather(compiling, self._blobs.sync_early(caller, request.ir_blob))
         if reply.status != 200:
             return reply
         response, _, signatures = reply.body.partition(b"\n")

@@ -8,10 +8,9 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from lowerdeck.server.exchange import read_json_body, while_connected
+from lowerdeck.server.exchange import is_binary, read_json_body, response_of, while_connected
 from lowerdeck.server.jobs import no_such_job
 from lowerdeck.server.openapi import documented_body, documented_problems
-from lowerdeck.server.problems import problem_response
 from lowerdeck.server.service import Service
 from lowerdeck.workers.backend import StoredJob
 from lowerdeck.workers.intake import Refusal
@@ -67,9 +66,9 @@ def _add_compiling(router: APIRouter, service: Service) -> None:
     async def compile(request: Request) -> Response:
         """Lower MLIR, and run it if asked. A job that fails is still a 200: see `status` and `diagnostics`."""
         with service.admission.admit(request.scope["caller"]) as slot:
-            body = await read_json_body(request, slot, service.settings.body_bytes)
-            reply = await while_connected(request, service.cache.answer(body, slot.caller))
-        return _json(reply.body) if reply.status == 200 else problem_response(reply.status, reply.body)
+            body = await read_json_body(request, slot, service.settings.body_bytes, or_binary=service.takes_binary)
+            answer = service.run_binary if is_binary(request) else service.cache.answer
+            return response_of(await while_connected(request, answer(body, slot.caller)))
 
     router.add_api_route(
         "/v1/compile",
@@ -173,6 +172,7 @@ def _add_catalog(router: APIRouter, service: Service) -> None:
             devices=service.workers.devices,
             sandbox=catalog.sandbox,
             workers=service.workers.size,
+            binary_runs=service.takes_binary,
         )
 
 

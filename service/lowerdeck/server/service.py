@@ -13,6 +13,7 @@ from lowerdeck.settings import Settings
 from lowerdeck.workers.backend import Backend, IdempotencyKey, StoredJob
 from lowerdeck.workers.body_parser import BodyParser
 from lowerdeck.workers.intake import Refusal, Unavailable, blobs_named, check_request
+from lowerdeck.workers.protocol import Reply
 from lowerdeck_api import Limits
 
 # Workers enforce the other limits, and may be on machines with settings of their own.
@@ -24,6 +25,8 @@ class Service:
         self.settings = settings
         self.workers, self.store, self.blobs, _, self._peers = backend
         self.draining = False
+        self.takes_binary = settings.nats_url is None
+        """A fleet does not: its workers may be older, and its messages are small."""
         self._parser = parser
         self.metrics = Metrics()
         self.admission = Admission(settings, has_peers=self._peers is not None)
@@ -54,6 +57,12 @@ class Service:
         if self.draining:
             raise Unavailable("the server is shutting down")
         self.workers.check_available()
+
+    async def run_binary(self, body: bytes, caller: str) -> Reply:
+        """Past the cache, which keeps no run and would hash the arrays."""
+        reply = await self.workers.submit(body, caller, lambda: None)
+        self.metrics.count_answer("worker", reply.outcome)
+        return reply
 
     async def answer_batch(self, body: bytes, slot: Slot) -> list[bytes]:
         requests = await self._parser.split_batch(body)

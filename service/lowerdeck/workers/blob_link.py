@@ -19,8 +19,7 @@ from pydantic import BaseModel
 from lowerdeck.workers.blob_store import using_disk
 from lowerdeck.workers.blobs import Blobs
 from lowerdeck.workers.intake import NoBlob, Refusal
-from lowerdeck_api import BlobArray, CompileResponse, ExecuteOptions, Execution, Problem
-from lowerdeck_api.values import RawArray
+from lowerdeck_api import CompileResponse, Problem
 
 log = logging.getLogger(__name__)
 
@@ -89,21 +88,6 @@ def _are_equal(mapping: mmap.mmap, data: bytes | bytearray | memoryview) -> bool
     """Piece by piece, since `==` on memoryviews goes byte by byte."""
     view, step = memoryview(data), 2**17
     return all(mapping[at : at + step] == bytes(view[at : at + step]) for at in range(0, len(view), step))
-
-
-def load_arrays(execute: ExecuteOptions, blobs: BlobClient) -> None:
-    """Replace each argument that names a blob with its mapped bytes."""
-    for index, value in enumerate(execute.args):
-        if isinstance(value, BlobArray):
-            execute.args[index] = RawArray.of(value.shape, value.dtype, blobs.map(value.blob))
-
-
-def store_arrays(execution: Execution, blobs: BlobClient) -> None:
-    """Replace each array that the run left as bytes with a blob."""
-    for values in (execution.results, execution.args):
-        for index, value in enumerate(values):
-            if isinstance(value, RawArray):
-                values[index] = BlobArray(shape=value.shape, dtype=value.dtype, blob=blobs.put(value.data))
 
 
 def store_object(response: CompileResponse, blobs: BlobClient) -> None:

@@ -122,6 +122,11 @@ class Blobs:
                 await self.unpin(caller, [key.id for key in keys], holder)
             raise
 
+    async def sync_early(self, caller: str, id: str) -> None:
+        """Do the slow part of a `pin` in advance. A failure is left for the pin to meet."""
+        with suppress(Refusal):
+            await self._store.sync((await self._use(caller, id)).key)
+
     async def unpin(self, caller: str, ids: Iterable[str], holder: str) -> None:
         for id in ids:
             if blob := await self._repin(BlobKey(_owner(caller), id), drop={holder}, add={}):

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
-from lowerdeck.workers.blob_link import BlobClient, load_arrays, store_arrays
+from lowerdeck.workers.arrays import Arrays
+from lowerdeck.workers.blob_link import BlobClient
 from lowerdeck.workers.intake import check_run, invalid_fields, parse_body
 from lowerdeck.workers.loaded import MOST_OF_ONE_PROGRAM
 from lowerdeck.workers.protocol import Catalog, Message, Order
@@ -37,16 +38,19 @@ class Orders:
         self._limits, self._catalog = limits, catalog
         self._descriptors = ExitStack()
 
-    def answer(self, body: bytes) -> tuple[CompileResponse, bytes]:
-        """The response to the order that is waiting, and what is to follow it. No image stays open."""
+    def answer(self, body: bytes) -> tuple[CompileResponse, list[bytes | memoryview]]:
+        """The response to the order that is waiting, and the pieces of the reply. No image stays open."""
         text, descriptors, _, _ = socket.recv_fds(self._side, _ORDER_BYTES, MOST_OF_ONE_PROGRAM)
         with self._descriptors:
             for descriptor in descriptors:
                 self._descriptors.callback(os.close, descriptor)
             order = Order.model_validate_json(text)
+            arrays = Arrays(body, self._blobs, self._limits.body_bytes)
             if order.request_blob is None:
-                return self._load(parse_body(ProgramRequest, body))
-            return self._run(order, order.request_blob, parse_body(ExecuteOptions, body), descriptors), b""
+                response, signatures = self._load(parse_body(ProgramRequest, body))
+                return response, [*arrays.encode(response), signatures]
+            response = self._run(order, order.request_blob, arrays, descriptors)
+            return response, arrays.encode(response)
 
     def _load(self, request: ProgramRequest) -> tuple[CompileResponse, bytes]:
         options, is_wanted = ExecuteOptions(device=request.device, checks=request.checks), "signatures" in request.emit
@@ -61,7 +65,8 @@ class Orders:
             self._engine.expect_call(image)
         return response, b"\n" + (signatures if len(signatures) <= _MOST_SIGNATURE_BYTES else b"null")
 
-    def _run(self, order: Order, request_blob: str, options: ExecuteOptions, descriptors: list[int]) -> CompileResponse:
+    def _run(self, order: Order, request_blob: str, arrays: Arrays, descriptors: list[int]) -> CompileResponse:
+        options = parse_body(ExecuteOptions, arrays.json)
         if "device" in options.model_fields_set and options.device != order.device:
             message = f'the program was loaded for "{order.device}"; load it again for "{options.device}"'
             raise invalid_fields([FieldError(path="device", message=message)])
@@ -69,7 +74,7 @@ class Orders:
         options.checks = options.checks if "checks" in options.model_fields_set else order.checks
         check_run(options, self._limits, self._catalog.sandbox, self._catalog.devices)
         self._send(Message.MORE_TIME, b"%f" % (self._limits.compile_s + self._limits.run_seconds(options)))
-        load_arrays(options, self._blobs)
+        arrays.load(options)
         images, timings_ms = list(map(self._engine.images.open, descriptors)), {}
         # Any image can say that a function does not exist.
         image = next((i for i in images if i.can_run(options) or options.entry not in i.manifest.functions), None)
@@ -83,8 +88,6 @@ class Orders:
             timings_ms = compiled.timings_ms
         response = self._engine.call(image, options)
         response.timings_ms = timings_ms | response.timings_ms
-        if response.execution is not None:
-            store_arrays(response.execution, self._blobs)
         return response
 
     def _compile(

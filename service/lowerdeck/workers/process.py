@@ -5,11 +5,13 @@ import os
 import pkgutil
 import socket
 import sys
+from collections.abc import Sequence
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from lowerdeck.workers import resources
-from lowerdeck.workers.blob_link import BlobClient, load_arrays, store_arrays, store_object
+from lowerdeck.workers.arrays import Arrays
+from lowerdeck.workers.blob_link import BlobClient
 from lowerdeck.workers.fingerprint import fingerprint
 from lowerdeck.workers.intake import Refusal, check_request, may_be_cached, parse_request
 from lowerdeck.workers.orders import Orders
@@ -23,13 +25,13 @@ from lowerdeck.workers.protocol import (
     Message,
     Profile,
     WorkerConfig,
-    encode_response,
 )
 from lowerdeck_api import CompileRequest, CompileResponse, Status
 
 if TYPE_CHECKING:
     from lowerdeck.workers.engine import Engine
 
+_Pieces: TypeAlias = Sequence[bytes | memoryview]
 _WORTH_COPYING = 1 << 16  # bytes; to save a system call
 _LAST = set(Message) - {Message.MORE_TIME, Message.BLOB_QUESTION, Message.IR_BLOB, Message.IMAGE}  # of a request
 
@@ -49,14 +51,14 @@ class RequestLoop:
             while True:
                 self._prepare()
                 try:
-                    self._send(*self._answer(self._receive()))
+                    self._reply(*self._answer(self._receive()))
                 except Refusal as refusal:
                     self._send(Message.PROBLEM, refusal.problem.model_dump_json().encode())
 
     def _prepare(self) -> None:
         resources.collect_garbage()
 
-    def _answer(self, body: bytes) -> tuple[Message, bytes]:
+    def _answer(self, body: bytes) -> tuple[Message, _Pieces]:
         raise NotImplementedError
 
     def _receive(self) -> bytes:
@@ -67,8 +69,12 @@ class RequestLoop:
         return self._requests.read(size % HAS_ORDER)
 
     def _send(self, message: Message, body: bytes) -> None:
-        header = REPLY_HEADER.pack(message, self._condition() if message in _LAST else Condition.HEALTHY, len(body))
-        for part in (header + body,) if len(body) < _WORTH_COPYING else (header, body):
+        self._reply(message, [body])
+
+    def _reply(self, message: Message, pieces: _Pieces) -> None:
+        size, condition = sum(map(len, pieces)), self._condition() if message in _LAST else Condition.HEALTHY
+        parts: _Pieces = [REPLY_HEADER.pack(message, condition, size), *pieces]
+        for part in [b"".join(parts)] if size < _WORTH_COPYING else parts:
             self._channel.sendall(part)
 
     def _condition(self) -> Condition:
@@ -99,39 +105,34 @@ class JobLoop(RequestLoop):
         self._engine.prepare_next()
         super()._prepare()
 
-    def _answer(self, body: bytes) -> tuple[Message, bytes]:
-        if self._has_order:
-            response, trailer = self._orders.answer(body)
-            store_object(response, self._blobs)
-            message = Message.CHILD_KILLED if _was_killed(response) else Message.RESPONSE
-            return message, encode_response(response) + trailer
+    def _answer(self, body: bytes) -> tuple[Message, _Pieces]:
         limits = self._config.limits
-        request = parse_request(body)
+        if self._has_order:
+            response, pieces = self._orders.answer(body)
+            message = Message.CHILD_KILLED if _was_killed(response) else Message.RESPONSE
+            return message, pieces
+        arrays = Arrays(body, self._blobs, limits.body_bytes)
+        request = parse_request(arrays.json)
         check_request(request, limits, self._catalog.sandbox, self._catalog.devices)
         if request.execute is not None:
             # The sandbox generates machine code before it runs it, under a compile limit of its own.
             self._send(Message.MORE_TIME, b"%f" % (limits.compile_s + limits.run_seconds(request.execute)))
         if request.ir_blob is not None:
             self._send(Message.IR_BLOB, request.ir_blob.encode())
+        arrays.load(request.execute)
         response = self._run(request)
+        pieces = arrays.encode(response)
         if _was_killed(response):
-            return Message.CHILD_KILLED, encode_response(response)
+            return Message.CHILD_KILLED, pieces
         repeatable = may_be_cached(request) and response.status in (Status.OK, Status.COMPILE_ERROR)
         repeatable &= response.object_blob is None  # a blob is one caller's, and may be evicted
-        return Message.CACHEABLE if repeatable else Message.RESPONSE, encode_response(response)
+        return Message.CACHEABLE if repeatable else Message.RESPONSE, pieces
 
     def _run(self, request: CompileRequest) -> CompileResponse:
-        if request.execute is not None:
-            load_arrays(request.execute, self._blobs)
         if request.ir_blob is None:
-            response = self._engine.run(request)
-        else:
-            with open(self._blobs.open(request.ir_blob), "rb") as text:
-                response = self._engine.run(request, text)
-        if response.execution is not None:
-            store_arrays(response.execution, self._blobs)
-        store_object(response, self._blobs)
-        return response
+            return self._engine.run(request)
+        with open(self._blobs.open(request.ir_blob), "rb") as text:
+            return self._engine.run(request, text)
 
 
 def _was_killed(response: CompileResponse) -> bool:
@@ -139,8 +140,8 @@ def _was_killed(response: CompileResponse) -> bool:
 
 
 class ParserLoop(RequestLoop):
-    def _answer(self, body: bytes) -> tuple[Message, bytes]:
-        return Message.RESPONSE, STEPS[body[0]](body[1:], self._config.limits)
+    def _answer(self, body: bytes) -> tuple[Message, _Pieces]:
+        return Message.RESPONSE, [STEPS[body[0]](body[1:], self._config.limits)]
 
 
 def main(config_json: str, channel_fd: int, lifeline_fd: int, side_fd: int) -> None:
