@@ -23,6 +23,13 @@ def _reference(seed, kinds):
         (AFFINE, "affine-loop-unroll"),
         (AFFINE, "affine-loop-unroll{unroll-factor=3 cleanup-unroll}"),
         (BOTH, "affine-loop-unroll{unroll-factor=-1 unroll-num-reps=2}"),
+        (AFFINE, "affine-loop-normalize{promote-single-iter}"),
+        (AFFINE, "affine-loop-coalescing"),
+        (AFFINE, "affine-loop-unroll{unroll-factor=2},affine-loop-normalize,affine-simplify-structures"),
+        (SCF, "affine-loop-coalescing"),
+        (SCF, "scf-for-loop-peeling{skip-partial=false}"),
+        (SCF, "scf-for-loop-peeling{peel-front}"),
+        (BOTH, "scf-for-to-while,sccp,control-flow-sink"),
     ],
 )
 def test_a_pass_keeps_the_trips(seed, kinds, pipeline):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.codegen.devices import Assembler, CpuModule, DeviceModule
 from lowerdeck.codegen.targets import Machine, host_machine
-from lowerdeck.ir.diagnostics import Diagnostic, Note
+from lowerdeck.ir.diagnostics import CompileError, Diagnostic, Note
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTables
@@ -108,6 +109,15 @@ class Pass:
     @cached_property
     def _lowered(self) -> frozenset[type[Operation]]:
         return frozenset(self.lowers())
+
+
+def integers(action: Pass, key: str, items: Sequence[str], *, least: int) -> list[int]:
+    """The numbers of a list option."""
+    for item in items:
+        if not re.fullmatch(r"-?[0-9]{1,18}", item) or int(item) < least:
+            message = f"option '{key}' of {action.name} must list integers of at least {least}, not '{item[:100]}'"
+            raise CompileError("invalid_option", message)
+    return list(map(int, items))
 
 
 class PatternPass(Pass):

@@ -1,4 +1,4 @@
-"""Removes channels: the operands that feed them, and the results and block arguments that they fill."""
+"""Edits channels: the operands that feed them, and the results and block arguments that they fill."""
 
 from __future__ import annotations
 
@@ -42,6 +42,14 @@ def _drop_operands(op: Operation, positions: Collection[int]) -> None:
     else:
         op.segments = tuple(map(len, kept(op.segments)))
         op.set_operands(*kept([len(op.operands)]))
+
+
+def append_operands(op: Operation, values: Iterable[Value]) -> None:
+    """Feeds new channels: the operands join the op's last group."""
+    before = len(op.operands)
+    op.set_operands([*op.operands, *values])
+    if op.segments:
+        op.segments = (*op.segments[:-1], op.segments[-1] + len(op.operands) - before)
 
 
 def erase_invariant_channels(op: Operation, is_wanted: Callable[[Value], bool]) -> None:

@@ -61,8 +61,8 @@ class AffineTerms:
         dims = [self.dim(value) for value in inputs[: map.dims]]
         return [result.substitute(dims, symbols) for result in map.results]
 
-    def composed(self, value: Value) -> AffineExpr:
-        return self.results(AffineMap.identity(1), [value])[0]
+    def composed(self, item: Mixed) -> AffineExpr:
+        return self.dim(item) if isinstance(item, int) else self.results(AffineMap.identity(1), [item])[0]
 
     def bounds(self, loop: affine.ForOp | affine.ParallelOp, dimension: int = 0) -> list[list[AffineExpr]]:
         """The lower and the upper bounds of one variable, without those that never decide."""

@@ -27,7 +27,7 @@ def plan_stack(root: Operation) -> set[Operation]:
             must_keep.update(op.ancestors())
     must_free: set[Operation] = set()
     for loop, allocations in buffers.items():
-        if not isinstance(loop, scf.ForOp | scf.LoopNest) or _may_carry_addresses(loop):
+        if not isinstance(loop, scf.ForOp | scf.LoopNest) or may_carry_addresses(loop):
             continue
         frame = _frame(loop)
         for op in allocations:
@@ -39,7 +39,7 @@ def plan_stack(root: Operation) -> set[Operation]:
     return must_free - must_keep
 
 
-def _may_carry_addresses(loop: Operation) -> bool:
+def may_carry_addresses(loop: Operation) -> bool:
     """Whether the loop may carry a stack buffer to its next iteration.
 
     That is invalid, but it works upstream, so it must work here.

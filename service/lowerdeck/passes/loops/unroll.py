@@ -13,7 +13,7 @@ from lowerdeck.dialects import affine, arith
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError, count
-from lowerdeck.ir.operation import Operation, Use, Value
+from lowerdeck.ir.operation import Operation, OpT, Use, Value
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
@@ -144,7 +144,7 @@ def _check_stack(loop: Counted, copies: int, *, leaves_loop: bool = False) -> No
         raise Refusal("the stack buffers of its trips would pile up")
 
 
-def innermost(root: Operation, kind: type[Operation]) -> Iterator[Operation]:
+def innermost(root: Operation, kind: type[OpT]) -> Iterator[OpT]:
     """The ops of a kind that hold no other, in order."""
     loops = [op for op in root.walk() if isinstance(op, kind)]
     outer = {loop.enclosing(kind) for loop in loops}
@@ -171,9 +171,8 @@ class UnrollAffineLoops(Pass, name="affine-loop-unroll"):
             raise CompileError("invalid_option", message)
         growth = Growth.of(root)
         if self._is_full and self.unroll_full_threshold >= 0:
-            for loop in reversed(root.walk()):
-                trips = known_trips(loop) if isinstance(loop, affine.ForOp) else None
-                if trips is not None and trips <= self.unroll_full_threshold:
+            for loop in [op for op in reversed(root.walk()) if isinstance(op, affine.ForOp)]:
+                if (trips := known_trips(loop)) is not None and trips <= self.unroll_full_threshold:
                     self._unroll(loop, growth, context)
         else:
             for _ in range(self.unroll_num_reps):
@@ -181,9 +180,8 @@ class UnrollAffineLoops(Pass, name="affine-loop-unroll"):
                     break
         counted.restore_affine_rules(root, context.symbols)
 
-    def _unroll(self, loop: Operation, growth: Growth, context: Context) -> bool:
+    def _unroll(self, loop: affine.ForOp, growth: Growth, context: Context) -> bool:
         """Returns whether the loop changed."""
-        assert isinstance(loop, affine.ForOp)
         trips, step = known_trips(loop), loop.step
         is_short = trips is not None and trips < self.unroll_factor
         with remarking(context, "unrolled", loop):
@@ -191,6 +189,6 @@ class UnrollAffineLoops(Pass, name="affine-loop-unroll"):
                 unroll_fully(loop, growth)
             else:
                 rest = unroll(loop, self.unroll_factor, growth).remainder
-                if self.cleanup_unroll and rest is not None and trips is not None:
+                if self.cleanup_unroll and isinstance(rest, affine.ForOp) and trips is not None:
                     self._unroll(rest, growth, context)
         return loop.parent is None or loop.step != step

@@ -1,0 +1,1 @@
+"""Stack slots: `sroa` splits them into their parts, and `mem2reg` turns those into values."""
