@@ -34,6 +34,5 @@ def _reference(seed, kinds):
 )
 def test_a_pass_keeps_the_trips(seed, kinds, pipeline):
     ir, before, expected = _reference(seed, kinds)
-    after = transform(ir, pipeline)
-    assert after != before
-    assert printed(after) == expected
+    assert transform(ir, pipeline) != before
+    assert printed(ir, pipeline) == expected

@@ -103,3 +103,13 @@ def test_a_dependence_is_named():
     assert "vector" not in response.mlir
     (remark,) = response.remarks
     assert "line 4" in remark.message and "line 5" in remark.message
+
+
+def test_a_refusal_leaves_nothing_behind():
+    ir = """
+    func.func @main(%m: memref<8xindex>, %n: index) {
+      affine.for %i = 0 to %n { affine.store %i, %m[%i * 2] : memref<8xindex> }
+      return
+    }"""
+    vectorized = run(ir, [0] * 8, 4, pipeline="affine-super-vectorize{virtual-vector-size=4},auto")
+    assert vectorized.args == run(ir, [0] * 8, 4).args

@@ -40,14 +40,14 @@ class _Axis(NamedTuple):
 
 def widen_loops(root: affine.ForOp, sizes: Mapping[Operation, int], reductions: Sequence[Reduction] = ()) -> None:
     """`sizes` has `root` and any loops inside it, all of step 1. Only `root` may carry values, which it reduces."""
-    scratch = Builder(root.loc, Block())
+    scratch = Block()
     try:
-        results = _Widener(scratch, sizes).vector_loop(root, reductions)
+        results = _Widener(Builder(root.loc, scratch), sizes).vector_loop(root, reductions)
     except Refusal:
-        scratch.block.erase()
+        scratch.erase()
         raise
     assert root.parent is not None
-    scratch.block.move_ops(root.parent, root)
+    scratch.move_ops(root.parent, root)
     root.replace(results)
 
 
