@@ -113,3 +113,19 @@ def test_a_refusal_leaves_nothing_behind():
     }"""
     vectorized = run(ir, [0] * 8, 4, pipeline="affine-super-vectorize{virtual-vector-size=4},auto")
     assert vectorized.args == run(ir, [0] * 8, 4).args
+
+
+@pytest.mark.parametrize("length", range(3, 8))
+def test_an_index_at_the_end_of_a_chain_of_maps(length):
+    chain = "\n".join(f"%i{n + 1} = affine.apply affine_map<(d0) -> (d0 + 1)>(%i{n})" for n in range(length))
+    ir = f"""
+    func.func @main(%from: memref<16xi32>, %to: memref<8xi32>) {{
+      affine.for %i0 = 0 to 8 {{
+        {chain}
+        %v = affine.load %from[%i{length}] : memref<16xi32>
+        affine.store %v, %to[%i0] : memref<8xi32>
+      }}
+      return
+    }}"""
+    arguments, pipeline = (list(range(16)), [0] * 8), "affine-super-vectorize{virtual-vector-size=4},auto"
+    assert run(ir, *arguments, pipeline=pipeline, opt_level=0).args == run(ir, *arguments, opt_level=0).args

@@ -27,6 +27,11 @@ from lowerdeck.passes.transforms.affine_maps import Applied, canonical
 _MAX_COMPOSED = 4  # levels of affine.apply that are looked through
 
 
+def _is_top_level(value: Value) -> bool:
+    owner = None if value.block is None else value.block.parent_op
+    return owner is not None and owner.is_affine_scope
+
+
 class AffineTerms:
     """Numbers the values that it is given, so that all of its expressions are over the same inputs."""
 
@@ -51,14 +56,14 @@ class AffineTerms:
             (self.symbols if is_symbol else self.dims).append(item)
         return self._exprs[item]
 
-    def results(self, map: AffineMap, inputs: Sequence[Value]) -> list[AffineExpr]:
-        """The map's results, with the affine.apply ops that feed it composed in."""
+    def results(self, map: AffineMap, inputs: Sequence[Value], *, prefer_symbols: bool = False) -> list[AffineExpr]:
+        """The map's results, with some levels of the affine.apply ops that feed it composed in."""
         for _ in range(_MAX_COMPOSED):
             if not any(isinstance(value.op, affine.ApplyOp) for value in inputs):
                 break
             map, inputs = canonical(map, inputs)
         symbols = [self.symbol(value) for value in inputs[map.dims :]]
-        dims = [self.dim(value) for value in inputs[: map.dims]]
+        dims = [self.symbol(v) if prefer_symbols and _is_top_level(v) else self.dim(v) for v in inputs[: map.dims]]
         return [result.substitute(dims, symbols) for result in map.results]
 
     def composed(self, item: Mixed) -> AffineExpr:
@@ -68,7 +73,7 @@ class AffineTerms:
         """The lower and the upper bounds of one variable, without those that never decide."""
 
         def side(bound: BoundExprs, is_max: bool) -> list[AffineExpr]:
-            exprs = self.results(bound.map.with_results(bound.exprs), bound.inputs)
+            exprs = self.results(bound.map.with_results(bound.exprs), bound.inputs, prefer_symbols=True)
             return self.simplifier().extreme(exprs, is_max=is_max)
 
         return list(map(side, loop.bound_exprs(dimension), (True, False)))
@@ -93,6 +98,11 @@ class AffineTerms:
         range, margin = self.exact_range(expr), 2**31
         ends = [(range.low, ANY_INDEX.low), (range.high, ANY_INDEX.high)]
         return all(Interval.point(end).fits or (end in ANY_INDEX and abs(end - top) < margin) for end, top in ends)
+
+    def inputs(self, *exprs: AffineExpr) -> list[Value]:
+        """The values that the expressions name."""
+        values = self.dims + self.symbols
+        return [values[position] for position in AffineMap(len(self.dims), len(self.symbols), exprs).used_inputs]
 
     def bind(self, exprs: Sequence[AffineExpr]) -> Applied:
         """The simplified map to these results, and its inputs."""

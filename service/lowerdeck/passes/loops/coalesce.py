@@ -52,7 +52,7 @@ def _bound_inputs(loop: Counted) -> Sequence[Value]:
         return loop.operands[:3]
     terms = AffineTerms()
     lowers, uppers = terms.bounds(loop)
-    return terms.bind(lowers + uppers)[1]
+    return terms.inputs(*lowers, *uppers)
 
 
 def _is_rectangular(loop: Counted) -> bool:

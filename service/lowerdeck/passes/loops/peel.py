@@ -14,6 +14,7 @@ from lowerdeck.passes.loops.affine_terms import AffineTerms
 from lowerdeck.passes.loops.counted import Growth
 from lowerdeck.passes.loops.extremes import Extreme, decide, has_affine_bounds
 from lowerdeck.passes.refusal import Refusal, remarking
+from lowerdeck.passes.transforms.dead_code import erase_unused_ops
 
 
 def peel_last(loop: scf.ForOp, growth: Growth | None = None) -> scf.ForOp:
@@ -71,6 +72,7 @@ class PeelLoops(Pass, name="scf-for-loop-peeling"):
     skip_partial: bool = option(default=True, help="Peel no loop inside the partial step of another.")
 
     def run(self, root: Operation, context: Context) -> None:
+        erase_unused_ops(root)
         growth, pending = Growth.of(root), root.children()[::-1]
         while pending:
             op = pending.pop()

@@ -10,6 +10,7 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.loops.counted import restore_affine_rules
 from lowerdeck.passes.transforms import affine_maps, simplifications
+from lowerdeck.passes.transforms.dead_code import erase_unused_ops
 from lowerdeck.rewrite.greedy import GreedyPatterns, GreedyRewriter
 
 _CONTROL = GreedyPatterns({kind: simplifications.PATTERNS[kind] for kind in (affine.IfOp, affine.ForOp)})
@@ -31,4 +32,5 @@ class SimplifyAffineStructures(Pass, name="affine-simplify-structures"):
                 op.set_attr("condition", IntegerSet(0, 0, (NEVER,)))
                 op.set_operands(())
         GreedyRewriter(root, GreedyPatterns.joined(affine_maps.PATTERNS, _CONTROL)).run()
+        erase_unused_ops(root)
         restore_affine_rules(root, context.symbols)

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from lowerdeck.analysis.channels import block_channels, op_channels
 from lowerdeck.analysis.effects import is_observable
-from lowerdeck.ir.interfaces import AllocationLike, Channel, ElementAccess
+from lowerdeck.ir.interfaces import AllocationLike, Channel, ElementAccess, RegionBranch
 from lowerdeck.ir.operation import Effect, Operation, Region, Value
 from lowerdeck.rewrite.channels import erase_channels
 
@@ -21,6 +21,18 @@ def remove_dead_code(root: Operation) -> bool:
             op.erase()
     erase_channels(dead_channels)
     return bool(dead_ops or dead_channels)
+
+
+def erase_unused_ops(root: Operation) -> None:
+    """Erases just the ops, loops and conditionals whose results are unused and that do nothing observable."""
+    needed: set[Operation | None] = set()
+    for op in reversed(root.walk()[1:]):
+        if op in needed or is_observable(op):
+            needed.add(op.parent_op)
+        elif op.is_terminator:
+            continue
+        elif not any(result.uses for result in op.results) and (op.results or isinstance(op, RegionBranch)):
+            op.erase()
 
 
 def _filled_or_freed(op: Operation) -> Operation | None:

@@ -20,6 +20,7 @@ from lowerdeck.ir.types import INDEX, MemRefType, VectorType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.loops.affine_terms import AffineTerms
 from lowerdeck.passes.loops.counted import restore_affine_rules
+from lowerdeck.passes.transforms.dead_code import erase_unused_ops
 from lowerdeck.rewrite.greedy import GreedyPatterns, GreedyRewriter
 
 AFFINE_PATTERNS = GreedyPatterns()
@@ -170,6 +171,7 @@ class FoldViews(Pass, name="fold-memref-alias-ops"):
 
     def run(self, root: Operation, context: Context) -> None:
         GreedyRewriter(root, PATTERNS).run()
+        erase_unused_ops(root)
         restore_affine_rules(root, context.symbols)
 
 
@@ -178,4 +180,5 @@ class FoldViewsIntoAffine(Pass, name="affine-fold-memref-alias-ops"):
 
     def run(self, root: Operation, context: Context) -> None:
         GreedyRewriter(root, AFFINE_PATTERNS).run()
+        erase_unused_ops(root)
         restore_affine_rules(root, context.symbols)

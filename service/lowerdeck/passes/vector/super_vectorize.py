@@ -81,7 +81,7 @@ def _dimensions_along(loop: affine.ForOp) -> set[int]:
         for op in loop.walk()
         if isinstance(op, IndexedAccess)
         for dimension, subscript in enumerate(reversed(subscripts_of(op, terms)))
-        if variable_of(loop) in terms.bind([subscript])[1]
+        if variable_of(loop) in terms.inputs(subscript)
     }
 
 

@@ -129,7 +129,7 @@ class _Widener:
     def _slopes(self, user: Operation, terms: AffineTerms, expr: AffineExpr) -> list[int]:
         """By how much the expression grows from one lane to the next, along each axis."""
         variables = [variable_of(axis.loop) for axis in self._axes]
-        inputs = terms.bind([expr])[1]
+        inputs = terms.inputs(expr)
         is_affine = not any(self._varies(value) for value in inputs if value not in variables)
         slopes = [_slope(terms, expr, axis) if variable_of(axis.loop) in inputs else 0 for axis in self._axes]
         if not is_affine or None in slopes:

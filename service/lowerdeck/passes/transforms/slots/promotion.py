@@ -26,6 +26,7 @@ from lowerdeck.passes.transforms.slots.accesses import Access, accesses_of
 from lowerdeck.rewrite.channels import append_operands
 
 _CARRIERS = (Counted, IfLike, scf.IndexSwitchOp)
+_MAX_ROUNDS = 8
 
 
 @dataclass(eq=False)
@@ -40,7 +41,7 @@ class _Slot:
 
 def promote_slots(root: Operation) -> None:
     """Repeats, since a slot whose address was held in another one may be free to go once that has."""
-    while True:
+    for _ in range(_MAX_ROUNDS):
         for op in root.walk():
             for region in op.regions if op.parent is not None or op is root else ():
                 erase_unreachable(region)
