@@ -21,7 +21,9 @@ def expand(steps):
 def scheduled(payload, steps, others=""):
     """The entry point's argument is %root. `others` are more named sequences."""
     main = f".named_sequence @__transform_main(%root: OP {{transform.readonly}}) {{\n{steps}\n.yield\n}}"
-    return f"{payload}\nmodule attributes {{transform.with_named_sequence}} {{\n{expand(f'{others}{chr(10)}{main}')}\n}}\n"
+    return (
+        f"{payload}\nmodule attributes {{transform.with_named_sequence}} {{\n{expand(f'{others}{chr(10)}{main}')}\n}}\n"
+    )
 
 
 def compared(cases, **request):

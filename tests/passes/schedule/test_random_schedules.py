@@ -72,7 +72,9 @@ def _reduction_step(rng, case, loops, sizes):
     if first % 2 == 0 and "?" not in case.operands[0]:
         position = rng.randint(0, sum(map(str.islower, loops)))
         flag = rng.choice(["", ", inner_parallel", ", use_scaling_algorithm", ", use_alloc"])
-        steps += [f".structured.split_reduction %op {{split_factor = 2, insert_split_dimension = {position}{flag}}} :: 1 -> 4"] * 6
+        steps += [
+            f".structured.split_reduction %op {{split_factor = 2, insert_split_dimension = {position}{flag}}} :: 1 -> 4"
+        ] * 6
     return rng.choice(steps)
 
 
