@@ -46,10 +46,8 @@ module attributes {transform.with_named_sequence} {
     %vectorized = transform.structured.vectorize_children_and_apply_patterns %function : (!op) -> !op
 
     // Keep the tile in registers while the innermost loop runs.
-    %all = transform.structured.match ops{["scf.for"]} in %vectorized : (!op) -> !op
-    %k, %i, %j = transform.split_handle %all : (!op) -> (!op, !op, !op)
-    transform.loop.hoist_loop_invariant_subsets %k : !op
-    transform.apply_patterns to %vectorized {
+    %hoisted = transform.structured.hoist_redundant_vector_transfers %vectorized : (!op) -> !op
+    transform.apply_patterns to %hoisted {
       transform.apply_patterns.vector.lower_contraction lowering_strategy = "outerproduct"
       transform.apply_patterns.canonicalization
     } : !op

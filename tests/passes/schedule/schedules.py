@@ -9,7 +9,7 @@ ANY = "!transform.any_op"
 
 
 def expand(steps):
-    """`:: 1 -> 2` stands for a function type of handles, `OP` for one handle's type, and a leading dot for `transform.`."""
+    """`:: 1 -> 2` stands for a function type of handles, `OP` for a handle's type, and `.x` for `transform.x`."""
 
     def signature(match):
         return f": ({', '.join([ANY] * int(match[1]))}) -> ({', '.join([ANY] * int(match[2]))})"

@@ -48,11 +48,11 @@ def _random_step(rng, loops, source, result):
     sizes = [rng.choice([0, 1, 2, 3, 4, 8]) for _ in loops]
     sizes[rng.randrange(len(loops))] = rng.randint(1, 4)
     made, order = sum(map(bool, sizes)), rng.sample(range(len(loops)), len(loops))
-    tiled = f"{result}, {result}_loops:{made}"
+    tiled, type = f"{result}, {result}_loops:{made}", f":: 1 -> {made + 1}"
     return rng.choice(
         [
-            f"{tiled} = .structured.tile_using_for {source} tile_sizes {sizes} interchange = {order} :: 1 -> {made + 1}",
-            f"{tiled} = .structured.fuse {source} tile_sizes {sizes} :: 1 -> {made + 1}",
+            f"{tiled} = .structured.tile_using_for {source} tile_sizes {sizes} interchange = {order} {type}",
+            f"{tiled} = .structured.fuse {source} tile_sizes {sizes} {type}",
             f"{result}, {result}_loop = .structured.tile_using_forall {source} tile_sizes {sizes} :: 1 -> 2",
             f"{result}, {result}_loop = .structured.tile_using_forall {source} num_threads {sizes} :: 1 -> 2",
             f"{result} = .structured.interchange {source} iterator_interchange = {order} :: 1 -> 1",
@@ -103,7 +103,8 @@ def _chain(rng):
         }} : $a to {"tensor<?x" + str(m) + "xi32>" if mark else padded}
         %static = tensor.cast %padded : {"tensor<?x" + str(m) + "xi32>" if mark else padded} to {padded}
         %e = tensor.empty() : {packed}
-        %packed = linalg.pack {"%static" if mark else "%padded"} padding_value(%zero : i32) {layout} into %e : {padded} -> {packed}
+        %packed = linalg.pack {"%static" if mark else "%padded"} padding_value(%zero : i32) {layout}
+            into %e : {padded} -> {packed}
         %plain = linalg.unpack %packed {layout} into %b : {packed} -> $b
         %filled = linalg.fill ins(%zero : i32) outs(%c : $c) -> $c
         %r = linalg.conv_2d ins(%plain, %d : $b, $d) outs(%filled : $c) -> $c"""

@@ -18,9 +18,8 @@ from lowerdeck.passes.linalg.loops import _Nest, lower_to_loops
 from lowerdeck.passes.linalg.permute import permute_loops
 from lowerdeck.passes.linalg.tiling import fusion, nests, partial_reductions
 from lowerdeck.passes.linalg.tiling.indices import Indices
-from lowerdeck.passes.linalg.tiling.legality import Unsafe
 from lowerdeck.passes.linalg.tiling.tilers import Tiler
-from lowerdeck.passes.refusal import Refusal
+from lowerdeck.passes.refusal import Refusal, Unwise
 from lowerdeck.passes.schedule.patterns import erase_unused
 from lowerdeck.passes.schedule.state import State, as_size, expect
 from lowerdeck.passes.schedule.steps import Outcome, for_each, shown, step, step_on_each
@@ -37,7 +36,7 @@ def _dependences(state: State) -> Dependences:
 def _tiled(op: Operation, target: Operation, state: State, tile: Callable[[], nests.Tiled]) -> nests.Tiled:
     try:
         tiled = tile()
-    except Unsafe as why:
+    except Unwise as why:
         state.decline(target, why)
         return nests.Tiled(target, ())
     for each in tiled.left_whole:
@@ -105,9 +104,10 @@ def _fuse_into_containing_op(op: tiling.FuseIntoContainingOp, state: State) -> O
         pending.remove(producer := next(last, used[0]))
         try:
             fused += fusion.fuse_into(producer, container, state.covers)
-        except Unsafe as why:
+        except Unwise as why:
             state.decline(producer, why)
             fused.append(producer)
+    erase_unused(container)
     return [fused, container]
 
 
@@ -116,7 +116,7 @@ def _in_parts(
 ) -> partial_reductions.Parts:
     try:
         return make()
-    except Unsafe as why:
+    except Unwise as why:
         state.decline(target, why)
         return partial_reductions.Parts((), (), target, ())
 
@@ -172,7 +172,7 @@ def _split(op: tiling.SplitOp, state: State) -> Outcome:
                 if rest:
                     first, *rest = nests.split(rest[0], op.dimension, point, _dependences(state))
                     firsts.append(first)
-        except Unsafe as why:
+        except Unwise as why:
             state.decline(target, why)
         rests.extend(rest)
         return [firsts]
@@ -225,7 +225,7 @@ def _interchange(op: tiling.InterchangeOp, target: Operation, state: State) -> O
     try:
         if op.iterator_interchange:
             return [permute_loops(_structured(target), op.iterator_interchange, _dependences(state))]
-    except Unsafe as why:
+    except Unwise as why:
         state.decline(target, why)
     return [target]
 

@@ -15,9 +15,10 @@ from lowerdeck.ir.types import TensorType, ranked_shape
 from lowerdeck.passes.linalg import shaped
 from lowerdeck.passes.linalg.overlaps import is_same_view, may_overlap
 from lowerdeck.passes.linalg.tiling.indices import Box, Indices, Span, whole
-from lowerdeck.passes.linalg.tiling.legality import Carrier, Unsafe
+from lowerdeck.passes.linalg.tiling.legality import Carrier
 from lowerdeck.passes.linalg.tiling.structured import shift_uses
 from lowerdeck.passes.linalg.tiling.tilers import Tile, Tiler, clone_on
+from lowerdeck.passes.refusal import Unwise
 
 
 class PadTiler(Tiler, of=tensor.PadOp):
@@ -38,7 +39,7 @@ class PadTiler(Tiler, of=tensor.PadOp):
 
     def check_cut(self, loop: int) -> None:
         if any(map(is_observable, self.op.walk())):
-            raise Unsafe("its body has an effect")
+            raise Unwise("its body has an effect")
 
     def tile(self, builder: Indices, box: Box, outputs: Sequence[Value]) -> Tile:
         op = self.op
@@ -109,7 +110,7 @@ class SoftmaxTiler(_AggregateTiler, of=linalg.SoftmaxOp):
 
     def check_cut(self, loop: int) -> None:
         if loop == self.op.dimension:
-            raise Unsafe(f"each result needs the whole of dimension {loop}")
+            raise Unwise(f"each result needs the whole of dimension {loop}")
 
     def carriers(self, dependences: Dependences) -> Sequence[Carrier]:
         source, dest = self.op.source, self.op.dest
@@ -120,7 +121,7 @@ class SoftmaxTiler(_AggregateTiler, of=linalg.SoftmaxOp):
             return ()
         # It runs in several sweeps, so no cut keeps the order: the last carrier is one that no tiling can cut first.
         loops = [self.op.dimension, *(loop for loop in range(len(self.static_sizes())) if loop != self.op.dimension)]
-        return [Carrier(loops, Unsafe("its destination may overlap its source, or itself"))]
+        return [Carrier(loops, Unwise("its destination may overlap its source, or itself"))]
 
     def tile(self, builder: Indices, box: Box, outputs: Sequence[Value]) -> Tile:
         return self._on(builder, builder.slice(self.op.source, box), outputs[0])

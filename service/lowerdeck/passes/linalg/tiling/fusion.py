@@ -21,10 +21,10 @@ from lowerdeck.ir.operation import Operation, Use, Value
 from lowerdeck.ir.types import TensorType, ranked_shape
 from lowerdeck.passes.linalg.reductions import reduction_of
 from lowerdeck.passes.linalg.tiling.indices import Indices, Span, whole
-from lowerdeck.passes.linalg.tiling.legality import Unsafe, carrying_loops
+from lowerdeck.passes.linalg.tiling.legality import carrying_loops
 from lowerdeck.passes.linalg.tiling.nests import Tiled
 from lowerdeck.passes.linalg.tiling.tilers import Tiler
-from lowerdeck.passes.refusal import Refusal
+from lowerdeck.passes.refusal import Refusal, Unwise
 
 MAX_TILES = 8  # of one producer in `fuse_producers`; without a limit, a chain of diamonds grows exponentially
 
@@ -33,22 +33,22 @@ def _loops_of_slice(tiler: Tiler, number: int, slice: tensor.ExtractSliceOp) -> 
     """The producer's loop along each dimension of the slice. Raises unless a tile can give the slice."""
     op, loops, static = tiler.op, tiler.loops_of_output(number), tiler.static_sizes()
     if not is_pure(op):
-        raise Unsafe("it has an effect, or reads memory")
+        raise Unwise("it has an effect, or reads memory")
     if loops is None or any(known(stride) != 1 for stride in slice.mixed_strides):
-        raise Unsafe("the slice is not what one tile of it writes")
+        raise Unwise("the slice is not what one tile of it writes")
     windows = zip(loops, slice.mixed_offsets, slice.mixed_sizes, ranked_shape(op.results[number].type), strict=True)
     for loop, offset, size, extent in windows:
         if size == 0:
-            raise Unsafe("the slice is empty")
+            raise Unwise("the slice is empty")
         if (known(offset), known(size)) == (0, extent):
             continue
         if loop >= len(static):
-            raise Unsafe("the slice cuts a dimension that a tile has whole")
+            raise Unwise("the slice cuts a dimension that a tile has whole")
         tiler.check_cut(loop)
         for other in range(len(op.results)) if isinstance(op, linalg.Structured) else ():
             is_read = op.body.entry.args[op.input_count + other].uses and reduction_of(op, other) is None
             if is_read and loop in carrying_loops(op, other):
-                raise Unsafe(f"its body reads output {other}, which it builds up along loop d{loop}")
+                raise Unwise(f"its body reads output {other}, which it builds up along loop d{loop}")
     return loops
 
 
@@ -150,9 +150,9 @@ def fuse_into(producer: Operation, container: Operation, covers: Sequence[Cover]
     Returns those. The producer itself stays, for its other users.
     """
     if not is_pure(producer):
-        raise Unsafe("it has an effect, or reads memory")
+        raise Unwise("it has an effect, or reads memory")
     fused: list[Operation | None] = []
-    refusal = Unsafe("the loop does not slice it, or may not write each of its elements exactly once")
+    refusal = Unwise("the loop does not slice it, or may not write each of its elements exactly once")
     for use in _uses_inside(producer, container):
         if isinstance(use.op, tensor.DimOp) and (destination := destination_of(use.value)) is not None:
             use.set(destination.value)
@@ -173,7 +173,7 @@ def fuse_into(producer: Operation, container: Operation, covers: Sequence[Cover]
                 slices = [user for user in argument.uses if isinstance(user, tensor.ExtractSliceOp)]
                 fused += [fuse_slice(result, slice) for slice in slices]
         except Refusal as why:
-            refusal = Unsafe(why.reason, why.notes)
+            refusal = Unwise(why.reason, why.notes)
     if not fused:
         raise refusal
     return [op for op in fused if op is not None]

@@ -20,18 +20,14 @@ from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.linalg.overlaps import check_overlaps, may_overlap
 from lowerdeck.passes.linalg.reductions import reduction_of
-from lowerdeck.passes.refusal import Refusal
-
-
-class Unsafe(Refusal):
-    """The transform applies to such an op, but could change this one's result."""
+from lowerdeck.passes.refusal import Refusal, Unwise
 
 
 class Carrier(NamedTuple):
     """Loops that carry a dependence, outermost first. `accumulates`: any order will do, one iteration at a time."""
 
     loops: Sequence[int]
-    why: Unsafe
+    why: Unwise
     accumulates: bool = False
 
 
@@ -47,22 +43,22 @@ def carriers(op: linalg.Structured, dependences: Dependences) -> Iterator[Carrie
         reduction = reduction_of(op, output)
         flags = reduction and reduction.combiner.attrs.get("overflowFlags")
         accumulates = reduction is not None and (flags is None or "none" in flags.text)
-        why = Unsafe(f"several iterations write one element of output {output}, and their order matters")
+        why = Unwise(f"several iterations write one element of output {output}, and their order matters")
         yield Carrier(carrying_loops(op, output), why, accumulates)
 
 
-def _through_memory(op: linalg.Structured, dependences: Dependences) -> Unsafe | None:
+def _through_memory(op: linalg.Structured, dependences: Dependences) -> Unwise | None:
     try:
         check_overlaps(op, dependences)
     except Refusal as refusal:
-        return Unsafe(refusal.reason, refusal.notes)
+        return Unwise(refusal.reason, refusal.notes)
     for inner in op.walk()[1:]:
         if is_observable(inner):
-            return Unsafe("its body has an effect", [Note(f"'{inner.full_name}' has it", inner.loc)])
+            return Unwise("its body has an effect", [Note(f"'{inner.full_name}' has it", inner.loc)])
         buffers = [value for value in inner.operands if isinstance(value.type, MemRefType)]
         reads = not op.results and inner.effects & Effect.READ
         if reads and any(may_overlap(read, output, dependences) for read in buffers for output in op.outs):
-            return Unsafe("its body may read a buffer that it writes", [Note("the read is here", inner.loc)])
+            return Unwise("its body may read a buffer that it writes", [Note("the read is here", inner.loc)])
     return None
 
 

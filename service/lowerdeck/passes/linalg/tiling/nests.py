@@ -20,9 +20,9 @@ from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.linalg.tiling import aggregates, structured  # noqa: F401  (they register the tilers)
 from lowerdeck.passes.linalg.tiling.indices import Box, Indices, Span, whole
-from lowerdeck.passes.linalg.tiling.legality import Unsafe, check_cuts
+from lowerdeck.passes.linalg.tiling.legality import check_cuts
 from lowerdeck.passes.linalg.tiling.tilers import Tile, Tiler
-from lowerdeck.passes.refusal import Refusal
+from lowerdeck.passes.refusal import Refusal, Unwise
 
 # Takes the tile's box, the outputs as they then are, and the loops' variables. Returns the tile, and where each of its
 # results goes.
@@ -33,7 +33,7 @@ class Tiled(NamedTuple):
     op: Operation  # the one tile
     loops: Sequence[Operation]  # outermost first
     written_once: Sequence[int] = ()  # the results of which each element is in exactly one tile
-    left_whole: Sequence[Unsafe] = ()  # why a loop has just one tile, though more were asked for
+    left_whole: Sequence[Unwise] = ()  # why a loop has just one tile, though more were asked for
 
 
 def cuts_of(tiler: Tiler, sizes: Sequence[Mixed], order: Sequence[int] = ()) -> dict[int, Mixed]:
@@ -218,15 +218,15 @@ def tile_using_forall(
     check_mapping(mapping, len(cuts))
     static, carriers = tiler.static_sizes(), tiler.carriers(dependences)
     real = [loop for loop, n in cuts.items() if not (n == 1 if is_threads else _is_whole(n, static[loop]))]
-    unsafe: dict[int, Unsafe] = {}
+    unsafe: dict[int, Unwise] = {}
     for loop in real:
         try:
             tiler.check_cut(loop)
             for carrier in carriers:
                 if loop in carrier.loops:
                     raise carrier.why
-        except Unsafe as why:
-            unsafe[loop] = Unsafe(f"loop d{loop} cannot run in parallel: {why.reason}", why.notes)
+        except Unwise as why:
+            unsafe[loop] = Unwise(f"loop d{loop} cannot run in parallel: {why.reason}", why.notes)
 
     def build(builder: Indices, sizes: Sequence[Mixed], inits: Sequence[Value], body: Body) -> Tiled:
         shares = {

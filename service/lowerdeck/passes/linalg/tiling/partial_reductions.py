@@ -23,9 +23,9 @@ from lowerdeck.passes.linalg.generalize import as_generic, reindex
 from lowerdeck.passes.linalg.reductions import Reduction, reduction_of
 from lowerdeck.passes.linalg.tiling import nests
 from lowerdeck.passes.linalg.tiling.indices import Box, Indices, Span, whole
-from lowerdeck.passes.linalg.tiling.legality import Unsafe, carrying_loops
+from lowerdeck.passes.linalg.tiling.legality import carrying_loops
 from lowerdeck.passes.linalg.tiling.tilers import Tile, Tiler
-from lowerdeck.passes.refusal import Refusal
+from lowerdeck.passes.refusal import Refusal, Unwise
 from lowerdeck.passes.vector.kinds import neutral
 
 
@@ -46,7 +46,7 @@ class _Accumulators:
         if not split:
             raise Refusal("it cuts no reduction loop")
         if any(map(is_observable, op.walk())):
-            raise Unsafe("its body has an effect")
+            raise Unwise("its body has an effect")
         self.op, self.builder = op, Indices(op)
         self.reductions = [self._reduction(output, split) for output in range(len(op.outs))]
         self.empties: list[Value] = []
@@ -55,11 +55,11 @@ class _Accumulators:
     def _reduction(self, output: int, split: Sequence[int]) -> Reduction:
         op = self.op
         if (reduction := reduction_of(op, output)) is None or reduction.total.type is INDEX:
-            raise Unsafe(f"output {output} is not accumulated by one op that has an identity, such as arith.addf")
+            raise Unwise(f"output {output} is not accumulated by one op that has an identity, such as arith.addf")
         if not (
             op.maps()[op.input_count + output].is_projected_permutation and {*split} <= {*carrying_loops(op, output)}
         ):
-            raise Unsafe(f"output {output} is not reduced along each loop that is cut, or has a compound subscript")
+            raise Unwise(f"output {output} is not reduced along each loop that is cut, or has a compound subscript")
         return reduction
 
     def start(self, extra: Sequence[Mixed], position: int | None = None, *, allocates: bool = False) -> None:
@@ -150,7 +150,7 @@ def tile_reduction_using_forall(
     nests.check_mapping(mapping, len(cuts))
     split = [loop for loop in cuts if any(loop in carrying_loops(op, output) for output in range(len(op.outs)))]
     if chosen and not {*split} <= {*chosen}:
-        raise Unsafe("it cuts a reduction loop that reduction_dims leaves out")
+        raise Unwise("it cuts a reduction loop that reduction_dims leaves out")
     parts = _Accumulators(op, split)
     builder = parts.builder
     sizes = tiler.sizes(builder)

@@ -15,8 +15,9 @@ from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.linalg.generalize import generalize
 from lowerdeck.passes.linalg.tiling.indices import Box, Indices, Span
-from lowerdeck.passes.linalg.tiling.legality import Carrier, Unsafe, carriers
+from lowerdeck.passes.linalg.tiling.legality import Carrier, carriers
 from lowerdeck.passes.linalg.tiling.tilers import Tile, Tiler, clone_on
+from lowerdeck.passes.refusal import Unwise
 
 
 def _rises_linearly(subscript: AffineExpr) -> bool:
@@ -60,7 +61,7 @@ class StructuredTiler(Tiler, of=linalg.Structured):
         for map in self.op.maps()[self.op.input_count :]:
             for subscript in map.results:
                 if loop in _loops_in(subscript) and not _rises_linearly(subscript):
-                    raise Unsafe(f"a tile of loop d{loop} is no slice of an output that has the subscript {subscript}")
+                    raise Unwise(f"a tile of loop d{loop} is no slice of an output that has the subscript {subscript}")
 
     def loops_of_output(self, number: int) -> Sequence[int] | None:
         return self.op.maps()[self.op.input_count + number].projected_dims

@@ -13,8 +13,8 @@ from lowerdeck.ir.interfaces import Tileable
 from lowerdeck.ir.operation import Operation, OpT, Value
 from lowerdeck.ir.types import MemRefType, TensorType
 from lowerdeck.passes.linalg.tiling.indices import Box, Indices
-from lowerdeck.passes.linalg.tiling.legality import Carrier, Unsafe
-from lowerdeck.passes.refusal import Refusal
+from lowerdeck.passes.linalg.tiling.legality import Carrier
+from lowerdeck.passes.refusal import Refusal, Unwise
 
 
 class Tile(NamedTuple):
@@ -44,9 +44,9 @@ class Tiler(ABC):
             raise Refusal(f"'{op.full_name}' has no iteration space to tile")
         arrays = [type for type in op.operand_types if isinstance(type, TensorType | MemRefType)]
         if any(0 in (type.shape or ()) for type in arrays):
-            raise Unsafe("one of its operands has no elements")
+            raise Unwise("one of its operands has no elements")
         if any(isinstance(type, MemRefType) and type.strided is None for type in arrays):
-            raise Unsafe("one of its buffers has a layout that is not strided")
+            raise Unwise("one of its buffers has a layout that is not strided")
         return next(Tiler._registered[base] for base in type(op).__mro__ if base in Tiler._registered)(op)
 
     @abstractmethod
