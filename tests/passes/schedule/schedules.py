@@ -12,7 +12,8 @@ def expand(steps):
     """`:: 1 -> 2` stands for a function type of handles, `OP` for a handle's type, and `.x` for `transform.x`."""
 
     def signature(match):
-        return f": ({', '.join([ANY] * int(match[1]))}) -> ({', '.join([ANY] * int(match[2]))})"
+        inputs, results = (", ".join([ANY] * int(count)) for count in match.groups())
+        return f": ({inputs}) -> {results if results == ANY else f'({results})'}"
 
     steps = re.sub(r"(?<![\w\"\])}>])\.(?=[a-z])", "transform.", re.sub(r":: (\d+) -> (\d+)", signature, steps))
     return re.sub(r"\bOP\b", ANY, steps)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from lowerdeck.dialects.mixed import DYNAMIC, MixedList
 from lowerdeck.dialects.transform.types import OP_HANDLE
@@ -12,7 +12,7 @@ from lowerdeck.ir.fields import Operand, Result, ValueField
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, FunctionType
 from lowerdeck.syntax.formats import Element, FormatSpec, OpState
-from lowerdeck.syntax.kinds import I64_ARRAY, Instance
+from lowerdeck.syntax.kinds import I64_ARRAY, Instance, Kind
 from lowerdeck.syntax.op import Op
 from lowerdeck.syntax.parser import OperandRef, Parser
 from lowerdeck.syntax.printer import Printer
@@ -136,6 +136,22 @@ class Keyword(Element):
 
     def is_next(self, parser: Parser) -> bool:
         return parser.token == self.key
+
+
+class Braced(Element):
+    """An optional attribute, written `label{value}`."""
+
+    def __init__(self, label: str, key: str, kind: Kind[Any]) -> None:
+        self.label, self.key, self.kind, self.keys = label, key, kind, (key,)
+
+    def parse(self, parser: Parser, state: OpState) -> None:
+        if parser.accept(self.label):
+            parser.expect("{")
+            state.attrs[self.key] = self.kind.parse(parser)
+            parser.expect("}")
+
+    def print(self, printer: Printer, op: Operation) -> str:
+        return f"{self.label}{{{self.kind.print(printer, op.attrs[self.key])}}}" if self.key in op.attrs else ""
 
 
 class AnyOrder(Element):

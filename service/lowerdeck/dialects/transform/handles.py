@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lowerdeck.dialects.transform.base import SIGNATURE, InPlaceOp, QueryOp, TransformOp
+from lowerdeck.dialects.transform.base import SIGNATURE, Braced, InPlaceOp, QueryOp, TransformOp
 from lowerdeck.dialects.transform.types import HANDLE_OR_PARAM, OP_HANDLE, PARAM, VALUE_HANDLE
 from lowerdeck.ir.attributes import UNIT, DenseArrayAttr
 from lowerdeck.ir.constraints import same_as
@@ -25,19 +25,24 @@ from lowerdeck.syntax.kinds import (
 from lowerdeck.syntax.parser import Parser
 from lowerdeck.syntax.printer import Printer
 
+_NAMES = ArrayOf(STRING)
+_INTERFACE = Cases(("LinalgOp", "TilingInterface", "LoopLikeInterface"), I32)
+
 
 class MatchOp(QueryOp, name="transform.structured.match"):
     """Finds the ops inside the target that meet all the given conditions, inner ops first."""
 
     target = Operand(OP_HANDLE)
-    ops = OptionalAttr(ArrayOf(STRING))
-    interface = OptionalAttr(Cases(("LinalgOp", "TilingInterface", "LoopLikeInterface"), I32))
+    ops = OptionalAttr(_NAMES)
+    interface = OptionalAttr(_INTERFACE)
     op_attrs = OptionalAttr(DICTIONARY)
     filter_result_type = OptionalAttr(TYPE)
     filter_operand_types = OptionalAttr(ArrayOf(TYPE))
     found = Result(OP_HANDLE)
     format = (
-        "(? ops { $ops } ?) (? interface { $interface } ?) (? attributes $op_attrs ?)",
+        Braced("ops", "ops", _NAMES),
+        Braced("interface", "interface", _INTERFACE),
+        "(? attributes $op_attrs ?)",
         "(? filter_result_type = $filter_result_type ?) (? filter_operand_types = $filter_operand_types ?)",
         f"in $target {SIGNATURE}",
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lowerdeck.dialects.transform.base import SIGNATURE, InPlaceOp, PatternSetOp, RewriteOp
+from lowerdeck.dialects.transform.base import SIGNATURE, Braced, InPlaceOp, PatternSetOp, RewriteOp
 from lowerdeck.ir.fields import Attr, OptionalAttr
 from lowerdeck.ir.types import I32
 from lowerdeck.syntax.kinds import BOOLEAN, STRING, Cases
@@ -23,7 +23,7 @@ class OneShotBufferizeOp(RewriteOp, name="transform.bufferization.one_shot_buffe
     print_conflicts = Attr(BOOLEAN, default=False)
     check_parallel_regions = Attr(BOOLEAN, default=True)
     memcpy_op = Attr(STRING, default="memref.copy")
-    format = f"(? layout {{ $function_boundary_type_conversion }} ?) $target {SIGNATURE}"
+    format = (Braced("layout", "function_boundary_type_conversion", LAYOUTS), f"$target {SIGNATURE}")
 
     def verify(self) -> None:
         if self.memcpy_op not in ("memref.copy", "linalg.copy"):
@@ -46,22 +46,10 @@ class TilingCanonicalizationOp(PatternSetOp, name=f"{_SETS}.linalg.tiling_canoni
     """The patterns of `canonicalize`, which tidy what tiling makes."""
 
 
-class DecomposePadOp(PatternSetOp, name=f"{_SETS}.linalg.decompose_pad"):
-    """Rewrites tensor.pad as a fill and an insertion."""
-
-
-class DecomposeConcatOp(PatternSetOp, name=f"{_SETS}.tensor.decompose_concat"):
-    """Rewrites tensor.concat as insertions."""
-
-
 class FoldTensorEmptyOp(PatternSetOp, name=f"{_SETS}.tensor.fold_tensor_empty"):
     """Makes a slice of a tensor.empty a smaller tensor.empty."""
 
     fold_single_use_only = Attr(BOOLEAN, default=False)
-
-
-class MergeSlicesOp(PatternSetOp, name=f"{_SETS}.tensor.merge_consecutive_insert_extract_slice"):
-    """Makes a slice of a slice one slice."""
 
 
 class ResolveDimsOp(PatternSetOp, name=f"{_SETS}.memref.resolve_ranked_shaped_type_result_dims"):

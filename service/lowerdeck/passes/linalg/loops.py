@@ -180,10 +180,12 @@ def _stack_buffer(user: Operation, type: MemRefType) -> Value:
     return op.results[0]
 
 
-class _ParallelNest(_Nest):
+class _NestInOrder(_Nest):
     def lower(self) -> None:
         self.build(self.op.body)
 
+
+class _ParallelNest(_NestInOrder):
     def open(self, loops: Sequence[int]) -> None:
         index = self.builder.index
         for iterator, run in groupby(loops, self.op.iterators().__getitem__):
@@ -269,6 +271,15 @@ def lower_to_loops(
     if uses_indices:  # a linalg.index is an affine symbol, and a loop's variable is not
         lower_misplaced_affine_ops(root, symbols)
     hide_forbidden_operands(root)
+
+
+def lower_in_order(op: linalg.Structured, symbols: SymbolTables) -> list[scf.ForOp]:
+    """Lowers one op on buffers to one scf.for for each of its loops, in their order. Returns those."""
+    depth, block, following = len(op.iterators()), op.parent, op.next
+    assert block is not None and block.parent_op is not None
+    lower_to_loops(block.parent_op, symbols, [op], _NestInOrder)
+    nest = block.last if following is None else following.prev
+    return [loop for loop in nest.walk() if isinstance(loop, scf.ForOp)][:depth] if nest else []
 
 
 def _decompose_on_buffers(op: linalg.SoftmaxOp, builder: Rewriter) -> Replacement:

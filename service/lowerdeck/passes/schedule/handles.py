@@ -174,7 +174,7 @@ def _verify(op: handles.VerifyOp, target: Operation, state: State) -> None:
 @step(handles.PrintOp)
 def _print(op: handles.PrintOp, state: State) -> None:
     for target in [state.root] if op.target is None else state.ops(op.target):
-        printer = Printer(PrintOptions())
+        printer = Printer(state.root, PrintOptions())
         text = printer.operation(target)
         lines = [f"{op.title}:"] if op.title else []
         lines += [f"{alias} = {attr}" for attr, alias in printer.aliases.items()]

@@ -17,7 +17,7 @@ from lowerdeck.passes.base import Pass
 from lowerdeck.passes.loops.licm import hoist_invariants
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.passes.schedule.state import State, expect
-from lowerdeck.passes.schedule.steps import PATTERN_SETS, Outcome, PatternSet, pattern_set, step_on_each
+from lowerdeck.passes.schedule.steps import PATTERN_SETS, Outcome, PatternSet, fixed_pattern_set, step_on_each
 from lowerdeck.passes.transforms import canonicalize
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
 from lowerdeck.passes.transforms.cse import EliminateCommonSubexpressions
@@ -28,9 +28,7 @@ _MAX_PASSES = 100  # that one name may stand for
 _OWN_PASSES = ("transform-interpreter", "test-transform-dialect-erase-schedule")
 
 
-@pattern_set(patterns.CanonicalizationPatternsOp)
-def _canonicalization(op: patterns.CanonicalizationPatternsOp) -> PatternSet:
-    return canonicalize.Canonicalize()
+fixed_pattern_set(patterns.CanonicalizationPatternsOp, canonicalize.Canonicalize())
 
 
 def erase_unused(root: Operation) -> None:

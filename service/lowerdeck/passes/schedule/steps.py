@@ -49,18 +49,20 @@ def step_on_each(*definitions: type[TransformOp]) -> Callable[[EachT], EachT]:
     return register
 
 
-def for_each(op: Operation, state: State, function: Callable[[Operation], Outcome]) -> Outcome:
-    """Joins the outcomes for the payload ops of the first operand, result by result."""
+def for_each(op: Operation, state: State, function: Callable[[Operation], Outcome]) -> list[list[Payload]]:
+    """Joins the outcomes for the payload ops of the first operand. A refusal is raised once all have had their turn."""
     joined: list[list[Payload]] = [[] for _ in op.results]
+    refusals = []
     for target in state.ops(op.operands[0]):
         if not state.is_alive(target):  # the step has erased it along with an earlier one
             continue
         try:
-            outcome = function(target)
+            for items, more in zip(joined, as_lists(function(target)), strict=True):
+                items += more
         except Refusal as refusal:
-            raise Refusal(refusal.reason, [*shown(target), *refusal.notes]) from None
-        for items, more in zip(joined, as_lists(outcome), strict=True):
-            items += more
+            refusals.append(Refusal(refusal.reason, [*shown(target), *refusal.notes]))
+    if refusals:
+        raise refusals[0]
     return joined
 
 

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import re
-from functools import partial
 
 from lowerdeck.dialects import bufferization, func, memref, tensor
 from lowerdeck.dialects.linalg import building
 from lowerdeck.dialects.linalg.elementwise import CopyOp
+from lowerdeck.dialects.tensor.building import empty_as
 from lowerdeck.dialects.transform import tensors
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import nearest_table
-from lowerdeck.ir.types import MemRefType
-from lowerdeck.passes.base import PatternPass
+from lowerdeck.ir.types import MemRefType, TensorType
 from lowerdeck.passes.bufferize.empty_tensors import EliminateEmptyTensors
 from lowerdeck.passes.bufferize.one_shot import OneShotBufferize
 from lowerdeck.passes.bufferize.placement.passes import BufferLoopHoisting
-from lowerdeck.passes.linalg import from_tensor
-from lowerdeck.passes.linalg.tiling import cleanup
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.passes.schedule.state import State, expect
-from lowerdeck.passes.schedule.steps import Outcome, PatternSet, pattern_set, step_on_each
+from lowerdeck.passes.schedule.steps import Outcome, PatternSet, fixed_pattern_set, pattern_set, step_on_each
 from lowerdeck.passes.transforms.canonicalize import Canonicalize
 from lowerdeck.passes.transforms.tensors import sizes
 from lowerdeck.rewrite.greedy import GreedyPatterns
-from lowerdeck.rewrite.walk import Patterns, Rewriter
+from lowerdeck.rewrite.walk import Replacement
 
 
 @step_on_each(tensors.OneShotBufferizeOp)
@@ -66,39 +63,15 @@ def _buffer_loop_hoisting(op: tensors.BufferLoopHoistingOp, target: Operation, s
     BufferLoopHoisting().run(target if target.is_symbol_table else nearest_table(target), state.context)
 
 
-@pattern_set(tensors.TilingCanonicalizationOp)
-def _tiling_canonicalization(op: tensors.TilingCanonicalizationOp) -> PatternSet:
-    return Canonicalize()
-
-
-class _DecomposePad(PatternPass):
-    patterns = Patterns[Rewriter]({tensor.PadOp: from_tensor.PATTERNS[tensor.PadOp]})
-
-
-class _DecomposeConcat(PatternPass):
-    patterns = Patterns[Rewriter]({tensor.ConcatOp: from_tensor.PATTERNS[tensor.ConcatOp]})
-
-
-@pattern_set(tensors.DecomposePadOp)
-def _decompose_pad(op: tensors.DecomposePadOp) -> PatternSet:
-    return _DecomposePad()
-
-
-@pattern_set(tensors.DecomposeConcatOp)
-def _decompose_concat(op: tensors.DecomposeConcatOp) -> PatternSet:
-    return _DecomposeConcat()
-
-
 @pattern_set(tensors.FoldTensorEmptyOp)
 def _fold_tensor_empty(op: tensors.FoldTensorEmptyOp) -> PatternSet:
-    return GreedyPatterns({tensor.ExtractSliceOp: [partial(cleanup.slice_of_empty, only_use=op.fold_single_use_only)]})
+    def shrink(slice: tensor.ExtractSliceOp, builder: Builder) -> Replacement:
+        if not isinstance(slice.source.op, tensor.EmptyOp) or (op.fold_single_use_only and len(slice.source.uses) > 1):
+            return None
+        return empty_as(builder, slice.result_sizes(), slice.result.type_as(TensorType))
+
+    return GreedyPatterns({tensor.ExtractSliceOp: [shrink]})
 
 
-@pattern_set(tensors.MergeSlicesOp)
-def _merge_slices(op: tensors.MergeSlicesOp) -> PatternSet:
-    return GreedyPatterns({tensor.ExtractSliceOp: [cleanup.slice_of_slice]})
-
-
-@pattern_set(tensors.ResolveDimsOp)
-def _resolve_dims(op: tensors.ResolveDimsOp) -> PatternSet:
-    return sizes.PATTERNS
+fixed_pattern_set(tensors.TilingCanonicalizationOp, Canonicalize())
+fixed_pattern_set(tensors.ResolveDimsOp, sizes.PATTERNS)

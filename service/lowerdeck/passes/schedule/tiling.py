@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from lowerdeck.analysis.dependences import Dependences
-from lowerdeck.dialects import linalg, scf
+from lowerdeck.dialects import linalg
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.dialects.tensor.building import as_index
 from lowerdeck.dialects.transform import tiling
@@ -14,7 +14,7 @@ from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I64, IntegerType
 from lowerdeck.passes.linalg.generalize import generalize
-from lowerdeck.passes.linalg.loops import _Nest, lower_to_loops
+from lowerdeck.passes.linalg.loops import lower_in_order
 from lowerdeck.passes.linalg.permute import permute_loops
 from lowerdeck.passes.linalg.tiling import fusion, nests, partial_reductions
 from lowerdeck.passes.linalg.tiling.indices import Indices
@@ -159,13 +159,10 @@ def _split(op: tiling.SplitOp, state: State) -> Outcome:
     rests: list[Operation] = []
 
     def split(target: Operation) -> Outcome:
-        points: Sequence[Mixed] = (
-            state.sizes([op.static_chunk_sizes], op.operands[1:], target)
-            if not op.multiway
-            else (
-                [as_size(item) for handle in op.operands[1:] for item in state.items(handle)] or [op.static_chunk_sizes]
-            )
-        )
+        if op.multiway and op.dynamic_chunk_sizes is not None:
+            points = [as_size(item) for item in state.items(op.dynamic_chunk_sizes)]
+        else:
+            points = state.sizes([op.static_chunk_sizes], op.operands[1:], target)
         firsts, rest = [], [target]
         try:
             for point in points:
@@ -234,13 +231,4 @@ def _interchange(op: tiling.InterchangeOp, target: Operation, state: State) -> O
 def _convert_to_loops(op: tiling.ConvertToLoopsOp, target: Operation, state: State) -> Outcome:
     if target.results:
         raise Refusal("it applies to ops on buffers: bufferize first")
-    depth, following, block = len(_structured(target).iterators()), target.next, target.parent
-    assert block is not None and block.parent_op is not None
-    lower_to_loops(block.parent_op, state.context.symbols, [target], _InOrder)
-    nest = block.terminator if following is None else following.prev
-    return [[loop for loop in nest.walk() if isinstance(loop, scf.ForOp)][:depth] if nest else []]
-
-
-class _InOrder(_Nest):
-    def lower(self) -> None:
-        self.build(self.op.body)
+    return [lower_in_order(_structured(target), state.context.symbols)]
