@@ -118,7 +118,7 @@ ALTERNATIVES = """.alternatives %function : OP {
 ^bb0(%copy: OP):
   .annotate %copy "second" : OP
 }"""
-TO_LOOPS = """%tile, %loop = .structured.fuse %add tile_sizes [3] interchange [1, 0] {apply_cleanup} :: 1 -> 2
+TO_LOOPS = """%tile, %loop = .structured.fuse %add tile_sizes [3, 0] interchange [1, 0] {apply_cleanup} :: 1 -> 2
 .apply_patterns to %function {
   .apply_patterns.tensor.fold_tensor_empty
   .apply_patterns.linalg.tiling_canonicalization
@@ -195,8 +195,8 @@ def test_a_handle_follows_the_op_that_replaces_its_own():
       %c = arith.addi %a, %b : index
       return %c : index
     }"""
-    steps = f"""%found = .structured.match ops{{["affine.apply", "arith.muli"]}} in %root :: 1 -> 1
-        %function = .get_parent_op %found {{deduplicate}} :: 1 -> 1
+    steps = """%found = .structured.match ops{["affine.apply", "arith.muli"]} in %root :: 1 -> 1
+        %function = .get_parent_op %found {deduplicate} :: 1 -> 1
         .apply_cse to %function : OP
         %first, %second = .split_handle %found :: 1 -> 2
         .debug.emit_remark_at %second, "here" : OP"""
