@@ -62,7 +62,7 @@ class RewriteOp(TransformOp):
 
     target = Operand(OP_HANDLE)
     transformed = Result(OP_HANDLE)
-    format = f"$target {SIGNATURE}"
+    format: ClassVar[FormatSpec] = f"$target {SIGNATURE}"
     consumes = ("target",)
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from lowerdeck.dialects.transform.base import SIGNATURE, Braced, InPlaceOp, QueryOp, TransformOp
 from lowerdeck.dialects.transform.types import HANDLE_OR_PARAM, OP_HANDLE, PARAM, VALUE_HANDLE
 from lowerdeck.ir.attributes import UNIT, DenseArrayAttr
 from lowerdeck.ir.constraints import same_as
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, OptionalOperand, Result, Results
 from lowerdeck.ir.types import I32, I64
-from lowerdeck.syntax.formats import Element, OpState
+from lowerdeck.syntax.formats import Element, FormatSpec, OpState
 from lowerdeck.syntax.kinds import (
     ANY_ATTR,
     BOOLEAN,
@@ -127,7 +129,7 @@ class PositionsOp(QueryOp):
     listed = Attr(I64_ARRAY, key="raw_position_list")
     is_inverted = Attr(FLAG, default=False)
     is_all = Attr(FLAG, default=False)
-    format = ("$target", Positions("raw_position_list"), SIGNATURE)
+    format: ClassVar[FormatSpec] = ("$target", Positions("raw_position_list"), SIGNATURE)
 
     def verify(self) -> None:
         if self.is_all == bool(self.listed) or (self.is_all and self.is_inverted):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from lowerdeck.dialects.transform.base import SIGNATURE, QueryOp, SemiFunctionType
 from lowerdeck.dialects.transform.control import FAILURE_MODE, verify_steps
 from lowerdeck.dialects.transform.handles import Positions, PositionsOp
@@ -9,13 +11,14 @@ from lowerdeck.dialects.transform.types import HANDLE_OR_PARAM, OP_HANDLE, PARAM
 from lowerdeck.ir.constraints import same_as
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, OptionalResult, Result, Results
 from lowerdeck.ir.types import I32
+from lowerdeck.syntax.formats import FormatSpec
 from lowerdeck.syntax.kinds import FLAG, I64_ARRAY, I64_ATTR, STRING, ArrayOf, Cases
 from lowerdeck.syntax.op import Op
 
 
 class _Predicate(QueryOp):
     target = Operand(OP_HANDLE)
-    format = "$target attr-dict : type($target)"
+    format: ClassVar[FormatSpec] = "$target attr-dict : type($target)"
 
 
 class MatchEmptyOp(_Predicate, name="transform.match.operation_empty"):

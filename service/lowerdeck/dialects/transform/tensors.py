@@ -46,11 +46,5 @@ class TilingCanonicalizationOp(PatternSetOp, name=f"{_SETS}.linalg.tiling_canoni
     """The patterns of `canonicalize`, which tidy what tiling makes."""
 
 
-class FoldTensorEmptyOp(PatternSetOp, name=f"{_SETS}.tensor.fold_tensor_empty"):
-    """Makes a slice of a tensor.empty a smaller tensor.empty."""
-
-    fold_single_use_only = Attr(BOOLEAN, default=False)
-
-
 class ResolveDimsOp(PatternSetOp, name=f"{_SETS}.memref.resolve_ranked_shaped_type_result_dims"):
     """Takes the sizes of a tensor from the operands of the op that makes it."""

@@ -38,7 +38,7 @@ class TransformInterpreter(Pass, name="transform-interpreter"):
     def run(self, root: Operation, context: Context) -> None:
         entry, payload = self._entry(root), self._payload(root)
         block = entry.regions[0].entry
-        arguments = [[payload], *(_bound(payload, written) for written in self.debug_bind_trailing_args)]
+        arguments: list[list[Payload]] = [[payload], *(_bound(payload, each) for each in self.debug_bind_trailing_args)]
         if len(arguments) != len(block.args):
             message = f"takes {count(len(block.args), 'argument')}, but the interpreter passes {len(arguments)}"
             raise entry.error(

@@ -158,7 +158,8 @@ class State:
 
     def _bind(self, handles: Sequence[Value], lists: Sequence[Sequence[Payload]]) -> None:
         for handle, items in zip(handles, lists, strict=True):
-            type = handle.type_as(ScheduleType)
+            type = handle.type
+            assert isinstance(type, ScheduleType)
             for item in items:
                 if not type.admits(item):
                     if isinstance(item, Operation):

@@ -7,22 +7,19 @@ import re
 from lowerdeck.dialects import bufferization, func, memref, tensor
 from lowerdeck.dialects.linalg import building
 from lowerdeck.dialects.linalg.elementwise import CopyOp
-from lowerdeck.dialects.tensor.building import empty_as
 from lowerdeck.dialects.transform import tensors
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import nearest_table
-from lowerdeck.ir.types import MemRefType, TensorType
+from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.bufferize.empty_tensors import EliminateEmptyTensors
 from lowerdeck.passes.bufferize.one_shot import OneShotBufferize
 from lowerdeck.passes.bufferize.placement.passes import BufferLoopHoisting
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.passes.schedule.state import State, expect
-from lowerdeck.passes.schedule.steps import Outcome, PatternSet, fixed_pattern_set, pattern_set, step_on_each
+from lowerdeck.passes.schedule.steps import Outcome, fixed_pattern_set, step_on_each
 from lowerdeck.passes.transforms.canonicalize import Canonicalize
 from lowerdeck.passes.transforms.tensors import sizes
-from lowerdeck.rewrite.greedy import GreedyPatterns
-from lowerdeck.rewrite.walk import Replacement
 
 
 @step_on_each(tensors.OneShotBufferizeOp)
@@ -61,16 +58,6 @@ def _eliminate_empty_tensors(op: tensors.EliminateEmptyTensorsOp, target: Operat
 @step_on_each(tensors.BufferLoopHoistingOp)
 def _buffer_loop_hoisting(op: tensors.BufferLoopHoistingOp, target: Operation, state: State) -> None:
     BufferLoopHoisting().run(target if target.is_symbol_table else nearest_table(target), state.context)
-
-
-@pattern_set(tensors.FoldTensorEmptyOp)
-def _fold_tensor_empty(op: tensors.FoldTensorEmptyOp) -> PatternSet:
-    def shrink(slice: tensor.ExtractSliceOp, builder: Builder) -> Replacement:
-        if not isinstance(slice.source.op, tensor.EmptyOp) or (op.fold_single_use_only and len(slice.source.uses) > 1):
-            return None
-        return empty_as(builder, slice.result_sizes(), slice.result.type_as(TensorType))
-
-    return GreedyPatterns({tensor.ExtractSliceOp: [shrink]})
 
 
 fixed_pattern_set(tensors.TilingCanonicalizationOp, Canonicalize())

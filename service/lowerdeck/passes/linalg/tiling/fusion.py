@@ -115,7 +115,7 @@ def _tied(loop: Operation) -> list[tuple[Use, Value]]:
     """The init and the block argument of each result."""
     if not isinstance(loop, LoopLike):
         return []
-    return [(each.init, each.argument) for each in (*loop.carried(), *loop.shared())]
+    return [(each.init, each.argument) for each in loop.carried() or loop.shared()]
 
 
 def covers_of(tiled: Tiled) -> list[Cover]:
