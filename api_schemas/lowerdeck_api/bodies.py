@@ -52,6 +52,7 @@ class ExecuteFields(TypedDict, total=False):
     arrays: Literal["lists", "base64", "blobs", "auto"]
     repeat: int
     threads: int | None
+    profile: bool
 
 
 class RunOptions(CompileFields, ExecuteFields, total=False):

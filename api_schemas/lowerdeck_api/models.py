@@ -100,6 +100,8 @@ class ExecuteOptions(_Request):
     """Calls of the entry, each on the arguments as sent. `timeout_s` is for all of them together."""
     threads: PositiveInt | None = None
     """The most threads that the run may use: `limits.threads` when null, and at most. Results do not depend on it."""
+    profile: bool = False
+    """Sample the run, and give its time by source line in `execution.profile`."""
 
 
 class CompileRequest(_Request):
@@ -259,6 +261,15 @@ class Signature(_Response):
     """Of a shader's entry point, which runs on `execute.workgroups`. Its buffers and push constants are parameters."""
 
 
+class ProfileLine(_Response):
+    """The time that a run spent on one line of the submitted text, on all its threads and in all its calls."""
+
+    line: int
+    samples: int
+    share: float
+    """Of all the samples, from 0 to 1."""
+
+
 class Execution(_Response):
     """What a run returned and printed."""
 
@@ -274,6 +285,8 @@ class Execution(_Response):
     """The time spent in GPU kernels; null if none was launched."""
     times_ms: list[float] = []
     """The time of each call of the entry alone. All else here is the first call's."""
+    profile: list[ProfileLine] | None = None
+    """Hottest first, if `execute.profile` asked for it and the run finished. A very short run may have no samples."""
 
 
 class CompileResponse(_Response):

@@ -9,7 +9,7 @@ from typing import Any, Self, get_args
 from pydantic import field_validator
 
 from lowerdeck_api import errors
-from lowerdeck_api.models import CompileResponse, Diagnostic, Emit, ExecuteOptions, Execution, Job, Status
+from lowerdeck_api.models import CompileResponse, Diagnostic, Emit, ExecuteOptions, Execution, Job, ProfileLine, Status
 from lowerdeck_api.values import AttachedArray, EncodedArray, FetchedArray, Value
 
 HAS_NUMPY = find_spec("numpy") is not None
@@ -75,6 +75,11 @@ class Result(CompileResponse):
     @property
     def stderr(self) -> str:
         return self._execution.stderr
+
+    @property
+    def profile(self) -> list[ProfileLine]:
+        """The run's time by source line, hottest first, if `profile=True` asked for it."""
+        return self._execution.profile or []
 
     @property
     def _execution(self) -> Execution:

@@ -34,6 +34,7 @@ from lowerdeck.passes.pipeline.parsing import UNREGISTERED, Pipeline, Step, pars
 from lowerdeck.passes.pipeline.planning import plan
 from lowerdeck.passes.pipeline.preparation import preparation_steps
 from lowerdeck.passes.pipeline.running import Runner
+from lowerdeck.passes.threads.arguments import are_tiny_arrays
 from lowerdeck.reporting import describe_function, report, report_remarks
 from lowerdeck.runtime import Entry, Program, Sandbox
 from lowerdeck.runtime.assembler import DeviceAssembler
@@ -141,6 +142,7 @@ class Job:
         self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch, math=request.target.math)
         self.context.has_checks = request.execute is not None and request.execute.checks
         self.context.entry = request.execute.entry if request.execute else None
+        self.context.has_tiny_arguments = request.execute is not None and are_tiny_arrays(request.execute.args)
         self.source = Source("")
         self.pipeline = Pipeline()
         self.trace_bytes_left = limits.body_bytes

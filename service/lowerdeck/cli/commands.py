@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from lowerdeck.cli import report
 from lowerdeck.cli.errors import MISUSE, fail
-from lowerdeck.cli.inputs import NUMPY_SUFFIXES, load_settings, parse_arguments
+from lowerdeck.cli.inputs import NUMPY_SUFFIXES, load_settings, parse_arguments, quote_lines
 from lowerdeck.cli.submit import build_request, submit
 from lowerdeck.textio import display_name
 from lowerdeck_api import Device, Emit, Status
@@ -147,6 +148,7 @@ def run(
     timeout: Annotated[float | None, typer.Option(help="Seconds that the program may run.  [default: 10]")] = None,
     repeat: Annotated[int | None, typer.Option(min=1, help="Call it this often, and print the times.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, help="The most threads that the run may use.")] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Print the lines that took the most time.")] = False,
     pipeline: Pipeline = "auto",
     opt_level: OptLevel = 2,
     features: Features = None,
@@ -177,6 +179,7 @@ def run(
             "timeout_s": timeout,
             **grid,
             **form,
+            **({"profile": True} if profile else {}),
             **{name: given for name, given in (("repeat", repeat), ("threads", threads)) if given is not None},
         },
     )
@@ -187,6 +190,8 @@ def run(
         report.show_execution(response.execution, request.execute, response.signatures or [], values=save is None)
         if repeat is not None:
             report.show_times(response.execution.times_ms)
+        if response.execution.profile is not None:
+            report.show_profile(response.execution.profile, partial(quote_lines, file))
     if save and request.execute and response.execution and response.status is Status.OK:
         report.save_execution(response.execution, request.execute, response.signatures or [], save)
     report.conclude(response)

@@ -1,8 +1,8 @@
 """Reads what the user gave: settings, source files and argument values."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -16,6 +16,7 @@ from lowerdeck.textio import BYTECODE_MAGIC, STDIN, NotText, decode_text, displa
 from lowerdeck_api.values import LARGE_BYTES
 
 NUMPY_SUFFIXES = (".npy", ".npz")
+_QUOTED_CHARACTERS = 100
 _FORMS = "a number, true, false or a list like '[1, 2]'; a complex number is '[re, im]'"
 
 
@@ -64,6 +65,16 @@ def opened_source(path: str, settings: Settings) -> Iterator[str | Path]:
         except NotText as error:
             fail(INPUT_FAILED, str(error))
         yield source
+
+
+def quote_lines(path: str, numbers: Collection[int]) -> dict[int, str]:
+    """The starts of these lines, if the file can be read again."""
+    if path == "-" or not Path(path).is_file():
+        return {}
+    with open(path, encoding="utf-8-sig", errors="replace", newline="\n") as file:
+        lines = enumerate(islice(file, max(numbers)), 1)
+        starts = {number: line.strip()[:_QUOTED_CHARACTERS] for number, line in lines if number in numbers}
+    return {number: "".join(each if each.isprintable() else " " for each in line) for number, line in starts.items()}
 
 
 def parse_arguments(texts: list[str]) -> list[object]:

@@ -3,7 +3,7 @@
 import base64
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -13,9 +13,10 @@ from pydantic_core import to_json
 from lowerdeck.cli.errors import INPUT_FAILED, MISUSE, fail
 from lowerdeck.textio import write
 from lowerdeck.workers.protocol import encode_response
-from lowerdeck_api import CompileResponse, Emit, EncodedArray, ExecuteOptions, Execution, Signature, Status
+from lowerdeck_api import CompileResponse, Emit, EncodedArray, ExecuteOptions, Execution, ProfileLine, Signature, Status
 from lowerdeck_api.values import RawArray, Value
 
+_PROFILE_LINES = 20
 # What the command line calls the parts of the API that a diagnostic may name.
 FLAGS = {
     **{f"emit.{kind}": f"'lowerdeck lower --emit {kind}'" for kind in get_args(Emit)},
@@ -26,6 +27,7 @@ FLAGS = {
     "execute.checks": "--checks",
     "execute.device": "--device",
     "execute.entry": "--entry",
+    "execute.profile": "--profile",
     "execute.repeat": "--repeat",
     "execute.threads": "--threads",
     "execute.timeout_s": "--timeout",
@@ -101,6 +103,20 @@ def show_times(times_ms: Sequence[float]) -> None:
         low, median, high = map(_ms, statistics.quantiles(times_ms, method="inclusive"))
         spread = f"quartiles {low} to {high}, range {_ms(min(times_ms))} to {_ms(max(times_ms))}"
         write(sys.stderr, f"{len(times_ms):,} calls: median {median} ms ({spread})\n")
+
+
+def show_profile(profile: Sequence[ProfileLine], quote: Callable[[Collection[int]], Mapping[int, str]]) -> None:
+    """`quote` gives the text of some lines."""
+    if not profile:
+        write(sys.stderr, "lowerdeck: the run was too short to sample: add --repeat\n")
+        return
+    shown = profile[:_PROFILE_LINES]
+    texts = quote({each.line for each in shown})
+    rows = [f"{each.share:6.1%} {each.line:6}  {texts.get(each.line, '')}".rstrip() for each in shown]
+    if rest := profile[_PROFILE_LINES:]:
+        rows.append(f"{sum(each.share for each in rest):6.1%}         {len(rest):,} other lines")
+    header = f"  time   line  (of {sum(each.samples for each in profile):,} samples)"
+    write(sys.stderr, "\n".join([header, *rows, ""]))
 
 
 def _ms(time: float) -> str:

@@ -15,8 +15,9 @@ _DEFINITION = re.compile(
 # probe-stack: a large frame hits the guard page instead of skipping over it.
 # disable-tail-calls: a fault finds its caller on the stack, and endless recursion overflows at every level.
 # null_pointer_is_valid: an access through a null pointer is made and faults, where LLVM would delete it.
-_ATTRIBUTES = ' nobuiltin null_pointer_is_valid "probe-stack"="inline-asm" "disable-tail-calls"="true"'
-# A program has one thread, and the linker has no thread-local storage.
+# uwtable: a fault or a sample finds the callers of the function that it is in.
+_ATTRIBUTES = ' uwtable nobuiltin null_pointer_is_valid "probe-stack"="inline-asm" "disable-tail-calls"="true"'
+# The linker has no thread-local storage, and a loop that uses any is not threaded.
 _THREAD_LOCAL = re.compile(r'^(@(?:"[^"]*+"|[-\w$.]++) = [a-z_ ]*?)thread_local(?:\(\w+\))? ', re.MULTILINE)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from lowerdeck.codegen import native
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.location import Location
+from lowerdeck.ir.marks import Mark, has_mark
 
 _SYMBOL = re.compile(r'@(?:llvm\.[a-z_]+|[\w$.]+|"[^"]*")')
 _MAX_COLUMN = 2**16 - 1
@@ -103,7 +104,8 @@ class Listing:
         """The text with debug locations, by which a fault at run time finds its line.
 
         With `imports_data` the globals of `data` are only declared, and the loader must supply them. With
-        `directives_only` the assembly has `.loc` directives and no DWARF sections.
+        `directives_only` the assembly has `.loc` directives and no DWARF sections. The rows of a function that is
+        marked as shared have a discriminator.
         """
         nodes = count(sum(line.startswith("!") for line in self.lines))
         unit, file, flag, scope = islice(nodes, 4)
@@ -122,6 +124,9 @@ class Listing:
                     f" type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition, unit: !{unit})"
                 )
                 line = f"{line[:-1]}!dbg !{scope} {{"
+                if has_mark(loc, Mark.SHARED) and not directives_only:
+                    function, scope = scope, next(nodes)
+                    scopes.append(f"!{scope} = !DILexicalBlockFile(scope: !{function}, file: !{file}, discriminator: 1)")
             elif line[0] == " ":
                 place = f"line: {number}, column: {min(column, _MAX_COLUMN)}"
                 line = f"{line}, !dbg !DILocation({place}, scope: !{scope})"

@@ -18,6 +18,7 @@ class Mark(enum.Enum):
     BUFFERIZED = enum.auto()  # a tensor's allocation or free; a function whose memref results were all tensors
     TENSOR = enum.auto()  # an op that the user wrote on tensors
     SHADER_LAUNCH = enum.auto()  # a launch that binds host buffers, as a Vulkan runner does
+    SHARED = enum.auto()  # a generated function that serves several ops, so that a profile charges its callers
     RELAXED = enum.auto()  # float arithmetic inside an op on tensors, where `target.math` "auto" means "relaxed"
 
 

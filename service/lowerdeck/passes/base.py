@@ -46,6 +46,7 @@ class Context:
     math: str = "auto"  # as `target.math`
     has_checks: bool = False
     entry: str | None = None  # the function that the request runs
+    has_tiny_arguments: bool = False  # so that its arrays of dynamic size are likely to be tiny too
     pointer_width: int | None = None  # of the host, if the request is for a known one
     default_index_width: int = 64  # for `auto`, where nothing has settled it
     assemble: Assembler | None = None

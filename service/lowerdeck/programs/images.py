@@ -96,9 +96,9 @@ class Image:
     def context(self) -> FaultContext:
         return FaultContext.model_validate_json(image_file.read(self.descriptor, Section.QUOTES))
 
-    def locate(self, offsets: Sequence[int]) -> Location | None:
+    def line_table(self) -> LineTable:
         shared = {call: dict(places) for call, places in self.context.shared_lines}
-        return LineTable(image_file.read(self.descriptor, Section.LINE_TABLE), shared).locate(offsets)
+        return LineTable(image_file.read(self.descriptor, Section.LINE_TABLE), shared)
 
 
 class Images:

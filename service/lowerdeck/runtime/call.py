@@ -93,6 +93,7 @@ class Call:
         )
         """The most bytes of returned memrefs, and the setting that says so."""
         self.repeat, self.threads = options.repeat, limits.run_threads(options)
+        self.is_profiled = options.profile and options.device == "cpu"
         self._buffers: list[memoryview] = []
         self._unread: set[int] = set()  # the segments of tensors, which the child sends back empty
         self._pointers: list[Pointer] = []
@@ -126,6 +127,7 @@ class Call:
             "index_width": self.entry.index_width,
             "repeat": self.repeat,
             "threads": self.threads,
+            "profile": self.is_profiled,
             "pointers": self._pointers,
             "unread": sorted(self._unread),
             "result_limit": self.result_limit,

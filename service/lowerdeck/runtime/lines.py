@@ -11,13 +11,15 @@ from lowerdeck.codegen.shared_lines import SharedLines
 from lowerdeck.ir.location import Location
 
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_COLUMN, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 0, 1, 2, 3, 5, 8, 9
-_END_SEQUENCE, _SET_ADDRESS = 1, 2
+_END_SEQUENCE, _SET_ADDRESS, _SET_DISCRIMINATOR = 1, 2, 4
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     address: int
     line: int
     column: int
+    is_shared: bool = False
+    """Whether the code serves several ops. See `Listing.with_line_table`."""
     ends_sequence: bool = False
 
 
@@ -59,19 +61,20 @@ class LineTable(NamedTuple):
 
 def locate(line_table: bytes, offset: int) -> Location | None:
     """The source position of a code offset. None if it has no line, as for code merged from several lines."""
-    with contextlib.suppress(EOFError):
-        for row, following in pairwise(_rows(_Reader(line_table))):
-            if not row.ends_sequence and row.address <= offset < following.address:
-                return Location.at(row.line, max(row.column, 1)) if row.line > 0 else None
+    for row, following in pairwise(rows_of(line_table)):
+        if not row.ends_sequence and row.address <= offset < following.address:
+            return Location.at(row.line, max(row.column, 1)) if row.line > 0 else None
     return None
 
 
-def _rows(reader: _Reader) -> Iterator[_Row]:
-    while True:
-        yield from _unit_rows(reader)
+def rows_of(line_table: bytes) -> Iterator[Row]:
+    reader = _Reader(line_table)
+    with contextlib.suppress(EOFError):
+        while True:
+            yield from _unit_rows(reader)
 
 
-def _unit_rows(reader: _Reader) -> Iterator[_Row]:
+def _unit_rows(reader: _Reader) -> Iterator[Row]:
     end = reader.fixed(4) + reader.position
     version = reader.fixed(2)
     reader.take(2 if version >= 5 else 0)
@@ -82,24 +85,28 @@ def _unit_rows(reader: _Reader) -> Iterator[_Row]:
     operand_counts = reader.take(first_special - 1)
     reader.position = program
 
-    address, line, column = 0, 1, 0
+    address, line, column, is_shared = 0, 1, 0, False
     while reader.position < end:
         opcode = reader.fixed(1)
         if opcode >= first_special:
             steps, lines = divmod(opcode - first_special, line_range)
             address += steps * step
             line += line_base + lines
-            yield _Row(address, line, column)
+            yield Row(address, line, column, is_shared)
+            is_shared = False
         elif opcode == _EXTENDED:
             instruction = _Reader(reader.take(reader.leb128()))
             kind = instruction.fixed(1)
             if kind == _END_SEQUENCE:
-                yield _Row(address, line, column, ends_sequence=True)
+                yield Row(address, line, column, ends_sequence=True)
                 address, line, column = 0, 1, 0
             elif kind == _SET_ADDRESS:
                 address = instruction.fixed(8)
+            elif kind == _SET_DISCRIMINATOR:
+                is_shared = True
         elif opcode == _COPY:
-            yield _Row(address, line, column)
+            yield Row(address, line, column, is_shared)
+            is_shared = False
         elif opcode == _ADVANCE_PC:
             address += reader.leb128() * step
         elif opcode == _ADVANCE_LINE:

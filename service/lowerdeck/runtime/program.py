@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lowerdeck.ir.interning import Type
     from lowerdeck.ir.location import Location
     from lowerdeck.ir.types import FunctionType
+    from lowerdeck.runtime.lines import LineTable
     from lowerdeck_api.models import Execution, Status
 
 
@@ -82,7 +83,7 @@ class Linkable(Protocol):
     def is_threaded(self) -> bool:
         """Whether its child needs a thread pool."""
 
-    def locate(self, offsets: Sequence[int]) -> Location | None: ...
+    def line_table(self) -> LineTable: ...
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ Fields: TypeAlias = dict[str, Any]
 CHANNEL_FD, FAULT_FD = 3, 4
 STACK_BYTES = 64 * 2**20
 MAX_RANK = 32
+MAX_STACKS = 20_000  # in a profile
 
 # Commands to the fork server. A child that nobody is waiting for yet warms itself up.
 FORK_COLD, FORK_WARM = b"c", b"w"

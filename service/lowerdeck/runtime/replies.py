@@ -17,6 +17,8 @@ from lowerdeck.ir.location import Location
 from lowerdeck.runtime import faults, protocol
 from lowerdeck.runtime.call import Call
 from lowerdeck.runtime.faults import Fault
+from lowerdeck.runtime.lines import LineTable
+from lowerdeck.runtime.profiles import profile_by_line
 from lowerdeck.runtime.processes import Child
 from lowerdeck.runtime.program import Outcome
 from lowerdeck.runtime.protocol import BrokenMessage, Fields
@@ -61,24 +63,25 @@ class _Finished(BaseModel):
     exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None
     kernel_ms: Annotated[float, Field(ge=0, lt=1e9)] | None = None
     times_ms: Annotated[list[Annotated[float, Field(ge=0, lt=1e9)]], Field(max_length=MAX_REPEAT)]
+    stacks: Annotated[list[Annotated[list[NonNegativeInt], Field(min_length=1, max_length=16)]], Field(max_length=protocol.MAX_STACKS)] = []
     argument_freed: bool
     warnings: Annotated[list[str], Field(max_length=100)] = []
     shapes: list[Annotated[list[NonNegativeInt], Field(max_length=protocol.MAX_RANK)]]
 
 
-Locator: TypeAlias = Callable[[Sequence[int]], Location | None]
-"""From the code offsets of a fault to its place in the text."""
 Event = TypeVar("Event", bound=BaseModel)
 
 
-def await_run(child: Child, call: Call, locate: Locator, limits: Limits, timeout_s: float) -> Outcome:
+def await_run(child: Child, call: Call, lines: Callable[[], LineTable], limits: Limits, timeout_s: float) -> Outcome:
     start = time.monotonic()
     returned = None
     try:
         returned = _await_return(child, start + timeout_s + _GRACE_S)
         budget = sum(map(len, call.segments)) + call.result_limit[0]
         finished, blobs = expect(child, _Finished, budget, start + timeout_s + _REPLY_S)
-        return replace(_conclude(call, finished, blobs, output_of(child, limits)), run_ms=returned.run_ms)
+        output = output_of(child, limits)
+        output.profile = profile_by_line(finished.stacks, lines()) if call.is_profiled else None
+        return replace(_conclude(call, finished, blobs, output), run_ms=returned.run_ms)
     except CompileError as error:
         status = Status.LIMIT_EXCEEDED if isinstance(error, LimitExceeded) else Status.RUNTIME_ERROR
         diagnostic = replace(error.diagnostic, loc=call.entry.loc)
@@ -88,7 +91,7 @@ def await_run(child: Child, call: Call, locate: Locator, limits: Limits, timeout
     except BrokenMessage:
         fault = fault_of(child)
     run_ms, output = ms_since(start), output_of(child, limits)
-    loc = locate(fault.code_offsets)
+    loc = lines().locate(fault.code_offsets)
     status, diagnostic = faults.run_error(fault, loc, output, limits, timeout_s)
     if diagnostic.code == "segfault" and returned is not None and not fault.code_offsets:
         message = "the results could not be read: a returned memref is invalid, or the program damaged the heap"

@@ -130,8 +130,8 @@ class Sandbox:
             with _blaming(program.entry):
                 _, (line_table,) = self._compile(child, request, blobs, Started, start + compile_timeout_s)
             codegen_ms = ms_since(start)
-            locate = lines.LineTable(bytes(line_table), program.shared_lines).locate
-            outcome = await_run(child, call, locate, self._limits, timeout_s)
+            table = lines.LineTable(bytes(line_table), program.shared_lines)
+            outcome = await_run(child, call, lambda: table, self._limits, timeout_s)
         if outcome.execution is not None:
             outcome.execution.device = options.device
             if "!llvm.loop" in program.llvm_ir:
@@ -189,7 +189,7 @@ class Sandbox:
         link_ms = ms_since(start)
         if self._linked.note_call(image.name) and options.device == "cpu":
             self.expect_call(image)
-        outcome = await_run(child, call, image.locate, self._limits, self._limits.run_seconds(options))
+        outcome = await_run(child, call, image.line_table, self._limits, self._limits.run_seconds(options))
         if outcome.execution is not None:
             outcome.execution.device = options.device
         return replace(outcome, codegen_ms=link_ms)

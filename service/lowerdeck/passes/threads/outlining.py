@@ -15,6 +15,7 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.interning import Type
+from lowerdeck.ir.marks import Mark, has_mark, marked
 from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value, types_of
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, ComplexType, FunctionType, MemRefType, ScalarType, VectorType
@@ -41,8 +42,8 @@ class OutlineTasks(Pass, name="scf-outline-tasks"):
             for body in bodies
         ]
         builder = Splitter(root, context.symbols)
-        for body, marked in zip(bodies, unaliased, strict=True):
-            _outline(body, marked, builder)
+        for body, separate in zip(bodies, unaliased, strict=True):
+            _outline(body, separate, builder)
 
     def planned_for(self, survey: Survey, context: Context) -> Pass | None:
         return self if wants_threads(context) and any(map(_is_outlined, survey.ops_of(scf.ParallelOp))) else None
@@ -126,7 +127,7 @@ def _outline(body: _Body, unaliased: set[Value], builder: Splitter) -> None:
     marks = [DictionaryAttr.of({UNALIASED: UNIT} if value in unaliased else {}) for value in (None, None, *captured)]
     fields = {"sym_visibility": "private", "no_inline": True, "arg_attrs": marks if unaliased else None}
     type = FunctionType(entry.arg_types, ())
-    beside = Builder(loop.loc, table.block, owner)
+    beside = Builder(marked(loop.loc, Mark.SHARED) if has_mark(owner.loc, Mark.SHARED) else loop.loc, table.block, owner)
     table.add(beside.build(func.FuncOp, {TASKS: UNIT}, sym_name=name, function_type=type, body=Region(entry), **fields))
 
     builder.move_ahead_of(loop)

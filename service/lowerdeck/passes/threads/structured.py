@@ -38,7 +38,7 @@ class SplitStructuredOps(Pass, name="linalg-split-into-tasks"):
     def run(self, root: Operation, context: Context) -> None:
         splitter = _OpSplitter(root, context)
         for op in outside_tasks(root, context.symbols):
-            if isinstance(op, linalg.Structured) and _is_candidate(op, splitter.estimator):
+            if isinstance(op, linalg.Structured) and _is_candidate(op, splitter.estimator, context):
                 try:
                     splitter.split_op(op)
                 except Hazard as hazard:
@@ -51,7 +51,7 @@ class SplitStructuredOps(Pass, name="linalg-split-into-tasks"):
             return None
         estimator = Estimator(SymbolTables())
         ops = (op for op in survey.ops if isinstance(op, linalg.Structured))
-        return self if any(_is_candidate(op, estimator) for op in ops) else None
+        return self if any(_is_candidate(op, estimator, context) for op in ops) else None
 
 
 def _work(op: linalg.Structured, sizes: Sequence[Mixed], estimator: Estimator) -> Work:
@@ -59,13 +59,14 @@ def _work(op: linalg.Structured, sizes: Sequence[Mixed], estimator: Estimator) -
     return repeated(trip, [Range(0, size) for size in sizes])
 
 
-def _is_candidate(op: linalg.Structured, estimator: Estimator) -> bool:
+def _is_candidate(op: linalg.Structured, estimator: Estimator, context: Context) -> bool:
     """In a parallel loop, it is that loop which is split."""
     if op.results or not op.outs or any(isinstance(up, scf.LoopNest | linalg.Structured) for up in op.ancestors()):
         return False
     sizes = [axis.size for axis in linalg.shape_rules(op).loops]
     static = [size for size in sizes if size is not None]
-    return is_on_host(op) and (len(static) < len(sizes) or may_pay(_work(op, static, estimator)))
+    may_be_large = len(static) < len(sizes) and not context.has_tiny_arguments
+    return is_on_host(op) and (may_be_large or may_pay(_work(op, static, estimator)))
 
 
 class _OpSplitter(Splitter):

@@ -53,7 +53,10 @@ class Run:
         entry, repeats = executable.entries[self._request["entry"]], self._request["repeat"] - 1
         sent = list(map(bytes, self._arena.segments)) if repeats else []
         protocol.send(self._channel, {"event": "started"}, [line_table])
-        signal.setitimer(signal.ITIMER_REAL, self._request["timeout_s"])
+        if self._request["profile"]:
+            self._support.profiler.start(self._request["timeout_s"], self._support.pool.size)
+        else:
+            signal.setitimer(signal.ITIMER_REAL, self._request["timeout_s"])
         self._start = self._call_start = time.perf_counter()
         for constructor in executable.constructors:
             constructor()
@@ -127,6 +130,7 @@ class Run:
             "exit_code": exit_code,
             "kernel_ms": self._kernel_ms,
             "times_ms": self._times_ms,
+            "stacks": self._support.profiler.stacks() if self._request["profile"] else [],
             "argument_freed": self._support.argument_freed,
             "warnings": self._conclude(has_returned=exit_code is None) if self._warnings is None else self._warnings,
             "shapes": [shape for shape, _ in copies],

@@ -72,10 +72,9 @@ define void @lowerdeck.stop(i64 %cause, i64 %detail, ptr %text, i64 %length) noi
   unreachable
 }
 
-; Report the innermost frame that belongs to the program, then its caller if it has unwind tables, and end there.
-define internal i32 @visit_frame(ptr %context, ptr %is_caller_at) uwtable {
+; Where a frame is in the program's code, or -1.
+define internal i64 @code_offset(ptr %context) uwtable {
   %interrupted_at = alloca i32
-  %report = alloca i64
   %pc = call i64 @_Unwind_GetIPInfo(ptr %context, ptr %interrupted_at)
   %interrupted = load i32, ptr %interrupted_at
   ; A return address is one past the call.
@@ -83,6 +82,13 @@ define internal i32 @visit_frame(ptr %context, ptr %is_caller_at) uwtable {
   %back = zext i1 %is_return to i64
   %address = sub i64 %pc, %back
   %offset = call i64 @offset_in(ptr @lowerdeck.code_range, i64 %address)
+  ret i64 %offset
+}
+
+; Report the innermost frame that belongs to the program, then its caller, and end there.
+define internal i32 @visit_frame(ptr %context, ptr %is_caller_at) uwtable {
+  %report = alloca i64
+  %offset = call i64 @code_offset(ptr %context)
   %found = icmp sge i64 %offset, 0
   br i1 %found, label %in_program, label %next
 in_program:
@@ -99,6 +105,11 @@ next:
 }
 
 define void @lowerdeck.on_signal(i32 %signal, ptr %info, ptr %context) uwtable {
+  %is_sample = call i1 @take_sample(i32 %signal)
+  br i1 %is_sample, label %resume, label %fault
+resume:
+  ret void
+fault:
   %address_at = getelementptr i8, ptr %info, i64 16
   %address = load i64, ptr %address_at
   %call_at = getelementptr i8, ptr %info, i64 24

@@ -16,6 +16,7 @@ from lowerdeck.codegen.targets import host_machine
 from lowerdeck.runtime import symbols
 from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.elf import ObjectFile
+from lowerdeck.runtime.child.profile import Profiler
 from lowerdeck.runtime.child.threads import SignalStack, ThreadPool, processor_definitions
 from lowerdeck.runtime.child.utilities import Utilities
 from lowerdeck.runtime.protocol import Stop
@@ -25,8 +26,8 @@ _libm, _libgcc = ctypes.CDLL("libm.so.6"), ctypes.CDLL("libgcc_s.so.1")
 # libgcc helpers, as __divti3, __floatuntisf and __powidf2: an operation, machine modes, and a count of operands.
 _ARITHMETIC_HELPER = re.compile(r"__[a-z]+(?:[sdt]i|[hsdxt]f)[234]?")
 _PREFIX = "lowerdeck."
-_SOURCES = ("support.ll", "heap.ll", "threads.ll", "floats.ll")
-_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGABRT", "SIGSYS", "SIGALRM")
+_SOURCES = ("support.ll", "heap.ll", "threads.ll", "profile.ll", "floats.ll")
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGABRT", "SIGSYS", "SIGALRM", "SIGPROF")
 _SA_SIGINFO, _SA_ONSTACK, _UNBUFFERED = 4, 0x08000000, 2
 _HANDLER_STACK_BYTES = 2**17
 _STACK_SLACK = 2**20
@@ -50,7 +51,7 @@ class Support:
         self.free = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(self._native["free"])
         self.make_room = ctypes.CFUNCTYPE(None)(self._native["make_room"])
         self.utilities = Utilities(self.stop)
-        self.pool = ThreadPool(self._native)
+        self.pool, self.profiler = ThreadPool(self._native), Profiler(self._native)
 
         self._addresses = {
             **find_symbols(symbols.LIBM | symbols.LIBM_COMPLEX | symbols.LIBC | symbols.IMPLICIT, _libm, libc),

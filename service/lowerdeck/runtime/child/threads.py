@@ -60,7 +60,7 @@ class ThreadPool:
 
     def use(self, threads: int) -> None:
         """From now on, tasks run on at most this many."""
-        ctypes.c_int32.from_address(self._native["thread_count"]).value = min(threads, self.size)
+        self.size = ctypes.c_int32.from_address(self._native["thread_count"]).value = min(threads, self.size)
 
     def follow(self, core_share: int) -> None:
         """Keep to the `CoreShare` with this descriptor. The mapping is private, so that no child can change it."""
