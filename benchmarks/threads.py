@@ -94,7 +94,7 @@ def main():
 
     cases = (
         ("Mandelbrot 512 x 512, `affine.parallel`", MANDELBROT, [np.zeros((512, 512), np.int32)]),
-        ("matmul 500 on buffers, dynamic sizes", MATMUL, [random(500, 500)] * 3),
+        ("matmul 500 on buffers, dynamic sizes", MATMUL, [random(500, 500) for _ in range(3)]),
         ("matmul 1024 on tensors", PRODUCT, [random(1024, 1024)] * 2),
         ("tanh of 4M floats", ELEMENTWISE.replace("OP", "math.tanh %x"), [random(2**22)]),
         ("sum of 4M floats, memory-bound", ELEMENTWISE.replace("OP", "arith.addf %x, %x"), [random(2**22)]),

@@ -126,7 +126,9 @@ class Listing:
                 line = f"{line[:-1]}!dbg !{scope} {{"
                 if has_mark(loc, Mark.SHARED) and not directives_only:
                     function, scope = scope, next(nodes)
-                    scopes.append(f"!{scope} = !DILexicalBlockFile(scope: !{function}, file: !{file}, discriminator: 1)")
+                    scopes.append(
+                        f"!{scope} = !DILexicalBlockFile(scope: !{function}, file: !{file}, discriminator: 1)"
+                    )
             elif line[0] == " ":
                 place = f"line: {number}, column: {min(column, _MAX_COLUMN)}"
                 line = f"{line}, !dbg !DILocation({place}, scope: !{scope})"

@@ -24,7 +24,9 @@ def profile_by_line(stacks: Sequence[Sequence[int]], table: LineTable) -> list[P
         if frames and count:
             samples[_line(frames, table)] += count
     total = samples.total()
-    return [ProfileLine(line=line, samples=count, share=round(count / total, 4)) for line, count in samples.most_common()]
+    return [
+        ProfileLine(line=line, samples=count, share=round(count / total, 4)) for line, count in samples.most_common()
+    ]
 
 
 def _line(frames: Sequence[Row], table: LineTable) -> int:

@@ -6,20 +6,19 @@ import contextlib
 import signal
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded
-from lowerdeck.ir.location import Location
 from lowerdeck.runtime import faults, protocol
 from lowerdeck.runtime.call import Call
 from lowerdeck.runtime.faults import Fault
 from lowerdeck.runtime.lines import LineTable
-from lowerdeck.runtime.profiles import profile_by_line
 from lowerdeck.runtime.processes import Child
+from lowerdeck.runtime.profiles import profile_by_line
 from lowerdeck.runtime.program import Outcome
 from lowerdeck.runtime.protocol import BrokenMessage, Fields
 from lowerdeck_api.models import MAX_REPEAT, Execution, Limits, Status
@@ -63,7 +62,9 @@ class _Finished(BaseModel):
     exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None
     kernel_ms: Annotated[float, Field(ge=0, lt=1e9)] | None = None
     times_ms: Annotated[list[Annotated[float, Field(ge=0, lt=1e9)]], Field(max_length=MAX_REPEAT)]
-    stacks: Annotated[list[Annotated[list[NonNegativeInt], Field(min_length=1, max_length=16)]], Field(max_length=protocol.MAX_STACKS)] = []
+    stacks: Annotated[
+        list[Annotated[list[NonNegativeInt], Field(min_length=1, max_length=16)]], Field(max_length=protocol.MAX_STACKS)
+    ] = []
     argument_freed: bool
     warnings: Annotated[list[str], Field(max_length=100)] = []
     shapes: list[Annotated[list[NonNegativeInt], Field(max_length=protocol.MAX_RANK)]]

@@ -246,6 +246,17 @@ def test_auto_makes_tasks_only_for_an_optimised_run_without_checks(fields):
     assert "tasks" not in respond(TASKS, **fields).pipeline
 
 
+@pytest.mark.parametrize(("elements", "has_tasks"), [(1024, False), (1025, True)])
+def test_tiny_arguments_spare_dynamic_ops_their_tasks(elements, has_tasks):
+    ir = """func.func @main(%x: tensor<?xi32>, %m: memref<?xi32>) -> tensor<?xi32> {
+      %y = arith.addi %x, %x : tensor<?xi32>
+      linalg.add ins(%m, %m : memref<?xi32>, memref<?xi32>) outs(%m : memref<?xi32>)
+      return %y : tensor<?xi32> }"""
+    response = lower(ir, execute={"args": [[1] * (elements - 1), [3]]})
+    assert ("tasks" in response.pipeline) == has_tasks
+    assert (response.execution.results, response.execution.args[1]) == ([[2] * (elements - 1)], [6])
+
+
 def test_small_and_mapped_loops_are_left_alone():
     small = f"scf.parallel (%i, %j) = (%c0, %c0) to (%c7, %c1000) step (%c1, %c1) {{ {TRIPLE} }}"
     assert "tasks" not in lower(module({"small": small})[0], execute={}).pipeline

@@ -13,6 +13,7 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.location import Location
+from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import FunctionType, MemRefType, TensorType
@@ -132,7 +133,7 @@ class KernelLibrary:
     def _define(self, stem: str, loc: Location, like: Sequence[Value]) -> tuple[func.FuncOp, Emitter]:
         entry = Block(types_of(like))
         made = func.FuncOp.build(
-            loc,
+            marked(loc, Mark.SHARED),
             {"llvm.linkage": LINKAGE.wrap("internal")},
             sym_name=self.table.unused_name(stem),
             sym_visibility="private",

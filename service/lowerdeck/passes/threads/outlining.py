@@ -33,7 +33,7 @@ class OutlineTasks(Pass, name="scf-outline-tasks"):
     needs_symbol_table = True
 
     def run(self, root: Operation, context: Context) -> None:
-        loops = [op for op in root.walk() if isinstance(op, scf.ParallelOp) and _is_outlined(op)]
+        loops = [op for op in root.walk() if isinstance(op, scf.ParallelOp) and _is_outlined(op, context)]
         # All are analysed first, since outlining changes the calls and the views that the analysis follows.
         buffers, sharing = Buffers(context.symbols, trusts_callers=False), _Sharing(context.symbols)
         bodies = [_Body(loop) for loop in loops]
@@ -46,11 +46,15 @@ class OutlineTasks(Pass, name="scf-outline-tasks"):
             _outline(body, separate, builder)
 
     def planned_for(self, survey: Survey, context: Context) -> Pass | None:
-        return self if wants_threads(context) and any(map(_is_outlined, survey.ops_of(scf.ParallelOp))) else None
+        loops = survey.ops_of(scf.ParallelOp) if wants_threads(context) else ()
+        return self if any(_is_outlined(loop, context) for loop in loops) else None
 
 
-def _is_outlined(op: Operation) -> bool:
-    return is_task_loop(op) and is_on_host(op) and not any(map(is_task_loop, op.ancestors()))
+def _is_outlined(loop: scf.ParallelOp, context: Context) -> bool:
+    if not is_task_loop(loop) or not is_on_host(loop) or any(map(is_task_loop, loop.ancestors())):
+        return False
+    is_in_kernel = any(has_mark(up.loc, Mark.SHARED) for up in loop.ancestors())
+    return not (is_in_kernel and context.has_tiny_arguments and loop.constant_trip_count() is None)
 
 
 class _Body:
@@ -127,7 +131,9 @@ def _outline(body: _Body, unaliased: set[Value], builder: Splitter) -> None:
     marks = [DictionaryAttr.of({UNALIASED: UNIT} if value in unaliased else {}) for value in (None, None, *captured)]
     fields = {"sym_visibility": "private", "no_inline": True, "arg_attrs": marks if unaliased else None}
     type = FunctionType(entry.arg_types, ())
-    beside = Builder(marked(loop.loc, Mark.SHARED) if has_mark(owner.loc, Mark.SHARED) else loop.loc, table.block, owner)
+    beside = Builder(
+        marked(loop.loc, Mark.SHARED) if has_mark(owner.loc, Mark.SHARED) else loop.loc, table.block, owner
+    )
     table.add(beside.build(func.FuncOp, {TASKS: UNIT}, sym_name=name, function_type=type, body=Region(entry), **fields))
 
     builder.move_ahead_of(loop)
