@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import secrets
 from typing import BinaryIO
@@ -20,6 +21,7 @@ from lowerdeck_api import CompileRequest, CompileResponse, ExecuteOptions, Limit
 
 # Each entry is code that LLVM cannot drop or specialise. Any further function is compiled when a run first names it.
 _MOST_ENTRIES = 64
+_WORTH_COLLECTING = 2**26  # bytes
 
 
 def load(
@@ -32,7 +34,13 @@ def load(
     """
     job = _LoadJob(request, limits, sandbox, file, requires_entry)
     response = respond(job, limits)
-    return response, image_file.write(job.sections) if response.status is Status.OK else None
+    if response.status is not Status.OK:
+        return response, None
+    sections = job.sections
+    del job
+    if sum(len(piece) for pieces in sections.values() for _, piece in pieces) > _WORTH_COLLECTING:
+        gc.collect()  # The IR is cyclic. Without it, each weight is freed as it enters the image.
+    return response, image_file.write(sections)
 
 
 class _LoadJob(Job):

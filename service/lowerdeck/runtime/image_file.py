@@ -37,17 +37,18 @@ def extent(header: bytes, section: Section) -> tuple[int, int]:
     return offset, size
 
 
-def write(sections: Mapping[Section, Sequence[tuple[int, Blob]]]) -> int:
-    """Each section is a list of pieces in order, with their offsets in it. Returns the file's descriptor."""
+def write(sections: Mapping[Section, list[tuple[int, Blob]]]) -> int:
+    """Each section is a list of pieces with their offsets in it, which this empties. Returns the file's descriptor."""
     descriptor = os.memfd_create("image", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
     try:
         with open(descriptor, "wb", closefd=False) as file:
             extents, start = [], mmap.PAGESIZE
             for section in Section:
-                size = 0
-                for offset, piece in sections.get(section, ()):
+                size, pieces = 0, sections.get(section)
+                while pieces:
+                    offset, piece = pieces.pop()
                     file.seek(start + offset)
-                    size = offset + file.write(piece)
+                    size = max(size, offset + file.write(piece))
                 extents += [start, size]
                 start += size + -size % mmap.PAGESIZE
             file.truncate(start)

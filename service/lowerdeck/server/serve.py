@@ -10,12 +10,6 @@ from contextlib import AsyncExitStack
 import uvicorn
 import uvloop
 
-from lowerdeck.fleet.blobs import NatsBlobs
-from lowerdeck.fleet.broker import Broker
-from lowerdeck.fleet.dispatcher import Dispatcher
-from lowerdeck.fleet.programs import NatsPrograms
-from lowerdeck.fleet.store import NatsStore
-from lowerdeck.fleet.usage import UsageGossip
 from lowerdeck.server.app import create_app
 from lowerdeck.server.file_blobs import FileBlobs
 from lowerdeck.server.guard import is_loopback
@@ -108,6 +102,13 @@ def _listen(host: str, port: int) -> socket.socket:
 
 async def _open_backend(settings: Settings, engine: str, parser: BodyParser, stack: AsyncExitStack) -> Backend:
     if settings.nats_url is not None:
+        from lowerdeck.fleet.blobs import NatsBlobs
+        from lowerdeck.fleet.broker import Broker
+        from lowerdeck.fleet.dispatcher import Dispatcher
+        from lowerdeck.fleet.programs import NatsPrograms
+        from lowerdeck.fleet.store import NatsStore
+        from lowerdeck.fleet.usage import UsageGossip
+
         broker = await stack.enter_async_context(Broker(settings))
         shared_store = NatsStore(broker, settings)
         await shared_store.open()
