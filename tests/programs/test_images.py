@@ -1,15 +1,17 @@
 """Loading and running programs in this process, with no server."""
 
+import io
 import os
 import signal
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from lowerdeck import programs
-from lowerdeck.runtime import Sandbox
+from lowerdeck.runtime import Sandbox, linked_children
 from lowerdeck.workers.loaded import MOST_OF_ONE_PROGRAM, LoadedPrograms
 from lowerdeck_api import CompileRequest, ExecuteOptions, Limits
 from server.harness import children, descendants, eventually
@@ -136,6 +138,22 @@ def test_a_waiting_child_that_has_died_is_replaced(stateful):
             os.kill(waiting, signal.SIGKILL)
         assert programs.run(stateful, ExecuteOptions(args=[2]), LIMITS, own).execution.results == [5, 2]
         assert "memfd:image" not in Path(f"/proc/{server}/maps").read_text()
+
+
+def test_more_children_wait_only_while_calls_come_quickly(stateful, monkeypatch):
+    def waiting_after_call(pause_s):
+        clock.append(clock[-1] + pause_s)
+        if child := linked.take(stateful.name):
+            child.close()
+        linked.expect(stateful)
+        linked.refill(lambda *_: forked.append(io.BytesIO()) or forked[-1])
+        return sum(not child.closed for child in forked)
+
+    clock, forked, linked = [0], [], linked_children.LinkedChildren()
+    monkeypatch.setattr(linked_children, "time", SimpleNamespace(monotonic=lambda: clock[-1]))
+    assert list(map(waiting_after_call, [1, 1, 0.01, 0.01, 0.01, 1, 1, 1])) == [1, 1, 2, 3, 3, 2, 1, 1]
+    linked.close()
+    assert all(child.closed for child in forked)
 
 
 @pytest.mark.parametrize("name", ["checks/overrun.mlir", "checks/race.mlir", "gpu/saxpy.mlir"])

@@ -158,10 +158,12 @@ def problem(reply, status):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 60
+    """It asks less often as it waits, so as not to take the processor from what it waits for."""
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        waited = time.monotonic() - start
+        assert waited < 60, "the condition never came true"
+        time.sleep(min(0.01 + waited / 10, 0.1))
     return value
 
 

@@ -1,5 +1,7 @@
 """The `lowerdeck` command."""
 
+import gc
+
 from lowerdeck.cli.build import build
 from lowerdeck.cli.commands import app
 from lowerdeck.cli.listings import dialects, passes
@@ -16,4 +18,7 @@ app.command()(dialects)
 
 
 def main() -> None:
-    app(prog_name="lowerdeck")
+    try:
+        app(prog_name="lowerdeck")
+    finally:
+        gc.freeze()  # or Python would collect the engine and the IR on its way out

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 # What Python needs to find its modules and libraries, and the GPU driver's settings. No other reaches a worker.
 INHERITED_VARIABLES = re.compile(r"PATH|PYTHONPATH|PYTHONHOME|LD_LIBRARY_PATH|CUDA_\w+")
+NO_PLUGINS = {"PYDANTIC_DISABLE_PLUGINS": "__all__"}  # they would see every request, and the search for them is slow
 START_TIMEOUT_S = 120
 ABANDONED_GRACE_S = 0.5
 KEPT_OUTPUT_BYTES = 16384
@@ -292,7 +293,7 @@ def _spawn(config: WorkerConfig, core_share: int | None, *descriptors: int) -> s
         inherited[SHARE_VARIABLE], descriptors = str(core_share), (*descriptors, core_share)
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "lowerdeck.workers.process", *arguments],
-        env=inherited | SINGLE_THREADED,
+        env=inherited | SINGLE_THREADED | NO_PLUGINS,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
