@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 from lowerdeck.dialects import arith, memref, scf
+from lowerdeck.dialects.llvm.loop_annotations import ANNOTATION, loop_options
 from lowerdeck.dialects.mixed import Mixed
-from lowerdeck.ir.attributes import UNIT
+from lowerdeck.ir.attributes import TRUE, UNIT
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Region, Value, types_of
 from lowerdeck.ir.types import I1, INDEX, MemRefType
@@ -21,6 +22,11 @@ _MAX_TASKS = 64
 _TASK_CYCLES = 16_000  # handing a task to a thread takes a few thousand
 _STACK_BYTES = 16 * 1024
 _ALIGNMENT = 64
+
+# These loops have the form that they should have. LLVM would spend most of its time on unrolling and vectorising them.
+_SHORT_TRIPS = 5
+_SHORT = loop_options(ANNOTATION, isVectorized=TRUE)
+_FINAL = loop_options(ANNOTATION, isVectorized=TRUE, unroll=loop_options("loop_unroll", disable=TRUE))
 
 
 class Emitter(IndexRewriter):
@@ -66,6 +72,8 @@ class Emitter(IndexRewriter):
         if isinstance(start, int) and isinstance(end, int) and end <= start + step:
             return body(start, carried) if start < end else carried
         made = self.insert(scf.ForOp.over(self.loc, self.index(start), self.index(end), self.index(step), carried))
+        is_short = isinstance(start, int) and isinstance(end, int) and end - start <= _SHORT_TRIPS * step
+        made.set_attr(ANNOTATION, _SHORT if is_short and carried else _FINAL)
         with self.at(made.body.entry):
             self.insert(scf.YieldOp(self.loc, body(made.induction_variable, made.iter_args)))
         return made.results
