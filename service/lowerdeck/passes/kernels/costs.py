@@ -37,7 +37,8 @@ def is_row_lookup(stage: Stage, op: Operation, lane: Loop) -> bool:
 def _varies(stage: Stage, value: Value, lane: Loop) -> bool:
     """A temporary has no stride along the rows, but each row has its own."""
     streams = stage.streams_behind(value)
-    return any(each.stride(lane) != 0 or (each.array is not None and each.memory is None) for each in streams)
+    has_temporary = any(each.array is not None and each.memory is None for each in streams)
+    return any(each.stride(lane) != 0 for each in streams) or (has_temporary and lane not in stage.loops)
 
 
 def combining_kinds(stage: Stage, *, is_relaxed: bool) -> list[str] | None:

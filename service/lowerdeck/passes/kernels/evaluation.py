@@ -5,36 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowerdeck.dialects import arith, memref, vector
-from lowerdeck.dialects.arith.base import FASTMATH
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.dialects.vector.elements import extract
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, I32, INDEX, VectorType, scalar_of
-from lowerdeck.passes.fusion.contractions import contraction_of
 from lowerdeck.passes.kernels.blocking import Point
 from lowerdeck.passes.kernels.costs import is_row_lookup
 from lowerdeck.passes.kernels.emitter import Emitter, Values
 from lowerdeck.passes.kernels.streams import Stage, Stream
 from lowerdeck.passes.vector.widening import can_widen, spread, widen
-
-
-def allow(op: Operation, flag: str) -> None:
-    """Adds a fastmath flag, if the op takes any."""
-    if "fastmath" in op.signature.attrs:
-        op.set_attr("fastmath", FASTMATH.wrap(getattr(op, op.signature.attrs["fastmath"].name) | {flag}))
-
-
-def relax(stage: Stage) -> None:
-    """Only a sum of products gets fused multiply-adds. Elsewhere one could make `x * s - max(x * s)` positive."""
-    for op in stage.nest.ops:
-        if op.dialect == "math":
-            op.loc = marked(op.loc, Mark.RELAXED)
-    if contraction_of(stage.nest) is not None and (total := stage.nest.yielded[0].op) is not None:
-        for op in (total, *(operand.op for operand in total.operands if operand.op is not None)):
-            allow(op, "contract")
 
 
 class Evaluator:
@@ -67,9 +48,9 @@ class Evaluator:
             return load(0)
         if stride == -1:
             backwards = load(1 - width)
-            return self._shuffle(backwards, backwards, range(width - 1, -1, -1))
+            return self.shuffle(backwards, backwards, range(width - 1, -1, -1))
         if stride == 2:  # the second load overlaps the first, so that it ends at the last element wanted
-            return self._shuffle(load(0), load(width - 1), [lane + (lane >= width) for lane in range(0, 2 * width, 2)])
+            return self.shuffle(load(0), load(width - 1), [lane + (lane >= width) for lane in range(0, 2 * width, 2)])
         fields = self._indexed(stream, start, stride, width)
         return builder.build(vector.GatherOp, pass_thru=arith.constant(builder, 0, type), result=type, **fields).result
 
@@ -84,7 +65,7 @@ class Evaluator:
         else:
             builder.build(vector.ScatterOp, value=value, **self._indexed(stream, start, stride, point.width))
 
-    def _shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
+    def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
         return self.builder.build(vector.ShuffleOp, first=first, second=second, mask=lanes, result=first.type).result
 
     def _steps(self, stride: Mixed, width: int, element: Type) -> Value:

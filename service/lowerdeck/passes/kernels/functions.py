@@ -19,13 +19,14 @@ from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import FunctionType, MemRefType, TensorType
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.fusion.encoding import decode
+from lowerdeck.passes.kernels.bodies import prepare
 from lowerdeck.passes.kernels.costs import Costs
-from lowerdeck.passes.kernels.emitter import Emitter
-from lowerdeck.passes.kernels.evaluation import relax
+from lowerdeck.passes.kernels.emitter import Emitter, Scratch
 from lowerdeck.passes.kernels.microkernel import Strip, Tile, emit_strip
 from lowerdeck.passes.kernels.processors import processor_of
 from lowerdeck.passes.kernels.products import ProductEmitter
 from lowerdeck.passes.kernels.rows import emit_rows
+from lowerdeck.passes.kernels.splitting import split_reduction
 from lowerdeck.passes.kernels.streams import Stream, flatten
 from lowerdeck.passes.kernels.tiling import plan_product
 from lowerdeck.passes.kernels.weights import Packer, is_static
@@ -97,7 +98,7 @@ class KernelLibrary:
                 values[number] if packer is None or constant is None else self._pack(builder, constant, packer)
             )
         builder.build(func.CallOp, callee=function.op.sym_name, arguments=arguments, outputs=[])
-        for code, message in function.remarks:
+        for code, message in function.remarks[:1]:
             self.context.remark(code, message, op.loc)
         op.erase()
 
@@ -157,16 +158,19 @@ class KernelLibrary:
                 builder.insert(cloner.op(value.op))
         copy = cloner.op(op)
         kernel = flatten(builder, decode(copy, entry.args[:count]))
-        for stage in kernel.stages if kernel.is_relaxed else ():
-            relax(stage)
+        for stage in kernel.stages:
+            prepare(stage.nest, is_relaxed=kernel.is_relaxed)
         fixed = {parameter for parameter, constant in zip(entry.args, constants, strict=False) if constant is not None}
-        costs = Costs(kernel, self.processor)
-        product = plan_product(kernel, self.processor, lambda stream: stream.array in fixed and is_static(stream))
-        if product is not None:
-            ProductEmitter(builder, product, costs, self).emit()
-            function.remarks.append(("tiled", f"computed as {product.describe()}"))
-        else:
-            function.remarks.append(emit_rows(builder, kernel, costs))
+        scratch = Scratch(builder)
+        for part in split_reduction(builder, kernel, scratch):
+            costs = Costs(part, self.processor)
+            product = plan_product(part, self.processor, lambda stream: stream.array in fixed and is_static(stream))
+            if product is None:
+                function.remarks.append(emit_rows(builder, part, costs))
+            else:
+                ProductEmitter(builder, product, costs, self).emit()
+                function.remarks.append(("tiled", f"computed as {product.describe()}"))
+        scratch.free()
         copy.erase()
         remove_dead_code(made)
         entry.args = [parameter for parameter in entry.args if parameter.uses]

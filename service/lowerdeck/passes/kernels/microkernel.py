@@ -14,8 +14,8 @@ from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import FloatType, VectorType
+from lowerdeck.passes.kernels.bodies import allow
 from lowerdeck.passes.kernels.emitter import Emitter, Values
-from lowerdeck.passes.kernels.evaluation import allow
 from lowerdeck.passes.vector.widening import spread
 
 

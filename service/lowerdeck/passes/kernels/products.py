@@ -8,6 +8,7 @@ Each sum adds its products in the program's order, so no result depends on the b
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from lowerdeck.dialects import arith
@@ -24,8 +25,11 @@ from lowerdeck.passes.kernels.microkernel import Matrix, Strip, Tile
 from lowerdeck.passes.kernels.rows import Row, crossing_loop
 from lowerdeck.passes.kernels.streams import Stream
 from lowerdeck.passes.kernels.tiling import Operand, Product
+from lowerdeck.passes.kernels.transposing import copy_transposed
 
 _LINE_BYTES = 64
+_STRIPS_TRANSPOSED = 8  # at once, so that whole cache lines of the source are used
+_MAX_SQUARE = 8
 _SHORT_TILE = 4  # a lower tile leaves the multipliers idle, so it is no faster
 
 
@@ -68,7 +72,14 @@ class ProductEmitter:
         self.is_one_pass = static_trips(self.stage.reductions) == product.depth.size
         # An odd number of lines, so that the rows of a block do not compete for the same cache sets.
         line = _LINE_BYTES // element_bytes(self.sum)
-        self.row_stride = (-(-product.columns.size // line) | 1) * line
+        self.row_stride, self.lhs_stride = (
+            (-(-each.size // line) | 1) * line for each in (product.columns, product.depth)
+        )
+        lhs_streams = self.stage.streams_behind(product.lhs.value)
+        self.transposes_lhs = len(product.lhs.loops) == 1 and self._crosses(
+            lhs_streams, product.lhs.loops[0], product.depth.loops[-1]
+        )
+        self.rows_packed = self.tile.rows * (_STRIPS_TRANSPOSED if self.transposes_lhs else 1)
         self.start = self._uniform_start()
         self.lhs = self._lhs_in_memory()
         rhs = product.rhs
@@ -120,7 +131,7 @@ class ProductEmitter:
         rows = builder.add(builder.least(self.height, product.rows_in_block), self.tile.rows)
         self.sums = allocate(builder.multiply(self.tile.rows if self.is_one_pass else rows, self.row_stride))
         if self.lhs is None:
-            self.lhs_buffer = allocate(self.tile.rows * product.depth.size)
+            self.lhs_buffer = allocate(self.rows_packed * self.lhs_stride)
         if self.packed_rhs is None and not product.reads_rhs_in_place:
             self.rhs_buffer = allocate(builder.multiply(builder.least(self.depth, product.depth.size), self.row_stride))
 
@@ -152,19 +163,31 @@ class ProductEmitter:
         start = arith.constant(builder, 0, self.sum.type) if self.start is None else self.start
         continues = builder.boolean(self.start is None or has_earlier)
 
-        def strip(first: Mixed) -> None:
+        def strip(first: Mixed, first_packed: Mixed) -> None:
             rows = builder.least(builder.subtract(block.end_row, first), tile.rows)
             home = (
                 0 if self.is_one_pass else builder.multiply(builder.subtract(first, block.first_row), self.row_stride)
             )
-            lhs, sums = self._lhs(block, spans, first, rows), Matrix(self.sums, home, self.row_stride, tile.columns)
+            lhs, sums = (
+                self._lhs(block, spans, first, first_packed),
+                Matrix(self.sums, home, self.row_stride, tile.columns),
+            )
             if self.start is None:
                 builder.when(has_earlier, tuple, lambda: self._each_sum(block, first, rows, home, self._prologue))
             ahead = self._ahead(block, lhs, rhs, first)
             self._multiply(Strip(lhs, rhs, sums, ahead, rows, depth, vectors, start, continues))
             builder.when(has_later, tuple, lambda: self._each_sum(block, first, rows, home, self._epilogue))
 
-        builder.each(block.first_row, block.end_row, strip, tile.rows)
+        def group(first: Mixed) -> None:
+            end = builder.least(builder.add(first, self.rows_packed), block.end_row)
+            if self.lhs is None:
+                self._pack_lhs(block, spans, first, builder.subtract(end, first))
+            if self.rows_packed == tile.rows:
+                strip(first, first)
+            else:
+                builder.each(first, end, lambda row: strip(row, first), tile.rows)
+
+        builder.each(block.first_row, block.end_row, group, self.rows_packed)
 
     def _multiply(self, strip: Strip) -> None:
         builder, tile = self.builder, self.tile
@@ -220,20 +243,29 @@ class ProductEmitter:
         )
         builder.each(0, depth, lambda number: self.evaluator.write(stream, Point({row: number}, lane, lanes), zero))
 
-    def _lhs(self, block: _Block, spans: list[Span], first: Mixed, rows: Mixed) -> Matrix:
+    def _lhs(self, block: _Block, spans: list[Span], first: Mixed, first_packed: Mixed) -> Matrix:
         builder, lhs = self.builder, self.product.lhs
         if self.lhs is not None and self.lhs.memory is not None:
             stride = self.lhs.stride(lhs.loops[-1] if lhs.loops else None)
             corner = self.lhs.address(builder, block.batch.at({span.loop: span.start for span in spans}).positions)
             return Matrix(self.lhs.memory, builder.add(corner, builder.multiply(first, stride)), stride)
-        stride = self.product.depth.size
+        skipped = 0 if first is first_packed else builder.subtract(first, first_packed)
+        return Matrix(self.lhs_buffer, builder.multiply(skipped, self.lhs_stride), self.lhs_stride)
+
+    def _pack_lhs(self, block: _Block, spans: list[Span], first: Mixed, rows: Mixed) -> None:
+        builder, lhs, stride = self.builder, self.product.lhs, self.lhs_stride
 
         def pack_row(row: Mixed) -> None:
             point = self._row(block, builder.add(first, row))
             self._pack(lhs, point, [], spans, self.lhs_buffer, builder.multiply(row, stride), 0)
 
-        builder.each(0, rows, pack_row)
-        return Matrix(self.lhs_buffer, 0, stride)
+        if self.transposes_lhs:
+            self._pack(lhs, block.batch, [Span(lhs.loops[0], first, rows)], spans, self.lhs_buffer, 0, stride)
+        else:
+            builder.each(0, rows, pack_row)
+
+    def _crosses(self, sources: Sequence[Stream], down: Loop, along: Loop) -> bool:
+        return crossing_loop(sources, [down], self._lanes(along, sources, 1)) is not None
 
     def _row(self, block: _Block, number: Mixed) -> Point:
         loops = self.product.lhs.loops
@@ -262,13 +294,19 @@ class ProductEmitter:
         stride: int,
     ) -> None:
         target, sources = self._packed(rows, columns, memory, start, stride), self.stage.streams_behind(operand.value)
-        lanes = self._lanes(columns[-1].loop, sources, 4)
-        is_transposed = bool(rows) and crossing_loop(sources, [rows[-1].loop], lanes) is not None and len(rows) == 1
+        evaluator, side = self.evaluator, min(self.tile.lanes, _MAX_SQUARE)
 
-        def copy(at: Point) -> None:
-            self.evaluator.write(target, at, self.evaluator.evaluate(self.stage, at, [operand.value], {})[0])
+        def read(at: Point) -> Value:
+            return evaluator.evaluate(self.stage, at, [operand.value], {})[0]
 
-        visit(self.builder, columns + rows if is_transposed else rows + columns, lanes, point, copy)
+        if rows and likely_trips([rows[-1].loop]) >= side and self._crosses(sources, rows[-1].loop, columns[-1].loop):
+            squares = partial(
+                copy_transposed, evaluator, down=rows[-1], along=columns[-1], side=side, read=read, target=target
+            )
+            visit(self.builder, rows[:-1] + columns[:-1], None, point, squares)
+        else:
+            lanes = self._lanes(columns[-1].loop, sources, 4)
+            visit(self.builder, rows + columns, lanes, point, lambda at: evaluator.write(target, at, read(at)))
 
     def _each_sum(
         self, block: _Block, first: Mixed, rows: Mixed, home: Mixed, action: Callable[[Row, Stream], None]

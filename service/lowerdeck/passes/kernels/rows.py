@@ -17,9 +17,10 @@ from lowerdeck.ir.types import FloatType, VectorType
 from lowerdeck.passes.fusion.nests import Loop, likely_trips
 from lowerdeck.passes.fusion.policy import element_bytes
 from lowerdeck.passes.kernels.blocking import Blocking, Lanes, Point, Span, visit, walk
+from lowerdeck.passes.kernels.bodies import allow
 from lowerdeck.passes.kernels.costs import Costs, combining_kinds
 from lowerdeck.passes.kernels.emitter import Emitter, Scratch, Values
-from lowerdeck.passes.kernels.evaluation import Evaluator, allow
+from lowerdeck.passes.kernels.evaluation import Evaluator
 from lowerdeck.passes.kernels.streams import FlatKernel, Stage, Stream
 from lowerdeck.passes.vector.kinds import combiner, neutral
 
@@ -40,11 +41,16 @@ class Row:
         self.registers: dict[Value | None, Value] = {}
 
     def run(self, stage: Stage) -> None:
+        is_last = stage is self.costs.kernel.stages[-1]
         stage = replace(stage, streams={argument: self._placed(each) for argument, each in stage.streams.items()})
         lanes = None if self.width else self.costs.inside(stage)
         self.builder.loc = stage.nest.loc
         visit(
-            self.builder, _spans(stage.parallel, lanes), lanes, self.point, lambda at: self._element(stage, lanes, at)
+            self.builder,
+            _spans(stage.parallel, lanes),
+            lanes,
+            self.point,
+            lambda at: self._element(stage, lanes, at, is_last),
         )
 
     def _placed(self, stream: Stream) -> Stream:
@@ -57,7 +63,7 @@ class Row:
             strides[lane], offset = 1, self.builder.subtract(offset, self.point.positions[lane])
         return Stream(stream.array, self.buffers[stream.array], offset, strides)
 
-    def _element(self, stage: Stage, lanes: Lanes | None, point: Point) -> None:
+    def _element(self, stage: Stage, lanes: Lanes | None, point: Point, is_last: bool) -> None:
         nest, evaluator = stage.nest, self.evaluator
         known = {
             each: self.registers[stream.array]
@@ -80,7 +86,7 @@ class Row:
             stream = stage.streams[argument]
             if not stage.parallel:
                 self.registers[stream.array] = result
-            if stream.memory is not None and (stage.parallel or nest is self.costs.kernel.stages[-1].nest):
+            if stream.memory is not None and (stage.parallel or is_last):
                 evaluator.write(stream, point, result)
 
     def _trip(self, stage: Stage, point: Point, sums: Values, known: dict[Value, Value]) -> Values:

@@ -50,8 +50,7 @@ class Product:
 
     @property
     def reads_lhs_in_place(self) -> bool:
-        stream, depth = self.lhs.stream, self.stage.reductions
-        return stream is not None and stream.is_run(self.lhs.loops) and _is_dense(stream, depth)
+        return _lies_in_rows(self.lhs, self.stage)
 
     def describe(self) -> str:
         def spell(loops: Sequence[Loop]) -> str:
@@ -69,6 +68,10 @@ class Product:
 
 def _is_dense(stream: Stream, loops: Sequence[Loop]) -> bool:
     return stream.is_run(loops) and stream.stride(loops[-1]) == 1
+
+
+def _lies_in_rows(lhs: Operand, stage: Stage) -> bool:
+    return lhs.stream is not None and lhs.stream.is_run(lhs.loops) and _is_dense(lhs.stream, stage.reductions)
 
 
 def plan_product(kernel: FlatKernel, processor: Processor, is_constant: Callable[[Stream], bool]) -> Product | None:
@@ -107,7 +110,10 @@ def _should_swap(kernel: FlatKernel, lhs: Operand, rhs: Operand, lanes: int) -> 
     """The columns should lie along the output's rows, unless those are too short to fill a vector."""
     height, width = likely_trips(lhs.loops), likely_trips(rhs.loops)
     if 2 * min(height, width) <= lanes and max(height, width) > 2 * min(height, width):
-        return height > width
+        longer = lhs if height > width else rhs
+        if longer.is_constant or (longer.stream is not None and longer.stream.stride(longer.loops[-1]) == 1):
+            return longer is lhs
+        return min(height, width) > 1 and longer is rhs
     return kernel.rows[-1] in lhs.loops if kernel.rows else False
 
 
@@ -115,7 +121,9 @@ def _blocked(
     kernel: FlatKernel, stage: Stage, lhs: Operand, rhs: Operand, batch: list[Loop], tile: Tile, processor: Processor
 ) -> Product:
     size, height = element_bytes(lhs.value), likely_trips(lhs.loops)
-    depth = Blocking.of(stage.reductions, processor.depth_bytes // size, tile.lanes)
+    # The first matrix is packed again for each block of columns, so where it needs that, blocks are wide and shallow.
+    packs_lhs = not (lhs.is_constant or _lies_in_rows(lhs, stage)) and likely_trips(rhs.loops) > 2 * _MIN_COLUMNS
+    depth = Blocking.of(stage.reductions, processor.depth_bytes // size // (1 + packs_lhs), tile.lanes)
     width = static_trips(rhs.loops)
     is_in_place = (
         rhs.stream is not None
@@ -125,7 +133,7 @@ def _blocked(
         and len(rhs.loops) == 1
         and _is_dense(rhs.stream, rhs.loops)
         and rhs.stream.is_run(stage.reductions)
-        and (height <= tile.rows or width * likely_trips(stage.reductions) * size <= _SMALL_BYTES)
+        and (height <= 3 * tile.rows or width * likely_trips(stage.reductions) * size <= _SMALL_BYTES)
     )
     # A constant block is prefetched while the one before it is in use, so two must fit.
     most = min(processor.block_bytes * 2 // (3 if rhs.is_constant else 2) // size // depth.size, _MAX_COLUMNS)

@@ -117,6 +117,10 @@ def _scatter(op: gathers.ScatterOp, a: FrontEnd, *operands: Array) -> list[Array
             firsts[i] = at_least(starts[i], 0)
             lengths[i] = at_most(starts[i] + sizes[i], limits[i]) - firsts[i]
 
+        if not batch and all(isinstance(each, int) for each in lengths) and lengths == sizes and count == 1:
+            old, new = a.slice(results[0], starts, sizes), a.reshape(updates[0], sizes)
+            return [a.update_slice(results[0], a.map_many(combine, old, new)[0], starts)]
+
         def one_element(offsets: list[Size], *results: Array) -> list[Array]:
             target = list(map(operator.add, firsts, offsets))
             within = list(map(operator.sub, target, starts))

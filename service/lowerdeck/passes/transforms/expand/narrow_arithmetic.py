@@ -20,8 +20,8 @@ from lowerdeck.passes.transforms.expand.formulas import Emitter
 from lowerdeck.passes.transforms.expand.small_floats import is_small
 from lowerdeck.syntax.registry import OPS
 
-_MATH = frozenset(definition for name, definition in OPS.items() if name.startswith("math."))
-_ARITHMETIC = frozenset(
+MATH = frozenset(definition for name, definition in OPS.items() if name.startswith("math."))
+ARITHMETIC = frozenset(
     (
         *(arith.NegFOp, arith.AddFOp, arith.SubFOp, arith.MulFOp, arith.DivFOp, arith.RemFOp, arith.CmpFOp),
         *(arith.MaximumFOp, arith.MinimumFOp, arith.MaxNumFOp, arith.MinNumFOp),
@@ -41,7 +41,7 @@ class _Widening(Pass):
         target = _float_named(self.target_type)
         for op in root.walk():
             if type(op) in self.computes and any(is_narrow(op, each) for each in _scalars(op)):
-                _widen(op, target)
+                compute_in(op, target)
 
     def small_types(self, survey: Survey) -> list[str]:
         """The small float types that the ops in the module compute with."""
@@ -54,7 +54,7 @@ class _Widening(Pass):
 class EmulateUnsupportedFloats(_Widening, name="arith-emulate-unsupported-floats"):
     """Does arith and vector arithmetic on the given float types in a wider one."""
 
-    computes = _ARITHMETIC
+    computes = ARITHMETIC
 
     source_types: tuple[str, ...] = option(default=(), help="The float types that have no arithmetic.")
 
@@ -72,7 +72,7 @@ class EmulateUnsupportedFloats(_Widening, name="arith-emulate-unsupported-floats
 class ExtendToSupportedTypes(_Widening, name="math-extend-to-supported-types"):
     """Does math ops on narrow float types in a wider one."""
 
-    computes = _MATH
+    computes = MATH
 
     extra_types: tuple[str, ...] = option(default=(), help="Float types to leave alone, besides f32 and f64.")
 
@@ -101,7 +101,7 @@ def _scalars(op: Operation) -> Collection[Type]:
     return {scalar_of(value.type) for value in (*op.operands, *op.results)}
 
 
-def _widen(op: Operation, target: FloatType) -> None:
+def compute_in(op: Operation, target: FloatType) -> None:
     """Every narrower float of the op is widened, so a contraction's accumulator stays as wide as its factors."""
 
     def is_narrower(value: Value) -> bool:
