@@ -103,6 +103,9 @@ class Emitter(IndexRewriter):
 
         self.choose(condition, lambda: without_results(body), lambda: without_results(otherwise))
 
+    def unless(self, condition: Condition, body: Callable[[], object]) -> None:
+        self.when(condition, tuple, body)
+
     def tasks(self, count: Mixed, cycles_each: Mixed, body: Callable[[Mixed, Mixed], object]) -> None:
         """Shares `count` independent pieces of work out. `body` takes the start and the end of a range."""
         worth = self.quotient(self.multiply(count, self.least(cycles_each, _TASK_CYCLES)), _TASK_CYCLES)

@@ -178,7 +178,7 @@ class KernelLibrary:
         made.set_attr("function_type", TypeAttr(FunctionType(entry.arg_types, ())))
         return function
 
-    def packed(self, stream: Stream, packer: Packer) -> Value:
+    def pack_constant(self, stream: Stream, packer: Packer) -> Value:
         assert self._current is not None and stream.array is not None and stream.memory is not None
         parameter = self._current.op.body.entry.add_argument(stream.memory.type)
         self._current.sources[parameter] = self._current.sources[stream.array][0], packer

@@ -39,6 +39,9 @@ class Matrix(NamedTuple):
     row_stride: Mixed
     panel_stride: Mixed = 0
 
+    def below(self, builder: Emitter, rows: Mixed) -> Matrix:
+        return self._replace(offset=builder.add(self.offset, builder.multiply(rows, self.row_stride)))
+
     def values(self, builder: Emitter) -> list[Value]:
         return [self.memory, *map(builder.index, (self.offset, self.row_stride, self.panel_stride))]
 
@@ -50,7 +53,7 @@ class Strip(NamedTuple):
     rhs: Matrix
     sums: Matrix
     ahead: Matrix
-    rows: Mixed  # of `lhs`. The tile's other rows repeat the last one
+    rows: Mixed  # of `lhs` and `sums`. The tile's other rows repeat the last one
     depth: Mixed
     vectors: Mixed  # the width of `rhs`
     start: Value  # what each sum starts from, unless it `continues` from `sums`
@@ -68,10 +71,7 @@ class Strip(NamedTuple):
 
 
 def emit_strip(builder: Emitter, tile: Tile, strip: Strip) -> None:
-    lhs, last = strip.lhs, builder.subtract(strip.rows, 1)
-    rows = [
-        builder.add(lhs.offset, builder.multiply(builder.least(last, row), lhs.row_stride)) for row in range(tile.rows)
-    ]
+    rows = [builder.least(builder.subtract(strip.rows, 1), row) for row in range(tile.rows)]
     panels = builder.quotient(strip.vectors, tile.vectors)
     builder.each(0, panels, lambda panel: _emit_tile(builder, tile, strip, rows, panel, 0, tile.vectors))
     rest = builder.subtract(strip.vectors, builder.multiply(panels, tile.vectors))
@@ -114,7 +114,7 @@ def _emit_tile(
             iter(sums),
         )
         updated: list[Value] = []
-        for row in rows:
+        for row in lhs_rows:
             element = builder.value(
                 memref.LoadOp, (strip.lhs.memory, builder.index(builder.add(row, position))), tile.element
             )
@@ -122,7 +122,8 @@ def _emit_tile(
             updated += [multiply_add(next(totals), repeated, column) for column in columns]
         return updated
 
-    homes = [place for row in range(tile.rows) for place in places(strip.sums, row)]
+    lhs_rows = [strip.lhs.below(builder, row).offset for row in rows]
+    homes = [place for row in rows for place in places(strip.sums, row)]
     starts = builder.choose(
         strip.continues,
         lambda: [builder.value(vector.LoadOp, home, type) for home in homes],

@@ -52,6 +52,15 @@ class Product:
     def reads_lhs_in_place(self) -> bool:
         return _lies_in_rows(self.lhs, self.stage)
 
+    @property
+    def sums_in_place(self) -> bool:
+        """Whether the microkernel can keep its sums in the output itself."""
+        (total,) = self.stage.nest.writes
+        stream, width = self.stage.streams[total], static_trips(self.rhs.loops)
+        is_whole_vectors = width is not None and width % self.tile.lanes == 0 and len(self.rhs.loops) == 1
+        is_plain = stream.is_run(self.lhs.loops) and _is_dense(stream, self.rhs.loops)
+        return self.stage is self.kernel.stages[-1] and is_whole_vectors and is_plain
+
     def describe(self) -> str:
         def spell(loops: Sequence[Loop]) -> str:
             return str(static_trips(loops) or "?")
@@ -136,7 +145,8 @@ def _blocked(
         and (height <= 3 * tile.rows or width * likely_trips(stage.reductions) * size <= _SMALL_BYTES)
     )
     # A constant block is prefetched while the one before it is in use, so two must fit.
-    most = min(processor.block_bytes * 2 // (3 if rhs.is_constant else 2) // size // depth.size, _MAX_COLUMNS)
+    most = processor.block_bytes * 2 // (3 if rhs.is_constant else 2) // size // depth.size
+    most = min(most, max(_MAX_COLUMNS, _SMALL_BYTES // size // depth.size))
     batches = likely_trips(batch)
     most = min(
         most, max(likely_trips(rhs.loops) * batches // _WANTED_TASKS, _MIN_COLUMNS * (1 if rhs.is_constant else 2))

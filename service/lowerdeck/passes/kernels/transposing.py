@@ -25,12 +25,12 @@ def transposed(evaluator: Evaluator, rows: Sequence[Value]) -> list[Value]:
 
 def copy_transposed(
     evaluator: Evaluator,
-    point: Point,
     down: Span,
     along: Span,
     side: int,
     read: Callable[[Point], Value],
     target: Stream,
+    point: Point,
 ) -> None:
     """A square at a time, through registers. The edges are gathered."""
     builder = evaluator.builder

@@ -106,6 +106,12 @@ def _scatter(op: gathers.ScatterOp, a: FrontEnd, *operands: Array) -> list[Array
     if 0 in shape or 0 in limits:
         return inputs
 
+    if not batches and (corner := _known_corner(indices, slicing, sizes, limits)) is not None:
+        olds, news = [a.slice(x, corner, sizes) for x in inputs], [a.reshape(x, sizes) for x in updates]
+        return [
+            a.update_slice(x, new, corner) for x, new in zip(inputs, a.map_many(combine, *olds, *news), strict=True)
+        ]
+
     def one_slice(batch: list[Size], *results: Array) -> Any:
         place = dict(zip(batches, batch, strict=True))
         starts: list[Size] = [0] * len(limits)
@@ -116,10 +122,6 @@ def _scatter(op: gathers.ScatterOp, a: FrontEnd, *operands: Array) -> list[Array
             starts[i] = clamped(indices[[place.get(j, column) for j in range(indices.rank)]], -sizes[i], limits[i])
             firsts[i] = at_least(starts[i], 0)
             lengths[i] = at_most(starts[i] + sizes[i], limits[i]) - firsts[i]
-
-        if not batch and all(isinstance(each, int) for each in lengths) and lengths == sizes and count == 1:
-            old, new = a.slice(results[0], starts, sizes), a.reshape(updates[0], sizes)
-            return [a.update_slice(results[0], a.map_many(combine, old, new)[0], starts)]
 
         def one_element(offsets: list[Size], *results: Array) -> list[Array]:
             target = list(map(operator.add, firsts, offsets))
@@ -135,3 +137,15 @@ def _scatter(op: gathers.ScatterOp, a: FrontEnd, *operands: Array) -> list[Array
         return a.cond(a.scalar(is_inside, I1), update, lambda: results)
 
     return for_each_position(a, [shape[at] for at in batches.values()], one_slice, *inputs)
+
+
+def _known_corner(indices: Array, slicing: Slicing, sizes: Sequence[Size], limits: Sequence[Size]) -> list[int] | None:
+    """Where the only slice starts, if constants show that all of it is inside: `x.at[1:-1].set(y)`."""
+    corner = [0] * len(limits)
+    if not limits or (starts := indices.elements) is None or len(starts) != len(slicing.starts):
+        return None
+    for i, start in zip(slicing.starts, starts, strict=True):
+        corner[i] = -1 if start.value.constant_int is None else start.value.constant_int
+    bounds = zip(corner, sizes, limits, strict=True)
+    fits = (isinstance(size, int) and isinstance(limit, int) and 0 <= at <= limit - size for at, size, limit in bounds)
+    return corner if all(fits) else None
