@@ -4,6 +4,7 @@ import atexit
 import functools
 import shutil
 import subprocess
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from lowerdeck.syntax.cursor import ParseOptions
 from lowerdeck.syntax.lexer import Source
 from lowerdeck.syntax.parser import parse_module
 from lowerdeck_api import CompileRequest, Limits
+from lowerdeck_api.arrays import from_encoded, to_bytes
 
 EXPLICIT = (
     "expand-realloc,memref-expand,expand-strided-metadata,lower-affine,convert-scf-to-cf,arith-expand,"
@@ -67,6 +69,16 @@ def transform(ir, pipeline, **fields):
 def run(ir, *args, entry="main", pipeline="auto", opt_level=2, cpu=None):
     target = {"opt_level": opt_level, "cpu": cpu}
     return lower(ir, pipeline, execute={"entry": entry, "args": list(args)}, target=target).execution
+
+
+def run_arrays(ir, *arrays, **target):
+    """The results of @main, with NumPy arrays in and out."""
+    encoded = (
+        {"shape": shape, "dtype": dtype, "base64": b64encode(data).decode()}
+        for shape, dtype, data in map(to_bytes, arrays)
+    )
+    execution = lower(ir, emit=[], execute={"args": list(encoded), "arrays": "base64"}, target=target).execution
+    return list(map(from_encoded, execution.results))
 
 
 def fails(ir, pipeline="auto", **fields):
