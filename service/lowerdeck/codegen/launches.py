@@ -11,6 +11,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowerdeck.codegen.block_accesses import BlockAccesses
+
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -53,6 +55,8 @@ class Kernel(NamedTuple):
     """The block shape that it is specialised for, if every launch in the program uses the same one."""
     symbol: str = ""
     points: Sequence[SuspensionPoint] = ()
+    accesses: BlockAccesses | None = None
+    """If its blocks can run on threads. `symbol` then runs one task: see `Grid.write_task`."""
 
 
 class Launch(NamedTuple):

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 from lowerdeck.analysis.survey import Survey
+from lowerdeck.codegen.block_accesses import BlockAccesses
 from lowerdeck.codegen.devices import Assembler, CpuModule, DeviceModule
 from lowerdeck.codegen.targets import Machine, host_machine
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, Note
@@ -53,6 +54,7 @@ class Context:
     device_modules: list[DeviceModule] = field(default_factory=list)
     cpu_modules: list[CpuModule] = field(default_factory=list)
     trace_step: Callable[[str], None] | None = None  # shows the module in the trace, from inside a pass
+    block_accesses: dict[tuple[str, str], BlockAccesses] = field(default_factory=dict)  # by module and kernel
     ran: list[Pass] = field(default_factory=list)
 
     def has_run(self, kind: type[Pass]) -> bool:

@@ -328,7 +328,8 @@ def _recipe(program: Program, target: Target, device: str) -> tuple[Fields, list
         "checked": any(name.startswith(CHECKER_PREFIX) for name in program.externals),
         "data": [(each.name, each.is_constant, each.alignment) for each in program.data],
     }
-    recipe["threaded"] = TASK_RUNNER in program.externals and not recipe["checked"]  # The checker has no locks.
+    has_tasks = TASK_RUNNER in program.externals or any(kernel.accesses for each in modules for kernel in each.kernels)
+    recipe["threaded"] = has_tasks and not recipe["checked"]  # The checker has no locks.
     if recipe["checked"] and device == "cuda":
         raise checks_need_cpu()
     return recipe, [text.encode() for text in (program.llvm_ir, *(each.llvm_ir for each in modules if uses_gpu))]

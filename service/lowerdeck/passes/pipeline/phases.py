@@ -78,7 +78,7 @@ TO_LLVM = (
     Phase("shaders", "convert-gpu-to-spirv,spirv-lower-abi-attrs"),
     Phase("mapped loops", f"convert-parallel-loops-to-gpu,{_OUTLINE}"),
     Phase("relaxed math", "relax-arithmetic,approximate-math"),
-    Phase("tasks", "scf-split-into-tasks,scf-outline-tasks"),
+    Phase("tasks", "scf-split-into-tasks,scf-outline-tasks,gpu-describe-block-accesses"),
     Phase("branches", "convert-spirv-launches,convert-scf-to-cf", ("scf",)),
     Phase("spirv", "convert-spirv-to-llvm", ("spirv",)),
     Phase("device code", _DEVICES, ("gpu.func",)),

@@ -48,6 +48,12 @@ class Estimator:
         """Of one run of all that is inside the op."""
         return self._inside(root, root)
 
+    def guess(self, function: Operation) -> int:
+        """The work of one call, where nothing is known of its arguments."""
+        return min(
+            sum(amount * _GUESSED_TRIPS ** len(key) for key, amount in self.of_regions(function).items()), _MOST_WORK
+        )
+
     def _inside(self, parent: Operation, root: Operation) -> Work:
         work: Work = Counter()
         for op in parent.children():
@@ -65,7 +71,7 @@ class Estimator:
             callee = self._symbols.lookup(op, op.callee)
             if callee is not None and callee not in self._functions:
                 self._functions[callee] = 0  # It may be recursive.
-                self._functions[callee] = self.of_regions(callee).total()
+                self._functions[callee] = self.guess(callee)
             return 1 + self._functions.get(callee, 0)
         if op.is_terminator or op.constant_value() is not None:
             return 0

@@ -13,22 +13,47 @@ from functools import cached_property
 from typing import NoReturn
 
 from lowerdeck.codegen import launches
+from lowerdeck.codegen.block_accesses import LEAST_WORK, BlockAccesses, independent_axes
 from lowerdeck.codegen.launches import Kernel, Launch, SuspensionPoint, spell
 from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.gpu import invalid_launch
+from lowerdeck.runtime.child.threads import ThreadPool
 from lowerdeck.runtime.child.utilities import OutOfMemory, ProgramFault, Utilities
 
 _ALIGNMENT = 256  # as cuMemAlloc's
 _STACK_BYTES = 16 * 1024  # as in gpu.ll
 _MAX_PRINTED = 32
+_MAX_TASKS = 64
 _LAUNCH = ctypes.CFUNCTYPE(None, c_uint64, *[c_int] * 6)
 _CONVERSION = re.compile(rb"%(?:%|([-+ #0]*(?:\d+|\*)?(?:\.(?:\d+|\*)?)?)(hh|h|ll|l|z)?([cdiouxXpeEfFgGaAs]))?")
 
 
+class _Slabs(ctypes.Structure):
+    """A launch, cut across one axis. On each axis, a task starts at its number times the stride."""
+
+    _fields_ = (("parameters", c_uint64), *((name, c_int * 3) for name in ("grid", "block", "strides", "counts")))
+
+
+def _cut(accesses: BlockAccesses, launch: Launch, parameters: int) -> tuple[_Slabs, int]:
+    """With the count of tasks, which does not depend on the count of threads."""
+    grid, block = tuple(launch.grid), tuple(launch.block)
+    slabs = _Slabs(parameters, grid, block, (0, 0, 0), grid)
+    if math.prod(grid + block) * accesses.work < LEAST_WORK:
+        return slabs, 1
+    places = zip((c_uint64 * len(accesses.widths)).from_address(parameters), accesses.widths, strict=True)
+    numbers = [int.from_bytes(ctypes.string_at(at, width), "little", signed=True) for at, width in places]
+    axes = independent_axes(accesses, numbers, grid, block)
+    if not axes:
+        return slabs, 1
+    axis = max(axes, key=lambda each: (min(grid[each], _MAX_TASKS // 4), each))  # the outermost that is long enough
+    slabs.strides[axis] = slabs.counts[axis] = thickness = -(-grid[axis] // _MAX_TASKS)
+    return slabs, -(-grid[axis] // thickness)
+
+
 class CpuDevice:
-    def __init__(self, modules: Sequence[tuple[str, Sequence[Kernel]]], utilities: Utilities) -> None:
+    def __init__(self, modules: Sequence[tuple[str, Sequence[Kernel]]], utilities: Utilities, pool: ThreadPool) -> None:
         """Each module is the fingerprint of its PTX, and its kernels."""
-        self._modules = modules
+        self._modules, self._pool = modules, pool
         self._loaded: dict[int, int] = {}
         self._functions: list[tuple[Kernel, Callable[..., None]]] = []
         self._running: tuple[Kernel, Launch] | None = None
@@ -68,7 +93,11 @@ class CpuDevice:
         if problem := launch.problem_for(kernel):
             raise invalid_launch(problem)
         self._running, start = (kernel, launch), time.perf_counter()
-        run(parameters, *launch.grid, *launch.block)
+        if kernel.accesses is None:
+            run(parameters, *launch.grid, *launch.block)
+        else:
+            slabs, tasks = _cut(BlockAccesses(*kernel.accesses), launch, parameters)
+            self._pool.run_tasks(self.addresses[kernel.symbol], ctypes.byref(slabs), tasks)
         self._kernel_ms = (self._kernel_ms or 0) + (time.perf_counter() - start) * 1000
 
     def allocate(self, size: int, host_shared: bool) -> int:

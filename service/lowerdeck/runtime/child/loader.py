@@ -25,7 +25,7 @@ class Loader:
         if recipe["gpu_modules"] is not None:
             if gpu is None:
                 modules = [(code, [Kernel(*row) for row in rows]) for code, rows in recipe["gpu_modules"]]
-                gpu = self._cpu = CpuDevice(modules, jit.support.utilities)
+                gpu = self._cpu = CpuDevice(modules, jit.support.utilities, jit.support.pool)
             self.device = gpu
             GpuRuntime(gpu, jit.support.utilities)
 

@@ -8,7 +8,7 @@ import platform
 import signal
 from collections.abc import Mapping
 
-from lowerdeck.codegen.abi import TASK_STACK_BYTES
+from lowerdeck.codegen.abi import TASK_RUNNER, TASK_STACK_BYTES
 from lowerdeck.runtime.child.confinement import libc
 
 _SEATS = 256  # as in threads.ll
@@ -40,6 +40,7 @@ def processor_definitions() -> str:
 class ThreadPool:
     def __init__(self, native: Mapping[str, int]) -> None:
         self._native = native
+        self.run_tasks = ctypes.CFUNCTYPE(None, _ptr, _ptr, ctypes.c_int64)(native[TASK_RUNNER])
         self.size = 1
         """Counts the program's own thread."""
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from lowerdeck.codegen import launches
+from lowerdeck.codegen.block_accesses import BlockAccesses
 from lowerdeck.codegen.devices import CpuModule, DeviceModule
 from lowerdeck.codegen.launches import Kernel
 from lowerdeck.codegen.translate import is_translatable
@@ -18,6 +19,7 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import I32
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.gpu_to_cpu import storage
+from lowerdeck.passes.conversion.gpu_to_cpu.block_memory import take_block_memory, with_widths
 from lowerdeck.passes.conversion.gpu_to_cpu.calls import SuspensionInliner, passed_by_value, reachable
 from lowerdeck.passes.conversion.gpu_to_cpu.grid import Grid, Shape
 from lowerdeck.passes.conversion.gpu_to_cpu.intrinsics import expand_intrinsics
@@ -45,7 +47,8 @@ class ConvertGPUToCPU(Pass, name="convert-gpu-to-cpu"):
         for number, (source, blocks) in enumerate(zip(sources, block_shapes(root, sources), strict=True)):
             body = Cloner().region(source.op.regions[0])
             module = ModuleOp(source.op.loc, attrs={SOURCE: StringAttr(source.name)}, regions=[body])
-            kernels = _convert(module, number, blocks, launches.shared_limit(source.target.chip))
+            accesses = {key[1]: each for key, each in context.block_accesses.items() if key[0] == source.name}
+            kernels = _convert(module, number, blocks, launches.shared_limit(source.target.chip), accesses)
             root.regions[0].entry.insert(module)
             context.cpu_modules.append(CpuModule(source, module, kernels))
 
@@ -75,10 +78,13 @@ def _kernels_of(module: Operation) -> list[llvm.FuncOp]:
     return [op for op in functions if any(mark in op.attrs for mark in marks) or op.convention == "ptx_kernelcc"]
 
 
-def _convert(module: ModuleOp, number: int, blocks: Mapping[str, Shape], shared_limit: int) -> list[Kernel]:
+def _convert(
+    module: ModuleOp, number: int, blocks: Mapping[str, Shape], shared_limit: int, accesses: Mapping[str, BlockAccesses]
+) -> list[Kernel]:
     """Rewrite a copy of a gpu.module in place. `number` keeps its exported names apart from those of other modules.
 
-    `blocks` has the block shape of each kernel that is always launched with the same one.
+    `blocks` has the block shape of each kernel that is always launched with the same one, and `accesses` describes
+    those whose blocks may be able to run on threads.
     """
     e = Emitter(module)
     kernels = _kernels_of(module)
@@ -100,9 +106,16 @@ def _convert(module: ModuleOp, number: int, blocks: Mapping[str, Shape], shared_
         steps.append(make_step(body, threads, e))
     _keep_only(reachable([step.function for step in steps], e), e)
 
+    known = [with_widths(accesses.get(kernel.sym_name), kernel) for kernel in kernels]
+    states = [None if each is None else take_block_memory(step, e) for each, step in zip(known, steps, strict=True)]
     variables = _read_ids_from_variables(e)
     for index, (kernel, step) in enumerate(zip(kernels, steps, strict=True)):
-        launch = Grid(kernel, step, blocks.get(kernel.sym_name), variables, e).write_launch(f"launch.{number}.{index}")
+        block, name, state = blocks.get(kernel.sym_name), f"launch.{number}.{index}", states[index]
+        if state is None:
+            launch = Grid(kernel, step, block, variables, e).write_launch(name)
+        else:
+            launch = Grid(kernel, step, block, {}, e).write_task(name, state)
+            described[index] = described[index]._replace(accesses=known[index])
         described[index] = described[index]._replace(symbol=launch.sym_name, points=step.points)
     # Each phase is a loop nest, and LLVM takes quadratic time over a function that has many.
     OutlineLoops().run(module, Context())

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from lowerdeck.dialects import llvm
 from lowerdeck.dialects.branches import Edge
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.types import I32
+from lowerdeck.ir.types import I32, I64
+from lowerdeck.passes.conversion.gpu_to_cpu.block_memory import allocate_block_memory
 from lowerdeck.passes.conversion.gpu_to_cpu.calls import passed_by_value
 from lowerdeck.passes.conversion.gpu_to_cpu.phases import Point, Step
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
@@ -39,8 +40,7 @@ class Grid:
         resume = None if self._step.in_lockstep else self._write_resume()
         launch = e.function(stem, [llvm.PTR, *[I32] * 6])
         parameters, *sizes = e.block.args
-        self._set(GRID_SIZE, sizes[:3])
-        self._set(BLOCK_SIZE, sizes[3:] if self._block is None else [e.i32(size) for size in self._block])
+        self._set_sizes(sizes)
         arguments = self._load_arguments(parameters)
         with e.loops(sizes[:3]) as block:
             self._set(BLOCK, block)
@@ -50,6 +50,33 @@ class Grid:
                 e.support("run_block", [e.address_of(resume.sym_name), parameters, self._threads(), *block])
         e.finish()
         return launch
+
+    def write_task(self, stem: str, state: Sequence[llvm.GlobalOp]) -> llvm.FuncOp:
+        """`void task(ptr launch, i64 number)` runs a box of blocks. The step has a parameter for each of `state`.
+
+        The record is `_Slabs` in runtime/child/cpu_device.py.
+        """
+        e = self._e
+        function = e.function(stem, [llvm.PTR, I64])
+        record, number = e.block.args[0], e.value(llvm.TruncOp, e.block.args[1:], I32)
+        memory = allocate_block_memory(state, e)
+        words = [e.load(e.gep(e.gep(record, llvm.PTR, 1), I32, at), I32) for at in range(12)]
+        self._set_sizes(words[:6])
+        starts = [e.like(llvm.MulOp, stride, number) for stride in words[6:9]]
+        counts = [
+            e.intrinsic("umin", (most, e.like(llvm.SubOp, size, start)), I32)
+            for most, size, start in zip(words[9:], words[:3], starts, strict=True)
+        ]
+        arguments = self._load_arguments(e.load(record, llvm.PTR))
+        with e.loops(counts) as steps:
+            self._set(BLOCK, [e.value(llvm.AddOp, pair, I32, NO_WRAP) for pair in zip(starts, steps, strict=True)])
+            self._run_in_lockstep([*arguments, *memory])
+        e.finish()
+        return function
+
+    def _set_sizes(self, sizes: Sequence[Value]) -> None:
+        self._set(GRID_SIZE, sizes[:3])
+        self._set(BLOCK_SIZE, sizes[3:] if self._block is None else [self._e.i32(size) for size in self._block])
 
     def _run_in_lockstep(self, arguments: Sequence[Value]) -> None:
         """One loop nest over the threads for each phase."""
