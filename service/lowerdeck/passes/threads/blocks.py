@@ -32,7 +32,7 @@ from lowerdeck.passes.threads.work import Estimator
 _Terms: TypeAlias = dict[tuple[str, ...], int]
 
 _MAX_TERMS, _MAX_DEPTH, _MAX_ACCESSES = 16, 32, 64
-_QUERIES = {
+_QUERIES: dict[type[Operation], list[tuple[str, ...]]] = {
     device.BlockIdOp: [(names.BLOCK,)],
     device.ThreadIdOp: [(names.THREAD,)],
     device.GridDimOp: [(names.GRID_SIZE,)],
