@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from lowerdeck.lit.outcomes import Broken, Finding, Module, Unsupported
+from lowerdeck.lit.outcomes import Broken, Finding, Module, TimedOut, Unsupported
 from lowerdeck.lit.workspace import Workspace
 from lowerdeck_api import ApiError, CompileRequest, CompileResponse, Diagnostic, Status
 
@@ -21,6 +21,7 @@ _FLAGS = {
     "execute.checks": "--checks",
     "execute.device": "--device",
     "execute.entry": "-e",
+    "execute.timeout_s": "--timeout",
     "target.opt_level": "-O",
     "/v1/dialects": "'lowerdeck dialects'",
     "/v1/passes": "'lowerdeck passes'",
@@ -43,6 +44,8 @@ async def run_job(workspace: Workspace, module: Module, **fields: object) -> Com
         found = finding(workspace, module, fault)
         if fault.code in _UNSUPPORTED_CODES or (fault.stage == "pipeline" and _LACKING_CHOICE.search(fault.message)):
             raise Unsupported(found.message, found.line, found.detail)
+        if response.status is Status.TIMEOUT and fault.stage == "run":
+            raise TimedOut(found.message, found.line, found.detail)
         if response.status not in _VERDICTS or fault.code in _OUR_OWN or fault.stage == "pipeline":
             raise Broken(found.message, found.line, found.detail)
     return response

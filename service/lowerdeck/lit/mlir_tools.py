@@ -3,16 +3,18 @@
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from lowerdeck.lit import jobs
 from lowerdeck.lit.expectations import read_expectations, settle
 from lowerdeck.lit.flags import Flags
-from lowerdeck.lit.outcomes import CRASHED, Broken, Exit, Finding, Module, Text, Unsupported
+from lowerdeck.lit.outcomes import CRASHED, Broken, Exit, Finding, Module, Text, TimedOut, Unsupported
 from lowerdeck.lit.workspace import Workspace
 from lowerdeck_api import CompileResponse, Emit, Status, Value
 
 SPLIT_MARKER = "// -----"
+UNOPTIMISED_RUN_S = 0.5
 _UNREGISTERED = "--allow-unregistered-dialect"
 _RUNNER_VALUED = ("e", "entry-point-result", "shared-libs")
 _DEBUG_INFO = "mlir-print-debuginfo"
@@ -141,7 +143,7 @@ def _modules_in(text: Text, marker: str | None, allows_unregistered: bool) -> Se
 async def mlir_runner(workspace: Workspace, words: Sequence[str], stdin: Text) -> Exit:
     flags = Flags("mlir-runner", words, valued=_RUNNER_VALUED)
     entry, result_type = flags.value("e") or "main", flags.value("entry-point-result") or "f32"
-    opt_level = min([level for level in range(4) if flags.switch(f"O{level}")], default=0)
+    opt_level = min([level for level in range(4) if flags.switch(f"O{level}")], default=None)
     for library in ",".join(flags.values("shared-libs")).split(","):
         if library and not _BUILT_IN_LIBRARIES.search(library):
             raise Unsupported(f"the library {library} cannot be loaded; only MLIR's runner utilities are built in")
@@ -149,19 +151,34 @@ async def mlir_runner(workspace: Workspace, words: Sequence[str], stdin: Text) -
     if result_type not in _RESULT_TYPES:
         raise Broken(f"--entry-point-result is one of {', '.join(_RESULT_TYPES)}, not '{result_type}'")
 
-    text, options = workspace.read(flags.input(), stdin), workspace.options
-    execute = {"entry": entry, "device": options.device, "checks": options.checks, "timeout_s": options.timeout_s}
-    fields = {"emit": ["signatures"], "target": {"opt_level": opt_level}, "execute": execute}
+    text = workspace.read(flags.input(), stdin)
     [module] = _modules_in(text, None, allows_unregistered=False)
-    response = await jobs.run_job(workspace, module, **fields)
+    response = await _execute(workspace, module, entry, opt_level)
     if module.pipelines and any(error.code == "bad_entry" for error in jobs.errors_in(response)):
         # The passes may have made the entry, or changed its types.
         response = await jobs.run_job(workspace, module, emit=["mlir"])
         if response.status is Status.OK:
             module = Module(response.mlir or "", text.name)
-            response = await jobs.run_job(workspace, module, **fields)
+            response = await _execute(workspace, module, entry, opt_level)
     jobs.refuse_foreign_dialects(workspace, module, response.diagnostics)
     return _refused_entry(workspace, module, response, entry, result_type) or _exit_of_run(workspace, module, response)
+
+
+async def _execute(workspace: Workspace, module: Module, entry: str, opt_level: int | None) -> CompileResponse:
+    """With no level, mlir-runner leaves the IR alone, but optimises the machine code, which no level here does.
+
+    So a program runs unoptimised, which compiles fastest, and starts again optimised if it turns out to be long.
+    """
+    options = workspace.options
+
+    async def run(level: int, timeout_s: float | None) -> CompileResponse:
+        execute = {"entry": entry, "device": options.device, "checks": options.checks, "timeout_s": timeout_s}
+        return await jobs.run_job(workspace, module, emit=["signatures"], target={"opt_level": level}, execute=execute)
+
+    if opt_level is None:
+        with suppress(TimedOut):
+            return await run(0, UNOPTIMISED_RUN_S)
+    return await run(2 if opt_level is None else opt_level, options.timeout_s)
 
 
 def _refused_entry(

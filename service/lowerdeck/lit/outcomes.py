@@ -34,6 +34,10 @@ class Broken(NoVerdict):
     """The test is malformed, or it exceeded a limit."""
 
 
+class TimedOut(Broken):
+    """The program was still running at its time limit."""
+
+
 @contextmanager
 def at_line(line: int | None) -> Iterator[None]:
     """Places what is raised in it, unless that has a line."""
