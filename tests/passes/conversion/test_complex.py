@@ -203,6 +203,7 @@ def test_exact_powers():
     cases = [(2, 10, 1024), (0, 0, 1), (nan, 0, 1), (1, nan, 1), (0, 2 + 1j, 0), (inf, 2, inf), (inf, -1, 0)]
     z, w, wanted = np.array(cases, complex).T
     assert apply("pow", "f64", z.copy(), w.copy()).tolist() == wanted.tolist()
+    assert np.isnan(apply("pow", "f64", np.zeros(2, complex), np.array([-1, 1j])).view(float)).all()
     huge = apply("pow", "f64", np.array([1.5e308 + 1.5e308j]), np.array([0.5 + 0j]))
     assert huge == pytest.approx(np.sqrt(1.5e308 + 1.5e308j), rel=1e-12)
 

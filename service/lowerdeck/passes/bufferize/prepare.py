@@ -19,6 +19,8 @@ from lowerdeck.passes.vector import masks
 from lowerdeck.rewrite.channels import erase_invariant_channels
 from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 
+_LARGE_CONSTANT = 1 << 12  # elements
+
 
 def _unmask_update(op: vector.MaskOp, rewriter: Rewriter) -> Replacement:
     return masks.PATTERNS[vector.MaskOp](op, rewriter) if any(map(is_tensor, op.results)) else None
@@ -54,7 +56,10 @@ def prepare(function: Operation, setting: Setting, *, maps_elementwise: bool) ->
     dialects = setting.dialects
     chosen = {op: pattern for op, pattern in patterns.items() if not dialects or op.name.partition(".")[0] in dialects}
     Rewriter(function, setting.symbols).apply(chosen)
-    for op in reversed(function.walk()):
+    ops = function.walk()
+    # A pipeline for a function with no linalg op may well lack the passes that lower a fill.
+    fewest_to_fill = 0 if any(op.dialect == "linalg" for op in ops) else _LARGE_CONSTANT
+    for op in reversed(ops):
         if not (any(map(is_tensor, op.results)) and setting.is_known(op)):
             continue
         if isinstance(op, RegionBranch):
@@ -64,7 +69,7 @@ def prepare(function: Operation, setting: Setting, *, maps_elementwise: bool) ->
                 _read_initial_value(shared)
         if isinstance(op, DestinationStyle) and not dialects:
             for use in op.destinations():
-                _fill_instead_of_constant(use)
+                _fill_instead_of_constant(use, fewest_to_fill)
 
 
 def _read_initial_value(shared: Shared) -> None:
@@ -84,11 +89,16 @@ def _is_insertion(use: Use) -> bool:
     return isinstance(use.op, tensor.ParallelInsertSliceOp) and bool(use.effect & Effect.WRITE)
 
 
-def _fill_instead_of_constant(destination: Use) -> None:
+def _fill_instead_of_constant(destination: Use, fewest: int) -> None:
     """Replaces a splat constant that is written by a fill, which avoids a global and a copy."""
     constant, type = destination.value.constant, tensor.tensor_type(destination.value)
     is_splat = isinstance(constant, DenseElementsAttr) and constant.is_splat and isinstance(type.element, ScalarType)
-    if is_splat and isinstance(constant, DenseElementsAttr) and destination.effect & Effect.READ:
+    if (
+        is_splat
+        and isinstance(constant, DenseElementsAttr)
+        and constant.size >= fewest
+        and destination.effect & Effect.READ
+    ):
         builder = Builder.ahead_of(destination.op)
         element = builder.value(arith.ConstantOp, (), type.element, {"value": constant.at(0)})
         destination.set(linalg.fill(builder, element, builder.value(tensor.EmptyOp, (), type)))

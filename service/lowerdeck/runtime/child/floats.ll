@@ -65,9 +65,19 @@ define half @lowerdeck.__truncdfbf2(double %value) {
   ret half %result
 }
 
+; LLVM calls this after each bf16 operation. The exponent stays as it is, so it needs none of @narrow's cases.
 define half @lowerdeck.__truncsfbf2(float %value) {
-  %exact = fpext float %value to double
-  %result = call half @lowerdeck.__truncdfbf2(double %exact)
+  %bits = bitcast float %value to i32
+  %truncated = lshr i32 %bits, 16
+  %odd = and i32 %truncated, 1
+  %increment = add i32 %odd, u0x7FFF
+  %bumped = add i32 %bits, %increment
+  %quiet = or i32 %bits, u0x400000
+  %is_nan = fcmp uno float %value, %value
+  %chosen = select i1 %is_nan, i32 %quiet, i32 %bumped
+  %top = lshr i32 %chosen, 16
+  %narrow = trunc i32 %top to i16
+  %result = bitcast i16 %narrow to half
   ret half %result
 }
 

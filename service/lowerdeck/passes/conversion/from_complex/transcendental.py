@@ -75,9 +75,10 @@ def power(z: Complex, w: Complex) -> Complex:
     size, scale = scaled_modulus(z)
     length = reals.power(size, w.re)
     is_plain = w.im.equals(0) & scale.equals(1) & length.is_finite & turn.is_finite
+    at_zero = where(w.re > 0, z.re.arithmetic.real(0), nan)
     return (
         result.unless(is_plain, length * reals.cos(turn), length * reals.sin(turn))
-        .unless(z.is_zero & (w.re > 0), 0, 0)
+        .unless(z.is_zero, at_zero, at_zero)
         .unless(w.is_zero | (z.re.equals(1) & z.im.equals(0)), 1, 0)
     )
 

@@ -7,6 +7,7 @@ from functools import partial
 from lowerdeck.dialects import arith, llvm
 from lowerdeck.dialects.semantics.constants import splat_of
 from lowerdeck.ir.attributes import FALSE, IntegerAttr, ScalarAttr
+from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import DenseElementsAttr, require_data
 from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Attribute, Type
@@ -21,11 +22,13 @@ from lowerdeck.ir.types import (
     FloatType,
     IntegerType,
     MemRefType,
+    ScalarType,
     VectorType,
     bit_width,
     scalar_of,
     with_scalar,
 )
+from lowerdeck.passes.base import Context
 from lowerdeck.passes.conversion.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
 from lowerdeck.passes.conversion.to_llvm.elementwise import (
@@ -41,6 +44,7 @@ from lowerdeck.passes.conversion.to_llvm.elementwise import (
 from lowerdeck.passes.transforms.expand.arith import ROUNDED_DIVISIONS, Formula, scale_and_cast
 from lowerdeck.passes.transforms.expand.formulas import extreme_float, truncate_float
 from lowerdeck.passes.transforms.expand.small_floats import bf16_to_f32, convert, is_small
+from lowerdeck.rewrite.constants import materialize
 from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[Converter]()
@@ -52,6 +56,23 @@ class ConvertArithToLLVM(ConversionPass, name="convert-arith-to-llvm"):
     """Lowers integer and float arithmetic, on scalars and vectors."""
 
     patterns = PATTERNS
+
+    def run(self, root: Operation, context: Context) -> None:
+        for op in root.walk():
+            if op.operands and len(op.results) == 1 and op.dialect not in ("arith", "llvm"):
+                _fold_to_constant(op)
+        super().run(root, context)
+
+
+def _fold_to_constant(op: Operation) -> None:
+    """Upstream folds the ops that a conversion meets, so a pipeline may have no pass for one on constants."""
+    type = op.results[0].type
+    constants = [operand.constant for operand in op.operands]
+    if None in constants or not isinstance(type, ScalarType | VectorType):
+        return
+    folded = op.fold(constants)
+    if isinstance(folded, Attribute) and isinstance(constant := materialize(op, folded, type), arith.ConstantOp):
+        op.replace(Builder.ahead_of(op).insert(constant).results)
 
 
 @PATTERNS.on(arith.ConstantOp)
