@@ -86,6 +86,16 @@ class Storage(NamedTuple):
             raise UnconvertibleType(type, "has too many elements for a SPIR-V array", "make its first size dynamic")
         return Storage(type, cell, -(-scalars * packed_width // I32.width) if packed_width else scalars, packed_width)
 
+    def bound_pointer(self, storage_class: str, *, is_kernel: bool) -> spirv.PointerType:
+        """The type of a parameter for memory that the host sees."""
+        stride = 0 if is_kernel else bit_width(self.cell) // 8
+        pointee: Type
+        if self.length is not None:
+            pointee = spirv.ArrayType(self.length, self.cell, stride)
+        else:
+            pointee = self.cell if is_kernel else spirv.RuntimeArrayType(self.cell, stride)
+        return spirv.PointerType(pointee if is_kernel else spirv.StructType((pointee,), (0,)), storage_class)
+
     def view(self, pointer: Value) -> View:
         buffer = Buffer(pointer, scalar_of(self.type.element), self.cell, self.packed_width)
         static = static_geometry(self.type)

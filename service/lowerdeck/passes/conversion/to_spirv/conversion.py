@@ -16,14 +16,14 @@ from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.conversion.from_spirv.device import MAX_INVOCATIONS
 from lowerdeck.passes.conversion.from_spirv.launches import converted_form
-from lowerdeck.passes.conversion.to_spirv import arithmetic, control, functions, groups, memory, vectors
+from lowerdeck.passes.conversion.to_spirv import arithmetic, bridging, control, functions, groups, memory, vectors
 from lowerdeck.passes.conversion.to_spirv.abi import check_workgroup_size
 from lowerdeck.passes.conversion.to_spirv.kernels import write_function
 from lowerdeck.passes.conversion.to_spirv.target import Target, how_to_add
 from lowerdeck.passes.conversion.to_spirv.writer import Unit
 
 # Importing these modules fills the tables of patterns.
-__all__ = ["ConvertGpuToSpirv", "arithmetic", "control", "functions", "groups", "vectors"]
+__all__ = ["ConvertGpuToSpirv", "arithmetic", "bridging", "control", "functions", "groups", "vectors"]
 
 Sizes = tuple[int | None, ...]
 

@@ -110,14 +110,7 @@ def _buffer(w: Writer, type: MemRefType) -> Value:
     if storage not in allowed:
         raise w.refuse(f"takes a {type}, but the host cannot fill {storage} memory", f"use {' or '.join(allowed)}")
     room = Storage.of(w, type, storage)
-    stride = 0 if is_kernel else bit_width(room.cell) // 8
-    pointee: Type
-    if room.length is not None:
-        pointee = spirv.ArrayType(room.length, room.cell, stride)
-    else:
-        pointee = room.cell if is_kernel else spirv.RuntimeArrayType(room.cell, stride)
-    pointer = spirv.PointerType(pointee if is_kernel else spirv.StructType((pointee,), (0,)), storage)
-    return w.wrap(room.view(w.entry.add_argument(pointer)), type)
+    return w.wrap(room.view(w.entry.add_argument(room.bound_pointer(storage, is_kernel=is_kernel))), type)
 
 
 def _scalar(w: Writer, type: Type) -> Value:

@@ -47,12 +47,13 @@ def write_block(w: Writer, block: Block) -> Operation:
     for op in block.ops[:-1]:
         w.op, w.builder.loc = op, op.loc
         w.spend()
-        w.bind(op.results, _write_op(w, op))
+        if not w.takes_over(op):
+            w.bind(op.results, write_op(w, op))
     w.op, w.builder.loc = outer, outer.loc
     return block.terminator
 
 
-def _write_op(w: Writer, op: Operation) -> Sequence[Value]:
+def write_op(w: Writer, op: Operation) -> Sequence[Value]:
     if type(op) in PATTERNS:
         results = PATTERNS[type(op)](op, w)
         assert results is not None

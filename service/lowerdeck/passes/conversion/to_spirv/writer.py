@@ -127,6 +127,10 @@ class Writer(Emitter):
         if not self.target.has(capability):
             raise self.refuse(f"needs the SPIR-V capability {capability}", how_to_add(capability))
 
+    def takes_over(self, op: Operation) -> bool:
+        """Whether the writer has itself dealt with an op of a region, so that no pattern is to convert it."""
+        return False
+
     def spend(self) -> None:
         self.unit.size += 1
         if self.unit.size > _MAX_OPS:
