@@ -126,7 +126,7 @@ FAIL = FAIL_EVERYWHERE | {
     ),
     "slow": (
         f"// XFAIL: *\n// RUN: {LOWER} | not --crash {RUNNER}\nfunc.func @main() {{ cf.br ^a\n^a: cf.br ^a }}",
-        "limit of 0.3 s (--timeout)",
+        "after 0.3 s (--timeout)",
     ),
     "latin_1": ("// RUN: mlir-opt %s\n// gr\udcf6ße", ":2: byte 0xf6 is not UTF-8"),
     "a,b:c": ("// RUN: cat %s | FileCheck %s\n// CHECK: {{^}}<&\x1b[2J\x00%0A\n::error::x\n", "<&\\x1b[2J\\x00%0A"),

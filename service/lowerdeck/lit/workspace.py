@@ -86,7 +86,7 @@ class Workspace:
         seconds = self.options.timeout_s or MATCH_TIME_S
 
         def ring(*_: object) -> None:
-            raise Broken(f"matching passed the limit of {seconds:g} s (--timeout)")
+            raise Broken(f"matching was still going on after {seconds:g} s (--timeout)")
 
         previous = signal.signal(signal.SIGVTALRM, ring)
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds)

@@ -17,6 +17,7 @@ from lowerdeck.passes.loops.outlining import has_many_loops, outline_and_share
 from lowerdeck.passes.pipeline.parsing import Step
 from lowerdeck.passes.threads.dispatch import DispatchTasks, task_functions
 from lowerdeck.passes.transforms.guard_divisions import GuardDivisions, needs_guards
+from lowerdeck.passes.transforms.inline_bf16 import InlineBF16Rounding, computes_in_bf16
 
 
 def codegen_steps(module: Operation, listing: Listing, shared: SharedLines) -> Iterator[Step]:
@@ -35,3 +36,5 @@ def preparation_steps(module: Operation, context: Context, device: str) -> Itera
         yield Step(DispatchTasks())
     if needs_guards(module):
         yield Step(GuardDivisions())
+    if computes_in_bf16(module):
+        yield Step(InlineBF16Rounding())

@@ -27,14 +27,14 @@ class GuardDivisions(Pass, name="guard-divisions"):
     """Tests the divisor of each llvm integer division in host code, and calls __divided_by_zero if it is zero."""
 
     def run(self, root: Operation, context: Context) -> None:
-        _HostCode(root, context, LoweringOptions()).apply(dict.fromkeys(_DIVISIONS, _guard))
+        HostCode(root, context, LoweringOptions()).apply(dict.fromkeys(_DIVISIONS, _guard))
 
 
 def needs_guards(root: Operation) -> bool:
     return any(_may_divide_by_zero(op) for op in root.walk() if type(op) in _DIVISIONS)
 
 
-class _HostCode(Converter):
+class HostCode(Converter):
     def enters(self, op: Operation) -> bool:
         """A GPU has no such handler, and a global's initializer is a constant expression."""
         return not isinstance(op, gpu.ModuleOp | gpu.LaunchOp | llvm.GlobalOp)

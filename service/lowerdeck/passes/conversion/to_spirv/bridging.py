@@ -32,7 +32,8 @@ def spirv_type(w: Writer, type: Type) -> Type:
     if isinstance(type, ComplexType):
         return w.target.carrier(VectorType((2,), type.element))
     if isinstance(type, TensorType):
-        size = math.prod(extent or 0 for extent in type.shape)
+        extents: list[int] = [0] if type.shape is None else [extent or 0 for extent in type.shape]
+        size = math.prod(extents)
         if not 0 < size <= MAX_LANES:
             raise UnconvertibleType(type, f"needs a static shape of 1 to {MAX_LANES:,} elements in SPIR-V")
         return spirv.ArrayType(size, w.target.carrier(type.element))

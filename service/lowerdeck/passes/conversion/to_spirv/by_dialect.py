@@ -16,7 +16,7 @@ from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Region, Value
 from lowerdeck.ir.symbols import symbol_references
-from lowerdeck.ir.types import I32, I64, INDEX, FunctionType, TensorType, VectorType
+from lowerdeck.ir.types import I32, I64, INDEX, FunctionType, TensorType, VectorType, ranked_shape
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.conversion.to_spirv.in_place import InPlace, InPlaceWriter, cast
 from lowerdeck.passes.conversion.to_spirv.memory import updated_in_words
@@ -64,7 +64,7 @@ def _tensor_constant(op: arith.ConstantOp, w: InPlaceWriter) -> Replacement:
 def _extract(op: tensor.ExtractOp, w: InPlaceWriter) -> Replacement:
     """Only an array in memory takes a dynamic index."""
     array, position = w.raw(op.tensor), w.constant(0, INDEX)
-    for size, index in zip(op.tensor.type_as(TensorType).shape, op.indices, strict=True):
+    for size, index in zip(ranked_shape(op.tensor.type_as(TensorType)), op.indices, strict=True):
         position = w.apply(arith.AddIOp, w.apply(arith.MulIOp, position, size or 0), index)
     variable = w.variable(array.type)
     w.store(variable, array)

@@ -111,7 +111,7 @@ class InPlace:
         return written
 
     def decline(self, op: Operation, why: str) -> None:
-        self.context.remark("transform_declined", f"'{op.name}' is not converted to SPIR-V: {why}", op.loc)
+        self.context.remark("not_converted", f"'{op.name}' is not converted to SPIR-V: {why}", op.loc)
 
     def convert(self, op: Operation, write: Callable[[InPlaceWriter, Operation], Sequence[Value]] = write_op) -> bool:
         results = self.attempt(op, lambda w: [w.restored(result) for result in write(w, op)])
