@@ -57,7 +57,10 @@ async def run_test(path: str, backend: Backend, options: Options) -> Outcome:
     except NoVerdict as stop:
         verdict, findings = Verdict.UNSUPPORTED if isinstance(stop, Unsupported) else Verdict.FAIL, [stop.finding]
     except TimeoutError:
-        verdict, findings = Verdict.FAIL, [Finding(f"the test was still running after {options.timeout_s:g} s (--timeout)")]
+        verdict, findings = (
+            Verdict.FAIL,
+            [Finding(f"the test was still running after {options.timeout_s:g} s (--timeout)")],
+        )
     placed = [replace(finding, line=finding.line or line.number) for finding in findings]
     return Outcome(display_name(path), verdict, placed, line.text, time.perf_counter() - start)
 

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_double, c_int, c_int64, c_uint64
 from functools import partial
-from itertools import product
+from itertools import product, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 from lowerdeck.runtime import symbols
@@ -23,7 +23,7 @@ from lowerdeck.runtime.child.memory import BadDescriptor, Descriptor
 from lowerdeck.runtime.protocol import MAX_RANK, Stop
 
 _STDOUT, _STDERR = 1, 2
-_CHUNK_PIECES = 4096
+_CHUNK_PIECES, _PIECE_ELEMENTS = 512, 256
 _MISMATCHES_SHOWN = 10
 
 Scalar: TypeAlias = "type[ctypes._SimpleCData[Any]]"
@@ -76,6 +76,10 @@ class _Element(NamedTuple):
         size = self.layout.size - self.missing_bytes
         return self.layout.unpack(bytes(self.missing_bytes) + ctypes.string_at(memref.aligned + position * size, size))
 
+    def load_row(self, memref: Descriptor, position: int, count: int) -> Iterator[tuple[float, ...]]:
+        size = self.layout.size
+        return self.layout.iter_unpack(ctypes.string_at(memref.aligned + position * size, count * size))
+
     def matches(self, actual: tuple[float, ...], expected: tuple[float, ...]) -> bool:
         if self.tolerance is None:
             return actual == expected
@@ -122,11 +126,17 @@ def _data(element: _Element, memref: Descriptor, dimension: int, position: int) 
         yield element.show(*element.load(memref, position))
         return
     separator = (", \n" if dimension < rank - 1 else ", ") + " " * (dimension + 1)
+    size, stride = memref.sizes[dimension], memref.strides[dimension]
+    is_dense_row = dimension == rank - 1 and stride == 1 and not element.missing_bytes
     yield "["
-    for index in range(memref.sizes[dimension]):
+    for index in range(0, size, _PIECE_ELEMENTS if is_dense_row else 1):
         if index:
             yield separator
-        yield from _data(element, memref, dimension + 1, position + index * memref.strides[dimension])
+        if is_dense_row:
+            row = element.load_row(memref, position + index, min(_PIECE_ELEMENTS, size - index))
+            yield separator.join(starmap(element.show, row))
+        else:
+            yield from _data(element, memref, dimension + 1, position + index * stride)
     yield "]"
 
 
