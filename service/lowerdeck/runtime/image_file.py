@@ -13,6 +13,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
+from lowerdeck.runtime.huge_pages import gather_into_huge_pages
 from lowerdeck.runtime.protocol import Blob
 
 
@@ -56,6 +57,7 @@ def write(sections: Mapping[Section, list[tuple[int, Blob]]]) -> int:
             file.write(HEADER.pack(*extents))
         seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL
         fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
+        gather_into_huge_pages(descriptor, start)
     except BaseException:
         os.close(descriptor)
         raise

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from lowerdeck.runtime import protocol
 from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.memory import private_memory
+from lowerdeck.runtime.huge_pages import FAILED, map_aligned
 from lowerdeck.runtime.image_file import HEADER, Section, extent, place_globals
 
 
@@ -30,18 +31,13 @@ class GlobalMemory:
             raise MemoryError
 
 
-_c_int, _size = ctypes.c_int, ctypes.c_size_t
-# Python's own mmap would keep a descriptor of the file.
-_map = ctypes.CFUNCTYPE(ctypes.c_ssize_t, _size, _size, _c_int, _c_int, _c_int, _size)(("mmap", libc))
-
-
 class MappedImage:
     """A private mapping, so a page is shared with other runs until this one writes to it."""
 
     def __init__(self, descriptor: int) -> None:
         """Closes the descriptor. It reads nothing, so it is safe before the process is confined."""
-        flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE  # so that the call does not fault the weights in
-        self._start: int = _map(0, os.fstat(descriptor).st_size, mmap.PROT_READ, flags, descriptor, 0)
+        flags = mmap.MAP_POPULATE  # so that the call does not fault the weights in
+        self._start = map_aligned(descriptor, os.fstat(descriptor).st_size, flags=flags)
         os.close(descriptor)
 
     def read(self, section: Section) -> bytes:
@@ -50,13 +46,13 @@ class MappedImage:
     def globals(self, rows: Sequence[tuple[str, bool, int]], offsets: Sequence[int]) -> dict[str, int]:
         """The address of each. This makes the variables writable."""
         (constants, _), (variables, size) = self._extent(Section.CONSTANTS), self._extent(Section.VARIABLES)
-        if size and libc.mprotect(ctypes.c_void_p(variables), _size(size), mmap.PROT_READ | mmap.PROT_WRITE):
+        if size and libc.mprotect(ctypes.c_void_p(variables), ctypes.c_size_t(size), mmap.PROT_READ | mmap.PROT_WRITE):
             raise MemoryError
         placed = zip(rows, offsets, strict=True)
         return {name: (constants if is_constant else variables) + offset for (name, is_constant, _), offset in placed}
 
     def _extent(self, section: Section) -> tuple[int, int]:
-        if self._start == -1:
+        if self._start == FAILED:
             raise MemoryError
         offset, size = extent(ctypes.string_at(self._start, HEADER.size), section)
         return self._start + offset, size

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowerdeck.codegen import abi
+from lowerdeck.runtime.huge_pages import HUGE_PAGE_BYTES
 from lowerdeck.runtime.protocol import MAX_RANK, Pointer
 
 _ADDRESS = struct.Struct("=Q")
-_HUGE_PAGE_BYTES = 2 * 2**20
 
 
 class BadDescriptor(Exception):
@@ -52,7 +52,7 @@ def private_memory(size: int, *, prefers_huge_pages: bool = True) -> mmap.mmap:
         memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     except OSError:
         raise MemoryError from None
-    if prefers_huge_pages and size >= _HUGE_PAGE_BYTES:
+    if prefers_huge_pages and size >= HUGE_PAGE_BYTES:
         with contextlib.suppress(OSError):  # The kernel may have none.
             memory.madvise(mmap.MADV_HUGEPAGE)
     return memory
