@@ -28,6 +28,11 @@ def limit_shape(shape: Sequence[int], loc: Location) -> None:
     limit(math.prod(shape), MAX_ELEMENTS, "elements", loc)
 
 
+def is_quick_to_assemble(parts: int, shape: Sequence[int]) -> bool:
+    """Whether to build a vector by so many insertions. LLVM copies all the rows for each."""
+    return parts <= MAX_ROWS and parts * math.prod(shape[:-1]) <= 1 << 16
+
+
 def positions(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
     """Every index into the shape, in row-major order."""
     return itertools.product(*map(range, shape))

@@ -30,10 +30,13 @@ from lowerdeck.passes.linalg.vectorize.tile import Lanes, Tile
 from lowerdeck.passes.refusal import Refusal, Unwise
 from lowerdeck.passes.vector import building
 from lowerdeck.passes.vector.kinds import kind_of
-from lowerdeck.passes.vector.limits import MAX_ROWS
 from lowerdeck.passes.vector.widening import is_lane_type
 
-MAX_LANES = 1 << 14  # LLVM's time grows faster than the lanes do, and is a few seconds here
+# LLVM's time grows faster than these do, and is several seconds at each of them.
+MAX_LANES = 1 << 14
+MAX_ROWS = 1 << 11
+MAX_TRANSPOSED = 1 << 12  # lanes
+MAX_WORK = 1 << 17  # lanes, times the operands and the ops of the body
 MAX_WINDOW = 256  # reads of one operand
 
 
@@ -89,6 +92,7 @@ def _plan(op: linalg.Structured, sizes: Sequence[int]) -> _Plan:
             raise Refusal(f"loop d{loop} has {size.constant} iterations but {width} lanes; tile it first")
     check_lanes(widths)
     subscripts = [_subscripts(op, position, widths) for position in range(len(op.operands))]
+    _check_cost(op, widths, subscripts)
     # If a loop is empty, even an access or a division that does not vary along it must not happen.
     is_risky = not all(inner.is_speculatable() for inner in inner_ops)
     is_risky |= not all(map.is_projected_permutation for map in op.maps())
@@ -101,6 +105,16 @@ def _plan(op: linalg.Structured, sizes: Sequence[int]) -> _Plan:
         elif any(ranges[loop].constant != 1 for loop in missing):
             raise Refusal(f"output {number} is not reduced with one add, multiply, minimum, maximum or bitwise op")
     return _Plan(widths, looped, subscripts, reductions)
+
+
+def _check_cost(op: linalg.Structured, widths: Sequence[int], subscripts: Sequence[list[Subscript] | None]) -> None:
+    lanes, steps = math.prod(widths), len(op.operands) + len(op.body.entry.ops) - 1
+    if lanes * steps > MAX_WORK:
+        raise Unwise(f"it would take {steps} ops on {lanes} lanes, and the most is {MAX_WORK} in all; tile it first")
+    for each in subscripts:
+        loops = [min(at.strides) for at in each or () if at.strides and widths[min(at.strides)] > 1]
+        if loops and loops[-1] != max(loops) and (moved := math.prod(widths[i] for i in loops)) > MAX_TRANSPOSED:
+            raise Unwise(f"it would transpose {moved} lanes, and the most is {MAX_TRANSPOSED}; tile it first")
 
 
 def _subscripts(op: linalg.Structured, position: int, widths: Sequence[int]) -> list[Subscript] | None:
@@ -131,7 +145,8 @@ def _compute(
         elif argument.uses:
             loops = [body.index(loop) for loop in range(map.dims)]
             body.known[argument] = accesses.extract(tile, operand, [body.evaluate(at, loops) for at in map.results])
-    # A window is a convolution's, whose factors no later pattern could tell from the other vectors.
+    # The factors of a convolution or of a large product are costly to spread over all the loops.
+    contracts |= math.prod(plan.widths) > MAX_TRANSPOSED
     contracts |= any(accesses.window_loops(each or ()) for each in plan.subscripts)
     products = {_product(each) for each in plan.reductions.values()} if contracts else set()
     postponed = {*products, *(each.combiner for each in plan.reductions.values())}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from lowerdeck.dialects import linalg, tensor
@@ -17,8 +18,8 @@ from lowerdeck.ir.types import VectorType, ranked_shape
 from lowerdeck.passes.linalg import from_tensor, shaped
 from lowerdeck.passes.linalg.destinations import expand
 from lowerdeck.passes.linalg.lower_packing import lower_pack, lower_unpack, split_order
-from lowerdeck.passes.linalg.vectorize.structured import MAX_LANES, check_lanes, vectorize_structured
-from lowerdeck.passes.refusal import Refusal
+from lowerdeck.passes.linalg.vectorize.structured import MAX_LANES, MAX_TRANSPOSED, check_lanes, vectorize_structured
+from lowerdeck.passes.refusal import Refusal, Unwise
 from lowerdeck.passes.vector import building
 from lowerdeck.passes.vector.widening import is_lane_type
 
@@ -94,6 +95,9 @@ def vectorize_relayout(op: linalg.Relayout, sizes: Sequence[int] = ()) -> None:
         sizes = [*sizes, *(shaped.size_range(op.packed, i).high for i in range(len(sizes), rank_of(op.packed)))]
     widths, (order, groups) = _widths(op.packed, sizes), split_order(op)
     split = [widths[dimension] for dimension in order]
+    if order[-1:] != [len(order) - 1] and (lanes := math.prod(widths)) > MAX_TRANSPOSED:
+        raise Unwise(f"it would transpose {lanes} lanes, and the most is {MAX_TRANSPOSED}; tile it first")
+    check_lanes(split)
     if isinstance(op, linalg.UnPackOp):
         _vectorize_part(lower_unpack(op).transposition, split)
         return

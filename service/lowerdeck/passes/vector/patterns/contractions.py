@@ -14,7 +14,7 @@ from lowerdeck.ir.types import FloatType, bit_width, scalar_of
 from lowerdeck.passes.vector import building, multi_reduction
 from lowerdeck.passes.vector.building import Dims
 from lowerdeck.passes.vector.kinds import combiner
-from lowerdeck.passes.vector.limits import MAX_ROWS, positions
+from lowerdeck.passes.vector.limits import MAX_ROWS, is_quick_to_assemble, positions
 from lowerdeck.passes.vector.patterns.masked import maskable
 from lowerdeck.rewrite.greedy import GreedyPatterns
 from lowerdeck.rewrite.walk import Replacement
@@ -99,7 +99,8 @@ def _lower_contract(op: vector.ContractOp, builder: Builder, mask: Value | None,
     inner = _inner_loops(op, strategy)
     fixed = [dim for dim in kept if dim not in inner]
     folded = [dim for dim in range(len(sizes)) if dim not in kept and dim not in inner]
-    if math.prod(sizes[dim] for dim in fixed + folded) > MAX_ROWS:
+    parts, terms = (math.prod(sizes[dim] for dim in dims) for dims in (fixed, folded))
+    if parts * terms > MAX_ROWS or not is_quick_to_assemble(parts, shape_of(op.acc)):
         return None
 
     def slicer(value: Value, dims: Dims) -> Callable[[dict[int, int]], tuple[Value, Dims]]:
@@ -120,8 +121,8 @@ def _lower_contract(op: vector.ContractOp, builder: Builder, mask: Value | None,
         total = vector.extract(builder, op.acc, at)
         for rest in positions([sizes[dim] for dim in folded]):
             point = dict(zip(fixed + folded, at + rest, strict=True))
-            parts, lanes = [factor(point) for factor in factors], masks(point)[0] if masks else None
-            total = _step(builder, op.kind, parts, total, lanes, inner, shape, as_outer=strategy == "outerproduct")
+            slices, lanes = [factor(point) for factor in factors], masks(point)[0] if masks else None
+            total = _step(builder, op.kind, slices, total, lanes, inner, shape, as_outer=strategy == "outerproduct")
         result = vector.insert(builder, total, result, at)
     return result
 
@@ -157,7 +158,7 @@ def lower_contraction(strategy: str) -> GreedyPatterns:
 
 def _lower_outer_product(op: vector.OuterProductOp, builder: Builder, mask: Value | None) -> Replacement:
     shape = shape_of(op.result)
-    if not building.has_constants(op.result.type) or math.prod(shape[:-1]) > MAX_ROWS:
+    if not building.has_constants(op.result.type) or not is_quick_to_assemble(math.prod(shape[:-1]), shape):
         return None
     result = op.acc or building.filler(builder, op.result.type)
     for at in positions(shape[:-1]):

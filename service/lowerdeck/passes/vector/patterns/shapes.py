@@ -14,7 +14,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import INDEX, VectorType
 from lowerdeck.passes.vector import building
 from lowerdeck.passes.vector.kinds import combiner
-from lowerdeck.passes.vector.limits import MAX_ROWS, positions
+from lowerdeck.passes.vector.limits import MAX_ROWS, is_quick_to_assemble, positions
 from lowerdeck.rewrite.greedy import GreedyPatterns
 from lowerdeck.rewrite.walk import Replacement
 
@@ -30,7 +30,7 @@ UNROLL_FROM_ELEMENTS, UNROLL_TO_ELEMENTS = GreedyPatterns(), GreedyPatterns()
 def _assembled(builder: Builder, like: Value, depth: int, part: Callable[[Position], Value]) -> Value | None:
     """A vector of the type of `like`, from its part at each position of the first `depth` dimensions."""
     outer = shape_of(like)[:depth]
-    if not outer or math.prod(outer) > MAX_ROWS:
+    if not outer or not is_quick_to_assemble(math.prod(outer), shape_of(like)):
         return None
     result = building.filler(builder, like.type)
     for at in positions(outer):
@@ -93,7 +93,7 @@ def _shape_cast(op: vector.ShapeCastOp, builder: Builder) -> Replacement:
     if not (source and shape):
         return building.broadcast(builder, building.only_element(builder, op.source), shape)
     run = math.gcd(source[-1], shape[-1])
-    if math.prod(shape) // run > MAX_ROWS:
+    if not is_quick_to_assemble(math.prod(shape) // run, shape):
         return None
     starts = ((*at, start) for at in positions(shape[:-1]) for start in range(0, shape[-1], run))
     result, type = building.filler(builder, op.result.type), building.like(op.result, [run])
@@ -111,7 +111,7 @@ def _shape_cast(op: vector.ShapeCastOp, builder: Builder) -> Replacement:
 @LOWER_SCAN.on(vector.ScanOp)
 def _scan(op: vector.ScanOp, builder: Builder) -> Replacement:
     shape, dim = shape_of(op.source), op.reduction_dim
-    if shape[dim] > MAX_ROWS or not building.has_constants(op.source.type):
+    if not is_quick_to_assemble(shape[dim], (*shape, 1)) or not building.has_constants(op.source.type):
         return None
     order = [dim, *(other for other in range(len(shape)) if other != dim)]
     source = building.transpose(builder, op.source, order)
@@ -130,7 +130,7 @@ def _scan(op: vector.ScanOp, builder: Builder) -> Replacement:
 @LOWER_CREATE_MASK.on(vector.CreateMaskOp, vector.ConstantMaskOp)
 def _mask_by_rows(op: vector.CreateMaskOp | vector.ConstantMaskOp, builder: Builder) -> Replacement:
     shape = shape_of(op.result)
-    if len(shape) < 2 or shape[0] > MAX_ROWS:
+    if len(shape) < 2 or not is_quick_to_assemble(shape[0], shape):
         return None
     first, *rest = (as_index(builder, bound) for bound in op.bounds)
     inner = builder.value(vector.CreateMaskOp, rest, building.like(op.result, shape[1:]))
@@ -158,7 +158,7 @@ def _mask_by_comparison(op: vector.CreateMaskOp, builder: Builder) -> Replacemen
 def _row_by_row(op: Operation, builder: Builder) -> Replacement:
     """For an op that works along the last dimension only."""
     outer = shape_of(op.results[0])[:-1]
-    if not outer or math.prod(outer) > MAX_ROWS or isinstance(op.parent_op, vector.MaskOp):
+    if not (outer and is_quick_to_assemble(math.prod(outer), (*outer, 1))) or isinstance(op.parent_op, vector.MaskOp):
         return None
     results = [building.filler(builder, type) for type in op.result_types]
     types = [building.like(result, shape_of(result)[-1:]) for result in op.results]
