@@ -20,6 +20,7 @@ def after(cases, pipeline):
 
 def test_specializing():
     subtract = "%v = arith.subf %y, %x : f32\nlinalg.yield %v : f32"
+    pool = "%v = arith.addf %z, %x : f32\nlinalg.yield %v : f32"
     unsigned = "matmul {cast = #linalg.type_fn<cast_unsigned>}"
     cases = [
         ("copy", generic("ij", "j, i|j, i", COPY, "m2x3xf32", "m2x3xf32")),
@@ -32,6 +33,10 @@ def test_specializing():
         ("abs", linalg("abs", "3xf32", "3xf32")),
         ("conv_2d_nchw_fchw", linalg(f"conv_2d_nchw_fchw {STEPS}", "1x2x5x5xf32", "3x2x3x2xf32", "1x3x2x3xf32")),
         ("pooling_nhwc_min", linalg(f"pooling_nhwc_min {STEPS}", "1x5x5x2xf32", "3x2xf32", "1x2x3x2xf32")),
+        (
+            "generic",
+            generic("nhwcHW", "n, h + H, w + W, c|W, H|n, h, w, c", pool, "1x4x4x1xf32", "1x2xf32", "1x2x2x1xf32"),
+        ),
         ("generic", generic("i", "i|i", subtract, "3xf32", "3xf32")),
         ("generic", generic("ij", "i, j|j, i|i, j", subtract, "2x2xf32", "2x2xf32", "2x2xf32")),
         ("generic", generic("ijK", "i, K|K, j|i, j", MULTIPLY_ADD.replace("addf", "subf"), *["2x2xf32"] * 3)),

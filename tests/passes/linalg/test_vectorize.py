@@ -73,10 +73,11 @@ def test_elementwise_ops_indices_and_lookups():
         *(lookup(at, "4x5?xf32", "3x3?xf32", sizes=[4, 4]) for at in ("%i, %next", "%next, %i", "%mixed, %j")),
         lookup("%one, %mixed", "2x3xf32", "3x4xf32"),
         lookup("%one, %one", "0?x0?xf32", "0?x3xf32", sizes=[4, 4]),
+        generic("Ij", "j, I|j", COPY, "3x1xf32", "3xf32", sizes=[2, 4]),
     ]
     texts = rewritten(cases, apply)
     assert not any("linalg." in text for text in texts)
-    assert ["vector.gather" in text for text in texts[6:]] == [False, False, True, True, False]
+    assert ["vector.gather" in text for text in texts[6:]] == [False, False, True, True, False, False]
 
 
 def test_convolutions_and_pooling():
@@ -122,6 +123,7 @@ SHIFTED = """%from = memref.subview %a[0] [4] [1] : $a to memref<4xf32, strided<
     ("case", "reason"),
     [
         (linalg("matmul", "64x64xf32", "64x64xf32", "64x64xf32"), "262144 lanes"),
+        (linalg("transpose", "99x99xf32", "99x99xf32", body="permutation = [1, 0]"), "transpose 9801 lanes"),
         (linalg("copy", "3?xf32", "3?xf32"), "is dynamic"),
         (linalg("copy", "9xf32", "9xf32", sizes=[8]), "9 iterations but 8 lanes"),
         (linalg("copy", "9xf32", "9xf32", sizes=[9, 9]), "each of its 1 loops"),

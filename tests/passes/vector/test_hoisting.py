@@ -29,6 +29,9 @@ def accumulation(*, size="8", upper="%three", source="%b[%i]", update=ADD):
 
 def test_hoisting():
     reverse = "%new = vector.shuffle %old, %term [3, 0, 1, 4] : vector<4xf32>, vector<4xf32>"
+    masked = """%mask = vector.create_mask %size : vector<4xi1>
+      %new = vector.mask %mask { vector.outerproduct %term, %pad, %old : vector<4xf32>, f32 }
+        : vector<4xi1> -> vector<4xf32>"""
     on_tensor = f"""{START}
       %r = scf.for %i = %zero to %three step %one iter_args(%t = %a) -> $a {{
         %old = vector.transfer_read %t[%one], %pad : $a, vector<4xf32>
@@ -42,6 +45,7 @@ def test_hoisting():
         accumulation(size="3?"),
         accumulation(source="%a[%four]"),
         accumulation(update=reverse),
+        accumulation(size="3?", update=masked),
         Case(on_tensor, "6xf32", "m6?xf32", result="$a", steps=STEPS),
     ]
     kept = {

@@ -2,7 +2,10 @@
 
 import re
 
+from lowerdeck.dialects.transform.base import PatternSetOp
+from lowerdeck.syntax.registry import OPS
 from passes.linalg.rewrites import Case, combine, generic, linalg, scheduled
+from support import assert_round_trips, needs
 
 START = "%zero = arith.constant 0 : index\n%one = arith.constant 1 : index\n%pad = arith.constant 9.0 : f32\n"
 
@@ -181,3 +184,30 @@ def test_vectorizing_a_whole_function():
     ]
     assert "memref.copy" not in copied and "linalg.matmul" in large
     assert ["tile it first" in each.message for each in response.diagnostics] == [True]
+
+
+@needs("mlir-opt-22")
+def test_the_steps_round_trip():
+    def handles(count):
+        return f"({', '.join(['!transform.any_op'] * count)})"
+
+    sets = [name for name, op in OPS.items() if issubclass(op, PatternSetOp)]
+    assert_round_trips(f"""module attributes {{transform.with_named_sequence}} {{
+      transform.named_sequence @steps(%a: !transform.any_op {{transform.consumed}},
+          %n: !transform.param<i64> {{transform.readonly}}) {{
+        transform.apply_patterns to %a {{
+          {" ".join(sets)}
+          transform.apply_patterns.vector.lower_transpose avx2_lowering_strategy = true lowering_strategy = "shuffle_1d"
+          transform.apply_patterns.vector.split_transfer_full_partial split_transfer_strategy = "vector-transfer"
+          transform.apply_patterns.vector.transfer_to_scf max_transfer_rank = 2 full_unroll = true
+        }} : !transform.any_op
+        %b:3 = transform.structured.pad %a pad_to_multiple_of [%n] use_prescribed_tensor_shapes
+          {{padding_dimensions = [0]}} : (!transform.any_op, !transform.param<i64>) -> {handles(3)}
+        %c = transform.structured.pack %b#0 packed_sizes = [2, 0] : {handles(1)} -> {handles(1)}
+        %d:3 = transform.structured.pack_transpose %b#1 with_compute_op(%c) inner_perm = [1, 0]
+          : {handles(2)} -> {handles(3)}
+        %e = transform.structured.promote %d#0 {{use_full_tile_buffers = [true]}} : {handles(1)} -> !transform.any_op
+        transform.structured.vectorize %e vector_sizes [%n, [4]] : !transform.any_op, !transform.param<i64>
+        transform.structured.vectorize %d#1 : !transform.any_op
+        transform.yield
+    }} }}""")

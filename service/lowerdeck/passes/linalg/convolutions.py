@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects import linalg
 from lowerdeck.dialects.linalg.building import generic, named
 from lowerdeck.dialects.linalg.contractions import Product
-from lowerdeck.dialects.linalg.structured import REDUCTION, rank_of
+from lowerdeck.dialects.linalg.structured import rank_of
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.dialects.tensor import building as build
 from lowerdeck.ir.affine import AffineDim, AffineMap
@@ -53,7 +53,7 @@ def to_matrix_product(op: linalg.Structured) -> tuple[Operation, Operation]:
         for part in at.walk()
         if isinstance(part, AffineDim)
     }
-    reduced = [loop for loop, kind in enumerate(iterators) if kind == REDUCTION]
+    reduced = [loop for loop in range(len(iterators)) if loop not in op.maps()[-1].used_dims]
     places = [loop for loop in kept[-1] or () if loop in sliding]
     merged = [[loop] for loop in range(len(iterators)) if loop not in reduced + places]
     merged = sorted([*merged, *filter(None, (places, reduced))], key=lambda group: (group is reduced, group[0]))

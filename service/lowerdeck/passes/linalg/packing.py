@@ -20,6 +20,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.passes.linalg import padding, shaped
 from lowerdeck.passes.linalg.generalize import as_generic
 from lowerdeck.passes.linalg.reductions import reduction_of
+from lowerdeck.passes.linalg.tiling.nests import is_available
 from lowerdeck.passes.refusal import Refusal, Unwise
 
 
@@ -66,6 +67,8 @@ def pack(op: linalg.Structured, sizes: Sequence[Mixed]) -> linalg.GenericOp:
     ranges, maps = shaped.loop_ranges(op), op.maps()
     if not op.results or len(sizes) != len(ranges) or any(isinstance(size, int) and size < 0 for size in sizes):
         raise Refusal(f"it needs an op on tensors, and a size of 0 or more for each of its {len(ranges)} loops")
+    if not all(is_available(size, op) for size in sizes if isinstance(size, Value)):
+        raise Refusal("a size is computed only after it")
     tiles = {loop: size for loop, size in enumerate(sizes) if size != 0}
     for map in maps:
         for loop in tiles.keys() & map.used_dims:

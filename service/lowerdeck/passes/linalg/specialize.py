@@ -1,19 +1,20 @@
 """linalg.generic as the named op that it spells out.
 
 Each likely named op is built and compared with it: the same subscripts, the reductions in the same order, and the same
-body but for the order of commutative operands. So a result never changes.
+body but for the order of commutative operands. Parallel loops change their order only if no buffers overlap.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from lowerdeck.analysis.dependences import Dependences
 from lowerdeck.dialects import linalg
 from lowerdeck.dialects.linalg.contractions import Matmul
 from lowerdeck.dialects.linalg.elementwise import CopyOp, FillOp, Function
 from lowerdeck.dialects.linalg.named import Named
 from lowerdeck.dialects.linalg.scalars import CAST, build_body
-from lowerdeck.dialects.linalg.structured import MAPS, elements_of, rank_of
+from lowerdeck.dialects.linalg.structured import MAPS, MEMOIZED_MAPS, elements_of, rank_of
 from lowerdeck.ir.affine import AffineDim, Simplifier
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError
@@ -21,6 +22,7 @@ from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Block, Effect, Operation, Region, Value
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.linalg.convolutions import PRODUCTS, step_attrs
+from lowerdeck.passes.linalg.overlaps import check_overlaps
 from lowerdeck.passes.linalg.subscripts import linear_subscripts
 from lowerdeck.passes.refusal import Refusal, remarking
 from lowerdeck.syntax.kinds import I64_ARRAY, EnumAttr
@@ -40,22 +42,27 @@ class SpecializeGenericOps(Pass, name="linalg-specialize-generic-ops"):
     """Rewrites each linalg.generic that spells out a named op as that op."""
 
     def run(self, root: Operation, context: Context) -> None:
+        dependences = Dependences(context.symbols)
         for op in root.walk():
             if isinstance(op, linalg.GenericOp):
                 with remarking(context, "specialized", op):
-                    specialize(op)
+                    specialize(op, dependences)
 
 
-def specialize(op: linalg.GenericOp) -> Operation:
+def specialize(op: linalg.GenericOp, dependences: Dependences) -> Operation:
+    tags = {key: attr for key, attr in op.attrs.items() if key not in (*op.signature.attrs, MEMOIZED_MAPS)}
     body = op.body.entry.ops[:-1]
     is_simple = len(body) <= _MAX_BODY and all(each.effects is Effect.NONE and not each.regions for each in body)
     for definition, ins, attrs, loops in _candidates(op) if is_simple and len(op.outs) == 1 else ():
+        if list(loops) != sorted(loops):
+            check_overlaps(op, dependences)
         segments = (len(ins), 1) if issubclass(definition, Named) else ()
         operands = (*ins, *op.outs)
         new = definition(
             op.loc, operands, op.result_types, attrs, (Region(Block(elements_of(operands))),), (), segments
         )
         if _completed(new) and _meaning(new, loops) == _meaning(op, range(len(op.iterators()))):
+            new.attrs = {**{key: tags[key] for key in tags if key not in new.signature.attrs}, **new.attrs}
             op.replace(Builder.ahead_of(op).insert(new).results)
             return new
         for inner in new.walk():
@@ -99,7 +106,8 @@ def _meaning(op: linalg.Structured, loops: Sequence[int]) -> object:
         return type(value.op), value.type, frozenset(attrs), (frozenset if value.op.is_commutative else tuple)(operands)
 
     reduced = [loop for loop in loops if AffineDim(loop) not in accesses[-1][1]]
-    return term(block.terminator.operands[0]), accesses[-1], reduced
+    sizing = {access for access in accesses if access[1]}  # a pooling's window is not read, but sizes its loops
+    return term(block.terminator.operands[0]), sizing, accesses[-1], reduced
 
 
 def _candidates(op: linalg.GenericOp) -> Iterator[Candidate]:

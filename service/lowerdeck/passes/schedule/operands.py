@@ -120,7 +120,9 @@ def _decompose_interface(op: ops.DecomposeInterfaceOp, target: Operation, state:
 
 @step_on_each(ops.SpecializeOp)
 def _specialize(op: ops.SpecializeOp, target: Operation, state: State) -> Outcome:
-    return [specialize(target) if isinstance(target, linalg.GenericOp) else _structured(target)]
+    if not isinstance(target, linalg.GenericOp):
+        return [_structured(target)]
+    return [specialize(target, Dependences(state.context.symbols))]
 
 
 @step_on_each(ops.DestinationStyleOp)

@@ -15,6 +15,7 @@ from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interfaces import Carried, LoopLike
 from lowerdeck.ir.operation import Effect, Operation, Use, Value
+from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.linalg import shaped
 from lowerdeck.passes.linalg.overlaps import is_same_view, may_overlap
 from lowerdeck.passes.refusal import Refusal
@@ -104,7 +105,12 @@ def _check_accesses(read: Read, write: Write | None, loop: LoopLike, dependences
     for other in accesses_in(*loop.children()):
         if other.op in (read, write) or not (other.writes or write) or _are_apart(read, other.op, dependences):
             continue
-        if other.buffer is None or may_overlap(read.base, other.buffer, dependences):
+        buffers = [other.buffer]
+        if isinstance(other.op.parent_op, vector.MaskOp):  # it claims any effect, only to stay under its mask
+            effects = Effect.READ | Effect.WRITE if write else Effect.WRITE
+            is_touching = other.op.signature.effects & effects
+            buffers = [each for each in other.op.operands if is_touching and isinstance(each.type, MemRefType)]
+        if any(buffer is None or may_overlap(read.base, buffer, dependences) for buffer in buffers):
             conflict = Conflict(own, other, "may touch the same elements")
             raise Refusal(str(conflict), notes=conflict.notes)
 

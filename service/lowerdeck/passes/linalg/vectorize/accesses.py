@@ -72,9 +72,12 @@ def _clamped(tile: Tile, count: Mixed, loop: int) -> Mixed:
 
 
 def write(tile: Tile, lanes: Lanes, dest: Value, subscripts: Sequence[Subscript]) -> Sequence[Value]:
-    """Each subscript has at most one loop, with a stride of 1."""
+    """Each subscript has at most one loop, with a stride of 1. A loop that is in none has one iteration."""
     running = {dim: loop for dim, subscript in enumerate(subscripts) for loop in subscript.strides}
     loops = list(running.values())
+    if single := [loop for loop in lanes.loops if loop not in loops]:
+        rest = tuple(loop for loop in lanes.loops if loop in loops)
+        lanes = Lanes(vector.extract(tile.builder, tile.along(lanes, (*single, *rest)), [0] * len(single)), rest)
     value = building.broadcast(tile.builder, tile.along(lanes, loops), tile.shape(loops))
     offsets = [_offset(tile, subscript, {}) for subscript in subscripts]
     return building.write(tile.builder, value, dest, offsets, list(running), mask=tile.mask(loops))

@@ -7,6 +7,7 @@ from lowerdeck.dialects import linalg, memref, tensor
 from lowerdeck.dialects.linalg.building import named
 from lowerdeck.dialects.linalg.elementwise import CopyOp
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.interfaces import DestinationStyle, RegionBranch
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.linalg import from_tensor
@@ -25,33 +26,31 @@ def vectorize_children(
 ) -> Refused:
     """Then applies `patterns`, and folds transfers with the slices around them. Returns the ops that were left."""
     refused: Refused = []
-    pending, parts = root.walk()[:0:-1], set[Operation]()
+    pending = root.walk()[:0:-1]
     while pending:
         op = pending.pop()
         try:
-            if op.parent is None:
-                continue
-            if (
-                isinstance(op, linalg.Structured | linalg.Relayout)
-                or (pads and isinstance(op, tensor.PadOp))
-                or op in parts
-            ):
-                vectorize(op, dependences=dependences)
-            elif isinstance(op, memref.CopyOp):
-                _vectorize_copy(op, dependences)
+            if op.parent is not None and _is_candidate(op, pads=pads):
+                (_vectorize_copy if isinstance(op, memref.CopyOp) else vectorize)(op, dependences=dependences)
         except Refusal as refusal:
             if isinstance(op, tensor.PadOp):  # its parts may still be static
-                made = expand(op, from_tensor.PATTERNS[tensor.PadOp])
-                parts.update(each for each in made if isinstance(each, tensor.InsertSliceOp))
-                pending += made
-            else:
+                pending += expand(op, from_tensor.PATTERNS[tensor.PadOp])
+            elif not isinstance(op, tensor.InsertSliceOp):
                 refused.append((op, refusal))
     GreedyRewriter(root, GreedyPatterns.joined(patterns, subsets.FOLD_SLICES, subsets.FORWARD_WRITES)).run()
     remove_dead_code(root)
     return refused
 
 
-def _vectorize_copy(op: memref.CopyOp, dependences: Dependences) -> None:
+def _is_candidate(op: Operation, *, pads: bool) -> bool:
+    if isinstance(op, tensor.InsertSliceOp):  # what another op updates can be written in place, with no copy at all
+        return not isinstance(op.source.op, DestinationStyle | RegionBranch)
+    return isinstance(op, linalg.Structured | linalg.Relayout | memref.CopyOp) or (
+        pads and isinstance(op, tensor.PadOp)
+    )
+
+
+def _vectorize_copy(op: Operation, *, dependences: Dependences) -> None:
     if not all(isinstance(type, MemRefType) for type in op.operand_types):
         raise Refusal("its buffers have no rank")
     named(Builder.ahead_of(op), CopyOp, op.operands[:1], op.operands[1])

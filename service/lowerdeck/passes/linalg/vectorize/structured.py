@@ -20,7 +20,7 @@ from lowerdeck.dialects.tensor.building import as_index
 from lowerdeck.dialects.vector.base import shaped as vector_or_scalar
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import TensorType
+from lowerdeck.ir.types import FloatType, TensorType
 from lowerdeck.passes.linalg import shaped
 from lowerdeck.passes.linalg.reductions import Reduction, reduction_of
 from lowerdeck.passes.linalg.subscripts import Subscript, linear_subscripts
@@ -101,6 +101,8 @@ def _plan(op: linalg.Structured, sizes: Sequence[int]) -> _Plan:
     for number, map in enumerate(op.maps()[op.input_count :]):
         missing = [loop for loop in range(len(widths)) if loop not in map.used_dims]
         if missing and (reduction := reduction_of(op, number)) is not None:
+            if isinstance(type := reduction.total.type, FloatType) and type.width < 16:
+                raise Refusal(f"no vector op reduces {type}")
             reductions[number] = reduction
         elif any(ranges[loop].constant != 1 for loop in missing):
             raise Refusal(f"output {number} is not reduced with one add, multiply, minimum, maximum or bitwise op")
