@@ -103,11 +103,12 @@ def pad(
 ) -> Padded:
     """Pads each loop in `multiples` to a multiple: of its constant bound, if it has one and `to_bounds` is set.
 
-    The operands in `nofold` get a tensor.pad in any case. `copy_back` is the op that moves a result to its destination.
+    A value that is not given is 0. The operands in `nofold` get a tensor.pad in any case.
+    `copy_back` is the op that moves a result to its destination.
     """
     if not op.results:
         raise Refusal("it works on buffers; promote it instead")
-    values, ranges = values or zeros(op), shaped.loop_ranges(op)
+    values, ranges = [*values, *zeros(op)[len(values) :]], shaped.loop_ranges(op)
     if not all(0 <= loop < len(ranges) and multiple > 0 for loop, multiple in multiples.items()):
         raise Refusal(f"it has {len(ranges)} loops, and each of those to pad needs a positive multiple")
     _check_values(op, values)
@@ -154,8 +155,6 @@ def pad(
 
 
 def _check_values(op: linalg.Structured, values: Sequence[Attribute]) -> None:
-    if len(values) < len(op.operands):
-        raise Refusal(f"it needs a padding value for each of its {len(op.operands)} operands")
     for value, type in zip(values, op.body.entry.arg_types, strict=False):
         if not (
             value is ub.POISON
