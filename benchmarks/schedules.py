@@ -15,9 +15,12 @@ LOWER = (
 )
 _CALL = "%product = func.call @matmul(%a, %b, %c) : (!matrix, !matrix, !matrix) -> !matrix"
 _TIMED = f"""%start = func.call @rtclock() : () -> f64
-  %product = affine.for %call = 0 to {CALLS} iter_args(%sum = %c) -> !matrix {{
+  %first = arith.constant 0 : index
+  %calls = arith.constant {CALLS} : index
+  %one = arith.constant 1 : index
+  %product = scf.for %call = %first to %calls step %one iter_args(%sum = %c) -> !matrix {{
     %next = func.call @matmul(%a, %b, %sum) : (!matrix, !matrix, !matrix) -> !matrix
-    affine.yield %next : !matrix
+    scf.yield %next : !matrix
   }}
   %end = func.call @rtclock() : () -> f64
   %seconds = arith.subf %end, %start : f64

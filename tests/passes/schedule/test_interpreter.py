@@ -261,6 +261,13 @@ def test_auto_leaves_a_schedule_out_and_warns_if_none_ran_it():
     assert "test-transform-dialect-erase-schedule" in fails(module(""), RUN, emit=["llvm_ir"]).hint
 
 
+def test_a_fused_producer_is_computed_once():
+    steps = """%tile, %loop = .structured.tile_using_forall %add tile_sizes [2] :: 1 -> 2
+        .structured.fuse_into_containing_op %matmul into %loop :: 2 -> 2"""
+    trace = lower(module(steps), f"{RUN},auto", emit=["trace"]).trace
+    assert next(step.mlir for step in trace if "erase" in step.pass_name).count("linalg.matmul") == 1
+
+
 def test_the_trace_has_each_step_that_changes_the_payload():
     steps = ".structured.generalize %fill :: 1 -> 1\n.structured.tile_using_for %add tile_sizes [2] :: 1 -> 2"
     trace = lower(module(steps), RUN, emit=["trace"]).trace

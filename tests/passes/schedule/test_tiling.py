@@ -30,6 +30,11 @@ def tile(*sizes):
     return f".structured.tile_using_for %op tile_sizes {list(sizes)} :: 1 -> {1 + sum(map(bool, sizes))}"
 
 
+def winograd(kind, source, dest, *sizes):
+    body = f"%r = linalg.winograd_{kind}_transform fmr(F_2_3) ins(%a : $a) outs(%b : $b) -> $b"
+    return Case(body, f"{source}xf32", f"{dest}xf32", result="$b", steps=tile(*sizes))
+
+
 def layer(steps):
     return Case(LAYER, "7?x5xf32", "5x6xf32", "7?x6xf32", result="$c", ops=2, steps=steps)
 
@@ -75,6 +80,9 @@ MADE = [
         ["scf.forall", "tensor<1x6xf32>"],
     ),
     (Case(SOFTMAX, "5x4xf32", "5x4xf32", result="$b", steps=tile(2)), ["scf.for", "linalg.softmax"]),
+    (winograd("filter", "5x3x3x3", "4x4x3x5", 0, 0, 2, 2), ["tensor<?x3x3x?xf32>"]),
+    (winograd("input", "2x8x6x3", "4x4x3x2x2x3", 0, 0, 2, 1, 1, 2), ["tensor<1x?x4x?xf32>"]),
+    (winograd("output", "4x4x3x2x2x3", "2x6x4x3", 0, 0, 2, 1, 1, 2), ["tensor<1x?x2x?xf32>"]),
     (layer(".structured.fuse %op tile_sizes [2, 4] :: 1 -> 3"), ["= %arg2) ->"]),
     (fill_into(".structured.tile_using_forall %op tile_sizes [2] :: 1 -> 2"), ["= %arg2) ->"]),
     (generic("iJK", "i, J, K|i", HORNER, "2x3x4xi32", "2xi32", steps=tile(1, 1, 3)), ["scf.for"]),

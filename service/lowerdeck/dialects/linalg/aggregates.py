@@ -91,7 +91,7 @@ def _of_rank(rank: int) -> Constraint:
     )
 
 
-class WinogradOp(Aggregate):
+class WinogradOp(Aggregate, Tileable):
     """The transformed tensor starts with a tile's height and width. A side of size 1 is not transformed."""
 
     fmr = Attr(Cases(tuple(_TILINGS), I32))
@@ -106,6 +106,10 @@ class WinogradOp(Aggregate):
     @abstractmethod
     def transformed_sides(self) -> list[bool]:
         """Whether the height and the width are transformed."""
+
+    def iterators(self) -> Sequence[str]:
+        """The dimensions of the transformed tensor."""
+        return [PARALLEL] * max(map(rank_of, self.operands))
 
     @property
     def side_tilings(self) -> list[Tiling]:

@@ -52,7 +52,7 @@ _PIECEWISE = (
 
 # These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
 TO_BUFFERS: tuple[Phase, ...] = (
-    Phase("schedules", f"{_ERASE_SCHEDULE}{{warn-unused}}", ("transform",), _ERASE_SCHEDULE),
+    Phase("schedules", f"{_ERASE_SCHEDULE}{{warn-unused erase-fused}}", ("transform",), _ERASE_SCHEDULE),
     Phase("stablehlo", f"stablehlo-simplify,{_STABLEHLO}", ("stablehlo", "chlo", "sdy", "shape"), _STABLEHLO),
     Phase("tosa", _TOSA, ("tosa",)),
     Phase("tm_tensor", "tm-tensor-to-linalg", ("tm_tensor",)),

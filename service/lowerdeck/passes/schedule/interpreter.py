@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from lowerdeck.analysis.effects import is_trivially_dead
 from lowerdeck.dialects.builtin import ModuleOp
 from lowerdeck.dialects.transform.control import NamedSequenceOp, SequenceOp
 from lowerdeck.dialects.transform.types import Payload
 from lowerdeck.ir.attributes import IntegerAttr, StringAttr, SymbolRefAttr
 from lowerdeck.ir.diagnostics import CompileError, count, did_you_mean
+from lowerdeck.ir.interfaces import Tileable
 from lowerdeck.ir.operation import Operation, observing_replacements
 from lowerdeck.ir.types import I64
 from lowerdeck.passes.base import Context, Pass, option
@@ -93,6 +95,7 @@ class EraseSchedule(Pass, name="test-transform-dialect-erase-schedule"):
     """Removes the schedules, and the modules that held nothing else."""
 
     warn_unused: bool = option(default=False, help="Warn if no transform-interpreter has run.")
+    erase_fused: bool = option(default=False, help="If one has run, erase the producers that fusion has left unused.")
 
     def lowers(self) -> Collection[type[Operation]]:
         return (NamedSequenceOp, SequenceOp)
@@ -107,3 +110,6 @@ class EraseSchedule(Pass, name="test-transform-dialect-erase-schedule"):
             op.erase()
             if holder is not None and holder is not root and holder.regions[0].entry.first is None:
                 holder.erase()
+        for op in reversed(root.walk()) if self.erase_fused and context.has_run(TransformInterpreter) else ():
+            if isinstance(op, Tileable) and is_trivially_dead(op):
+                op.erase()

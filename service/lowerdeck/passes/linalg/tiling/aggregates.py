@@ -1,4 +1,4 @@
-"""One tile of tensor.pad, and of linalg.pack, unpack and softmax."""
+"""One tile of tensor.pad, and of linalg.pack, unpack, softmax and the Winograd transforms."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class PadTiler(Tiler, of=tensor.PadOp):
 class _AggregateTiler(Tiler, of=linalg.Aggregate):
     """The loops are the first dimensions of the destination."""
 
-    op: linalg.SoftmaxOp | linalg.Relayout
+    op: linalg.SoftmaxOp | linalg.Relayout | linalg.WinogradOp
 
     def static_sizes(self) -> Sequence[int | None]:
         return ranked_shape(self.op.dest.type)[: len(self.op.iterators())]
@@ -119,9 +119,7 @@ class SoftmaxTiler(_AggregateTiler, of=linalg.SoftmaxOp):
             and (is_same_view(source, dest) or not may_overlap(source, dest, dependences))
         ):
             return ()
-        # It runs in several sweeps, so no cut keeps the order: the last carrier is one that no tiling can cut first.
-        loops = [self.op.dimension, *(loop for loop in range(len(self.static_sizes())) if loop != self.op.dimension)]
-        return [Carrier(loops, Unwise("its destination may overlap its source, or itself"))]
+        raise Unwise("its destination may overlap its source, or itself")  # it sweeps several times, so no cut is safe
 
     def tile(self, builder: Indices, box: Box, outputs: Sequence[Value]) -> Tile:
         return self._on(builder, builder.slice(self.op.source, box), outputs[0])
@@ -172,3 +170,45 @@ class UnPackTiler(_AggregateTiler, of=linalg.UnPackOp):
             return self._on(builder, source, outputs[0])
         tile = self._on(builder, source, building.empty(builder, sizes, shaped.element_of(source)))
         return Tile(tile.op, [builder.slice(tile.results[0], wanted)])
+
+
+class WinogradTiler(_AggregateTiler, of=linalg.WinogradOp):
+    """The loops are the dimensions of the transformed tensor. Its first two, those of one Winograd tile, stay whole."""
+
+    op: linalg.WinogradOp
+
+    def check_cut(self, loop: int) -> None:
+        if loop < 2:
+            raise Unwise("a Winograd tile is transformed as a whole")
+
+    def _image(self, builder: Indices, box: Box, *, with_halo: bool) -> Box:
+        """The part of an NHWC tensor that the box's Winograd tiles cover."""
+        sides = []
+        for (offset, count, _), side in zip(box[2:4], self.op.side_tilings, strict=True):
+            size = builder.apply(lambda a, b: a + b, builder.times(count, side.outputs), (side.taps - 1) * with_halo)
+            sides.append(Span(builder.times(offset, side.outputs), size))
+        return [box[4], *sides, box[5]]
+
+    def tile(self, builder: Indices, box: Box, outputs: Sequence[Value]) -> Tile:
+        source = self.op.source
+        if isinstance(self.op, linalg.WinogradFilterOp):
+            part: Box = [box[3], *whole(builder.sizes(source)[1:3]), box[2]]
+        else:
+            part = box if isinstance(self.op, linalg.WinogradOutputOp) else self._image(builder, box, with_halo=True)
+        return self._on(builder, builder.slice(source, part), outputs[0])
+
+
+class WinogradOutputTiler(WinogradTiler, of=linalg.WinogradOutputOp):
+    """Here the transformed tensor is the source."""
+
+    def static_sizes(self) -> Sequence[int | None]:
+        return ranked_shape(self.op.source.type)
+
+    def sizes(self, builder: Indices) -> Sequence[Mixed]:
+        return builder.sizes(self.op.source)
+
+    def output_box(self, builder: Indices, box: Box, number: int) -> Box:
+        return self._image(builder, box, with_halo=False)
+
+    def loops_of_output(self, number: int) -> Sequence[int] | None:
+        return None

@@ -7,7 +7,7 @@ destination may also stop running ahead of the loop, but only if the loop is kno
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -86,10 +86,14 @@ class Cover:
     """The fact that a nest writes each element of one result exactly once. It lapses if the loops' bounds change."""
 
     loops: Sequence[Operation]
-    number: int
+    result: Value
 
     def __post_init__(self) -> None:
         self._made_with = list(map(_bounds, self.loops))
+
+    @property
+    def number(self) -> int:
+        return self.loops[0].results.index(self.result)
 
     @property
     def init(self) -> Use:
@@ -97,7 +101,8 @@ class Cover:
 
     def only_slice(self) -> tensor.ExtractSliceOp | None:
         """The slice of the result that each iteration starts from, if that is all that the nest reads of it."""
-        if any(loop.parent is None for loop in self.loops) or list(map(_bounds, self.loops)) != self._made_with:
+        is_there = self.result in self.loops[0].results and all(loop.parent is not None for loop in self.loops)
+        if not is_there or list(map(_bounds, self.loops)) != self._made_with:
             return None
         carried = self.init.value
         for loop in self.loops:
@@ -119,7 +124,7 @@ def _tied(loop: Operation) -> list[tuple[Use, Value]]:
 
 
 def covers_of(tiled: Tiled) -> list[Cover]:
-    return [Cover(tiled.loops, number) for number in tiled.written_once]
+    return [Cover(tiled.loops, tiled.loops[0].results[number]) for number in tiled.written_once]
 
 
 def _fuse_destination(cover: Cover) -> Operation | None:
@@ -153,6 +158,7 @@ def fuse_into(producer: Operation, container: Operation, covers: Sequence[Cover]
         raise Unwise("it has an effect, or reads memory")
     fused: list[Operation | None] = []
     refusal = Unwise("the loop does not slice it, or may not write each of its elements exactly once")
+    _merge_equal_slices(producer, container)
     for use in _uses_inside(producer, container):
         if isinstance(use.op, tensor.DimOp) and (destination := destination_of(use.value)) is not None:
             use.set(destination.value)
@@ -166,7 +172,7 @@ def fuse_into(producer: Operation, container: Operation, covers: Sequence[Cover]
         if (result := init.value).op is not producer or not isinstance(result.type, TensorType):
             continue
         try:
-            mine = (cover for cover in covers if cover.loops[0] is container and cover.number == number)
+            mine = (cover for cover in covers if cover.result is container.results[number])
             if (tile := next(filter(None, map(_fuse_destination, mine)), None)) is not None:
                 fused.append(tile)
             elif isinstance(container, scf.ForallOp):  # its iterations see a shared output as it was at the start
@@ -209,9 +215,10 @@ def fuse_producers(tiled: Tiled) -> list[Operation]:
     tiles: list[Operation] = []
     while pending:
         producer, made = heapq.heappop(pending)[-1], len(tiles)
-        for result, slice in list(_distinct_slices(producer, tiled.loops[-1])):
+        slices = _merge_equal_slices(producer, tiled.loops[-1])
+        for slice in slices if len(slices) <= MAX_TILES else ():
             with suppress(Refusal):
-                tiles.append(fuse_slice(result, slice))
+                tiles.append(fuse_slice(slice.source, slice))
         for cover in covers:
             with suppress(Refusal):
                 if cover.init.value.op is producer and (tile := _fuse_destination(cover)) is not None:
@@ -223,19 +230,13 @@ def fuse_producers(tiled: Tiled) -> list[Operation]:
     return tiles
 
 
-def _distinct_slices(producer: Operation, loop: Operation) -> Iterator[tuple[Value, tensor.ExtractSliceOp]]:
-    """The slices of its results in the loop's body, after equal ones have been merged."""
-    for result in producer.results:
-        firsts: list[tensor.ExtractSliceOp] = []
-        slices = [op for op in result.uses if isinstance(op, tensor.ExtractSliceOp) and op.parent_op is loop]
-        for slice in slices:
-            same = next((first for first in firsts if first.has_window_of(slice)), None)
-            if same is None:
-                firsts.append(slice)
-            elif same.is_before(slice):
-                slice.replace(same.results)
-            else:
-                same.replace(slice.results)
-                firsts[firsts.index(same)] = slice
-        if len(firsts) <= MAX_TILES:
-            yield from ((result, slice) for slice in firsts)
+def _merge_equal_slices(producer: Operation, container: Operation) -> list[tensor.ExtractSliceOp]:
+    """Returns the slices of the producer's results that are left inside the container."""
+    firsts: dict[object, tensor.ExtractSliceOp] = {}
+    for slice in (use.op for use in _uses_inside(producer, container)):
+        if isinstance(slice, tensor.ExtractSliceOp) and slice.source.op is producer and slice.parent is not None:
+            key = slice.parent, slice.operands, slice.result.type, frozenset(slice.attrs.items())
+            if (same := firsts.setdefault(key, slice)) is not slice:
+                firsts[key], later = (same, slice) if same.is_before(slice) else (slice, same)
+                later.replace(firsts[key].results)
+    return list(firsts.values())

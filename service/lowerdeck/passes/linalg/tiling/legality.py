@@ -56,8 +56,9 @@ def _through_memory(op: linalg.Structured, dependences: Dependences) -> Unwise |
         if is_observable(inner):
             return Unwise("its body has an effect", [Note(f"'{inner.full_name}' has it", inner.loc)])
         buffers = [value for value in inner.operands if isinstance(value.type, MemRefType)]
-        reads = not op.results and inner.effects & Effect.READ
-        if reads and any(may_overlap(read, output, dependences) for read in buffers for output in op.outs):
+        if op.results or isinstance(inner, linalg.IndexOp) or not inner.effects & Effect.READ:
+            continue
+        if not buffers or any(may_overlap(read, output, dependences) for read in buffers for output in op.outs):
             return Unwise("its body may read a buffer that it writes", [Note("the read is here", inner.loc)])
     return None
 

@@ -24,6 +24,8 @@ from lowerdeck.passes.linalg.tiling.legality import check_cuts
 from lowerdeck.passes.linalg.tiling.tilers import Tile, Tiler
 from lowerdeck.passes.refusal import Refusal, Unwise
 
+MAX_SIZE = 2**31 - 1  # a loop's step must fit in the narrowest index
+
 # Takes the tile's box, the outputs as they then are, and the loops' variables. Returns the tile, and where each of its
 # results goes.
 Body = Callable[[Box, Sequence[Value], Sequence[Value]], tuple[Tile, Sequence[Box]]]
@@ -43,8 +45,8 @@ def cuts_of(tiler: Tiler, sizes: Sequence[Mixed], order: Sequence[int] = ()) -> 
         raise Refusal(f"it has {count(len(sizes), 'size')} for an op with {count(loops, 'loop')}")
     if sorted(order) != list(range(len(order))):
         raise Refusal(f"the interchange {list(order)} is not a permutation")
-    if any(isinstance(number := known(size), int) and number < 0 for size in sizes):
-        raise Refusal("a size is negative")
+    if any(isinstance(number := known(size), int) and not 0 <= number <= MAX_SIZE for size in sizes):
+        raise Refusal(f"a size is negative, or above the fixed limit of {MAX_SIZE:,}")
     if not all(isinstance(size, int) or is_available(size, tiler.op) for size in sizes):
         raise Refusal("a size is a value that does not dominate the op")
     ordered = [*order, *range(len(order), loops)]
