@@ -32,9 +32,14 @@ AFFINE = [
     "affine-parallelize{parallel-reductions}",
     "affine-parallelize{max-nested=1}",
     "affine-loop-unroll{unroll-factor=2}",
+    "affine-loop-normalize",
+    "affine-loop-coalescing",
+    "affine-simplify-structures",
+    "affine-super-vectorize{virtual-vector-size=4}",
+    "sccp",
     "canonicalize",
 ]
-SCF = ["scf-parallel-loop-fusion", "cse"]
+SCF = ["scf-for-loop-peeling", "scf-parallel-loop-tiling{parallel-loop-tile-sizes=2}", "fold-memref-alias-ops", "cse"]
 
 
 def jam_and_fuse_scf_loops(module, rng):
@@ -68,7 +73,12 @@ def test_results_do_not_change(seed):
     before = run(ir, opt_level=0).stdout
     assert before.count("\n") == 8
     for _ in range(2):
-        passes = [*rng.choices(AFFINE, k=rng.randint(1, 4)), "lower-affine", *rng.sample(SCF, 2)]
+        passes = [
+            *rng.choices(AFFINE, k=rng.randint(1, 4)),
+            "lower-affine",
+            rng.choice(SCF),
+            "scf-parallel-loop-fusion",
+        ]
         module = parsed(transform(ir, ",".join(passes)))
         if rng.random() < 0.4:
             jam_and_fuse_scf_loops(module, rng)

@@ -11,17 +11,17 @@ from itertools import combinations
 
 from lowerdeck.analysis.dependences import Conflict, Dependences, Instance, accesses_in, disjunction
 from lowerdeck.dialects import affine
-from lowerdeck.ir.affine import ANY_INDEX, AffineConstraint, AffineExpr, AffineMap, IntegerSet
+from lowerdeck.ir.affine import ANY_INDEX, AffineExpr, AffineMap
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import CompileError, count
 from lowerdeck.ir.interfaces import IndexedAccess
-from lowerdeck.ir.operation import Block, Operation, Region
+from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import INDEX, ScalarType, bit_width
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.affine_terms import AffineTerms
-from lowerdeck.passes.loops.nests import outermost_affine_loops, rectangular_band, refuse_if
+from lowerdeck.passes.loops.nests import branch_on, empty_body, outermost_affine_loops, rectangular_band, refuse_if
 from lowerdeck.passes.refusal import Refusal
 
 MAX_DEPTH = 8  # loops of one band that the pass tiles
@@ -61,20 +61,11 @@ def tile(
         room += [limit - end + (loop.step - 1) for limit in limits]
     band[0].detach()
     if separate and room:
-        sides, inputs = terms.bind(room)
-        constraints = tuple(AffineConstraint(side, False) for side in sides.results)
-        branch = builder.build(
-            affine.IfOp,
-            inputs=inputs,
-            condition=IntegerSet(sides.dims, sides.symbols, constraints),
-            then_region=_body(builder),
-            else_region=_body(builder),
-        )
+        branch = branch_on(builder, terms, room, has_else=True)
         full = Cloner().op(band[0])
         branch.then_region.entry.insert(full, branch.then_region.entry.terminator)
-        for loop, tiles, end in zip(
-            [op for op in full.walk() if isinstance(op, affine.ForOp)], outer, tile_ends, strict=False
-        ):
+        copies = [op for op in full.walk() if isinstance(op, affine.ForOp)]
+        for loop, tiles, end in zip(copies, outer, tile_ends, strict=False):
             terms.set_bounds(loop, [terms.dim(counted.variable_of(tiles))], [end])
         builder.move_to(branch.else_region.entry, branch.else_region.entry.terminator)
     builder.insert(band[0])
@@ -90,16 +81,12 @@ def _against_permuting(band: Sequence[affine.ForOp], dependences: Dependences) -
     return dependences.find(accesses, accesses, band[:1], crossed)
 
 
-def _body(builder: Builder, arguments: int = 0) -> Region:
-    block = Block([INDEX] * arguments)
-    block.insert(affine.YieldOp(builder.loc))
-    return Region(block)
-
-
 def _empty_loop(builder: Builder, like: affine.ForOp, step: int) -> affine.ForOp:
     builder.loc = like.loc
     unset = AffineMap(0, 0, ())
-    return builder.build(affine.ForOp, lower_bound_map=unset, upper_bound_map=unset, step=step, body=_body(builder, 1))
+    return builder.build(
+        affine.ForOp, lower_bound_map=unset, upper_bound_map=unset, step=step, body=empty_body(like.loc, 1)
+    )
 
 
 def size_for_cache(band: Sequence[affine.ForOp], cache_bytes: int) -> int:

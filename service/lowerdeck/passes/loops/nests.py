@@ -1,4 +1,4 @@
-"""What the transforms that reorder iterations share: bands of loops, and loops that carry more values."""
+"""What the transforms that reorder iterations share: bands, guards, and loops that carry more values."""
 
 from __future__ import annotations
 
@@ -7,8 +7,13 @@ from typing import TypeVar
 
 from lowerdeck.analysis.dependences import Conflict
 from lowerdeck.dialects import affine
+from lowerdeck.ir.affine import AffineConstraint, AffineExpr, IntegerSet
+from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interfaces import LoopLike
-from lowerdeck.ir.operation import Operation, Value, types_of
+from lowerdeck.ir.location import Location
+from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
+from lowerdeck.ir.types import INDEX
+from lowerdeck.passes.loops.affine_terms import AffineTerms
 from lowerdeck.passes.refusal import Refusal
 
 LoopT = TypeVar("LoopT", bound=LoopLike)
@@ -51,6 +56,20 @@ def used_values(op: Operation) -> set[Value]:
     inside = set(op.walk())
     operands = (value for inner in inside for value in inner.operands)
     return {value for value in operands if value.block is None or value.block.parent_op not in inside}
+
+
+def empty_body(loc: Location, arguments: int = 0) -> Region:
+    block = Block([INDEX] * arguments)
+    block.insert(affine.YieldOp(loc))
+    return Region(block)
+
+
+def branch_on(builder: Builder, terms: AffineTerms, naturals: Sequence[AffineExpr], *, has_else: bool) -> affine.IfOp:
+    """An empty affine.if, which tests that none of the expressions is negative."""
+    sides, inputs = terms.bind(naturals)
+    condition = IntegerSet(sides.dims, sides.symbols, tuple(AffineConstraint(side, False) for side in sides.results))
+    regions = empty_body(builder.loc), empty_body(builder.loc) if has_else else Region()
+    return builder.insert(affine.IfOp(builder.loc, inputs, (), {"condition": condition}, regions))
 
 
 def with_inits(loop: LoopT, inits: Sequence[Value]) -> LoopT:

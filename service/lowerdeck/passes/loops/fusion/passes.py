@@ -12,7 +12,7 @@ from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.fusion.producers import fuse_producer
-from lowerdeck.passes.loops.fusion.siblings import fuse_siblings, have_same_trips
+from lowerdeck.passes.loops.fusion.siblings import fuse_siblings, fuse_under_guard, have_same_trips
 from lowerdeck.passes.loops.nests import LoopT
 from lowerdeck.passes.refusal import Refusal
 
@@ -73,6 +73,25 @@ def _check_size(loop: Operation) -> None:
         raise Refusal(f"that has over {_MAX_FUSED_OPS:,} ops, a fixed limit")
 
 
+def _fuse_with_producer(
+    producer: affine.ForOp, consumer: affine.ForOp, dependences: Dependences, tolerance: float
+) -> affine.ForOp:
+    """The ways that leave the simplest code come first. The last that fits the loops gives the reason to refuse."""
+    ways: list[Callable[[], affine.ForOp | None]] = [
+        lambda: fuse_siblings(producer, consumer, dependences),
+        lambda: consumer if fuse_producer(producer, consumer, dependences, tolerance) else None,
+        lambda: fuse_under_guard(producer, consumer, dependences),
+    ]
+    refusals = []
+    for way in ways:
+        try:
+            if (fused := way()) is not None:
+                return fused
+        except Refusal as refusal:
+            refusals.append(refusal)
+    raise refusals[-1]
+
+
 class FuseAffineLoops(Pass, name="affine-loop-fusion"):
     """Fuses affine loop nests where one reads what the other writes, or both read the same buffer."""
 
@@ -92,12 +111,7 @@ class FuseAffineLoops(Pass, name="affine-loop-fusion"):
             if buffers(earlier, written=True).isdisjoint(buffers(later, written=False)):
                 return None
             _check_size(earlier)
-            try:
-                return fuse_siblings(earlier, later, dependences)
-            except Refusal:
-                if not fuse_producer(earlier, later, dependences, tolerance):
-                    raise
-            return later
+            return _fuse_with_producer(earlier, later, dependences, tolerance)
 
         def as_sibling(earlier: affine.ForOp, later: affine.ForOp) -> affine.ForOp | None:
             read = buffers(later, written=False)

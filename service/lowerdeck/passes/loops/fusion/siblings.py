@@ -17,7 +17,7 @@ from lowerdeck.ir.operation import Effect, Operation, replace_all_uses
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.affine_terms import AffineTerms
 from lowerdeck.passes.loops.fusion.adjacency import followers, move_after
-from lowerdeck.passes.loops.nests import LoopT, refuse_if, with_inits
+from lowerdeck.passes.loops.nests import LoopT, branch_on, refuse_if, with_inits
 from lowerdeck.passes.refusal import Refusal
 
 _MAX_COMPARED = 4  # levels of the ops that compute two bounds
@@ -68,6 +68,40 @@ def fuse_siblings(target: LoopT, source: LoopT, dependences: Dependences) -> Loo
     target.replace(fused.results[: len(target.results)])
     source.replace(fused.results[len(target.results) :])
     return fused
+
+
+def fuse_under_guard(first: affine.ForOp, second: affine.ForOp, dependences: Dependences) -> affine.ForOp | None:
+    """For a later loop over a part of the earlier one's range: its body runs under an affine.if. Else None."""
+    terms = AffineTerms()
+    (lowers, uppers), (inner_lowers, inner_uppers) = terms.bounds(first), terms.bounds(second)
+    if first.results or second.results or first.step != 1 or second.step != 1:
+        return None
+    margins = [inner - outer for inner in inner_lowers for outer in lowers]
+    margins += [outer - inner for inner in inner_uppers for outer in uppers]
+    numbers = [terms.constant(margin) for margin in margins]
+    if not any(numbers) or any(number is None or number < 0 for number in numbers):
+        return None
+    moved = followers(first, second, dependences)
+
+    def is_reordered(earlier: Instance, later: Instance) -> str:
+        return precedes(later.iteration(second), earlier.iteration(first))
+
+    refuse_if(dependences.find(accesses_in(first), accesses_in(second), (first, second), is_reordered))
+    move_after(moved, second)
+    body, old = second.body.entry, first.body.entry
+    variable, ops = terms.dim(body.args[0]), body.ops[:-1]
+    inside = [variable - lower for lower in inner_lowers if [lower] != lowers]
+    inside += [upper - variable - 1 for upper in inner_uppers if [upper] != uppers]
+    guarded = branch_on(Builder.ahead_of(body.terminator), terms, inside, has_else=False).then_region.entry
+    for op in ops:
+        op.detach()
+        guarded.insert(op, guarded.terminator)
+    terms.set_bounds(second, lowers, uppers)
+    old.args[0].replace_uses(body.args[0])
+    old.terminator.erase()
+    old.move_ops(body, body.first)
+    first.erase()
+    return second
 
 
 def _merged_terminator(one: Operation, other: Operation) -> Operation:
