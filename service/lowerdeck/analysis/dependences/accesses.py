@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from lowerdeck.dialects import affine, linalg, memref
+from lowerdeck.ir.interfaces import IndexedAccess
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import TensorType
 
@@ -23,10 +25,22 @@ class Access(NamedTuple):
 
 def accesses_in(*ops: Operation) -> list[Access]:
     """Those of the ops and of all that is inside them, in the order of the text."""
-    return [access for op in ops for inner in op.walk() for access in own_accesses(inner)]
+    return [access for op in ops for inner in op.walk() for access in _own_accesses(inner)]
 
 
-def own_accesses(op: Operation) -> list[Access]:
+def without_repeats(accesses: Sequence[Access]) -> list[Access]:
+    """One of each set of accesses that touch the same elements in the same iterations."""
+
+    def key(access: Access) -> Hashable:
+        op = access.op
+        if not isinstance(op, IndexedAccess):
+            return access
+        return op.parent, access.buffer, access.writes, op.subscript_map, tuple(op.index_operands), op.moved.type
+
+    return list({key(access): access for access in accesses}.values())
+
+
+def _own_accesses(op: Operation) -> list[Access]:
     effects = op.effects
     if not effects & _TOUCHES or isinstance(op, affine.PrefetchOp | memref.PrefetchOp):
         return []

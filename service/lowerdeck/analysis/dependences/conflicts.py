@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from lowerdeck.analysis.dependences import solver
-from lowerdeck.analysis.dependences.accesses import Access, accesses_in
+from lowerdeck.analysis.dependences.accesses import Access, accesses_in, without_repeats
 from lowerdeck.analysis.dependences.buffers import Buffers
 from lowerdeck.analysis.dependences.instances import Instance, System, equal, precedes
 from lowerdeck.dialects import memref
@@ -66,12 +66,16 @@ class Dependences:
         seconds: Sequence[Access],
         scopes: Collection[Operation],
         order: Order | None = None,
+        *,
+        by_position: bool = False,
     ) -> Conflict | None:
         """A conflict between an execution of one of `firsts` and one of `seconds`, of which `order` is true.
 
         `scopes` are ops that are, or hold, the accesses. Each of them runs once, in the same iteration of all the
-        loops around them.
+        loops around them. Set `by_position` if `order` tells the ops of one block apart.
         """
+        if not by_position:
+            firsts, seconds = without_repeats(firsts), without_repeats(seconds)
         for asked, (first, second) in enumerate(self.suspects(firsts, seconds)):
             if reason := _TOO_HARD if asked > _MAX_PAIRS else self._reason(first, second, System(scopes), order):
                 return Conflict(first, second, reason)

@@ -47,7 +47,7 @@ def unroll_and_jam(loop: Counted, factor: int, dependences: Dependences, growth:
         return f"{first} < {second}{near} and ({precedes(ahead[:depth], behind[:depth])})"
 
     if nest.jammed:
-        refuse_if(dependences.find(accesses, accesses, (loop,), overtakes))
+        refuse_if(dependences.find(accesses, accesses, (loop,), overtakes, by_position=True))
     if factor * sum(map(stack_elements, loop.walk())) > _MAX_STACK_ELEMENTS:
         raise Refusal("the stack buffers of its trips would pile up")
     (growth or Growth()).spend(loop, factor)

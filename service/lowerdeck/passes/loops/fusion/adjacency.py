@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lowerdeck.analysis.dependences import Access, Dependences, accesses_in
 from lowerdeck.ir.diagnostics import Note
-from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.passes.loops.nests import refuse_if, used_values
 from lowerdeck.passes.refusal import Refusal
 
@@ -15,29 +15,29 @@ def followers(first: Operation, second: Operation, dependences: Dependences) -> 
     """The ops between the two that must stay after `first`. Refuses unless `second` may go ahead of them."""
     found: list[Operation] = []
     results, accesses = set(first.results), accesses_in(first)
+    needed, later = used_values(second), accesses_in(second)
+    _refuse_if_used(first, needed)
     op = first.next
     while op is not second:
         assert op is not None
         own = accesses_in(op)
-        is_guarded = _may_stop(accesses) and not op.is_speculatable()
-        if (
-            is_guarded
-            or not results.isdisjoint(used_values(op))
-            or dependences.find(accesses, own, (first, op, *found))
-        ):
+        is_tied = not results.isdisjoint(used_values(op)) or (_may_stop(accesses) and not op.is_speculatable())
+        if is_tied or dependences.find(accesses, own, (first, op, *found)):
+            _refuse_if_used(op, needed)
+            refuse_if(dependences.find(own, later, (op, second)))
+            if _may_stop(own) and not second.is_speculatable():
+                raise Refusal("an op between the loops may end the program", [Note("it is here", op.loc)])
             found.append(op)
             results.update(op.results)
             accesses += own
         op = op.next
-    for value in results.intersection(used_values(second)):
-        assert value.op is not None
-        notes = [Note("it is made here", value.op.loc)]
-        raise Refusal(f"the later loop uses {value.name or 'a value'}, which needs the earlier one to finish", notes)
-    between = accesses_in(*found)
-    refuse_if(dependences.find(between, accesses_in(second), (second, *found)))
-    if _may_stop(between) and not second.is_speculatable():
-        raise Refusal("an op between the loops may end the program")
     return found
+
+
+def _refuse_if_used(op: Operation, needed: set[Value]) -> None:
+    if used := next((result for result in op.results if result in needed), None):
+        reason = f"the later loop uses {used.name or 'a value'}, which needs the earlier one to finish"
+        raise Refusal(reason, [Note("it is made here", op.loc)])
 
 
 def _may_stop(accesses: Sequence[Access]) -> bool:

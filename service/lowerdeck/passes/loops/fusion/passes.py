@@ -11,6 +11,7 @@ from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
+from lowerdeck.passes.loops.fusion.adjacency import followers
 from lowerdeck.passes.loops.fusion.producers import fuse_producer
 from lowerdeck.passes.loops.fusion.siblings import fuse_siblings, fuse_under_guard, have_same_trips
 from lowerdeck.passes.loops.nests import LoopT
@@ -77,6 +78,7 @@ def _fuse_with_producer(
     producer: affine.ForOp, consumer: affine.ForOp, dependences: Dependences, tolerance: float
 ) -> affine.ForOp:
     """The ways that leave the simplest code come first. The last that fits the loops gives the reason to refuse."""
+    followers(producer, consumer, dependences)  # each way needs this, so a refusal comes once
     ways: list[Callable[[], affine.ForOp | None]] = [
         lambda: fuse_siblings(producer, consumer, dependences),
         lambda: consumer if fuse_producer(producer, consumer, dependences, tolerance) else None,
