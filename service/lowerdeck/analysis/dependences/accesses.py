@@ -25,7 +25,7 @@ class Access(NamedTuple):
 
 def accesses_in(*ops: Operation) -> list[Access]:
     """Those of the ops and of all that is inside them, in the order of the text."""
-    return [access for op in ops for inner in op.walk() for access in _own_accesses(inner)]
+    return [access for op in ops for inner in op.walk() for access in own_accesses(inner)]
 
 
 def without_repeats(accesses: Sequence[Access]) -> list[Access]:
@@ -40,7 +40,7 @@ def without_repeats(accesses: Sequence[Access]) -> list[Access]:
     return list({key(access): access for access in accesses}.values())
 
 
-def _own_accesses(op: Operation) -> list[Access]:
+def own_accesses(op: Operation) -> list[Access]:
     effects = op.effects
     if not effects & _TOUCHES or isinstance(op, affine.PrefetchOp | memref.PrefetchOp):
         return []
