@@ -139,6 +139,15 @@ def test_a_schedule_rewrites_a_forall(space, steps, loops):
     assert run(after, BLANK, 0, 5, 1).args == run(ir, BLANK, 0, 5, 1).args
 
 
+def test_peeling_the_front_returns_the_main_loop_first():
+    steps = """
+      %for = transform.cast %loop : !op to !transform.op<"scf.for">
+      %rest, %first = transform.loop.peel %for {peel_front = true} : (!transform.op<"scf.for">) -> (!op, !op)
+      transform.annotate %rest "rest" : !op"""
+    after = after_schedule(TILES, "scf.for", steps)
+    assert after.index("{rest}") > after.rindex("scf.for")
+
+
 def test_loop_bounds_decide_a_minimum():
     ir = TILES.replace("(4, s0 - d0)", "(1, s0 - d0)")
     steps = "transform.apply_patterns to %loop { transform.apply_patterns.scf.for_loop_canonicalization } : !op"

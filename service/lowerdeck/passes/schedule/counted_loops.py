@@ -50,8 +50,14 @@ def _unroll(op: ops.UnrollOp, state: State) -> Outcome:
 
 @step(ops.PeelOp)
 def _peel(op: ops.PeelOp, state: State) -> Outcome:
-    growth, peel = Growth(), peel_first if op.peel_front else peel_last
-    return _each(op, state, lambda target: [target, peel(expect(target, scf.ForOp), growth)])
+    growth = Growth()
+
+    def apply(target: Operation) -> Outcome:
+        """The main loop comes first, even if it runs second."""
+        loop = expect(target, scf.ForOp)
+        return [peel_first(loop, growth), loop] if op.peel_front else [loop, peel_last(loop, growth)]
+
+    return _each(op, state, apply)
 
 
 @step(ops.CoalesceOp)
