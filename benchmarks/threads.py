@@ -70,7 +70,13 @@ func.func @main(%out: memref<2x64xindex>) {{
   %c2 = arith.constant 2 : index
   affine.for %n = 0 to {LOOPS} {{
     scf.parallel (%i) = (%c0) to (%c2) step (%c1) {{
-      memref.store %n, %out[%i, %c0] : memref<2x64xindex>
+      %seed = memref.load %out[%i, %c0] : memref<2x64xindex>
+      %hash = affine.for %k = 0 to 2000 iter_args(%x = %seed) -> index {{
+        %square = arith.muli %x, %x : index
+        %next = arith.addi %square, %n : index
+        affine.yield %next : index
+      }}
+      memref.store %hash, %out[%i, %c0] : memref<2x64xindex>
     }} {{lowerdeck.tasks}}
   }}
   return
@@ -103,7 +109,9 @@ def main():
         rows = [(title, *one_and_two(deck, ir, args)) for title, ir, args in cases]
         alone, shared = one_and_two(deck, TINY_TASKS, [np.zeros((2, 64), np.int64)])
     print_table(("Work", "1 thread, ms", "2 threads, ms", "Times as fast"), [(*row, row[1] / row[2]) for row in rows])
-    print(f"Handing a loop to the pool takes {(shared - alone) * 1000 / LOOPS:.2f} microseconds.\n")
+    print(
+        f"Two short tasks on two threads take half their time on one, plus {(shared - alone / 2) * 1000 / LOOPS:.2f} microseconds.\n"
+    )
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from lowerdeck import programs
+from lowerdeck.cores import SHARE_VARIABLE, CoreShare
 from lowerdeck.job import run_job
 from lowerdeck.runtime import Sandbox
-from lowerdeck_api import CompileRequest, Limits
+from lowerdeck_api import CompileRequest, ExecuteOptions, Limits
 from support import fails, run
 
 CONSTANTS = "\n".join(f"  %c{n} = arith.constant {n} : index" for n in (0, 1, 2, 3))
@@ -81,6 +83,25 @@ def test_a_run_keeps_to_its_threads_and_a_timeout_stops_them():
     assert run(WAITING, 0, 0).results == [4]
     error = fails(WAITING, execute={"args": [0, 0], "threads": 2, "timeout_s": 0.1})
     assert (error.code, error.line is not None) == ("timeout", True)
+
+
+def test_a_program_has_threads_and_keeps_to_its_share_of_the_cores(monkeypatch):
+    limits, share = Limits(threads=3), CoreShare(3)
+    monkeypatch.setenv(SHARE_VARIABLE, str(share.descriptor))
+    options = ExecuteOptions(args=[0, 0], profile=True)
+    with Sandbox(limits) as sandbox, share.job():
+        _, descriptor = programs.load(
+            CompileRequest(ir=WAITING, execute={}), limits, sandbox, None, requires_entry=True
+        )
+        image = programs.Images().open(descriptor)
+        for _ in range(3):  # The last has a child that was forked in advance.
+            execution = programs.run(image, options, limits, sandbox).execution
+            assert (execution.results, execution.profile is not None) == ([4], True)
+            sandbox.refill()
+        with share.job():
+            assert programs.run(image, ExecuteOptions(args=[0, 0], timeout_s=0.1), limits, sandbox).status == "timeout"
+    os.close(descriptor)
+    share.close()
 
 
 def test_the_heap_works_on_every_thread():

@@ -107,6 +107,15 @@ THREADED = {
     "affine": f"affine.parallel (%i, %j) = (0, 0) to (1001, 1000) {{ {TRIPLE} }}",
     "nested": f"""scf.parallel (%i) = (%c0) to (%n) step (%c1) {{
         scf.parallel (%j) = (%c0) to (%m) step (%c1) {{ {TRIPLE} }} }}""",
+    "while": f"""{GRID} {{ {LOAD}
+        %w = scf.while (%x = %v) : (i32) -> i32 {{
+          %goes_on = arith.cmpi sgt, %x, %k : i32
+          scf.condition(%goes_on) %x : i32
+        }} do {{ ^bb0(%x: i32):
+          %y = arith.shrui %x, %k : i32
+          scf.yield %y : i32
+        }}
+        {STORE} }}""",
     "scratch": f"""{GRID} {{
         %t = memref.alloc(%two) : memref<?xi32>
         %s = memref.alloca() : memref<2000xi32>

@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from itertools import count
 from typing import TypeAlias
 
-from lowerdeck.analysis.dependences.accesses import own_accesses
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.codegen import abi
 from lowerdeck.codegen import block_accesses as names
@@ -25,7 +24,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, FloatType, IntegerType, MemRefType
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.threads.hazards import Hazard, Hazards
+from lowerdeck.passes.threads.hazards import Hazard, Hazards, accesses_of
 from lowerdeck.passes.threads.tasks import wants_threads
 from lowerdeck.passes.threads.work import Estimator
 
@@ -97,7 +96,7 @@ class _Describer:
         for op in self._kernel.walk()[1:]:
             if isinstance(op, device.BarrierOp) or hazards.touches_no_memory(op):
                 continue
-            for _, buffer, writes in own_accesses(op):
+            for _, buffer, writes in accesses_of(op):
                 if buffer is None:
                     raise Hazard(op, "prints, waits for its warp, or has another effect whose order may show")
                 if (parameter := self._parameter_behind(buffer, op)) is not None:

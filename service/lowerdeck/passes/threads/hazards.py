@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from lowerdeck.analysis.aliasing import Aliasing
-from lowerdeck.analysis.dependences.accesses import own_accesses
+from lowerdeck.analysis.dependences.accesses import Access, own_accesses
 from lowerdeck.codegen.abi import TASK_STACK_BYTES
 from lowerdeck.dialects import func, linalg, memref, scf
 from lowerdeck.dialects.atomics import INTEGER_KINDS
@@ -73,7 +73,7 @@ class Hazards:
                 nearest = next(up for up in atomic.ancestors() if up is loop or isinstance(up, LoopLike))
                 if not any(isinstance(inner, LoopLike) for inner in nearest.walk()[1:]):
                     raise Hazard(atomic, "runs so often that threads would only contend for it")
-        for op, buffer, _ in (access for inner in ops for access in own_accesses(inner)):
+        for op, buffer, _ in (access for inner in ops for access in accesses_of(inner)):
             may_use = self._aliasing.base(buffer) in updated if buffer else not self.touches_no_memory(op)
             if may_use and not isinstance(op, memref.AtomicRMWOp):
                 raise Hazard(op, "may use a buffer that is being updated atomically")
@@ -103,7 +103,7 @@ class Hazards:
             else:
                 written = list(_written_by(op))
             summary.writes += [(op, buffer) for buffer in dict.fromkeys(written) if is_shared(buffer)]
-            summary.touches_memory |= any(buffer and is_shared(buffer) for _, buffer, _ in own_accesses(op))
+            summary.touches_memory |= any(buffer and is_shared(buffer) for _, buffer, _ in accesses_of(op))
             summary.stack_bytes += _stack_bytes(op, root)
             if summary.stack_bytes + callee_stack > _MOST_STACK_BYTES:
                 raise Hazard(op, f"may need more than a thread's {_MOST_STACK_BYTES // 2**20} MiB of stack")
@@ -138,12 +138,17 @@ class Hazards:
         return summary
 
 
+def accesses_of(op: Operation) -> list[Access]:
+    """Two ops declare effects only so that they are neither moved nor removed."""
+    return [] if isinstance(op, linalg.IndexOp | scf.WhileOp) else own_accesses(op)
+
+
 def _written_by(op: Operation) -> Iterator[Value]:
     if op.dialect == "gpu" or (op.dialect == "llvm" and op.effects):
         raise Hazard(op, "may not be safe on threads")
     if isinstance(op, memref.AtomicRMWOp | memref.GenericAtomicRMWOp):
         raise Hazard(op, "gives a result that depends on the order of the iterations")
-    for _, buffer, writes in () if isinstance(op, linalg.IndexOp) else own_accesses(op):
+    for _, buffer, writes in accesses_of(op):
         if buffer is None:
             raise Hazard(op, "prints, or has another effect whose order shows")
         if writes:
@@ -158,7 +163,7 @@ def _computed_from(variable: Value) -> set[Value]:
             derived: list[Value] = []
             if user.is_terminator and user.parent_op is not None:
                 derived += user.parent_op.results
-            elif not user.effects & Effect.READ or isinstance(user, func.CallOp):
+            elif not user.effects & Effect.READ or isinstance(user, func.CallOp | LoopLike):
                 derived += [
                     *user.results,
                     *(arg for region in user.regions if region.first for arg in region.entry.args),

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 
-from lowerdeck.analysis.dependences.accesses import own_accesses
 from lowerdeck.analysis.dependences.buffers import Buffers
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, linalg, scf
@@ -24,7 +23,7 @@ from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.linalg import interchange
 from lowerdeck.passes.linalg.loops import Box, loop_sizes, lower_to_loops
-from lowerdeck.passes.threads.hazards import Hazard, Hazards
+from lowerdeck.passes.threads.hazards import Hazard, Hazards, accesses_of
 from lowerdeck.passes.threads.remarks import note_serial, note_split
 from lowerdeck.passes.threads.tasks import Dimension, Range, Splitter, is_on_host, outside_tasks, wants_threads
 from lowerdeck.passes.threads.work import Estimator, Work, may_pay, repeated, tasks_for
@@ -127,9 +126,9 @@ class _OpSplitter(Splitter):
         self._hazards.check(op, ())
         inside, read = op.walk()[1:], []
         for inner in inside:
-            if isinstance(inner, linalg.IndexOp) or self._hazards.touches_no_memory(inner):
+            if self._hazards.touches_no_memory(inner):
                 continue
-            for _, buffer, writes in own_accesses(inner):
+            for _, buffer, writes in accesses_of(inner):
                 if buffer is None or writes or buffer.block is None or buffer.block.parent_op in (op, *inside):
                     raise Hazard(inner, "may touch the memory of the op around it")
                 read.append(buffer)
