@@ -109,9 +109,8 @@ def main():
         rows = [(title, *one_and_two(deck, ir, args)) for title, ir, args in cases]
         alone, shared = one_and_two(deck, TINY_TASKS, [np.zeros((2, 64), np.int64)])
     print_table(("Work", "1 thread, ms", "2 threads, ms", "Times as fast"), [(*row, row[1] / row[2]) for row in rows])
-    print(
-        f"Two short tasks on two threads take half their time on one, plus {(shared - alone / 2) * 1000 / LOOPS:.2f} microseconds.\n"
-    )
+    overhead = (shared - alone / 2) * 1000 / LOOPS
+    print(f"Two short tasks on two threads take half their time on one, plus {overhead:.2f} microseconds.\n")
 
 
 if __name__ == "__main__":
