@@ -136,6 +136,7 @@ UNSUPPORTED = {
     "pass": ("// XFAIL: *\n// RUN: not mlir-opt %s -test-my-pass", "test-my-pass"),
     "dialect": ("// RUN: not mlir-opt %s\nsparse_tensor.yield", "sparse_tensor.yield"),
     "own_dialect": ('// RUN: not mlir-opt %s\n"toy.print"() : () -> ()', "'toy'"),
+    "extension": ('// RUN: mlir-opt %s\n"transform.toy.step"() : () -> ()', "transform.toy.step"),
     "library": (f"// RUN: {LOWER} | mlir-runner -shared-libs=libmine.so{MAIN}", "libmine.so"),
     "option": (f"// RUN: mlir-opt %s | FileCheck %s --stats\n// CHECK: main{MAIN}", "--stats"),
     "valued_option": ("// RUN: mlir-opt %s --mlir-elide-elementsattrs-if-larger 4", "if-larger"),

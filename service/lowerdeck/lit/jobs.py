@@ -13,6 +13,7 @@ _LACKING_CHOICE = re.compile(r"must be one of|cannot be nested on")
 _OUR_OWN = ("unresolved_symbol", "pass_order", "codegen_failed", "no_device", "sandbox_unavailable")
 _UNKNOWN_NAMES = ("unknown_op", "unknown_type", "unknown_attribute")
 _UNKNOWN_TO_UPSTREAM = ("ignored_option", "legacy_syntax")
+_EXTENSIBLE_DIALECT = "transform"  # each project and library adds ops to it
 _VERDICTS = (Status.OK, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
 # What a RUN line or `lowerdeck test` calls the parts of the API that a diagnostic may name.
 _FLAGS = {
@@ -68,6 +69,8 @@ def refuse_foreign_dialects(workspace: Workspace, module: Module, diagnostics: I
         if named and named[1] not in workspace.backend.dialects:
             found = finding(workspace, module, diagnostic)
             raise Unsupported(f"the dialect '{named[1]}' is not supported", found.line)
+        if named and named[1] == _EXTENSIBLE_DIALECT:
+            raise Unsupported(diagnostic.message, finding(workspace, module, diagnostic).line)
 
 
 def errors_in(response: CompileResponse) -> list[Diagnostic]:

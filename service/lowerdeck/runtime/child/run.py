@@ -18,6 +18,7 @@ from lowerdeck.runtime.child.heap import FreshBlocks, tune_allocator, with_room
 from lowerdeck.runtime.child.jit import Executable
 from lowerdeck.runtime.child.loader import Loader
 from lowerdeck.runtime.child.memory import Arena, BadDescriptor, Descriptor, read
+from lowerdeck.runtime.child.utilities import flush_output
 from lowerdeck.runtime.protocol import Blob, Fields, Pointer, ReturnedMemRef
 
 
@@ -100,6 +101,7 @@ class Run:
         self._pause()
 
     def _pause(self) -> None:
+        flush_output()
         protocol.send(self._channel, {"event": "paused"})
         protocol.read_exactly(self._channel, len(protocol.RESUME))
 
@@ -124,11 +126,13 @@ class Run:
     def _finish(self, exit_code: int | None) -> NoReturn:
         if exit_code is not None and not self._times_ms:
             self._end_call()
+        flush_output()
         protocol.send(self._channel, {"event": "returned", "run_ms": (time.perf_counter() - self._start) * 1000})
         # Copy the results first, since a destructor may free their memory.
         copies = self._keep_first_results(has_returned=exit_code is None)
         while self._destructors:
             self._destructors.pop(0)()
+        flush_output()
         signal.setitimer(signal.ITIMER_REAL, 0)
         fields = {
             "event": "finished",

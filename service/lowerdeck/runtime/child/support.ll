@@ -11,6 +11,8 @@ declare i64 @strnlen(ptr, i64)
 declare i32 @puts(ptr)
 declare i32 @printf(ptr, ...) nobuiltin
 declare i32 @fprintf(ptr, ptr, ...)
+declare i32 @fflush_unlocked(ptr)
+@stdout = external global ptr
 @stderr = external global ptr
 declare i64 @write(i32, ptr, i64)
 declare void @_exit(i32) noreturn
@@ -65,6 +67,9 @@ define void @lowerdeck.stop(i64 %cause, i64 %detail, ptr %text, i64 %length) noi
   store [3 x i64] %whole, ptr %record
   call i64 @write(i32 4, ptr %record, i64 24)
   call i64 @write(i32 4, ptr %text, i64 %length)
+  ; The fault may be in printf, which holds the stream's lock.
+  %stream = load ptr, ptr @stdout
+  call i32 @fflush_unlocked(ptr %stream)
   %is_caller = alloca i1
   store i1 false, ptr %is_caller
   call i32 @_Unwind_Backtrace(ptr @visit_frame, ptr %is_caller)

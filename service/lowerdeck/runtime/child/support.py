@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import re
 import resource
 import signal
@@ -18,7 +19,7 @@ from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.elf import ObjectFile
 from lowerdeck.runtime.child.profile import Profiler
 from lowerdeck.runtime.child.threads import SignalStack, ThreadPool, processor_definitions
-from lowerdeck.runtime.child.utilities import Utilities
+from lowerdeck.runtime.child.utilities import STDOUT_STREAM, Utilities
 from lowerdeck.runtime.protocol import Stop
 
 _libm, _libgcc = ctypes.CDLL("libm.so.6"), ctypes.CDLL("libgcc_s.so.1")
@@ -28,7 +29,8 @@ _ARITHMETIC_HELPER = re.compile(r"__[a-z]+(?:[sdt]i|[hsdxt]f)[234]?")
 _PREFIX = "lowerdeck."
 _SOURCES = ("support.ll", "heap.ll", "threads.ll", "profile.ll", "floats.ll")
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGABRT", "SIGSYS", "SIGALRM", "SIGPROF")
-_SA_SIGINFO, _SA_ONSTACK, _UNBUFFERED = 4, 0x08000000, 2
+_SA_SIGINFO, _SA_ONSTACK, _FULLY_BUFFERED = 4, 0x08000000, 0
+_STDOUT_BUFFER_BYTES = 2**13
 _HANDLER_STACK_BYTES = 2**17
 _STACK_SLACK = 2**20
 
@@ -59,7 +61,10 @@ class Support:
             **self.utilities.addresses,
         }
         self._addresses.update({alias: self._addresses[name] for alias, name in symbols.ALIASES.items()})
-        libc.setvbuf(_ptr.in_dll(libc, "stdout"), None, _UNBUFFERED, 0)
+        # Away from the heap, which a program may damage. Whatever ends or pauses a run flushes it.
+        pages = mmap.mmap(-1, _STDOUT_BUFFER_BYTES, mmap.MAP_PRIVATE)
+        self._stdout_buffer = (ctypes.c_char * len(pages)).from_buffer(pages)
+        libc.setvbuf(STDOUT_STREAM, self._stdout_buffer, _FULLY_BUFFERED, ctypes.c_size_t(len(pages)))
 
     def address(self, name: str) -> int | None:
         if name not in self._addresses and _ARITHMETIC_HELPER.fullmatch(name):

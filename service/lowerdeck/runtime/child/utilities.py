@@ -19,9 +19,11 @@ from itertools import product, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 from lowerdeck.runtime import symbols
+from lowerdeck.runtime.child.confinement import libc
 from lowerdeck.runtime.child.memory import BadDescriptor, Descriptor
 from lowerdeck.runtime.protocol import MAX_RANK, Stop
 
+STDOUT_STREAM = ctypes.c_void_p.in_dll(libc, "stdout")
 _STDOUT, _STDERR = 1, 2
 _CHUNK_PIECES, _PIECE_ELEMENTS = 512, 256
 _MISMATCHES_SHOWN = 10
@@ -103,9 +105,14 @@ _ELEMENTS = {
 _VECTOR_4X4 = _Element(struct.Struct("=16f"), _vector_4x4)
 
 
+def flush_output() -> None:
+    libc.fflush(STDOUT_STREAM)
+
+
 def _write(descriptor: int, text: str) -> bool:
     """Returns False once the output limit is reached."""
     data = text.encode("latin-1")
+    flush_output()
     try:
         return os.write(descriptor, data) == len(data)
     except OSError:
