@@ -108,7 +108,7 @@ def test_the_tile_is_in_registers(target, instruction, count):
     assembly = lower(matmul(96, 128, 128), emit=["assembly"], target=target).assembly
     loop = max(re.split(r"(?m)^\.LBB\w+:", assembly), key=lambda block: len(re.findall(instruction, block)))
     loop = loop[: re.search(r"\b(jne|b\.ne|jl|b\.lt|cbnz)\b", loop).start()]
-    assert len(re.findall(instruction, loop)) == count
+    assert len(re.findall(instruction, loop)) == 4 * count  # it is unrolled
     assert not re.search(r"[xyz]mm.*\(%rsp\)|q\d+, \[sp", loop)
 
 

@@ -13,10 +13,14 @@ from lowerdeck.dialects import arith, memref, vector
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.types import FloatType, VectorType
+from lowerdeck.ir.types import FloatType, VectorType, bit_width
 from lowerdeck.passes.kernels.bodies import allow
 from lowerdeck.passes.kernels.emitter import Emitter, Values
 from lowerdeck.passes.vector.widening import spread
+
+LINE_BYTES = 64
+_UNROLL = 4
+_ROWS_AHEAD = 8  # of the second matrix, on their way from the second-level cache to the first
 
 
 class Tile(NamedTuple):
@@ -71,63 +75,90 @@ class Strip(NamedTuple):
 
 
 def emit_strip(builder: Emitter, tile: Tile, strip: Strip) -> None:
-    rows = [builder.least(builder.subtract(strip.rows, 1), row) for row in range(tile.rows)]
+    """Whole panels, and then narrower tiles for what is left."""
+
+    def emit_tile(panel: Mixed, first: Mixed, vectors: int) -> None:
+        _TileEmitter(builder, tile, strip, panel, first, vectors).emit()
+
     panels = builder.quotient(strip.vectors, tile.vectors)
-    builder.each(0, panels, lambda panel: _emit_tile(builder, tile, strip, rows, panel, 0, tile.vectors))
+    builder.each(0, panels, lambda panel: emit_tile(panel, 0, tile.vectors))
     rest = builder.subtract(strip.vectors, builder.multiply(panels, tile.vectors))
     done: Mixed = 0
     for vectors in (1 << power for power in reversed(range((tile.vectors - 1).bit_length()))):
         taken = builder.emit(arith.AndIOp, rest, vectors)
-        builder.when(builder.is_less(0, taken), partial(_emit_tile, builder, tile, strip, rows, panels, done, vectors))
+        builder.when(builder.is_less(0, taken), partial(emit_tile, panels, done, vectors))
         done = builder.add(done, taken)
 
 
-def _emit_tile(
-    builder: Emitter, tile: Tile, strip: Strip, rows: Sequence[Mixed], panel: Mixed, first: Mixed, vectors: int
-) -> None:
-    """Takes `vectors` of the panel's vectors, from the `first` on."""
-    type = VectorType((tile.lanes,), tile.element)
+class _TileEmitter:
+    """Takes `vectors` of one panel's vectors, from the `first` on."""
 
-    def places(matrix: Matrix, row: Mixed) -> list[tuple[Value, Value]]:
-        start = builder.add(matrix.offset, builder.multiply(panel, matrix.panel_stride))
-        start = builder.add(
-            builder.add(start, builder.multiply(first, tile.lanes)), builder.multiply(row, matrix.row_stride)
+    def __init__(self, builder: Emitter, tile: Tile, strip: Strip, panel: Mixed, first: Mixed, vectors: int) -> None:
+        self.builder, self.tile, self.strip, self.vectors = builder, tile, strip, vectors
+        self.type = VectorType((tile.lanes,), tile.element)
+        self.rhs, self.sums, self.ahead = (
+            self._part(each, panel, first) for each in (strip.rhs, strip.sums, strip.ahead)
         )
-        return [(matrix.memory, builder.index(builder.add(start, each * tile.lanes))) for each in range(vectors)]
+        rows = [builder.least(builder.subtract(strip.rows, 1), row) for row in range(tile.rows)]
+        self.lhs_rows = [strip.lhs.below(builder, row).offset for row in rows]
+        self.homes = [place for row in rows for place in self._places(self.sums, row)]
 
-    def multiply_add(total: Value, lhs: Value, rhs: Value) -> Value:
-        if not isinstance(tile.element, FloatType):
-            return builder.like(arith.AddIOp, total, builder.like(arith.MulIOp, lhs, rhs))
-        product = builder.insert(arith.MulFOp(builder.loc, (lhs, rhs), (type,)))
-        result = builder.insert(arith.AddFOp(builder.loc, (total, *product.results), (type,)))
-        for op in (product, result) if tile.is_fused else ():
-            allow(op, "contract")
-        return result.results[0]
+    def emit(self) -> None:
+        builder, strip = self.builder, self.strip
+        sums = builder.choose(
+            strip.continues,
+            lambda: [builder.value(vector.LoadOp, home, self.type) for home in self.homes],
+            lambda: [spread(builder, strip.start, self.type.shape)] * len(self.homes),
+        )
+        is_full = self.vectors == self.tile.vectors
+        whole = builder.multiply(builder.quotient(strip.depth, _UNROLL), _UNROLL) if is_full else 0
+        sums = builder.loop(0, whole, _UNROLL, self._several_steps, sums)
+        for home, total in zip(self.homes, builder.loop(whole, strip.depth, 1, self._step, sums), strict=True):
+            builder.insert(vector.StoreOp(builder.loc, (total, *home)))
 
-    def step(position: Mixed, sums: Values) -> Values:
-        memory, address = places(strip.ahead, position)[0]
-        builder.build(
-            memref.PrefetchOp, memref=memory, indices=[address], is_write=False, locality_hint=2, is_data_cache=True
-        )
-        columns, totals = (
-            [builder.value(vector.LoadOp, place, type) for place in places(strip.rhs, position)],
-            iter(sums),
-        )
+    def _part(self, matrix: Matrix, panel: Mixed, first: Mixed) -> Matrix:
+        builder = self.builder
+        skipped = builder.add(builder.multiply(panel, matrix.panel_stride), builder.multiply(first, self.tile.lanes))
+        return matrix._replace(offset=builder.add(matrix.offset, skipped))
+
+    def _places(self, matrix: Matrix, row: Mixed) -> list[tuple[Value, Value]]:
+        builder, start = self.builder, matrix.below(self.builder, row).offset
+        return [
+            (matrix.memory, builder.index(builder.add(start, each * self.tile.lanes))) for each in range(self.vectors)
+        ]
+
+    def _prefetch(self, place: tuple[Value, Value], *, level: int) -> None:
+        hints = {"is_write": False, "locality_hint": 4 - level, "is_data_cache": True}
+        self.builder.build(memref.PrefetchOp, memref=place[0], indices=[place[1]], **hints)
+
+    def _several_steps(self, first: Mixed, sums: Values) -> Values:
+        vectors_in_line = max(LINE_BYTES * 8 // bit_width(self.tile.element) // self.tile.lanes, 1)
+        for number in range(_UNROLL):
+            position = self.builder.add(first, number)
+            lines = self._places(self.rhs, self.builder.add(position, _ROWS_AHEAD))[::vectors_in_line]
+            for line in lines:
+                self._prefetch(line, level=1)
+            if number < len(lines):
+                self._prefetch(self._places(self.ahead, position)[0], level=2)
+            sums = self._step(position, sums)
+        return sums
+
+    def _step(self, position: Mixed, sums: Values) -> Values:
+        builder, totals = self.builder, iter(sums)
+        columns = [builder.value(vector.LoadOp, place, self.type) for place in self._places(self.rhs, position)]
         updated: list[Value] = []
-        for row in lhs_rows:
-            element = builder.value(
-                memref.LoadOp, (strip.lhs.memory, builder.index(builder.add(row, position))), tile.element
-            )
-            repeated = spread(builder, element, type.shape)
-            updated += [multiply_add(next(totals), repeated, column) for column in columns]
+        for row in self.lhs_rows:
+            place = self.strip.lhs.memory, builder.index(builder.add(row, position))
+            repeated = spread(builder, builder.value(memref.LoadOp, place, self.tile.element), self.type.shape)
+            updated += [self._multiply_add(next(totals), repeated, column) for column in columns]
         return updated
 
-    lhs_rows = [strip.lhs.below(builder, row).offset for row in rows]
-    homes = [place for row in rows for place in places(strip.sums, row)]
-    starts = builder.choose(
-        strip.continues,
-        lambda: [builder.value(vector.LoadOp, home, type) for home in homes],
-        lambda: [spread(builder, strip.start, type.shape)] * len(homes),
-    )
-    for home, total in zip(homes, builder.loop(0, strip.depth, 1, step, starts), strict=True):
-        builder.insert(vector.StoreOp(builder.loc, (total, *home)))
+    def _multiply_add(self, total: Value, lhs: Value, rhs: Value) -> Value:
+        builder = self.builder
+        if not isinstance(self.tile.element, FloatType):
+            return builder.like(arith.AddIOp, total, builder.like(arith.MulIOp, lhs, rhs))
+        product = builder.insert(arith.MulFOp(builder.loc, (lhs, rhs), (self.type,)))
+        result = builder.insert(arith.AddFOp(builder.loc, (total, *product.results), (self.type,)))
+        for op in (product, result) if self.tile.is_fused else ():
+            allow(op, "contract")
+        return result.results[0]

@@ -16,7 +16,7 @@ from lowerdeck.passes.kernels.blocking import Lanes, Point, Span, visit
 from lowerdeck.passes.kernels.costs import has_lane_types
 from lowerdeck.passes.kernels.emitter import Emitter, Scratch
 from lowerdeck.passes.kernels.evaluation import Evaluator
-from lowerdeck.passes.kernels.microkernel import Matrix
+from lowerdeck.passes.kernels.microkernel import LINE_BYTES, Matrix
 from lowerdeck.passes.kernels.rows import crossing_loop
 from lowerdeck.passes.kernels.streams import Stream
 from lowerdeck.passes.kernels.tiling import Operand, Product
@@ -25,7 +25,6 @@ from lowerdeck.passes.kernels.transposing import copy_transposed
 # Gives flat memory that holds a constant operand as the packer arranges it.
 ConstantPacker = Callable[[Stream, weights.Packer], Value]
 
-_LINE_BYTES = 64
 _STRIPS_TRANSPOSED = 8  # at once, so that whole cache lines of the source are used
 _MAX_SQUARE = 8
 
@@ -48,7 +47,7 @@ class Block(NamedTuple):
 
 def padded_stride(length: int, element: Value) -> int:
     """An odd number of cache lines, so that the rows of a buffer do not compete for the same sets."""
-    line = _LINE_BYTES // element_bytes(element)
+    line = LINE_BYTES // element_bytes(element)
     return (-(-length // line) | 1) * line
 
 

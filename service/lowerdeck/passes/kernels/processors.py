@@ -20,9 +20,9 @@ class Processor(NamedTuple):
 
 SSE = Processor(16, 4, 2, 2 * _KIB, 128 * _KIB)  # with no FMA, products need registers too
 AVX = Processor(32, 4, 2, 2 * _KIB, 128 * _KIB)
-AVX2 = Processor(32, 6, 2, 2 * _KIB, 192 * _KIB)
-AVX512 = Processor(64, 6, 4, 2 * _KIB, 384 * _KIB)
-NEON = Processor(16, 6, 4, 2 * _KIB, 192 * _KIB)
+AVX2 = Processor(32, 6, 2, 4 * _KIB, 256 * _KIB)
+AVX512 = Processor(64, 6, 4, 4 * _KIB, 512 * _KIB)
+NEON = Processor(16, 6, 4, 4 * _KIB, 256 * _KIB)
 
 _X86_NAMES = {
     AVX512: """

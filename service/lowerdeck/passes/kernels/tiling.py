@@ -132,7 +132,7 @@ def _blocked(
     size, height = element_bytes(lhs.value), likely_trips(lhs.loops)
     # The first matrix is packed again for each block of columns, so where it needs that, blocks are wide and shallow.
     packs_lhs = not (lhs.is_constant or _lies_in_rows(lhs, stage)) and likely_trips(rhs.loops) > 2 * _MIN_COLUMNS
-    depth = Blocking.of(stage.reductions, processor.depth_bytes // size // (1 + packs_lhs), tile.lanes)
+    depth = Blocking.of(stage.reductions, processor.depth_bytes // size // (3 if packs_lhs else 1), tile.lanes)
     width = static_trips(rhs.loops)
     is_in_place = (
         rhs.stream is not None
