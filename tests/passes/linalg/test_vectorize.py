@@ -105,6 +105,7 @@ def test_pads_packs_and_insertions():
         pad("low[1, %n] high[1, 0]", "2x3xf32", "tensor<4x5xf32>"),
         relayout("pack", "5x3xf32", "2x2x2x3xf32"),
         relayout("pack", "7?x3?xf32", "2?x3?x2x3xf32", sizes=[2, 2]),
+        relayout("pack", "6x4xf32", "2x2x2x3xf32"),
         relayout("unpack", "2x2x2x3xf32", "5x3xf32"),
         relayout("unpack", "2?x3?x2x3xf32", "7?x3?xf32", sizes=[4, 4, 2, 3]),
         insertion(1, "3xf32", 3),
@@ -124,6 +125,7 @@ SHIFTED = """%from = memref.subview %a[0] [4] [1] : $a to memref<4xf32, strided<
     [
         (linalg("matmul", "64x64xf32", "64x64xf32", "64x64xf32"), "262144 lanes"),
         (linalg("transpose", "99x99xf32", "99x99xf32", body="permutation = [1, 0]"), "transpose 9801 lanes"),
+        (linalg("copy", "3?xf32", "3?xf32", sizes=[8192]), "mask 8192 lanes"),
         (linalg("copy", "3?xf32", "3?xf32"), "is dynamic"),
         (linalg("copy", "9xf32", "9xf32", sizes=[8]), "9 iterations but 8 lanes"),
         (linalg("copy", "9xf32", "9xf32", sizes=[9, 9]), "each of its 1 loops"),

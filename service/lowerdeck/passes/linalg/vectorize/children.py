@@ -33,7 +33,7 @@ def vectorize_children(
             if op.parent is not None and _is_candidate(op, pads=pads):
                 (_vectorize_copy if isinstance(op, memref.CopyOp) else vectorize)(op, dependences=dependences)
         except Refusal as refusal:
-            if isinstance(op, tensor.PadOp):  # its parts may still be static
+            if isinstance(op, tensor.PadOp) and op.parent is not None:  # its parts may still be static
                 pending += expand(op, from_tensor.PATTERNS[tensor.PadOp])
             elif not isinstance(op, tensor.InsertSliceOp):
                 refused.append((op, refusal))

@@ -1,9 +1,9 @@
 """A structured op as vector ops, with a lane for each of its iterations.
 
 This is legal when the body has no effects, when each output element is either written once or only combined with new
-values by one commutative op, and when no output buffer overlaps another operand, other than element for
-element. Each element takes its terms in the op's own order. A loop that may be longer than its vector stays a loop,
-over whole vectors, so the sizes that a user gives can make the code slow but never wrong.
+values by one commutative op, and when no output buffer overlaps another operand, other than element for element.
+Each element takes its terms in the op's own order. A loop that may be longer than its vector stays a loop over whole
+vectors, as if it were tiled, so the sizes that a user gives can make the code slow but never skip an iteration.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from lowerdeck.passes.vector.widening import is_lane_type
 # LLVM's time grows faster than these do, and is several seconds at each of them.
 MAX_LANES = 1 << 14
 MAX_ROWS = 1 << 11
-MAX_TRANSPOSED = 1 << 12  # lanes
+MAX_TRANSPOSED = MAX_MASKED = 1 << 12  # lanes
 MAX_WORK = 1 << 17  # lanes, times the operands and the ops of the body
 MAX_WINDOW = 256  # reads of one operand
 
@@ -47,10 +47,12 @@ class _Plan(NamedTuple):
     reductions: dict[int, Reduction]  # by the output's number
 
 
-def check_lanes(widths: Sequence[int]) -> None:
+def check_lanes(widths: Sequence[int], *, is_masked: bool = False) -> None:
     if (lanes := math.prod(widths)) > MAX_LANES or math.prod(widths[:-1]) > MAX_ROWS:
         limit = f"{MAX_LANES} lanes in {MAX_ROWS} rows"
         raise Unwise(f"it would be a vector of {lanes} lanes, and the most is {limit}; tile it first")
+    if is_masked and lanes > MAX_MASKED:
+        raise Unwise(f"it would mask {lanes} lanes, and the most is {MAX_MASKED}; tile it first")
 
 
 def vectorize_structured(op: linalg.Structured, sizes: Sequence[int] = (), *, contracts: bool = False) -> None:
@@ -90,7 +92,7 @@ def _plan(op: linalg.Structured, sizes: Sequence[int]) -> _Plan:
             raise Refusal(f"the size of loop d{loop} is dynamic; give vector_sizes, or tile it first")
         if size.constant is not None and size.constant > width:
             raise Refusal(f"loop d{loop} has {size.constant} iterations but {width} lanes; tile it first")
-    check_lanes(widths)
+    check_lanes(widths, is_masked=widths != [size.constant for size in ranges])
     subscripts = [_subscripts(op, position, widths) for position in range(len(op.operands))]
     _check_cost(op, widths, subscripts)
     # If a loop is empty, even an access or a division that does not vary along it must not happen.

@@ -34,7 +34,7 @@ def _widths(array: Value, sizes: Sequence[int]) -> list[int]:
         raise Refusal(f"{array.type} has a dynamic size; give vector_sizes, or tile it first")
     if len(widths) != len(ranges) or any(width < max(each.low, 1) for width, each in zip(widths, ranges, strict=True)):
         raise Refusal(f"{array.type} does not fit in vectors of the sizes {widths}")
-    check_lanes(widths)
+    check_lanes(widths, is_masked=widths != [each.constant for each in ranges])
     return widths
 
 
@@ -44,6 +44,7 @@ def _fits(array: Value, widths: Sequence[int]) -> bool:
 
 def vectorize_pad(op: tensor.PadOp, sizes: Sequence[int] = ()) -> None:
     widths = _widths(op.result, sizes)
+    check_lanes(widths, is_masked=True)
     if op.padding is None:
         raise Refusal("its padding value differs from one element to another")
     if any(known(amount) != 0 for amount in op.mixed_low) or not _fits(op.result, widths):
@@ -97,12 +98,15 @@ def vectorize_relayout(op: linalg.Relayout, sizes: Sequence[int] = ()) -> None:
     split = [widths[dimension] for dimension in order]
     if order[-1:] != [len(order) - 1] and (lanes := math.prod(widths)) > MAX_TRANSPOSED:
         raise Unwise(f"it would transpose {lanes} lanes, and the most is {MAX_TRANSPOSED}; tile it first")
-    check_lanes(split)
+    check_lanes(split, is_masked=isinstance(op, linalg.PackOp) and bool(op.partial_dimensions))
     if isinstance(op, linalg.UnPackOp):
         _vectorize_part(lower_unpack(op).transposition, split)
         return
     assert isinstance(op, linalg.PackOp)
     pad, _, transposition = lower_pack(op)
     assert isinstance(pad, tensor.PadOp)
-    vectorize_pad(pad, [split[group[0]] * (split[group[1]] if group[1:] else 1) for group in groups])
+    if pad.result.type is pad.source.type and None not in ranked_shape(pad.source.type):
+        pad.replace([pad.source])
+    else:
+        vectorize_pad(pad, [math.prod(split[dimension] for dimension in group) for group in groups])
     _vectorize_part(transposition, widths)
