@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from lowerdeck.dialects.transform.base import SIGNATURE, Braced, InPlaceOp, QueryOp, TransformOp
-from lowerdeck.dialects.transform.types import HANDLE_OR_PARAM, OP_HANDLE, PARAM, VALUE_HANDLE
-from lowerdeck.ir.attributes import UNIT, DenseArrayAttr
+from lowerdeck.dialects.transform.types import HANDLE_OR_PARAM, OP_HANDLE, PARAM, VALUE_HANDLE, ParamType
+from lowerdeck.ir.attributes import UNIT, DenseArrayAttr, IntegerAttr
 from lowerdeck.ir.constraints import same_as
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalAttr, OptionalOperand, Result, Results
 from lowerdeck.ir.types import I32, I64
@@ -214,6 +214,10 @@ class NumAssociationsOp(QueryOp, name="transform.num_associations"):
     num = Result(PARAM)
     format = f"$handle {SIGNATURE}"
 
+    def verify(self) -> None:
+        if not self.num.type_as(ParamType).admits(IntegerAttr(0, I64)):
+            raise self.error(f"gives an i64, which a {self.num.type} cannot hold")
+
 
 class ParamConstantOp(QueryOp, name="transform.param.constant"):
     """A parameter with one given attribute."""
@@ -221,6 +225,10 @@ class ParamConstantOp(QueryOp, name="transform.param.constant"):
     value = Attr(ANY_ATTR)
     param = Result(PARAM)
     format = "$value attr-dict -> type($param)"
+
+    def verify(self) -> None:
+        if not self.param.type_as(ParamType).admits(self.value):
+            raise self.error(f"cannot give {self.value.text[:80]} as a {self.param.type}")
 
 
 class AnnotateOp(TransformOp, name="transform.annotate"):

@@ -10,6 +10,7 @@ from lowerdeck.dialects.transform.handles import Positions, PositionsOp
 from lowerdeck.dialects.transform.types import HANDLE_OR_PARAM, OP_HANDLE, PARAM, VALUE_HANDLE
 from lowerdeck.ir.constraints import same_as
 from lowerdeck.ir.fields import Attr, Body, Operand, Operands, OptionalAttr, OptionalResult, Result, Results
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I32
 from lowerdeck.syntax.formats import FormatSpec
 from lowerdeck.syntax.kinds import FLAG, I64_ARRAY, I64_ATTR, STRING, ArrayOf, Cases
@@ -68,7 +69,17 @@ class MatchStructuredOp(_Predicate, name="transform.match.structured"):
             raise self.error("needs a block with one argument")
 
 
-class MatchBodyOp(_Predicate, name="transform.match.structured.body"):
+class _OnStructured(QueryOp):
+    """A predicate on the op of the transform.match.structured around it."""
+
+    parents = (MatchStructuredOp.name,)
+
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        if self.parent is not None and self.operands[0] not in self.parent.args:
+            raise self.error(f"must apply to the argument of its {MatchStructuredOp.name}")
+
+
+class MatchBodyOp(_OnStructured, _Predicate, name="transform.match.structured.body"):
     """Holds if the body is a reduction, a copy, elementwise, or a contraction with two given ops."""
 
     reduction_position = OptionalAttr(I64_ATTR)
@@ -88,15 +99,15 @@ class _Measure(_Predicate):
     format = f"$target {SIGNATURE}"
 
 
-class MatchRankOp(_Measure, name="transform.match.structured.rank"):
+class MatchRankOp(_OnStructured, _Measure, name="transform.match.structured.rank"):
     """The number of loops."""
 
 
-class MatchNumInputsOp(_Measure, name="transform.match.structured.num_inputs"):
+class MatchNumInputsOp(_OnStructured, _Measure, name="transform.match.structured.num_inputs"):
     """The number of inputs."""
 
 
-class MatchNumInitsOp(_Measure, name="transform.match.structured.num_inits"):
+class MatchNumInitsOp(_OnStructured, _Measure, name="transform.match.structured.num_inits"):
     """The number of outputs."""
 
 
@@ -106,7 +117,7 @@ class MatchBitwidthOp(_Measure, name="transform.match.structured.elemental_bitwi
     target = Operand(VALUE_HANDLE)
 
 
-class MatchContractionDimsOp(_Predicate, name="transform.match.structured.classify_contraction_dims"):
+class MatchContractionDimsOp(_OnStructured, _Predicate, name="transform.match.structured.classify_contraction_dims"):
     """The batch, m, n and k loops of a contraction."""
 
     batch = Result(PARAM)
@@ -116,7 +127,7 @@ class MatchContractionDimsOp(_Predicate, name="transform.match.structured.classi
     format = f"$target {SIGNATURE}"
 
 
-class MatchDimOp(PositionsOp, name="transform.match.structured.dim"):
+class MatchDimOp(_OnStructured, PositionsOp, name="transform.match.structured.dim"):
     """Holds if some loops are all parallel, or all reductions. It may give their sizes."""
 
     listed = Attr(I64_ARRAY, key="raw_dim_list")
@@ -126,7 +137,7 @@ class MatchDimOp(PositionsOp, name="transform.match.structured.dim"):
     format = ("$target", Positions("raw_dim_list"), "attr-dict :", SemiFunctionType())
 
 
-class MatchOperandOp(PositionsOp):
+class MatchOperandOp(_OnStructured, PositionsOp):
     """By its type, the result has the operands, the ops that define them, or their maps."""
 
     permutation = Attr(FLAG, default=False)
@@ -143,7 +154,7 @@ class MatchInitOp(MatchOperandOp, name="transform.match.structured.init"):
     """Holds if the maps of some outputs are of a kind."""
 
 
-class MatchResultOp(_Predicate, name="transform.match.structured.result"):
+class MatchResultOp(_OnStructured, _Predicate, name="transform.match.structured.result"):
     """One result, or an op that uses it: `any` of them, or the `single` one."""
 
     position = Attr(I64_ATTR)

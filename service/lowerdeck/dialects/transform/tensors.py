@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from lowerdeck.dialects.transform.base import SIGNATURE, Braced, InPlaceOp, PatternSetOp, RewriteOp
-from lowerdeck.ir.fields import Attr, OptionalAttr
+from lowerdeck.dialects.transform.types import OpHandleType
+from lowerdeck.ir.fields import Attr, Operand, OptionalAttr, Result
 from lowerdeck.ir.types import I32
 from lowerdeck.syntax.kinds import BOOLEAN, STRING, Cases
 
@@ -32,6 +33,9 @@ class OneShotBufferizeOp(RewriteOp, name="transform.bufferization.one_shot_buffe
 
 class EmptyToAllocTensorOp(RewriteOp, name="transform.bufferization.empty_tensor_to_alloc_tensor"):
     """Rewrites a tensor.empty as a bufferization.alloc_tensor."""
+
+    target = Operand(OpHandleType("tensor.empty"))
+    transformed = Result(OpHandleType("bufferization.alloc_tensor"))
 
 
 class EliminateEmptyTensorsOp(InPlaceOp, name="transform.bufferization.eliminate_empty_tensors"):

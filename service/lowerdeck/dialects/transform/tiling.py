@@ -52,6 +52,8 @@ class TileUsingForOp(_Consuming, name="transform.structured.tile_using_for"):
 
     def verify(self) -> None:
         verify_mixed(self, "size", self.static_sizes, self.dynamic_sizes)
+        if self.scalable_sizes is not None and len(self.scalable_sizes.values) != len(self.static_sizes):
+            raise self.error("needs one item in scalable_sizes for each size")
         self.verify_loop_count(self.static_sizes)
 
 
@@ -104,6 +106,9 @@ class FuseOp(_Consuming, name="transform.structured.fuse"):
     def verify(self) -> None:
         verify_mixed(self, "size", self.static_tile_sizes, self.tile_sizes)
         verify_mixed(self, "loop", self.static_tile_interchange, self.tile_interchange)
+        order, loops = self.static_tile_interchange, len(self.static_tile_sizes)
+        if len(order) > loops or not all(loop == DYNAMIC or 0 <= loop < loops for loop in order):
+            raise self.error(f"needs an interchange of the {count(loops, 'loop')} that it has sizes for")
         self.verify_loop_count((1,) if self.use_forall else self.static_tile_sizes)
 
 

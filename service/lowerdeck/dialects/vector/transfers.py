@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import ClassVar
 
 from lowerdeck.dialects.memref.rules import verify_indices
@@ -11,8 +12,20 @@ from lowerdeck.ir.affine import AffineConstant, AffineDim, AffineMap
 from lowerdeck.ir.constraints import ANY_VECTOR, element_of
 from lowerdeck.ir.diagnostics import CompileError, count
 from lowerdeck.ir.fields import Attr, Operand, Operands, OptionalOperand, Result
+from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Effect, Value
-from lowerdeck.ir.types import I1, INDEX, MemRefType, TensorType, VectorType, ranked_shape
+from lowerdeck.ir.symbols import SymbolTables
+from lowerdeck.ir.types import (
+    I1,
+    INDEX,
+    FloatType,
+    IntegerType,
+    MemRefType,
+    TensorType,
+    VectorType,
+    ranked_shape,
+    scalar_of,
+)
 from lowerdeck.syntax.formats import Element, OpState
 from lowerdeck.syntax.kinds import AFFINE_MAP, BOOLEAN, ArrayOf
 from lowerdeck.syntax.parser import Parser
@@ -111,6 +124,15 @@ class Transfer(Maskable):
 
     def mask_shape(self) -> Shape:
         return _mask_shape(self.permutation_map, self.vector_type)
+
+    def verify_strictly(self, symbols: SymbolTables) -> None:
+        def row_bits(type: Type) -> int:
+            scalar, row = scalar_of(type), type.shape[-1:] if isinstance(type, VectorType) else ()
+            return math.prod(row) * (scalar.width if isinstance(scalar, IntegerType | FloatType) else 64)
+
+        element, vector = self.base_type.element, self.vector_type
+        if element is not vector.element and row_bits(vector) % (row_bits(element) or 1):
+            raise self.error(f"needs each row of {vector} to be a whole number of {element} elements")
 
     def verify_transfer(self, mask: Value | None) -> None:
         memref, vector, map = self.base_type, self.vector_type, self.permutation_map
