@@ -132,12 +132,14 @@ def test_a_wrong_check_shows_its_line_and_the_output(there, folder):
 
 def test_unsupported_tests_fail_a_run_that_is_strict_or_has_no_other(there, folder):
     tests = (folder / "t/tool.mlir", folder / "t/not.mlir")
-    assert [there(*arguments).exit_code for arguments in (tests, (*tests, "--strict"), tests[:1])] == [0, 1, 1]
+    assert [there(*arguments).exit_code for arguments in (tests, tests[:1])] == [0, 1]
     assert there(*tests, "--strict", "--exclude", "tool.*").exit_code == 0
 
 
 def test_a_strict_run_reports_unsupported_tests_as_failures(there, folder, tmp_path):
-    done = there(folder / "t/tool.mlir", "--strict", "--format", "github", "--junit", tmp_path / "r.xml")
+    tests = (folder / "t/tool.mlir", folder / "t/not.mlir")
+    done = there(*tests, "--strict", "--format", "github", "--junit", tmp_path / "r.xml")
+    assert done.exit_code == 1
     assert "::error file=" in done.stdout
     assert read_junit(tmp_path / "r.xml")["tool"][0][0] == "failure"
     totals = ElementTree.parse(tmp_path / "r.xml").getroot()
@@ -146,7 +148,8 @@ def test_a_strict_run_reports_unsupported_tests_as_failures(there, folder, tmp_p
 
 def test_wording_can_be_ignored_but_not_lines(there, folder):
     names = ("wrong_words", "unexpected_note", "wrong_line")
-    assert [there(folder / f"t/{name}.mlir", "--ignore-wording").exit_code for name in names] == [0, 0, 1]
+    done = there(*(folder / f"t/{name}.mlir" for name in names), "--ignore-wording", "-v")
+    assert re.findall(r"^(PASS|FAIL):", done.stdout, re.MULTILINE) == ["PASS", "PASS", "FAIL"]
 
 
 def test_what_keeps_tests_from_running_is_misuse(there, folder, tmp_path):

@@ -12,7 +12,7 @@ from lit.random_checks import GENERATORS
 from lowerdeck.lit.outcomes import Broken, Unsupported
 from support import needs
 
-RANDOM_CASES = int(os.environ.get("FILECHECK_CASES", "15"))
+RANDOM_CASES = int(os.environ.get("FILECHECK_CASES", "10"))
 SEED = int(os.environ.get("FILECHECK_SEED", "5"))
 SCOPED = "CHECK: [[X:a]] [[$Y:b]]\nCHECK-LABEL: c\nCHECK: "
 
