@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from lowerdeck.dialects import affine, linalg, memref
-from lowerdeck.ir.interfaces import IndexedAccess
+from lowerdeck.ir.interfaces import ElementAccess, IndexedAccess
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import TensorType
 
@@ -42,6 +42,10 @@ def without_repeats(accesses: Sequence[Access]) -> list[Access]:
 
 def own_accesses(op: Operation) -> list[Access]:
     effects = op.effects
+    if effects is Effect.NONE:
+        return []
+    if isinstance(op, ElementAccess) and isinstance(op, IndexedAccess):  # the usual case, which must be quick
+        return [Access(op, op.accessed.value, effects is Effect.WRITE)]
     if not effects & _TOUCHES or isinstance(op, affine.PrefetchOp | memref.PrefetchOp):
         return []
     if isinstance(op, linalg.Structured) or (op.signature.effects and effects is not Effect.UNKNOWN):
