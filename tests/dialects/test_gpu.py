@@ -139,7 +139,7 @@ _REGION = "blocks(%a, %b, %c) in (%d = %n, %e = %n, %g = %n) threads(%h, %j, %k)
         ("%r = nvvm.shfl.sync up %i, %i, %i, %i : i32 -> f32", "gives i32"),
         ("nvvm.barrier id = %i number_of_threads = %i", "whole block"),
         ("%r = gpu.cluster_id x", "not supported"),
-        ("%r = gpu.subgroup_mma_constant_matrix %x : f32", "not supported"),
+        ("%r = gpu.create_csr %x : f32", "not supported"),
         ("gpu.spmv", "not supported"),
         ("nvvm.wgmma.fence.aligned", "not supported"),
     ],

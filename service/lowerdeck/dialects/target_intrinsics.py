@@ -46,6 +46,11 @@ class TargetIntrinsic(Op):
     def immediates(self) -> tuple[int, ...]:
         return ()
 
+    @property
+    def first_chip(self) -> int:
+        """The number of the oldest NVIDIA chip that has it: 80 for sm_80."""
+        return 0
+
 
 class Register(TargetIntrinsic):
     """Reads an id or a size."""

@@ -47,6 +47,16 @@ from lowerdeck.dialects.gpu.host import (
     WaitOp,
 )
 from lowerdeck.dialects.gpu.launches import NO_CLUSTERS, LaunchFuncOp, LaunchOp, TerminatorOp
+from lowerdeck.dialects.gpu.matrices import (
+    MMAMatrixType,
+    SubgroupMmaComputeOp,
+    SubgroupMmaConstantMatrixOp,
+    SubgroupMmaElementwiseOp,
+    SubgroupMmaExtractThreadLocalOp,
+    SubgroupMmaInsertThreadLocalOp,
+    SubgroupMmaLoadMatrixOp,
+    SubgroupMmaStoreMatrixOp,
+)
 from lowerdeck.dialects.gpu.modules import CONTAINER_MODULE, KERNEL, BinaryOp, FuncOp, ModuleOp, ReturnOp
 from lowerdeck.syntax.registry import UNSUPPORTED
 
@@ -79,6 +89,7 @@ __all__ = [
     "LaunchFuncOp",
     "LaunchOp",
     "LoopMapping",
+    "MMAMatrixType",
     "MemcpyOp",
     "MemsetOp",
     "ModuleOp",
@@ -92,6 +103,13 @@ __all__ = [
     "ShuffleOp",
     "SubgroupBroadcastOp",
     "SubgroupIdOp",
+    "SubgroupMmaComputeOp",
+    "SubgroupMmaConstantMatrixOp",
+    "SubgroupMmaElementwiseOp",
+    "SubgroupMmaExtractThreadLocalOp",
+    "SubgroupMmaInsertThreadLocalOp",
+    "SubgroupMmaLoadMatrixOp",
+    "SubgroupMmaStoreMatrixOp",
     "SubgroupReduceOp",
     "SubgroupSizeOp",
     "TargetAttr",
@@ -103,10 +121,6 @@ __all__ = [
 ]
 
 _CLUSTERS = "cluster_dim cluster_dim_blocks cluster_id cluster_block_id"
-_TENSOR_CORES = (
-    "mma_matrix subgroup_mma_load_matrix subgroup_mma_store_matrix subgroup_mma_compute subgroup_mma_constant_matrix"
-    " subgroup_mma_extract_thread_local subgroup_mma_insert_thread_local subgroup_mma_elementwise"
-)
 _SPARSE = (
     "sparse create_dn_tensor destroy_dn_tensor create_coo create_coo_aos create_csr create_csc create_bsr"
     " create_2to4_spmat destroy_sp_mat spmv spmv_buffer_size spmm spmm_buffer_size sddmm sddmm_buffer_size spgemm_copy"
@@ -114,7 +128,6 @@ _SPARSE = (
 )
 for _names, _advice in (
     (_CLUSTERS, NO_CLUSTERS),
-    (_TENSOR_CORES, "tensor cores are not supported: multiply tiles in workgroup memory with arith ops"),
     (_SPARSE, "the sparse libraries are not supported: write the product as a kernel"),
     ("warp_execute_on_lane_0", "test gpu.lane_id in an scf.if, and share values with gpu.shuffle"),
 ):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from lowerdeck.dialects.gpu.attributes import AXES, register_target
 from lowerdeck.dialects.llvm.types import StructType
+from lowerdeck.dialects.nvvm.fragments import WARP_SIZE
+from lowerdeck.dialects.nvvm.matrices import Product, WarpOp, WmmaAccess, WmmaLoadOp, WmmaMmaOp, WmmaStoreOp
 from lowerdeck.dialects.target_intrinsics import Register, TargetIntrinsic
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.constraints import Constraint
@@ -13,9 +15,10 @@ from lowerdeck.syntax.kinds import FLAG, Enum
 from lowerdeck.syntax.op import define
 from lowerdeck.syntax.registry import UNSUPPORTED
 
+__all__ = ["WARP_SIZE", "Product", "WarpOp", "WmmaAccess", "WmmaLoadOp", "WmmaMmaOp", "WmmaStoreOp"]
+
 KERNEL = "nvvm.kernel"
 MAX_THREADS = "nvvm.maxntid"
-WARP_SIZE = 32
 
 register_target("nvvm", verifyTarget=IntegerAttr)
 
@@ -111,4 +114,4 @@ class VoteOp(TargetIntrinsic, name="nvvm.vote.sync"):
             raise self.error(f"gives {due}, not {self.result.type}")
 
 
-UNSUPPORTED["nvvm"] = "only ids, sizes, barriers, shuffles and votes are offered; /v1/dialects lists them"
+UNSUPPORTED["nvvm"] = "only ids, sizes, barriers, shuffles, votes and tensor cores are offered; /v1/dialects lists them"

@@ -76,6 +76,7 @@ def _thread_hazards(module: Operation) -> Access:
         nvvm.ShflOp,
         nvvm.VoteOp,
         nvvm.SyncWarpOp,
+        nvvm.WarpOp,
         llvm.CallIntrinsicOp,
     )  # at which a lane may wait for its warp
     meets = any(isinstance(op, meetings) for op in module.walk())

@@ -11,11 +11,12 @@ from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import I8, I64, FloatType, IntegerType, VectorType, scalar_of
+from lowerdeck.ir.types import I8, I32, I64, FloatType, IntegerType, VectorType, scalar_of
 from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
 from lowerdeck.passes.checks.pointers import is_copied, is_part_of_word, written_operands
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.conversion.to_llvm.vector.lanes import length, numbers, splat
+from lowerdeck.passes.gpu import fragments
 
 _ONLY_READ = ("print", "_mlir_ciface_", "vprintf", "puts", "verifyMemRef", "memcmp", "mgpu", "__assertfail", PREFIX)
 _DEVICE_ALIGNMENT = 256
@@ -132,10 +133,29 @@ class Watcher:
         if not isinstance(places.type, VectorType):
             steps = p.like(llvm.MulOp, numbers(p, range(width), I64), splat(p, p.number(size), width))
             places = p.like(llvm.AddOp, splat(p, places, width), steps)
+        self._scattered(record, p.like(llvm.SelectOp, mask, places, p.constant(0, places.type)), size, how)
+
+    def _scattered(self, record: Value, places: Value, size: Number, how: Access) -> None:
+        p, width = self._p, length(places)
         slot = p.stack_slot(I64, width)
-        chosen = p.like(llvm.SelectOp, mask, places, p.constant(0, places.type))
-        p.build(llvm.StoreOp, value=chosen, address=slot, alignment=8)
+        p.build(llvm.StoreOp, value=places, address=slot, alignment=8)
         p.tell("lanes", record, slot, width, size, how, p.place, p.who)
+
+    # Tensor cores.
+
+    def _meet(self) -> None:
+        """The op waits for its warp before it accesses memory, and so must its check."""
+        p = self._p
+        p.build(nvvm.SyncWarpOp, mask=p.constant(-1, I32))
+        p.tell("warp_barrier", p.who)
+
+    def matrix(self, op: nvvm.WmmaAccess) -> None:
+        p, how = self._p, (Access.NEEDS_VALUE if op.results else Access.WRITE) | self._sharing(op.address)
+        self._meet()
+        places = p.number(fragments.accessed(p, op, p.register("laneid")))
+        self._scattered(self._buffers.record(op.address), places, bytes_touched(op.fragment.element, p), how)
+        if not op.results:
+            self.wait(op, "warp_barrier")
 
     # Calls.
 
@@ -282,6 +302,8 @@ _RULES: dict[type[Operation], Rule] = {
     nvvm.Barrier0Op: partial(Watcher.wait, name="barrier"),
     nvvm.BarrierOp: partial(Watcher.wait, name="barrier"),
     nvvm.SyncWarpOp: partial(Watcher.wait, name="warp_barrier"),
+    nvvm.WmmaLoadOp: Watcher.matrix,
+    nvvm.WmmaStoreOp: Watcher.matrix,
     **_intrinsics("memcpy memmove", Watcher.copy),
     **_intrinsics("masked.load masked.store masked.gather masked.scatter", Watcher.lanes),
     **_intrinsics("masked.expandload masked.compressstore", partial(Watcher.lanes, is_packed=True)),

@@ -12,6 +12,7 @@ from lowerdeck.dialects import gpu, llvm, nvvm, rocdl
 from lowerdeck.dialects.builtin import CastOp
 from lowerdeck.dialects.gpu.attributes import SelectObject
 from lowerdeck.dialects.llvm.symbols import GlobalValue
+from lowerdeck.dialects.target_intrinsics import TargetIntrinsic
 from lowerdeck.ir.attributes import UNIT, ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.diagnostics import CompileError
@@ -123,6 +124,7 @@ def _compile(module: gpu.ModuleOp, context: Context) -> None:
     listed = tuple(map(_metadata, kernels))
     objects = []
     for target in targets:
+        _check_chip(module, target)
         code = context.assemble(listing, target, module.loc)
         context.device_modules.append(DeviceModule(module.sym_name, module, target, code))
         objects.append(gpu.ObjectAttr(_as_attribute(target), "assembly", code, listed))
@@ -151,6 +153,14 @@ def _as_attribute(target: DeviceTarget) -> gpu.TargetAttr:
     settings: dict[str, Attribute] = {"O": IntegerAttr(target.opt_level), "chip": StringAttr(target.chip)}
     settings.update({"features": StringAttr(target.features)} if target.features else {})
     return gpu.TargetAttr(target.kind, DictionaryAttr.of(settings))
+
+
+def _check_chip(module: gpu.ModuleOp, target: DeviceTarget) -> None:
+    number = target.chip.strip("sm_af")
+    for op in module.walk() if number.isdecimal() else ():
+        if isinstance(op, TargetIntrinsic) and op.first_chip > int(number):
+            message = f"needs sm_{op.first_chip} or newer, and this module is compiled for {target.chip}"
+            raise op.error(message, code="unsupported", hint=f"set target.gpu_arch, or the chip, to sm_{op.first_chip}")
 
 
 def _check_ptx_names(module: gpu.ModuleOp) -> None:

@@ -30,7 +30,7 @@ _BUILT_IN = (
 )
 
 
-def device_patterns(library: Library) -> DevicePatterns:
+def device_patterns(library: Library, *own: DevicePatterns) -> DevicePatterns:
     return {
         **combined.PATTERNS,
         **{op: pattern for op, pattern in library.patterns().items() if op not in _BUILT_IN},
@@ -39,6 +39,7 @@ def device_patterns(library: Library) -> DevicePatterns:
         **kernels.PATTERNS,
         **printing.PATTERNS,
         **warps.PATTERNS,
+        **{op: pattern for table in own for op, pattern in table.items()},
     }
 
 

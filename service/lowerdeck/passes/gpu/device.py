@@ -38,7 +38,7 @@ def _converged_blocks(kernel: gpu.FuncOp) -> set[Block]:
 def _varies_by_lane(op: Operation) -> bool:
     """Lanes that read one address together get the same value, so a load is no source of divergence."""
     reads_id = isinstance(op, (gpu.ThreadIdOp, gpu.LaneIdOp, gpu.GlobalIdOp, TargetIntrinsic))
-    return reads_id or bool(op.effects & ~Effect.READ)
+    return reads_id or isinstance(op, gpu.SubgroupMmaExtractThreadLocalOp) or bool(op.effects & ~Effect.READ)
 
 
 class DeviceConverter(Converter, ABC):

@@ -7,11 +7,15 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects import gpu, llvm, nvvm
 from lowerdeck.dialects.function_like import FunctionLike
+from lowerdeck.dialects.gpu.matrices import MatrixAccess
 from lowerdeck.ir.attributes import UNIT
-from lowerdeck.ir.interning import Attribute
+from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Operation, Value, types_of
 from lowerdeck.ir.types import F32, F64, I32, I64
+from lowerdeck.passes.base import Context
+from lowerdeck.passes.conversion.to_llvm.converter import LoweringOptions
 from lowerdeck.passes.conversion.to_llvm.libm import Library
+from lowerdeck.passes.gpu import wmma
 from lowerdeck.passes.gpu.conversion import DeviceConversion, device_patterns
 from lowerdeck.passes.gpu.device import DeviceConverter, Route
 
@@ -22,12 +26,23 @@ _REGISTERS: dict[type[Operation], str] = {
     gpu.GridDimOp: "nctaid",
 }
 _MAX_THREADS = 1024
+_MATRIX_ALIGNMENT = 32
 
 
 class NVVMConverter(DeviceConverter):
     kind = "nvvm"
     lane_mask = I32
     private_space = 0
+
+    def __init__(self, root: Operation, context: Context, options: LoweringOptions) -> None:
+        super().__init__(root, context, options)
+        self.types = wmma.WithMatrices(options.index_width, options.private_space)
+        self._has_tensor_cores = any(isinstance(op, MatrixAccess) for op in root.walk())
+
+    def shared_global(self, stem: str, type: Type, alignment: int | None, linkage: str = "internal") -> str:
+        """Tensor cores need aligned matrices, which a program cannot always ask for."""
+        aligned = max(alignment or 1, _MATRIX_ALIGNMENT) if self._has_tensor_cores else alignment
+        return super().shared_global(stem, type, aligned, linkage)
 
     def query(self, definition: type[Operation], axis: str) -> Value:
         return self.value(nvvm.REGISTERS[f"{_REGISTERS[definition]}.{axis}"], (), I32)
@@ -77,5 +92,5 @@ class ConvertGPUToNVVM(DeviceConversion, name="convert-gpu-to-nvvm"):
     """Lowers a gpu.module, with all that is in its functions, to the llvm and nvvm dialects."""
 
     converter = NVVMConverter
-    table = device_patterns(Library({F32: "__nv_{}f", F64: "__nv_{}"}))
+    table = device_patterns(Library({F32: "__nv_{}f", F64: "__nv_{}"}), wmma.PATTERNS)
     ignored_options = ("allow-pattern-rollback", "has-redux")

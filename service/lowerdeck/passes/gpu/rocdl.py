@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from lowerdeck.dialects import gpu, llvm, rocdl
 from lowerdeck.ir.attributes import UNIT, StringAttr, string_bytes
@@ -12,6 +13,7 @@ from lowerdeck.ir.types import F32, F64, I1, I8, I32, I64
 from lowerdeck.passes.base import Context, option
 from lowerdeck.passes.conversion.to_llvm.descriptors import resize
 from lowerdeck.passes.conversion.to_llvm.libm import Library
+from lowerdeck.passes.gpu import wmma
 from lowerdeck.passes.gpu.conversion import DeviceConversion, device_patterns
 from lowerdeck.passes.gpu.device import DeviceConverter, Route
 
@@ -78,6 +80,12 @@ class ROCDLConverter(DeviceConverter):
         return {rocdl.KERNEL: UNIT}
 
 
+def _refuse(op: Operation, cv: DeviceConverter) -> NoReturn:
+    raise op.error(
+        "is lowered only for NVIDIA's GPUs", code="unsupported", hint="set target.gpu_arch to sm_80 or newer"
+    )
+
+
 class ConvertGPUToROCDL(DeviceConversion, name="convert-gpu-to-rocdl"):
     """Lowers a gpu.module, with all that is in its functions, to the llvm and rocdl dialects."""
 
@@ -85,7 +93,9 @@ class ConvertGPUToROCDL(DeviceConversion, name="convert-gpu-to-rocdl"):
     runtime: str = option(default="HIP", help="whose printf to call", choices=("HIP", "unknown", "OpenCL"))
 
     converter = ROCDLConverter
-    table = device_patterns(Library({F32: "__ocml_{}_f32", F64: "__ocml_{}_f64"}))
+    table = device_patterns(
+        Library({F32: "__ocml_{}_f32", F64: "__ocml_{}_f64"}), dict.fromkeys(wmma.PATTERNS, _refuse)
+    )
 
     def run(self, root: Operation, context: Context) -> None:
         for op in root.walk() if self.runtime == "OpenCL" else ():

@@ -8,7 +8,7 @@ import mmap
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import c_double, c_int, c_int64, c_uint64
+from ctypes import c_double, c_int, c_int64, c_uint32, c_uint64
 from functools import cached_property
 from typing import NoReturn
 
@@ -65,6 +65,8 @@ class CpuDevice:
         utilities.define("lowerdeck.gpu.assertion_failed", None, [c_uint64, *[c_int] * 6], _assertion_failed)
         utilities.define("lowerdeck.gpu.diverged", None, [c_int] * 7, self._diverged)
         utilities.define("lowerdeck.gpu.stack_exhausted", None, [], _stack_exhausted)
+        utilities.define("lowerdeck.gpu.partial_warp", None, [c_uint32], _partial_warp)
+        utilities.define("lowerdeck.gpu.misaligned", None, [c_uint64, c_int], _misaligned)
         utilities.define("lowerdeck.gpu.stacks", c_uint64, [], lambda: ctypes.addressof(self._stacks))
 
     def load_module(self, code: bytes, address: int, opt_level: int) -> int:
@@ -176,6 +178,18 @@ def _assertion_failed(message: int, *ids: int) -> NoReturn:
 def _stack_exhausted() -> NoReturn:
     message = f"a thread overflowed its stack of {_STACK_BYTES // 1024} KiB"
     raise ProgramFault("stack_overflow", message, "look for a memref.alloca that is large or in a loop")
+
+
+def _partial_warp(lanes: int) -> NoReturn:
+    message = f"all 32 lanes of a warp must run this op together, and {lanes.bit_count()} do"
+    raise ProgramFault(
+        "barrier_divergence", message, "give the block a multiple of 32 threads, and let none skip the op"
+    )
+
+
+def _misaligned(address: int, alignment: int) -> NoReturn:
+    message = f"a GPU needs an address that is a multiple of {alignment} here, not {address % alignment} past one"
+    raise ProgramFault("segfault", message, f"align the buffer, the start and the length of a row to {alignment} bytes")
 
 
 def _print(text: int, buffer: int) -> int:

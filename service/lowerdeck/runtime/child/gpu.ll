@@ -3,6 +3,8 @@
 
 declare void @lowerdeck.gpu.diverged(i32, i32, i32, i32, i32, i32, i32) noreturn
 declare void @lowerdeck.gpu.stack_exhausted() noreturn
+declare void @lowerdeck.gpu.partial_warp(i32) noreturn nomerge
+declare void @lowerdeck.gpu.misaligned(i64, i32) noreturn nomerge
 declare ptr @lowerdeck.gpu.stacks() memory(none)
 
 ; ---- The scheduler. Each thread of the block is at a point: 0 at the start, -1 when done (Point in
@@ -243,6 +245,80 @@ define linkonce_odr i32 @lowerdeck.gpu.ballot() {
   %bits = bitcast <32 x i1> %votes to i32
   %result = and i32 %bits, %present
   ret i32 %result
+}
+
+; ---- Tensor cores. The tests are inlined so that a fault has the line of the op.
+
+@tiles = internal global [4 x [1024 x double]] zeroinitializer, align 64 ; A, B, C and D, each in row-major order
+
+define linkonce_odr void @lowerdeck.gpu.require_whole_warp() alwaysinline {
+  %present = load i32, ptr @present
+  %is_whole = icmp eq i32 %present, -1
+  br i1 %is_whole, label %fine, label %partial
+partial:
+  call void @lowerdeck.gpu.partial_warp(i32 %present)
+  unreachable
+fine:
+  ret void
+}
+
+define linkonce_odr void @lowerdeck.gpu.require_alignment(i64 %address, i32 %alignment) alwaysinline {
+  %low = trunc i64 %address to i32
+  %excess = urem i32 %low, %alignment
+  %is_aligned = icmp eq i32 %excess, 0
+  br i1 %is_aligned, label %fine, label %misaligned
+misaligned:
+  call void @lowerdeck.gpu.misaligned(i64 %address, i32 %alignment)
+  unreachable
+fine:
+  ret void
+}
+
+define linkonce_odr ptr @lowerdeck.gpu.tile(i32 %number) alwaysinline {
+  %tile = getelementptr [1024 x double], ptr @tiles, i32 %number
+  ret ptr %tile
+}
+
+; D = A * B + C, eight columns at a time. Lane 0 goes on first after a meeting, so it does this for them all.
+define linkonce_odr void @lowerdeck.gpu.multiply(i32 %lane, i32 %m, i32 %n, i32 %k) noinline {
+entry:
+  %b = call ptr @lowerdeck.gpu.tile(i32 1)
+  %c = call ptr @lowerdeck.gpu.tile(i32 2)
+  %d = call ptr @lowerdeck.gpu.tile(i32 3)
+  %size = mul i32 %m, %n
+  %is_first = icmp eq i32 %lane, 0
+  br i1 %is_first, label %strip, label %done
+strip:
+  %at = phi i32 [0, %entry], [%next_at, %summed]
+  %row = udiv i32 %at, %n
+  %column = urem i32 %at, %n
+  %row_start = mul i32 %row, %k
+  %c_at = getelementptr double, ptr %c, i32 %at
+  %start = load <8 x double>, ptr %c_at
+  br label %term
+term:
+  %i = phi i32 [0, %strip], [%next_i, %term]
+  %sum = phi <8 x double> [%start, %strip], [%next_sum, %term]
+  %a_offset = add i32 %row_start, %i
+  %a_at = getelementptr double, ptr @tiles, i32 %a_offset
+  %factor = load <1 x double>, ptr %a_at
+  %factors = shufflevector <1 x double> %factor, <1 x double> poison, <8 x i32> zeroinitializer
+  %b_start = mul i32 %i, %n
+  %b_offset = add i32 %b_start, %column
+  %b_at = getelementptr double, ptr %b, i32 %b_offset
+  %others = load <8 x double>, ptr %b_at
+  %next_sum = call <8 x double> @llvm.fmuladd.v8f64(<8 x double> %factors, <8 x double> %others, <8 x double> %sum)
+  %next_i = add i32 %i, 1
+  %more_terms = icmp ult i32 %next_i, %k
+  br i1 %more_terms, label %term, label %summed
+summed:
+  %d_at = getelementptr double, ptr %d, i32 %at
+  store <8 x double> %next_sum, ptr %d_at
+  %next_at = add i32 %at, 8
+  %more_strips = icmp ult i32 %next_at, %size
+  br i1 %more_strips, label %strip, label %done
+done:
+  ret void
 }
 
 ; ---- A stack of 16 KiB for each thread that can be suspended, for dynamic allocas.

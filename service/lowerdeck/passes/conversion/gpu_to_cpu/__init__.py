@@ -2,6 +2,7 @@
 
     conversion      the pass, which runs these stages in order
     intrinsics      nvvm ops and libdevice calls become host ops and two primitives, ReadId and Suspend
+    tensor_cores    the same for the ops of tensor cores
     calls           functions that may suspend are inlined into each kernel
     reconvergence   loops that ask for the active lanes keep those lanes in the same trip
     storage         private and shared memory move to where they survive a suspension

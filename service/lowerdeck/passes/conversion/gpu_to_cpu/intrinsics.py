@@ -10,16 +10,15 @@ from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.dialects.target_intrinsics import TargetIntrinsic
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I1, I32
+from lowerdeck.passes.conversion.gpu_to_cpu import tensor_cores
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     BLOCK,
     BLOCK_SIZE,
     GRID_SIZE,
-    LINEAR,
     THREAD,
     Emitter,
     Suspend,
     SuspendActiveLanes,
-    SuspendInWarp,
 )
 
 Expansion = Callable[[Any, Emitter], Sequence[Value]]
@@ -84,13 +83,9 @@ def _failed_assertion(op: Operation, e: Emitter) -> Sequence[Value]:
 # Registers.
 
 
-def _lane(e: Emitter) -> Value:
-    return e.like(llvm.URemOp, e.read_id(LINEAR), e.i32(nvvm.WARP_SIZE))
-
-
 _REGISTERS: dict[str, Callable[[Emitter], Value]] = {
     **{id: partial(Emitter.read_id, id=id) for id in (*THREAD, *BLOCK, *BLOCK_SIZE, *GRID_SIZE)},
-    "laneid": _lane,
+    "laneid": Emitter.lane,
     "warpsize": lambda e: e.i32(nvvm.WARP_SIZE),
 }
 
@@ -109,19 +104,13 @@ def _barrier(op: Operation, e: Emitter) -> list[Value]:
     return []
 
 
-def _meet(mask: Value, word: Value, e: Emitter) -> None:
-    """Publishes a word to the lanes in the mask, and waits for theirs."""
-    e.support("offer", [_lane(e), mask, word])
-    e.insert(SuspendInWarp(e.loc))
-
-
 def _warp_barrier(op: Operation, e: Emitter) -> list[Value]:
-    _meet(op.operands[0], e.i32(0), e)
+    e.meet(op.operands[0], e.i32(0))
     return []
 
 
 def gather_active_lanes(e: Emitter) -> None:
-    e.support("offer", [_lane(e), e.i32(0), e.i32(0)])
+    e.support("offer", [e.lane(), e.i32(0), e.i32(0)])
     e.insert(SuspendActiveLanes(e.loc))
 
 
@@ -132,15 +121,15 @@ def _active_lanes(op: Operation, e: Emitter) -> Sequence[Value]:
 
 def _shuffle(op: nvvm.ShflOp, e: Emitter) -> list[Value]:
     mask, value, offset, clamp = op.operands
-    _meet(mask, e.value(llvm.BitcastOp, (value,), I32), e)
-    (flagged,) = e.support(f"shuffle.{op.kind}", [_lane(e), offset, clamp], _FLAGGED)
+    e.meet(mask, e.value(llvm.BitcastOp, (value,), I32))
+    (flagged,) = e.support(f"shuffle.{op.kind}", [e.lane(), offset, clamp], _FLAGGED)
     received, type = e.value(llvm.BitcastOp, (e.extract(flagged, 0),), value.type), op.results[0].type
     return [received if type is value.type else e.pack(type, {(0,): received, (1,): e.extract(flagged, 1)})]
 
 
 def _vote(op: nvvm.VoteOp, e: Emitter) -> list[Value]:
     mask, predicate = op.operands
-    _meet(mask, e.value(llvm.ZExtOp, (predicate,), I32), e)
+    e.meet(mask, e.value(llvm.ZExtOp, (predicate,), I32))
     (ballot,), (voters,) = e.support("ballot", [], I32), e.support("voters", [], I32)
     some, every = e.compare("ne", ballot, e.i32(0)), e.compare("eq", ballot, voters)
     uniform = e.compare("eq", some, every)
@@ -158,4 +147,7 @@ _EXPANSIONS: dict[type[Operation], Expansion] = {
     nvvm.SyncWarpOp: _warp_barrier,
     nvvm.ShflOp: _shuffle,
     nvvm.VoteOp: _vote,
+    nvvm.WmmaLoadOp: tensor_cores.load,
+    nvvm.WmmaStoreOp: tensor_cores.store,
+    nvvm.WmmaMmaOp: tensor_cores.multiply,
 }

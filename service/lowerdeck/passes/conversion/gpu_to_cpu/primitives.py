@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lowerdeck.dialects import llvm
+from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.dialects.branches import Edge
 from lowerdeck.ir.attributes import StringAttr, SymbolRefAttr
 from lowerdeck.ir.interning import Type
@@ -75,6 +75,14 @@ class Emitter(Converter):
     def support(self, name: str, arguments: Sequence[Value], result: Type = llvm.VOID) -> Sequence[Value]:
         """Call a function of runtime/child/gpu.ll."""
         return self.call(PREFIX + name, arguments, result)
+
+    def lane(self) -> Value:
+        return self.like(llvm.URemOp, self.read_id(LINEAR), self.i32(nvvm.WARP_SIZE))
+
+    def meet(self, mask: Value, word: Value) -> None:
+        """Publishes a word to the lanes in the mask, and waits for theirs."""
+        self.support("offer", [self.lane(), mask, word])
+        self.insert(SuspendInWarp(self.loc))
 
     def llvm_intrinsic(self, name: str, operands: Sequence[Value], result: Type) -> Value:
         attrs = {"intrin": StringAttr(f"llvm.{name}")}

@@ -1,0 +1,97 @@
+"""Expands the ops of tensor cores. Each is a meeting of the whole warp.
+
+For a product, each lane scatters its fragments into three tiles of f64 in runtime/child/gpu.ll. The first lane to go on
+multiplies them, and each lane gathers its part of the result. f64 holds every product and every integer sum exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowerdeck.dialects import llvm, nvvm
+from lowerdeck.dialects.nvvm.fragments import Fragment
+from lowerdeck.ir.operation import Value
+from lowerdeck.ir.types import F32, F64, I1, I32, I64, IntegerType, with_scalar
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter
+from lowerdeck.passes.conversion.to_llvm.descriptors import resize
+from lowerdeck.passes.gpu import fragments
+
+_TF32_BITS = -1 << 13  # Tensor cores ignore the low bits of an f32.
+_ALIGNMENT = 16
+
+
+def _meet(e: Emitter) -> None:
+    e.meet(e.i32(-1), e.i32(0))
+    e.support("require_whole_warp", [])
+
+
+def require_alignment(address: Value, alignment: int, e: Emitter) -> None:
+    e.support("require_alignment", [e.value(llvm.PtrToIntOp, (address,), I64), e.i32(alignment)])
+
+
+def _gather(addresses: Value, fragment: Fragment, e: Emitter, *, as_f64: bool = False) -> Value:
+    type = with_scalar(addresses.type, F64 if as_f64 else fragment.element)
+    fields = {"address": addresses, "mask": e.constant(1, with_scalar(type, I1)), "pass_through": e.poison(type)}
+    return e.build(llvm.INTRINSICS["masked.gather"], result=type, alignment=1, **fields).results[0]
+
+
+def _scatter(elements: Value, addresses: Value, e: Emitter) -> None:
+    mask = e.constant(1, with_scalar(elements.type, I1))
+    e.build(llvm.INTRINSICS["masked.scatter"], value=elements, address=addresses, mask=mask, alignment=1)
+
+
+def _accessed(op: nvvm.WmmaAccess, e: Emitter) -> Value:
+    _meet(e)
+    for address in (op.address, e.gep(op.address, op.fragment.element, resize(e, op.stride, I64))):
+        require_alignment(address, _ALIGNMENT, e)
+    return fragments.accessed(e, op, e.lane())
+
+
+def load(op: nvvm.WmmaLoadOp, e: Emitter) -> Sequence[Value]:
+    elements = _gather(_accessed(op, e), op.fragment, e)
+    return [fragments.pack(e, fragments.registers_of(e, op.fragment, elements))]
+
+
+def store(op: nvvm.WmmaStoreOp, e: Emitter) -> Sequence[Value]:
+    addresses = _accessed(op, e)
+    _scatter(fragments.elements_of(e, op.fragment, op.registers), addresses, e)
+    _meet(e)
+    return []
+
+
+def _in_tile(number: int, fragment: Fragment, e: Emitter) -> Value:
+    (tile,) = e.support("tile", [e.i32(number)], llvm.PTR)
+    return fragments.addresses(e, fragment, e.lane(), tile, F64, e.i32(fragment.sizes[1]), "row")
+
+
+def _widened(elements: Value, fragment: Fragment, e: Emitter) -> Value:
+    wide = with_scalar(elements.type, F64)
+    if isinstance(fragment.element, IntegerType):
+        return e.value(llvm.UIToFPOp if fragment.type.startswith("u") else llvm.SIToFPOp, (elements,), wide)
+    if fragment.type == "tf32":
+        words = fragments.bitcast(e, elements, with_scalar(wide, I32))
+        elements = fragments.bitcast(e, e.like(llvm.AndOp, words, e.constant(_TF32_BITS, words.type)), elements.type)
+    return elements if elements.type is wide else e.value(llvm.FPExtOp, (elements,), wide)
+
+
+def _narrowed(sums: Value, fragment: Fragment, e: Emitter, *, saturates: bool) -> Value:
+    type = with_scalar(sums.type, fragment.element)
+    if saturates:
+        return e.llvm_intrinsic("fptosi.sat", [sums], type)
+    if fragment.element is I32:
+        return e.value(llvm.TruncOp, (e.value(llvm.FPToSIOp, (sums,), with_scalar(type, I64)),), type)
+    for step in (with_scalar(type, F32), type):
+        if sums.type is not type:
+            sums = e.value(llvm.FPTruncOp, (sums,), step)
+    return sums
+
+
+def multiply(op: nvvm.Product, e: Emitter) -> Sequence[Value]:
+    *inputs, d = op.fragments
+    for number, fragment in enumerate(inputs):
+        elements = fragments.elements_of(e, fragment, op.registers_of(number))
+        _scatter(_widened(elements, fragment, e), _in_tile(number, fragment, e), e)
+    _meet(e)
+    e.support("multiply", [e.lane(), *map(e.i32, d.shape)])
+    sums = _gather(_in_tile(len(inputs), d, e), d, e, as_f64=True)
+    return [fragments.pack(e, fragments.registers_of(e, d, _narrowed(sums, d, e, saturates=op.saturates)))]
