@@ -77,6 +77,8 @@ class Target(_Request):
     math: Literal["auto", "strict", "relaxed"] = "auto"
     """`strict`: float operations as written. `relaxed`: sums may be reordered, multiply-adds fused, and math functions
     be off by up to 4 ULP. `auto`: relaxed inside ops on tensors, and strict elsewhere."""
+    offload: Literal["gpu", "none"] | None = None
+    """`gpu`: `auto` turns work on tensors into GPU kernels. When null, that is so on the cuda device only."""
 
 
 class ExecuteOptions(_Request):

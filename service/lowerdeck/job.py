@@ -141,6 +141,8 @@ class Job:
         self.response = CompileResponse(status=Status.OK)
         self.context = Context(limits.constant_elements, gpu_arch=request.target.gpu_arch, math=request.target.math)
         self.context.has_checks = request.execute is not None and request.execute.checks
+        is_on_card = request.execute is not None and request.execute.device == "cuda"
+        self.context.offloads = request.target.offload == "gpu" or (is_on_card and request.target.offload is None)
         self.context.entry = request.execute.entry if request.execute else None
         self.context.has_tiny_arguments = request.execute is not None and are_tiny_arrays(request.execute.args)
         self.source = Source("")

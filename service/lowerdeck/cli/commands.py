@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -27,6 +27,10 @@ OptLevel = Annotated[int, typer.Option("--opt-level", "-O", min=0, max=3, help="
 Triple = Annotated[str | None, typer.Option(help="The LLVM target triple.  [default: the host's]")]
 Cpu = Annotated[str | None, typer.Option(help="The LLVM processor name.")]
 Features = Annotated[str | None, typer.Option(help="LLVM's processor features, as in +avx2,-fma.")]
+Offload = Annotated[
+    Literal["gpu", "none"] | None,
+    typer.Option(help="Whether to make GPU kernels of work on tensors.  [default: gpu on the cuda device]"),
+]
 Url = Annotated[str | None, typer.Option(envvar="LOWERDECK_URL", help="Use this server instead of working here.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the whole response, as the HTTP API gives it.")]
 Unregistered = Annotated[
@@ -104,6 +108,7 @@ def lower(
     triple: Triple = None,
     cpu: Cpu = None,
     features: Features = None,
+    offload: Offload = None,
     allow_unregistered_dialects: Unregistered = False,
     as_json: Json = False,
     url: Url = None,
@@ -120,7 +125,7 @@ def lower(
         filename=display_name(file),
         pipeline=pipeline,
         emit=[emit],
-        target=target_fields(opt_level, triple=triple, cpu=cpu, features=features),
+        target=target_fields(opt_level, triple=triple, cpu=cpu, features=features, offload=offload),
         allow_unregistered_dialects=allow_unregistered_dialects,
     )
     response = submit(request, url, settings, file)
@@ -152,6 +157,7 @@ def run(
     pipeline: Pipeline = "auto",
     opt_level: OptLevel = 2,
     features: Features = None,
+    offload: Offload = None,
     allow_unregistered_dialects: Unregistered = False,
     as_json: Json = False,
     url: Url = None,
@@ -169,7 +175,7 @@ def run(
         filename=display_name(file),
         pipeline=pipeline,
         emit=[] if as_json and not save else ["signatures"],
-        target=target_fields(opt_level, features=features),
+        target=target_fields(opt_level, features=features, offload=offload),
         allow_unregistered_dialects=allow_unregistered_dialects,
         execute={
             "entry": entry,

@@ -34,6 +34,7 @@ FLAGS = {
     "execute.workgroups": "--workgroups",
     "target.cpu": "--cpu",
     "target.features": "--features",
+    "target.offload": "--offload",
     "target.opt_level": "--opt-level",
     "target.triple": "--triple",
     "/v1/dialects": "'lowerdeck dialects'",

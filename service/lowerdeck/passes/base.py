@@ -45,6 +45,7 @@ class Context:
     gpu_arch: str = "sm_80"
     machine: Machine = field(default_factory=lambda: host_machine(2))
     math: str = "auto"  # as `target.math`
+    offloads: bool = False  # `auto` makes GPU kernels of work on tensors
     has_checks: bool = False
     entry: str | None = None  # the function that the request runs
     has_tiny_arguments: bool = False  # so that its arrays of dynamic size are likely to be tiny too

@@ -52,12 +52,14 @@ class FormKernels(Pass, name="form-kernels"):
     """Fuses linalg ops on tensors, and the views between them, into fused.kernel ops."""
 
     def planned_for(self, survey: Survey, context: Context) -> Pass | None:
-        if not wants_fast_code(context) or not survey.types_of(TensorType):
+        if not (context.offloads or wants_fast_code(context)) or not survey.types_of(TensorType):
             return None
+        if context.offloads:
+            return self
         return self if any(op.results and is_large(op) for op in survey.ops) else None
 
     def run(self, root: Operation, context: Context) -> None:
-        if context.has_checks:
+        if context.has_checks and not context.offloads:
             return
         Rewriter(root, context.symbols).apply(_TO_LINALG)
         is_shared = shares_memory(root)

@@ -11,6 +11,7 @@ from lowerdeck.dialects import gpu, llvm
 from lowerdeck.dialects.gpu.launches import Kernel
 from lowerdeck.ir.attributes import FALSE
 from lowerdeck.ir.interning import Type
+from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value, types_of
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I8, I32, I64, INDEX, AnyMemRefType, FloatType, IntegerType, MemRefType
@@ -63,7 +64,7 @@ class HostConverter(Converter):
 
     def finish(self, op: gpu.AsyncOp, stream: Value | None, *results: Value) -> Sequence[Value]:
         """Synchronize unless the op is async, destroy the streams that end here, and return the op's results."""
-        if stream is not None and op.token is None:
+        if stream is not None and op.token is None and not has_mark(op.loc, Mark.QUEUED):
             self.call("mgpuStreamSynchronize", [stream])
         for start in self.plan.ends_at.get(op, ()):
             self.call("mgpuStreamDestroy", [self.streams[start]])
@@ -173,7 +174,7 @@ def _set_device(op: gpu.SetDefaultDeviceOp, cv: HostConverter) -> Replacement:
 def _launch(op: gpu.LaunchFuncOp, cv: HostConverter) -> Replacement:
     """The op remains, with converted operands, until translation: its gpu.binary may not exist before then."""
     parameters = _parameters(op, cv)
-    stream = cv.stream_for(op) if op.token or op.dependencies else None
+    stream = cv.stream_for(op) if op.token or op.dependencies or has_mark(op.loc, Mark.QUEUED) else None
     launch = gpu.LaunchFuncOp.over(
         cv.loc,
         cv.get_all(op.sizes),

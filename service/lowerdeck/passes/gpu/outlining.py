@@ -47,13 +47,13 @@ class SinkIndexComputations(Pass, name="gpu-launch-sink-index-computations"):
 
     def run(self, root: Operation, context: Context) -> None:
         for launch in _launches(root):
-            _sink(launch)
+            sink_into(launch)
 
     def planned_for(self, survey: Survey, context: Context) -> Pass | None:
         return self if survey.has(gpu.LaunchOp) else None
 
 
-def _sink(launch: gpu.LaunchOp) -> None:
+def sink_into(launch: gpu.LaunchOp) -> None:
     captured = captured_values(launch)
     passed, users = set(captured), launch.walk()[1:]
     entry, cloner = launch.body.entry, Cloner()
@@ -115,7 +115,7 @@ class _Outliner:
         # PTX allows few characters in a name.
         stem = re.sub(r"\W|^(?=\d)", "_", f"{symbol_name(owner) or 'launch'}_kernel", flags=re.ASCII)
         arguments = captured_values(launch)
-        kernel = _kernel_of(launch, arguments)
+        kernel = kernel_of(launch, arguments)
         symbols = self._symbols_for(kernel)
         name = launch.function or stem
         while name in symbols:
@@ -130,16 +130,7 @@ class _Outliner:
         )
         self.table.block.insert(module, self.last_placed.get(owner, owner).next)
         self.last_placed[owner] = self.table.add(module)
-        call = gpu.LaunchFuncOp.over(
-            launch.loc,
-            launch.sizes,
-            dependencies=launch.dependencies,
-            shared_bytes=launch.shared_bytes,
-            async_token=launch.result_types,
-            kernel=SymbolRefAttr(module.sym_name, (name,)),
-            arguments=arguments,
-        )
-        launch.replace(Builder.ahead_of(launch).insert(call).results)
+        launch_by_name(launch, SymbolRefAttr(module.sym_name, (name,)), arguments)
 
     def _reachable(self, names: Iterable[str]) -> dict[str, Operation]:
         found: dict[str, Operation] = {}
@@ -173,6 +164,19 @@ class _Outliner:
             self.table.symbols.pop(name).erase()
 
 
+def launch_by_name(launch: gpu.LaunchOp, kernel: SymbolRefAttr, arguments: list[Value]) -> None:
+    call = gpu.LaunchFuncOp.over(
+        launch.loc,
+        launch.sizes,
+        dependencies=launch.dependencies,
+        shared_bytes=launch.shared_bytes,
+        async_token=launch.result_types,
+        kernel=kernel,
+        arguments=arguments,
+    )
+    launch.replace(Builder.ahead_of(launch).insert(call).results)
+
+
 def is_device_op(op: Operation) -> bool:
     return isinstance(op, TargetIntrinsic | gpu.DeviceOp)
 
@@ -188,7 +192,7 @@ def _is_variable(symbol: Operation) -> bool:
     return False
 
 
-def _kernel_of(launch: gpu.LaunchOp, arguments: list[Value]) -> gpu.FuncOp:
+def kernel_of(launch: gpu.LaunchOp, arguments: list[Value]) -> gpu.FuncOp:
     """Move the launch's region into a new kernel, which has no name yet."""
     attrs: dict[str, Attribute] = {key: launch.attrs[key] for key in launch.ATTRIBUTION_KEYS if key in launch.attrs}
     for key, sizes in (("known_grid_size", launch.sizes[:3]), ("known_block_size", launch.sizes[3:])):

@@ -97,6 +97,14 @@ class Evaluator:
             values.update(zip(op.results, results, strict=True))
         return [values.get(value, value) for value in wanted]
 
+    def uniform_value(self, stages: Sequence[Stage], array: Stream) -> Value | None:
+        """What one of the stages sets every element of the array to, if that is one value."""
+        for stage in stages:
+            for argument, value in zip(stage.nest.writes, stage.nest.yielded, strict=True):
+                if stage.streams[argument].array is array.array and not stage.streams_behind(value):
+                    return self.evaluate(stage, Point({}), [value], {})[0]
+        return None
+
     def _row_lookup(self, stage: Stage, op: Operation, operands: Values, point: Point) -> Values | None:
         """An embedding: the lanes read along one row, which the data chooses."""
         if point.lane is None or not is_row_lookup(stage, op, point.lane):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import arith, linalg, memref, scf
@@ -14,7 +14,7 @@ from lowerdeck.ir.types import INDEX, MemRefType
 from lowerdeck.passes.fusion.contractions import is_matrix_product
 from lowerdeck.passes.fusion.encoding import encode
 from lowerdeck.passes.fusion.forming import MIN_TRIPS, is_large, is_on_device
-from lowerdeck.passes.fusion.nests import Access, Kernel, Linear, Loop
+from lowerdeck.passes.fusion.nests import Access, Kernel, Linear, Loop, Nest
 from lowerdeck.passes.fusion.reading import copy_nest, is_nest, is_plain_array, nest_of, static_size, unsized_loop
 from lowerdeck.passes.linalg import interchange
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
@@ -36,28 +36,39 @@ def is_candidate(op: Operation) -> bool:
     return found
 
 
+def _loop_along(builder: IndexRewriter, axes: Sequence[linalg.Axis]) -> Loop:
+    array, dimension = axes[0].array, axes[0].dimension
+    return Loop(static_size(axes) or builder.value(memref.DimOp, (array, builder.index(dimension)), INDEX))
+
+
+def nest_on_buffers(op: Operation, builder: IndexRewriter) -> Nest:
+    """For a linalg op that `is_nest`, or a memref.copy. Sizes that are not static are asked for at the builder."""
+    if isinstance(op, linalg.Structured):
+        return nest_of(op, partial(_loop_along, builder))
+    loops = [
+        _loop_along(builder, [linalg.Axis(number, dimension, each) for number, each in enumerate(op.operands)])
+        for dimension in range(op.operands[1].type_as(MemRefType).rank)
+    ]
+    source, target = (
+        Access(each, tuple(Linear({loop: int(loop.size != 1)}) for loop in loops)) for each in op.operands
+    )
+    return copy_nest(op.loc, [loop for loop in loops if loop.size != 1], source, target)
+
+
+def relaxes(op: Operation, math_mode: str) -> bool:
+    return math_mode == "relaxed" or (math_mode == "auto" and has_mark(op.loc, Mark.TENSOR))
+
+
 def to_kernel(op: Operation, builder: IndexRewriter, aliasing: Aliasing, math_mode: str) -> None:
     """Where the output may overlap an input, the op stays for the runs in which it does."""
     assert op.parent is not None
     builder.move_to(op.parent, op)
     builder.loc = op.loc
+    nest, is_relaxed = nest_on_buffers(op, builder), relaxes(op, math_mode)
     if not isinstance(op, linalg.Structured):
-        loops = [Loop(size or 0) for size in op.operands[1].type_as(MemRefType).shape]
-        source, target = (
-            Access(each, tuple(Linear({loop: int(loop.size != 1)}) for loop in loops)) for each in op.operands
-        )
-        loops = [loop for loop in loops if loop.size != 1]
-        encode(builder, Kernel(loops, [copy_nest(op.loc, loops, source, target)]), op.operands[1:])
+        encode(builder, Kernel(nest.parallel, [nest]), op.operands[1:])
         op.erase()
         return
-
-    def make_loop(axes: Sequence[linalg.Axis]) -> Loop:
-        return Loop(
-            static_size(axes) or builder.value(memref.DimOp, (axes[0].array, builder.index(axes[0].dimension)), INDEX)
-        )
-
-    nest = nest_of(op, make_loop)
-    is_relaxed = math_mode == "relaxed" or (math_mode == "auto" and has_mark(op.loc, Mark.TENSOR))
     tests = interchange.conditions(op, interchange.MIN_ROW, builder, aliasing)
     if not tests:
         encode(builder, Kernel(nest.parallel, [nest], is_relaxed), op.outs)

@@ -7,18 +7,16 @@ from dataclasses import dataclass, field
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import func, fused, memref
-from lowerdeck.dialects.llvm.attributes import LINKAGE
 from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.builder import Builder
-from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.dense import DenseElementsAttr
 from lowerdeck.ir.location import Location
-from lowerdeck.ir.marks import Mark, marked
-from lowerdeck.ir.operation import Block, Operation, Region, Value, types_of
+from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import FunctionType, MemRefType, TensorType
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.fusion.encoding import decode
+from lowerdeck.passes.gpu.outlining import captured_values
 from lowerdeck.passes.kernels.bodies import prepare
 from lowerdeck.passes.kernels.costs import Costs
 from lowerdeck.passes.kernels.emitter import Emitter, Scratch
@@ -26,6 +24,7 @@ from lowerdeck.passes.kernels.microkernel import Strip, Tile, emit_strip
 from lowerdeck.passes.kernels.processors import processor_of
 from lowerdeck.passes.kernels.products import ProductEmitter
 from lowerdeck.passes.kernels.rows import emit_rows
+from lowerdeck.passes.kernels.sharing import copy_into, define_function, structure
 from lowerdeck.passes.kernels.splitting import split_reduction
 from lowerdeck.passes.kernels.streams import Stream, flatten
 from lowerdeck.passes.kernels.tiling import plan_product
@@ -38,40 +37,6 @@ class _Function:
     op: func.FuncOp
     sources: dict[Value, tuple[int, Packer | None]]  # for each parameter: which of the caller's values, and how packed
     remarks: list[tuple[str, str]] = field(default_factory=list)
-
-
-def _inner_ops(op: Operation) -> list[Operation]:
-    return op.walk()[1:]
-
-
-def _captured(op: Operation) -> list[Value]:
-    blocks = {region.entry for region in op.regions}
-    return list(
-        dict.fromkeys(value for inner in _inner_ops(op) for value in inner.operands if value.block not in blocks)
-    )
-
-
-def _structure(op: Operation, captured: Sequence[Value]) -> object:
-    """Equal for kernels that differ only in their operands. An op that can fault keeps its line."""
-    names: dict[Value, object] = {
-        value: value.constant or (number, value.type) for number, value in enumerate(captured)
-    }
-    parts: list[object] = [tuple(op.attrs.items()), op.operand_types, op.segments]
-    for region in op.regions:
-        names.update({argument: len(names) + number for number, argument in enumerate(region.entry.args)})
-        for inner in region.entry.ops:
-            line = None if inner.is_speculatable() else inner.loc
-            parts.append(
-                (
-                    type(inner),
-                    tuple(inner.attrs.items()),
-                    tuple(map(names.get, inner.operands)),
-                    inner.result_types,
-                    line,
-                )
-            )
-            names.update({result: len(names) + number for number, result in enumerate(inner.results)})
-    return tuple(parts)
 
 
 class KernelLibrary:
@@ -87,9 +52,9 @@ class KernelLibrary:
         self._current: _Function | None = None
 
     def replace_by_call(self, op: fused.KernelOp) -> None:
-        captured, builder = _captured(op), Builder.ahead_of(op)
+        captured, builder = captured_values(op), Builder.ahead_of(op)
         constants = [self._constant_behind(value) for value in op.inputs]
-        key = _structure(op, captured), tuple(each is None for each in constants)
+        key = structure(op, captured), tuple(each is None for each in constants)
         function = self._functions.get(key) or self._functions.setdefault(key, self._generate(op, captured, constants))
         values, arguments = [*op.operands, *captured], []
         for number, packer in function.sources.values():
@@ -132,31 +97,16 @@ class KernelLibrary:
         return builder.value(memref.CastOp, (whole,), MemRefType((None,), packed.type.element))
 
     def _define(self, stem: str, loc: Location, like: Sequence[Value]) -> tuple[func.FuncOp, Emitter]:
-        entry = Block(types_of(like))
-        made = func.FuncOp.build(
-            marked(loc, Mark.SHARED),
-            {"llvm.linkage": LINKAGE.wrap("internal")},
-            sym_name=self.table.unused_name(stem),
-            sym_visibility="private",
-            function_type=FunctionType(entry.arg_types, ()),
-            no_inline=True,
-            body=Region(entry),
-        )
-        self.table.block.insert(made)
-        entry.insert(func.ReturnOp(loc))
-        builder = Emitter(self.table.add(made), self.context.symbols)
-        builder.move_to(entry, entry.last)
+        made = define_function(self.table, stem, loc, like)
+        builder = Emitter(made, self.context.symbols)
+        builder.move_to(made.body.entry, made.body.entry.last)
         return made, builder
 
     def _generate(self, op: fused.KernelOp, captured: list[Value], constants: Sequence[Operation | None]) -> _Function:
         made, builder = self._define("__kernel", op.loc, [*op.operands, *captured])
         entry, count = made.body.entry, len(op.operands)
         function = self._current = _Function(made, {each: (number, None) for number, each in enumerate(entry.args)})
-        cloner = Cloner(dict(zip(captured, entry.args[count:], strict=True)))
-        for value in captured:
-            if value.op is not None and value.constant is not None:
-                builder.insert(cloner.op(value.op))
-        copy = cloner.op(op)
+        copy = copy_into(builder, op, captured, entry.args[count:])
         kernel = flatten(builder, decode(copy, entry.args[:count]))
         for stage in kernel.stages:
             prepare(stage.nest, is_relaxed=kernel.is_relaxed)

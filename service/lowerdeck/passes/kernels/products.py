@@ -58,17 +58,10 @@ class ProductEmitter:
         self.depth = builder.product(loop.size for loop in self.stage.reductions)
         self.left = Left(builder, product, library.pack_constant)
         self.right = Right(builder, product, library.pack_constant, self.depth)
-        self.start = self._uniform_start()
+        self.start = self.evaluator.uniform_value(self.before, self.output)
         self.is_one_pass = static_trips(self.stage.reductions) == product.depth.size
         self.buffer: Value | None = None  # of the sums, unless the output itself holds them
         self.stride = padded_stride(product.columns.size, self.sum)
-
-    def _uniform_start(self) -> Value | None:
-        for stage in self.before:
-            for argument, value in zip(stage.nest.writes, stage.nest.yielded, strict=True):
-                if stage.streams[argument].array is self.output.array and not stage.streams_behind(value):
-                    return self.evaluator.evaluate(stage, Point({}), [value], {})[0]
-        return None
 
     def emit(self) -> None:
         builder, product = self.builder, self.product

@@ -25,7 +25,7 @@ _MIN_RATIO = 64  # of a reduction's trips to its results. Below it, the results 
 _MAX_RESULTS = 128 * 128
 
 
-def split_reduction(builder: Emitter, kernel: FlatKernel, scratch: Scratch) -> list[FlatKernel]:
+def split_reduction(builder: Emitter, kernel: FlatKernel, scratch: Scratch, parts: int = _PARTS) -> list[FlatKernel]:
     """The kernels to run in its place."""
     looping, results = [stage for stage in kernel.stages if stage.loops], static_trips(kernel.rows)
     if len(looping) != 1 or (stage := looping[0]).parallel or results is None or results > _MAX_RESULTS:
@@ -36,18 +36,18 @@ def split_reduction(builder: Emitter, kernel: FlatKernel, scratch: Scratch) -> l
         static_trips(stage.loops),
     )
     is_long = trips is None or (trips * results >= _MIN_TRIPS and trips >= _MIN_RATIO * results)
-    is_few = results <= _PARTS or trips is not None
+    is_few = results <= parts or trips is not None
     reads_rows = any(stage.streams[each].array in kernel.temporaries for each in stage.nest.reads)
-    if kinds is None or len(kinds) != 1 or not (is_long and is_few) or reads_rows or likely_trips([outer]) < _PARTS:
+    if kinds is None or len(kinds) != 1 or not (is_long and is_few) or reads_rows or likely_trips([outer]) < parts:
         return [kernel]
     (total,), (kind,) = stage.nest.writes, kinds
-    length = builder.quotient(outer.size, _PARTS)
-    done = builder.multiply(length, _PARTS)
-    part, inside, rest = Loop(_PARTS), Loop(length, True), Loop(builder.subtract(outer.size, done), True)
+    length = builder.quotient(outer.size, parts)
+    done = builder.multiply(length, parts)
+    part, inside, rest = Loop(parts), Loop(length, True), Loop(builder.subtract(outer.size, done), True)
     strides: dict[Loop, Mixed] = {
         loop: likely_trips(kernel.rows[number + 1 :]) for number, loop in enumerate(kernel.rows)
     }
-    memory = scratch.allocate(_PARTS * results, total.type, element_bytes(total))
+    memory = scratch.allocate(parts * results, total.type, element_bytes(total))
     partials = Stream(memory, memory, 0, {part: results, **strides})
 
     def moved(start: Mixed, steps: dict[Loop, Mixed]) -> dict[Value, Stream]:
@@ -56,7 +56,7 @@ def split_reduction(builder: Emitter, kernel: FlatKernel, scratch: Scratch) -> l
     in_parts = replace(stage, reductions=[inside, *stage.reductions[1:]], streams=moved(0, {part: length, inside: 1}))
     in_parts.streams[total] = partials
     first = FlatKernel([part, *kernel.rows], [_filling(stage, kind, partials), in_parts], kernel.is_relaxed)
-    over_parts = Loop(_PARTS, True)
+    over_parts = Loop(parts, True)
     middle = [_combining(stage, kind, over_parts, replace(partials, strides={over_parts: results, **strides}))]
     if rest.size != 0:
         middle.append(replace(stage, reductions=[rest, *stage.reductions[1:]], streams=moved(done, {rest: 1})))

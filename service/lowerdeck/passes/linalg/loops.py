@@ -273,6 +273,11 @@ def lower_to_loops(
     hide_forbidden_operands(root)
 
 
+def lower_boxes_in_order(root: Operation, symbols: SymbolTables, boxes: Mapping[Operation, Box]) -> None:
+    """Lowers these ops, each to the part of its loops that its box gives, in their order."""
+    lower_to_loops(root, symbols, boxes, _NestInOrder, boxes)
+
+
 def lower_in_order(op: linalg.Structured, symbols: SymbolTables) -> list[scf.ForOp]:
     """Lowers one op on buffers to one scf.for for each of its loops, in their order. Returns those."""
     depth, block, following = len(op.iterators()), op.parent, op.next
