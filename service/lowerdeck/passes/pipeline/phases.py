@@ -64,6 +64,7 @@ TO_BUFFERS: tuple[Phase, ...] = (
     Phase("deallocation", "place-tensor-buffers,free-tensor-buffers"),
     Phase("clones", "convert-bufferization-to-memref", ("bufferization.clone", "bufferization.dealloc")),
     Phase("layouts", "normalize-memrefs"),
+    Phase("offload", "offload-kernels"),
 )
 
 TO_LLVM = (
