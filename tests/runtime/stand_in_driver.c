@@ -85,6 +85,10 @@ static int cuEventElapsedTime(float *ms, handle start, handle end) { LOG(" %lu %
 static int cuMemAlloc(void **memory, size_t size) { LOG(" %zu", size); return (*memory = malloc(size)) ? 0 : OUT_OF_MEMORY; }
 static int cuMemAllocManaged(void **memory, size_t size, unsigned flags) { LOG(" %zu flags %u", size, flags); *memory = malloc(size); return 0; }
 static int cuMemFree(void *memory) { LOG(""); free(memory); return 0; }
+static int cuDeviceGetDefaultMemPool(handle *pool, int device) { *pool = 4; return 0; }
+static int cuMemPoolSetAttribute(handle pool, int which, uint64_t *value) { LOG(" %lu %d %lx", pool, which, *value); return 0; }
+static int cuMemAllocAsync(void **memory, size_t size, handle stream) { LOG(" %zu on %lu", size, stream); return (*memory = calloc(1, size)) ? 0 : OUT_OF_MEMORY; }
+static int cuMemFreeAsync(void *memory, handle stream) { LOG(" on %lu", stream); free(memory); return 0; }
 static int cuMemcpyAsync(void *to, void *from, size_t size, handle stream) { LOG(" %zu on %lu", size, stream); memcpy(to, from, size); return 0; }
 static int cuMemsetD16Async(uint16_t *to, uint16_t value, size_t count, handle stream) { LOG(" %u %zu on %lu", value, count, stream); return 0; }
 static int cuMemsetD32Async(uint32_t *to, uint32_t value, size_t count, handle stream) { LOG(" %u %zu on %lu", value, count, stream); return 0; }
@@ -94,6 +98,7 @@ static int cuMemHostUnregister(int *memory) { LOG(" from %d", *memory); return 0
 #define ENTRY(name) {#name, name}
 static const struct { const char *name; void *function; } entries[] = {
   ENTRY(cuInit), ENTRY(cuDriverGetVersion), ENTRY(cuGetErrorString), ENTRY(cuDeviceGet), ENTRY(cuDeviceGetAttribute),
+  ENTRY(cuDeviceGetDefaultMemPool), ENTRY(cuMemPoolSetAttribute), ENTRY(cuMemAllocAsync), ENTRY(cuMemFreeAsync),
   ENTRY(cuDevicePrimaryCtxRetain), ENTRY(cuCtxSetCurrent), ENTRY(cuCtxSynchronize), ENTRY(cuModuleLoadDataEx),
   ENTRY(cuModuleGetFunction), ENTRY(cuFuncSetAttribute), ENTRY(cuLaunchKernel), ENTRY(cuStreamCreate),
   ENTRY(cuStreamDestroy), ENTRY(cuStreamSynchronize), ENTRY(cuStreamWaitEvent), ENTRY(cuEventCreate),

@@ -80,6 +80,26 @@ def test_a_launch_is_timed_by_events(sandbox):
     assert (response.execution.device, response.execution.kernel_ms) == ("cuda", 1.25)
 
 
+def test_an_offloaded_program_waits_only_for_its_transfers(sandbox):
+    ir = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c3 = arith.constant 3 : index
+      %w = arith.constant dense<[1.0, 2.0, 3.0, 4.0]> : tensor<4xf32>
+      %y = scf.for %i = %c0 to %c3 step %c1 iter_args(%a = %x) -> tensor<4xf32> {
+        %b = arith.mulf %a, %w : tensor<4xf32>
+        scf.yield %b : tensor<4xf32>
+      }
+      return %y : tensor<4xf32>
+    }"""
+    response = on_cuda(sandbox, ir, [1, 2, 3, 4], repeat=2)
+    assert "cuMemPoolSetAttribute 4 4 ffffffffffffffff" in calls(response)
+    letters = {"cuLaunchKernel": "k", "cuStreamSynchronize": "w", "cuCtxSynchronize": "w"}
+    steps = ("t" if call == "cuMemcpyAsync 16 on 0" else letters.get(call.split()[0], "") for call in calls(response))
+    assert "".join(steps).startswith("twtwkkktww")  # the constant and the argument, the kernels, the result
+    assert response.execution.kernel_ms == 1.25
+
+
 def test_memory_streams_and_events(sandbox):
     ir = """func.func @main(%from: memref<4xi32>, %to: memref<4xi32>) {
       %seven = arith.constant 7 : i32

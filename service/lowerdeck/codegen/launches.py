@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from lowerdeck.codegen.block_accesses import BlockAccesses
 
+QUEUE = 1
+"""CU_STREAM_LEGACY, the driver's other name for the default stream. A device does not wait for work that goes there."""
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from lowerdeck.analysis.survey import Survey
+from lowerdeck.codegen.launches import QUEUE
 from lowerdeck.dialects import gpu, llvm
 from lowerdeck.dialects.gpu.launches import Kernel
 from lowerdeck.ir.attributes import FALSE
@@ -51,6 +52,8 @@ class HostConverter(Converter):
         awaited = list(dict.fromkeys(self.get_all(op.dependencies)))
         if awaited and not starts_stream(op):
             stream = awaited.pop(0)
+        elif has_mark(op.loc, Mark.QUEUED):
+            stream = self.value(llvm.IntToPtrOp, (self.constant(QUEUE, I64),), llvm.PTR)
         elif op in self.plan.owners:
             stream = self.streams[op] = self.call("mgpuStreamCreate", [], llvm.PTR)[0]
         else:

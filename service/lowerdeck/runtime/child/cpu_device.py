@@ -102,13 +102,13 @@ class CpuDevice:
             self._pool.run_tasks(self.addresses[kernel.symbol], ctypes.byref(slabs), tasks)
         self._kernel_ms = (self._kernel_ms or 0) + (time.perf_counter() - start) * 1000
 
-    def allocate(self, size: int, host_shared: bool) -> int:
+    def allocate(self, size: int, host_shared: bool, stream: int) -> int:
         address = c_uint64()
         if libc.posix_memalign(ctypes.byref(address), c_uint64(_ALIGNMENT), c_uint64(size)):
             raise OutOfMemory(size)
         return address.value
 
-    def free(self, address: int) -> None:
+    def free(self, address: int, stream: int) -> None:
         libc.free(c_uint64(address))
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from lowerdeck.codegen.launches import Launch
+from lowerdeck.codegen.launches import QUEUE, Launch
 from lowerdeck.runtime.child.utilities import ProgramFault
 
 _LOG_BYTES = 2000
@@ -37,6 +37,8 @@ class CudaDevice:
         except RuntimeError as error:
             raise NoGpu(f"NVIDIA's driver cannot be loaded: {error}") from None
         self._registered: set[int] = set()
+        self._has_pool = False
+        self._is_timing = False  # kernels have been launched since the event `_started`
         self._kernel_ms: float | None = None
 
     def start(self) -> None:
@@ -66,17 +68,28 @@ class CudaDevice:
         return int(self._call("cuModuleGetFunction", module, name))
 
     def launch(self, function: int, launch: Launch, stream: int, parameters: int, count: int) -> None:
-        """Launches and waits for the kernel. Otherwise a later call would report its fault, at the wrong line."""
+        """Waits for a kernel that is not queued. Otherwise a later call would report its fault, at the wrong line."""
         refused = {"CUDA_ERROR_INVALID_VALUE": ("invalid_launch", "check the block's size, and its shared memory")}
         if launch.shared_bytes:  # More than 48 KiB must be asked for.
             attribute = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             self._call("cuFuncSetAttribute", function, attribute, launch.shared_bytes, **refused)
-        self.record_event(self._started, stream)
+        if self._is_timing and stream != QUEUE:
+            self.await_stream(0)
+        if not self._is_timing:
+            self.record_event(self._started, stream)
         sizes = (*launch.grid, *launch.block, launch.shared_bytes)
         self._call("cuLaunchKernel", function, *sizes, stream, parameters, 0, **refused)
         self.record_event(self._ended, stream)
-        self.await_stream(stream)  # This also prints what the kernel has to print.
-        self._kernel_ms = (self._kernel_ms or 0) + self._call("cuEventElapsedTime", self._started, self._ended)
+        self._is_timing = True
+        if stream != QUEUE:
+            self._call("cuStreamSynchronize", stream)  # This also prints what the kernel has to print.
+            self._add_kernel_time()
+
+    def _add_kernel_time(self) -> None:
+        """The kernels must have ended. Queued ones that no wait separates are timed as one."""
+        if self._is_timing:
+            self._is_timing = False
+            self._kernel_ms = (self._kernel_ms or 0) + self._call("cuEventElapsedTime", self._started, self._ended)
 
     def create_stream(self) -> int:
         return int(self._call("cuStreamCreate", int(self._driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
@@ -86,6 +99,8 @@ class CudaDevice:
 
     def await_stream(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
+        if stream in (0, QUEUE):
+            self._add_kernel_time()
 
     def create_event(self) -> int:
         return int(self._call("cuEventCreate", int(self._driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
@@ -102,12 +117,21 @@ class CudaDevice:
     def hold_stream(self, stream: int, event: int) -> None:
         self._call("cuStreamWaitEvent", stream, event, 0)
 
-    def allocate(self, size: int, host_shared: bool) -> int:
+    def allocate(self, size: int, host_shared: bool, stream: int) -> int:
         if host_shared:
             return int(self._call("cuMemAllocManaged", size, int(self._driver.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL)))
-        return int(self._call("cuMemAlloc", size))
+        if stream != QUEUE:
+            return int(self._call("cuMemAlloc", size))
+        if not self._has_pool:  # By default the pool gives its free memory back at every wait.
+            self._has_pool, kept = True, self._driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            pool = self._call("cuDeviceGetDefaultMemPool", self._gpu)
+            self._call("cuMemPoolSetAttribute", pool, kept, self._driver.cuuint64_t(2**64 - 1))
+        return int(self._call("cuMemAllocAsync", size, stream))
 
-    def free(self, address: int) -> None:
+    def free(self, address: int, stream: int) -> None:
+        if stream == QUEUE:
+            self._call("cuMemFreeAsync", address, stream)
+            return
         self._call("cuCtxSynchronize")  # cuMemFree does not promise to wait for a copy that is under way.
         self._call("cuMemFree", address)
 
@@ -130,6 +154,7 @@ class CudaDevice:
 
     def finish(self) -> float | None:
         self._call("cuCtxSynchronize")
+        self._add_kernel_time()
         return self._kernel_ms
 
     def _call(self, name: str, *arguments: object, **diagnoses: tuple[str, str]) -> Any:

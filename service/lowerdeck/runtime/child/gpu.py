@@ -12,7 +12,7 @@ from functools import partial
 from itertools import count
 from typing import Protocol
 
-from lowerdeck.codegen.launches import Launch
+from lowerdeck.codegen.launches import QUEUE, Launch
 from lowerdeck.runtime.child.memory import Descriptor
 from lowerdeck.runtime.child.utilities import ProgramFault, Scalar, Utilities
 
@@ -20,7 +20,7 @@ _ptr = c_uint64
 
 
 class Device(Protocol):
-    """Modules, functions, streams and events are opaque handles. Stream 0 is the default one."""
+    """Modules, functions, streams and events are opaque handles. Stream 0 is the default one, and so is `QUEUE`."""
 
     def load_module(self, code: bytes, address: int, opt_level: int) -> int: ...
     def get_function(self, module: int, name: bytes) -> int: ...
@@ -33,8 +33,8 @@ class Device(Protocol):
     def await_event(self, event: int) -> None: ...
     def record_event(self, event: int, stream: int) -> None: ...
     def hold_stream(self, stream: int, event: int) -> None: ...
-    def allocate(self, size: int, host_shared: bool) -> int: ...
-    def free(self, address: int) -> None: ...
+    def allocate(self, size: int, host_shared: bool, stream: int) -> int: ...
+    def free(self, address: int, stream: int) -> None: ...
     def copy(self, target: int, source: int, size: int, stream: int) -> None: ...
     def fill(self, width: int, target: int, value: int, elements: int, stream: int) -> None: ...
     def register(self, address: int, size: int) -> None: ...
@@ -46,7 +46,7 @@ class Device(Protocol):
 class _Handles(dict[int, int]):
     """The program's handles of one kind. Numbers are not reused, so a stale handle never reaches the device."""
 
-    _numbers = count(1)
+    _numbers = count(QUEUE + 1)
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
@@ -109,7 +109,7 @@ class GpuRuntime:
             utilities.define(f"mgpu{name}", result, parameters, function)
 
     def _stream(self, handle: int) -> int:
-        return handle and self._streams[handle]
+        return handle if handle in (0, QUEUE) else self._streams[handle]
 
     def _load(self, code: int, opt_level: int) -> int:
         return self._modules.add(self._device.load_module(ctypes.string_at(code), code, opt_level))
@@ -127,22 +127,27 @@ class GpuRuntime:
             raise invalid_launch(problem, "launch nothing when there is no work" if 0 in sizes else None)
         self._device.launch(self._functions[function], launch, self._stream(stream), parameters, parameter_count)
 
-    def _allocate(self, size: int, _: int, host_shared: int) -> int:
-        address = size and self._device.allocate(size, bool(host_shared & 1))
+    def _allocate(self, size: int, stream: int, host_shared: int) -> int:
+        address = size and self._device.allocate(size, bool(host_shared & 1), _queue_or_default(stream))
         self._allocations.add(address)
         return address
 
-    def _free(self, address: int, _: int) -> None:
+    def _free(self, address: int, stream: int) -> None:
         if not address:
             return
         if address not in self._allocations:
             raise ProgramFault("double_free", "this buffer was freed before, or did not come from gpu.alloc")
         self._allocations.remove(address)
-        self._device.free(address)
+        self._device.free(address, _queue_or_default(stream))
 
     def _copy(self, target: int, source: int, size: int, stream: int) -> None:
         if size:
             self._device.copy(target, source, size, self._stream(stream))
+
+
+def _queue_or_default(stream: int) -> int:
+    """Older callers of the allocator pass no stream, so any other value means nothing."""
+    return QUEUE if stream == QUEUE else 0
 
 
 def invalid_launch(problem: str, hint: str | None = None) -> ProgramFault:
