@@ -38,18 +38,27 @@ def dims(positions):
 
 
 class Graph:
+    constant_share, column_sizes, max_elements = 0.3, SIZES, MAX_ELEMENTS
+
     def __init__(self, seed, steps=12):
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.element = self.rng.choice(["f32", "f32", "f64", "i32"])
         self.dynamic = frozenset(self.rng.sample(SIZES, self.rng.choice([0, 0, 3, 8])))
         self.lines, self.arguments, self.count = [], [], 0
-        self.tensors = [self.argument(self.rng.choices(SIZES, k=self.rng.choice([1, 2, 2, 3])))]
+        self.tensors = []
+        self.build(steps)
+        self.results = [self.tensors[-1], *self.rng.sample(self.tensors, self.rng.choice([0, 1]))]
+
+    def build(self, steps):
+        self.tensors.append(self.argument(self.rng.choices(SIZES, k=self.rng.choice([1, 2, 2, 3]))))
         makers = [self.map] * 4 + [self.reduce, self.product, self.normalize] * 2
         makers += [self.transpose, self.collapse, self.expand, self.slice, self.pad, self.window, self.lookup]
         for _ in range(steps):
-            made = self.rng.choice(makers)(self.rng.choice(self.tensors[-2:] + self.tensors[-1:] * 3))
-            self.tensors += [made] * (made is not None)
-        self.results = [self.tensors[-1], *self.rng.sample(self.tensors, self.rng.choice([0, 1]))]
+            self.add(self.rng.choice(makers), self.rng.choice(self.tensors[-2:] + self.tensors[-1:] * 3))
+
+    def add(self, maker, x):
+        made = maker(x)
+        self.tensors += [made] * (made is not None)
 
     def text(self, name="main"):
         parameters = [f"{each.name}: {each.type}" for each in self.arguments]
@@ -91,7 +100,7 @@ class Graph:
 
     def argument(self, shape, element=None):
         array = self.numbers.integers(-3, 4, shape)
-        if self.rng.random() < 0.3 and self.dynamic.isdisjoint(shape) and array.size:
+        if self.rng.random() < self.constant_share and self.dynamic.isdisjoint(shape) and array.size:
             data = array.astype(DTYPES[element or self.element]).tobytes().hex()
             return self.define(array, f'arith.constant dense<"0x{data}"> : RESULT', element)
         self.arguments.append(self.tensor(array, element))
@@ -171,17 +180,17 @@ class Graph:
         kept = [axis for axis in range(x.array.ndim) if self.rng.random() < 0.6]
         return self.combine(x, self.reduce(x, kept), kept)
 
-    def product(self, x):
+    def product(self, x, roles=None):
         x, rank = self.bounded(x), x.array.ndim
-        roles = self.rng.choices(["row", "row", "depth", "depth", "batch"], k=rank)
-        sizes = [*x.shape, *self.rng.choices(SIZES, k=self.rng.choice([0, 1, 1, 1, 2]))]
+        roles = list(roles or self.rng.choices(["row", "row", "depth", "depth", "batch"], k=rank))
+        sizes = [*x.shape, *self.rng.choices(self.column_sizes, k=self.rng.choice([0, 1, 1, 1, 2]))]
         roles += ["column"] * (len(sizes) - rank)
         right = [loop for loop, role in enumerate(roles) if role != "row"]
         kept = [loop for loop, role in enumerate(roles) if role != "depth"]
         for order in (right, kept):
             if self.rng.random() < 0.3:
                 self.rng.shuffle(order)
-        if max(math.prod(sizes[loop] for loop in each) for each in (right, kept)) > MAX_ELEMENTS:
+        if max(math.prod(sizes[loop] for loop in each) for each in (right, kept)) > self.max_elements:
             return None
         is_narrow = self.rng.random() < 0.2
         y = self.argument([sizes[loop] for loop in right], "i8" if is_narrow else None)
@@ -268,3 +277,21 @@ class Graph:
         arguments = ", ".join(f"%p{axis}: index" for axis in range(len(low)))
         region = f"{{\n^bb0({arguments}):\ntensor.yield {self.scalar(2)} : {self.element}\n}}"
         return self.define(array, f"tensor.pad {x.name} low{low} high{high} {region} : {x.type} to RESULT")
+
+
+class ProductGraph(Graph):
+    """One product that is large enough for several blocks, with views before it and an epilogue after."""
+
+    constant_share, column_sizes, max_elements = 0.5, (3, 8, 12, 19, 33, 64, 70, 144, 301), 400_000
+
+    def build(self, steps):
+        sizes = {"row": [*SIZES, 250], "depth": [3, 7, 8, 33, 64, 300, 1100], "batch": [2, 3]}
+        while not self.tensors[1:]:
+            roles = ["row", "depth", *self.rng.choices(list(sizes), k=self.rng.choice([0, 0, 1, 2]))]
+            self.rng.shuffle(roles)
+            shape = [self.rng.choice(sizes[role]) for role in roles]
+            if math.prod(shape) < self.max_elements // 4:
+                self.tensors = [self.argument(shape)]
+                self.add(lambda x, roles=roles: self.product(x, roles), self.tensors[0])
+        for maker in self.rng.choices([self.map, self.expand, self.transpose, self.pad], k=self.rng.randrange(4)):
+            self.add(maker, self.tensors[-1])

@@ -5,22 +5,26 @@ import os
 import pytest
 
 from support import lower
-from tensor_graphs import Graph
+from tensor_graphs import Graph, ProductGraph
 
-SEEDS = int(os.environ.get("FUZZ_SEEDS", "16"))
+SEEDS = int(os.environ.get("FUZZ_SEEDS", "12"))
 
 
-def check(seed, pipeline, **target):
-    graph = Graph(seed)
+def check(graph, pipeline, **target):
     response = lower(graph.text(), pipeline, emit=[], execute={"args": graph.args}, target=target)
     assert response.execution.results == graph.expected
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_kernels(seed):
-    check(seed, "form-kernels,auto", math="auto" if seed % 4 else "strict")
+    check(Graph(seed), "form-kernels,auto", math="auto" if seed % 4 else "strict")
 
 
 @pytest.mark.parametrize("seed", range(SEEDS, SEEDS + SEEDS // 2))
 def test_elementwise_fusion(seed):
-    check(seed, "linalg-fuse-elementwise-ops,auto", opt_level=0)
+    check(Graph(seed), "linalg-fuse-elementwise-ops,auto", opt_level=0)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_products(seed):
+    check(ProductGraph(seed), "auto")

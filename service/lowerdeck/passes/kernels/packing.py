@@ -35,6 +35,7 @@ class Block(NamedTuple):
     batch: Point
     first_row: Mixed
     end_row: Mixed
+    column_block: Mixed
     columns: list[Span]
     width: Mixed
 
@@ -160,7 +161,8 @@ class Right(_Side):
         if self.constant is not None:
             top = dense(builder, None, 0, (list(map(Span.whole, self.product.stage.reductions)), 1))
             above = builder.product([top.address(builder, corner), builder.pieces(block.width, panel), panel])
-            offset = builder.add(builder.multiply(block.columns[0].start, self.whole_depth), above)
+            room = weights.block_elements(self.product.depth, self.product.columns, panel)
+            offset = builder.add(builder.multiply(block.column_block, room), above)
             return Matrix(self.constant, offset, panel, builder.multiply(depth, panel))
         if self.buffer is not None:
             self._clear_last_vector(block, depth)

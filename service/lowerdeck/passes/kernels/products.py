@@ -89,7 +89,7 @@ class ProductEmitter:
         first = builder.multiply(row_block, product.rows_in_block)
         end = builder.least(builder.add(first, product.rows_in_block), self.height)
         width = builder.product(span.length for span in columns)
-        return Block(Point(dict(zip(product.batch, batch, strict=True))), first, end, columns, width)
+        return Block(Point(dict(zip(product.batch, batch, strict=True))), first, end, column_block, columns, width)
 
     def _block(self, block: Block) -> None:
         builder, blocking = self.builder, self.product.depth

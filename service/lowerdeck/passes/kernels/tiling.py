@@ -106,7 +106,6 @@ def plan_product(kernel: FlatKernel, processor: Processor, is_constant: Callable
     lanes = processor.vector_bytes // element_bytes(element)
     if _should_swap(kernel, lhs, rhs, lanes):
         lhs, rhs = rhs, lhs
-    rhs = rhs._replace(is_constant=rhs.is_constant and len(rhs.loops) == 1)
     if not rhs.loops or not (lhs.loops or (rhs.is_constant and likely_trips(rhs.loops) >= lanes)):
         return None
     rows = min(likely_trips(lhs.loops), processor.tile_rows)

@@ -41,19 +41,25 @@ def _extents(blocking: Blocking) -> Iterator[tuple[int, int]]:
     return pairwise(accumulate(lengths * likely_trips(blocking.loops[: blocking.cut]), initial=0))
 
 
+def block_elements(depth: Blocking, columns: Blocking, panel: int) -> int:
+    """The room of one block of columns, at all depths."""
+    return likely_trips(depth.loops) * -(-columns.size // panel) * panel
+
+
 def in_panels(stream: Stream, depth: Blocking, columns: Blocking, panel: int) -> Packer:
-    """By block of columns, block of depth, panel, and row. Zeros fill the last panel."""
+    """By block of columns, block of depth, panel, and row. Zeros fill the last panel of each block."""
 
     def pack(elements: Array) -> Array:
         matrix = _matrix(elements, stream, depth.loops, columns.loops)
-        packed, done = np.empty(len(matrix) * -(-matrix.shape[1] // panel) * panel, elements.dtype), 0
-        for left, right in _extents(columns):
+        packed = np.zeros((columns.likely_count, block_elements(depth, columns, panel)), elements.dtype)
+        for room, (left, right) in zip(packed, _extents(columns), strict=True):
             block = matrix[:, left:right]
             block = np.pad(block, ((0, 0), (0, (left - right) % panel))) if (right - left) % panel else block
             for top, bottom in _extents(depth):
                 panels = block[top:bottom].reshape(bottom - top, -1, panel).swapaxes(0, 1)
-                packed[done : done + panels.size].reshape(panels.shape)[:] = panels
-                done += panels.size
-        return packed
+                room[top * block.shape[1] : bottom * block.shape[1]].reshape(panels.shape)[:] = panels
+        return packed.reshape(-1)
+
+    return pack
 
     return pack
