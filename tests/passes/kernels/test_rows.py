@@ -37,6 +37,54 @@ def test_a_maximum_keeps_nan_and_the_sign_of_zero():
     assert list(map(repr, result.tolist())) == ["-0.0", "0.0", "nan", "-inf"]
 
 
+@pytest.mark.parametrize(
+    ("element", "op"),
+    [
+        ("f32", "maxnumf {fastmath = #arith.fastmath<fast>}"),
+        ("f32", "minnumf {fastmath = #arith.fastmath<nnan>}"),
+        ("f8E4M3FN", "maximumf"),
+        ("f8E5M2FNUZ", "minimumf"),
+        ("f4E2M1FN", "maxnumf"),
+        ("f8E8M0FNU", "maximumf"),
+    ],
+)
+def test_parts_start_from_a_value_that_the_type_has_and_the_flags_allow(element, op):
+    narrow = "arith.truncf" if element != "f32" else "tensor.cast"
+    ir = f"""func.func @main(%x: tensor<?xf32>, %start: tensor<f32>) -> tensor<f32> {{
+      %y = {narrow} %x : tensor<?xf32> to tensor<?x{element}>
+      %s = {narrow} %start : tensor<f32> to tensor<{element}>
+      %r = linalg.reduce {{ arith.{op} }} ins(%y : tensor<?x{element}>) outs(%s : tensor<{element}>) dimensions = [0]
+      %w = {narrow.replace("trunc", "ext")} %r : tensor<{element}> to tensor<f32>
+      return %w : tensor<f32>
+    }}"""
+    (result,) = run_arrays(ir, np.resize(np.float32([2, 1, 4, 2]), 37), np.array(2, np.float32))
+    assert result == (4 if op.startswith("max") else 1)
+
+
+def test_two_totals_that_feed_each_other_keep_their_order():
+    ir = """func.func @main(%x: tensor<?xi32>, %s: tensor<i32>) -> tensor<i32> {
+      %r:2 = linalg.reduce ins(%x, %x : tensor<?xi32>, tensor<?xi32>) outs(%s, %s : tensor<i32>, tensor<i32>)
+        dimensions = [0] (%a: i32, %b: i32, %p: i32, %q: i32) {
+          %v = arith.addi %p, %q : i32
+          linalg.yield %v, %v : i32, i32
+        }
+      return %r#0 : tensor<i32>
+    }"""
+    assert run_arrays(ir, np.zeros(20, np.int32), np.array(3, np.int32))[0] == 3 << 20
+
+
+def test_a_tensor_may_lie_in_another_memory_space():
+    type = "tensor<40x40xf32>"
+    ir = f"""func.func @main(%x: {type}) -> {type} {{
+      %e = bufferization.alloc_tensor() {{memory_space = 1 : i64}} : {type}
+      %y = linalg.add ins(%x, %x : {type}, {type}) outs(%e : {type}) -> {type}
+      %r = linalg.matmul ins(%y, %y : {type}, {type}) outs(%x : {type}) -> {type}
+      return %r : {type}
+    }}"""
+    x = RNG.integers(-3, 4, (40, 40)).astype(np.float32)
+    assert np.array_equal(run_arrays(ir, x)[0], 4 * x @ x + x)
+
+
 DIVISION = """func.func @main(%a: tensor<9001xi32>, %b: tensor<9001xi32>) -> tensor<9001xi32> {
   %sum = arith.addi %a, %b : tensor<9001xi32>
   %r = arith.divsi %sum, %b : tensor<9001xi32>

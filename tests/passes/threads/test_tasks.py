@@ -39,6 +39,11 @@ func.func private @triple(%a: {BUFFER}, %i: index, %j: index) {{
   memref.store %w, %a[%i, %j] : {BUFFER}
   return
 }}
+func.func private @keep(%a: {BUFFER}, %i: index, %j: index, %cell: memref<i32>) {{
+  %v = memref.load %a[%i, %j] : {BUFFER}
+  memref.store %v, %cell[] : memref<i32>
+  return
+}}
 func.func private @rtclock() -> f64
 memref.global "private" @counter : memref<i32> = dense<0>
 func.func private @count() -> i32 {{
@@ -158,6 +163,16 @@ SERIAL = {
         memref.store %v, %cell[] : memref<i32>
         %w = memref.load %cell[] : memref<i32>
         {STORE} }}""",
+    "copy to scratch": f"""{GRID} {{
+        %s = memref.subview %a[%i, %j] [1, 1] [1, 1] : {BUFFER} to memref<i32, strided<[], offset: ?>>
+        memref.copy %s, %cell : memref<i32, strided<[], offset: ?>> to memref<i32>
+        %v = memref.load %cell[] : memref<i32>
+        %w = arith.muli %v, %v : i32
+        {STORE} }}""",
+    "call with scratch": f"""{GRID} {{
+        func.call @keep(%a, %i, %j, %cell) : ({BUFFER}, index, index, memref<i32>) -> () }}""",
+    "triangle": f"""scf.parallel (%i) = (%c0) to (%c1000) step (%c1) {{
+        scf.for %j = %c0 to %i step %c1 {{ {LOAD}\n memref.store %v, %a[%c1000, %j] : {BUFFER} }} }}""",
     "one variable": f"{GRID} {{ {LOAD}\n memref.store %v, %a[%c0, %j] : {BUFFER} }}",
     "large stack": f"""scf.parallel (%i) = (%c0) to (%c7) step (%c1) {{
         %s = memref.alloca() : memref<1000000xi32>

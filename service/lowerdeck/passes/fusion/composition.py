@@ -97,8 +97,8 @@ class Junction(NamedTuple):
 def junction(reads: Sequence[Read], producer: Nest) -> Junction | None:
     """How the producer would join the one kernel that has all these reads: each row must read only its own part."""
     kernel = reads[0].kernel
-    for read in reads:  # so that no loop is split between the trips below
-        producing_trip(read, producer)
+    if any(producing_trip(read, producer) is None for read in reads):  # so that no loop is split between those below
+        return None
     trips = [trip for read in reads if (trip := producing_trip(read, producer)) is not None]
     if len(trips) != len(reads):
         return None

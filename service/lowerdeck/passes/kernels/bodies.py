@@ -13,6 +13,7 @@ from lowerdeck.passes.fusion.nests import Nest
 from lowerdeck.passes.transforms.expand.formulas import Emitter
 from lowerdeck.passes.transforms.expand.narrow_arithmetic import ARITHMETIC, MATH, compute_in
 from lowerdeck.passes.transforms.expand.small_floats import f32_to_bf16
+from lowerdeck.passes.vector.kinds import allow_regrouping, kind_of
 
 _ROUNDED_TWICE = (math.FmaOp, arith.SIToFPOp, arith.UIToFPOp)  # if they went through f32
 
@@ -25,6 +26,9 @@ def allow(op: Operation, flag: str) -> None:
 
 def prepare(nest: Nest, *, is_relaxed: bool) -> None:
     _round_to_bf16_inline(nest)
+    for total in (value.op for value in nest.yielded if nest.reductions):
+        if total is not None and total.parent is nest.body and kind_of(total):
+            allow_regrouping(total)
     if not is_relaxed:
         return
     for op in nest.ops:

@@ -45,7 +45,7 @@ def combining_kinds(stage: Stage, *, is_relaxed: bool) -> list[str] | None:
     """How each result is combined, if it is only that and the order is free."""
     kinds = []
     for old, new in zip(stage.nest.writes, stage.nest.yielded, strict=True):
-        kind = None if new.op is None or len(new.uses) > 1 else kind_of(new.op)
+        kind = None if new.op is None or len(new.operand_uses()) > 1 else kind_of(new.op)
         if kind is None or [use.op for use in old.operand_uses()] != [new.op] or old.type is INDEX:
             return None
         is_rounded = isinstance(old.type, FloatType) and kind in ("add", "mul")

@@ -100,8 +100,13 @@ def flatten(builder: Emitter, kernel: Kernel) -> FlatKernel:
 
 
 def flat_view(builder: Emitter, buffer: Value, length: Mixed) -> Value:
-    """From the start of the buffer's allocation."""
-    type = MemRefType((None,), buffer.type_as(MemRefType).element)
+    """From the start of the buffer's allocation, in the default memory space."""
+    whole = buffer.type_as(MemRefType)
+    if whole.space is not None:
+        buffer = builder.value(
+            memref.MemorySpaceCastOp, (buffer,), MemRefType(whole.shape, whole.element, whole.layout)
+        )
+    type = MemRefType((None,), whole.element)
     return memref.ReinterpretCastOp.create(builder, buffer, [0], [builder.index(length)], [1], type)
 
 

@@ -70,6 +70,12 @@ def check_padding(op: linalg.Structured, loops: Collection[int], values: Sequenc
             if not _is_neutral(constants.get(reduction.term), due):
                 reason = f"it reduces along d{loop} with {reduction.combiner.name}"
                 raise Unwise(f"{reason}, and the padding does not make each extra term {due}")
+            if isinstance(due, FloatAttr) and not math.isfinite(due.value) and any(map(_assumes_finite, block.ops)):
+                raise Unwise(f"the fastmath flags in its body rule out the padding {due}")
+
+
+def _assumes_finite(op: Operation) -> bool:
+    return not {"nnan", "ninf"}.isdisjoint(getattr(op, "fastmath", None) or ())
 
 
 def _folded(op: linalg.Structured, constants: dict[Value, Attribute]) -> dict[Value, Attribute]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 from functools import partial, reduce
 
@@ -21,6 +20,7 @@ from lowerdeck.ir.types import I1, IntegerType, bit_width
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands, roles_hold
+from lowerdeck.passes.vector.kinds import neutral
 from lowerdeck.rewrite.walk import Patterns, Replacement
 
 INDEX_PATTERNS = Patterns[IndexRewriter]()
@@ -195,14 +195,13 @@ def _cast(builder: Builder, value: Value, type: Type) -> Value:
 
 def reduction_identity(kind: str, type: Type) -> int | float:
     """The identity element of a reduction."""
+    if kind in ("maxnumf", "minnumf", "maximumf", "minimumf"):
+        return neutral(kind, type)
     half = (1 << bit_width(type)) >> 1
     identities: dict[str, int | float] = {
         **dict.fromkeys(("addf", "addi", "maxu", "ori", "xori"), 0),
         **dict.fromkeys(("mulf", "muli"), 1),
         **dict.fromkeys(("andi", "minu"), -1),
-        **dict.fromkeys(("maxnumf", "minnumf"), math.nan),
-        "maximumf": -math.inf,
-        "minimumf": math.inf,
         "maxs": -half,
         "mins": half - 1,
     }

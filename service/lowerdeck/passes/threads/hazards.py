@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.analysis.dependences.accesses import Access, own_accesses
@@ -20,7 +21,7 @@ from lowerdeck.ir.interfaces import AllocationLike, IndexedAccess, LoopLike
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.symbols import SymbolTables
-from lowerdeck.ir.types import ComplexType, MemRefType, ScalarType, VectorType, bit_width
+from lowerdeck.ir.types import INDEX, ComplexType, MemRefType, ScalarType, VectorType, bit_width
 
 _MOST_STACK_BYTES = TASK_STACK_BYTES // 2  # The rest is for spills, and for libc.
 _REGISTER_BYTES = 1024  # A larger vector is taken to live on the stack.
@@ -36,11 +37,17 @@ class Hazard(Exception):
         self.op = op
 
 
+class _Write(NamedTuple):
+    op: Operation
+    buffer: Value
+    address: Sequence[Value]  # what decides which elements it writes, the buffer included
+
+
 @dataclass
 class _Summary:
     """What some code does beyond its own memory."""
 
-    writes: list[tuple[Operation, Value]] = field(default_factory=list)
+    writes: list[_Write] = field(default_factory=list)
     atomics: list[memref.AtomicRMWOp] = field(default_factory=list)
     stack_bytes: int = 0
     touches_memory: bool = False
@@ -57,8 +64,8 @@ class Hazards:
         summary = self._summarize(loop)
         for variable in variables if summary.writes else ():
             varying = _computed_from(variable)
-            for op, buffer in summary.writes:
-                if varying.isdisjoint((buffer, *(op.index_operands if isinstance(op, IndexedAccess) else op.operands))):
+            for op, _, address in summary.writes:
+                if varying.isdisjoint(address):
                     raise Hazard(op, "may write the same element in several iterations")
         for op in summary.atomics:
             if (op.kind, op.value.type) != (summary.atomics[0].kind, summary.atomics[0].value.type):
@@ -91,18 +98,18 @@ class Hazards:
             return not (isinstance(origin, AllocationLike) and origin in inside)
 
         for op in ops:
-            written: list[Value] = []
+            written: list[_Write] = []
             if isinstance(op, func.CallOp):
                 callee, inner = self._callee(op)
-                parameters = callee.body.entry.args
-                written = [op.operands[parameters.index(self._aliasing.base(buffer))] for _, buffer in inner.writes]
+                given = dict(zip(callee.body.entry.args, op.operands, strict=True))
+                written = [_Write(op, given[buffer], [given[each] for each in at]) for _, buffer, at in inner.writes]
                 callee_stack = max(callee_stack, inner.stack_bytes)
                 summary.touches_memory |= inner.touches_memory
             elif isinstance(op, memref.AtomicRMWOp) and op.kind in INTEGER_KINDS and not op.result.uses:
                 summary.atomics.append(op)
             else:
-                written = list(_written_by(op))
-            summary.writes += [(op, buffer) for buffer in dict.fromkeys(written) if is_shared(buffer)]
+                written = [_Write(op, buffer, (buffer, *_subscripts(op))) for buffer in _written_by(op)]
+            summary.writes += [write for write in written if is_shared(write.buffer)]
             summary.touches_memory |= any(buffer and is_shared(buffer) for _, buffer, _ in accesses_of(op))
             summary.stack_bytes += _stack_bytes(op, root)
             if summary.stack_bytes + callee_stack > _MOST_STACK_BYTES:
@@ -129,12 +136,17 @@ class Hazards:
         return function, found
 
     def _summarize_function(self, function: func.FuncOp) -> _Summary:
-        summary = self._summarize(function)
+        """Its writes are given in terms of its parameters."""
+        summary, parameters = self._summarize(function), function.body.entry.args
         if summary.atomics:
             raise Hazard(summary.atomics[0], "is in a function that the loop calls")
-        for op, buffer in summary.writes:
-            if self._aliasing.base(buffer) not in function.body.entry.args:
+        derived = {each: _computed_from(each) for each in parameters if summary.writes}
+        distinct: dict[tuple[Value, tuple[Value, ...]], Operation] = {}
+        for op, buffer, address in summary.writes:
+            if (base := self._aliasing.base(buffer)) not in derived:
                 raise Hazard(op, "may write the same element in several iterations")
+            distinct[base, tuple(each for each in parameters if not derived[each].isdisjoint(address))] = op
+        summary.writes = [_Write(op, *place) for place, op in distinct.items()]
         return summary
 
 
@@ -155,14 +167,22 @@ def _written_by(op: Operation) -> Iterator[Value]:
             yield buffer
 
 
+def _subscripts(op: Operation) -> Sequence[Value]:
+    if isinstance(op, IndexedAccess):
+        return op.index_operands
+    return [operand for operand in op.operands if operand.type is INDEX]
+
+
 def _computed_from(variable: Value) -> set[Value]:
-    """The values that arithmetic, views and the bounds of loops derive from it. What memory holds may be anything."""
+    """The values that arithmetic, views and the starts of loops derive from it. What memory holds may be anything."""
     found, pending = {variable}, [variable]
     while pending:
-        for user in pending.pop().uses:
+        for user in (source := pending.pop()).uses:
             derived: list[Value] = []
             if user.is_terminator and user.parent_op is not None:
                 derived += user.parent_op.results
+            elif isinstance(user, scf.ForOp) and user.operands.count(source) == 1 and source is user.upper_bound:
+                derived += user.results
             elif not user.effects & Effect.READ or isinstance(user, func.CallOp | LoopLike):
                 derived += [
                     *user.results,

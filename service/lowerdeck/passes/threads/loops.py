@@ -32,6 +32,7 @@ from lowerdeck.passes.threads.tasks import (
     wants_threads,
 )
 from lowerdeck.passes.threads.work import Estimator, Work, may_pay, repeated, tasks_for
+from lowerdeck.passes.vector.kinds import allow_regrouping
 
 _KINDS = {definition: kind for kind, definition in COMBINERS.items()}
 _HEAVY_TRIP = 1024  # of work. A trip this long is vectorised already, if at all.
@@ -144,7 +145,7 @@ def _combine_partial_results(
     builder.move_to(total.body.entry)
     combined = []
     for combiner, partial, so_far in zip(combiners, partials, total.iter_args, strict=True):
-        combiner.set_attr("overflowFlags", None)  # A partial result may wrap where the whole does not.
+        allow_regrouping(combiner)
         part = builder.build(memref.LoadOp, memref=partial, indices=[total.induction_variable]).result
         combined.append(builder.value(type(combiner), (so_far, part), part.type, combiner.attrs))
     builder.insert(scf.YieldOp(builder.loc, combined))

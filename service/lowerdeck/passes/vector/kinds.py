@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from lowerdeck.dialects import arith
+from lowerdeck.ir.floats import FloatFormat
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import FloatType, bit_width, scalar_of
@@ -37,10 +38,26 @@ def combiner(kind: str, type: Type) -> type[Operation]:
 
 def neutral(kind: str, type: Type) -> int | float:
     """The identity element of the kind. The type must have a known width, so it cannot be index."""
-    if isinstance(scalar_of(type), FloatType):
-        return _FLOATS[kind][1]
+    if isinstance(element := scalar_of(type), FloatType):
+        return _float_neutral(kind, element.format)
     lowest = -(1 << (bit_width(type) - 1))
     return {"mul": 1, "minui": -1, "and": -1, "minsi": ~lowest, "maxsi": lowest}.get(kind, 0)
+
+
+def _float_neutral(kind: str, format: FloatFormat) -> float:
+    """A format that lacks NaN or the infinities has its own least and greatest numbers instead."""
+    number = _FLOATS[kind][1]
+    if math.isfinite(number) or format.specials == "ieee" or (math.isnan(number) and format.specials != "none"):
+        return number
+    greatest = format.decode(format.largest)
+    return greatest if kind.startswith("min") else -greatest if format.is_signed else format.decode(0)
+
+
+def allow_regrouping(op: Operation) -> None:
+    """Drops the flags of a combiner that speak of the original order, or that its identity would break."""
+    op.set_attr("overflowFlags", None)
+    if kind_of(op) not in ("add", "mul"):
+        op.set_attr("fastmath", None)
 
 
 def kind_of(op: Operation) -> str | None:

@@ -26,7 +26,7 @@ from lowerdeck.passes.linalg.tiling.indices import Box, Indices, Span, whole
 from lowerdeck.passes.linalg.tiling.legality import carrying_loops
 from lowerdeck.passes.linalg.tiling.tilers import Tile, Tiler
 from lowerdeck.passes.refusal import Refusal, Unwise
-from lowerdeck.passes.vector.kinds import neutral
+from lowerdeck.passes.vector.kinds import allow_regrouping, neutral
 
 
 class Parts(NamedTuple):
@@ -66,10 +66,7 @@ class _Accumulators:
         """Each has the dimensions of its output, with `extra` ones at the position or at the end."""
         builder = self.builder
         for output, reduction in zip(self.op.outs, self.reductions, strict=True):
-            # These flags speak of the original order, and of values other than the identity.
-            reduction.combiner.set_attr("overflowFlags", None)
-            if reduction.kind not in ("add", "mul"):
-                reduction.combiner.set_attr("fastmath", None)
+            allow_regrouping(reduction.combiner)
             sizes, element = builder.sizes(output), reduction.total.type
             at = len(sizes) if position is None else position
             sizes[at:at] = extra
