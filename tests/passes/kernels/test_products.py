@@ -120,3 +120,17 @@ def test_features_override_the_processor():
     assert processor(cpu="znver4", features="-avx512f") is processors.AVX2
     assert processor(cpu="haswell", features="-fma") is processors.AVX
     assert processor(cpu="x86-64", features="+avx512f") is processors.AVX512
+
+
+@pytest.mark.parametrize(
+    ("element", "dtype", "depth"), [("i8", np.int8, 2100), ("i8", np.int8, 65), ("i16", np.int16, 70)]
+)
+def test_narrow_integers_wrap_as_in_plain_loops(element, dtype, depth):
+    limits = np.iinfo(dtype)
+    a, b = (RNG.integers(limits.min, limits.max, shape, dtype, endpoint=True) for shape in ((13, depth), (depth, 40)))
+    a[0], b[:, 0] = limits.min, limits.min
+    ir = matmul(13, 40, depth, element).replace(f"13x40x{element}", "13x40xi32")
+    (result,) = run_arrays(ir, a, b, np.zeros((13, 40), np.int32))
+    assert np.array_equal(result, a.astype(np.int32) @ b.astype(np.int32))
+    assembly = lower(ir, emit=["assembly"], target={"triple": "x86_64", "cpu": "x86-64-v3"}).assembly
+    assert ("vpmaddwd" in assembly) == (depth % 2 == 0)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.dialects import func, fused, memref
@@ -21,12 +21,13 @@ from lowerdeck.passes.kernels.bodies import prepare
 from lowerdeck.passes.kernels.costs import Costs
 from lowerdeck.passes.kernels.emitter import Emitter, Scratch
 from lowerdeck.passes.kernels.microkernel import Strip, Tile, emit_strip
+from lowerdeck.passes.kernels.pairs import in_pairs
 from lowerdeck.passes.kernels.processors import processor_of
 from lowerdeck.passes.kernels.products import ProductEmitter
 from lowerdeck.passes.kernels.rows import emit_rows
 from lowerdeck.passes.kernels.sharing import copy_into, define_function, structure
 from lowerdeck.passes.kernels.splitting import split_reduction
-from lowerdeck.passes.kernels.streams import Stream, flatten
+from lowerdeck.passes.kernels.streams import FlatKernel, Stream, flatten
 from lowerdeck.passes.kernels.tiling import plan_product
 from lowerdeck.passes.kernels.weights import Packer, is_static
 from lowerdeck.passes.transforms.dead_code import remove_dead_code
@@ -113,13 +114,9 @@ class KernelLibrary:
         fixed = {parameter for parameter, constant in zip(entry.args, constants, strict=False) if constant is not None}
         scratch = Scratch(builder)
         for part in split_reduction(builder, kernel, scratch):
-            costs = Costs(part, self.processor)
-            product = plan_product(part, self.processor, lambda stream: stream.array in fixed and is_static(stream))
-            if product is None:
-                function.remarks.append(emit_rows(builder, part, costs))
-            else:
-                ProductEmitter(builder, product, costs, self).emit()
-                function.remarks.append(("tiled", f"computed as {product.describe()}"))
+            function.remarks.append(
+                self._emit(builder, part, lambda stream: stream.array in fixed and is_static(stream))
+            )
         scratch.free()
         copy.erase()
         remove_dead_code(made)
@@ -127,6 +124,20 @@ class KernelLibrary:
         function.sources = {parameter: function.sources[parameter] for parameter in entry.args}
         made.set_attr("function_type", TypeAttr(FunctionType(entry.arg_types, ())))
         return function
+
+    def _emit(self, builder: Emitter, kernel: FlatKernel, is_constant: Callable[[Stream], bool]) -> tuple[str, str]:
+        """Returns a remark's code and message."""
+        if (product := plan_product(kernel, self.processor, is_constant)) is None:
+            return emit_rows(builder, kernel, Costs(kernel, self.processor))
+        message = f"computed as {product.describe()}"
+        paired = in_pairs(builder, kernel) if self.processor.multiplies_pairs else None
+        if paired is not None and (halved := plan_product(paired, self.processor, is_constant)) is not None:
+            product = replace(halved, tile=halved.tile._replace(is_paired=True))
+            message = f"computed, with its factors in pairs, as {product.describe()}"
+        ProductEmitter(builder, product, Costs(product.kernel, self.processor), self).emit()
+        for stage in set(paired.stages if paired else ()).difference(kernel.stages):
+            stage.nest.body.erase()
+        return "tiled", message
 
     def pack_constant(self, stream: Stream, packer: Packer) -> Value:
         assert self._current is not None and stream.array is not None and stream.memory is not None

@@ -16,6 +16,7 @@ from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import FloatType, VectorType, bit_width
 from lowerdeck.passes.kernels.bodies import allow
 from lowerdeck.passes.kernels.emitter import Emitter, Values
+from lowerdeck.passes.kernels.pairs import multiply_pairs
 from lowerdeck.passes.vector.widening import spread
 
 LINE_BYTES = 64
@@ -29,6 +30,7 @@ class Tile(NamedTuple):
     vectors: int
     lanes: int
     is_fused: bool  # whether a multiply-add may round once
+    is_paired: bool = False  # whether each element holds two 16-bit factors
 
     @property
     def columns(self) -> int:
@@ -95,6 +97,8 @@ class _TileEmitter:
 
     def __init__(self, builder: Emitter, tile: Tile, strip: Strip, panel: Mixed, first: Mixed, vectors: int) -> None:
         self.builder, self.tile, self.strip, self.vectors = builder, tile, strip, vectors
+        # LLVM would regroup the integer sums of several steps, and run out of registers.
+        self.unroll = _UNROLL if isinstance(tile.element, FloatType) else 1
         self.type = VectorType((tile.lanes,), tile.element)
         self.rhs, self.sums, self.ahead = (
             self._part(each, panel, first) for each in (strip.rhs, strip.sums, strip.ahead)
@@ -111,9 +115,10 @@ class _TileEmitter:
             lambda: [spread(builder, strip.start, self.type.shape)] * len(self.homes),
         )
         is_full = self.vectors == self.tile.vectors
-        whole = builder.multiply(builder.quotient(strip.depth, _UNROLL), _UNROLL) if is_full else 0
-        sums = builder.loop(0, whole, _UNROLL, self._several_steps, sums)
-        for home, total in zip(self.homes, builder.loop(whole, strip.depth, 1, self._step, sums), strict=True):
+        whole = builder.multiply(builder.quotient(strip.depth, self.unroll), self.unroll) if is_full else 0
+        sums = builder.loop(0, whole, self.unroll, self._several_steps, sums)
+        sums = sums if whole is strip.depth else builder.loop(whole, strip.depth, 1, self._step, sums)
+        for home, total in zip(self.homes, sums, strict=True):
             builder.insert(vector.StoreOp(builder.loc, (total, *home)))
 
     def _part(self, matrix: Matrix, panel: Mixed, first: Mixed) -> Matrix:
@@ -133,7 +138,7 @@ class _TileEmitter:
 
     def _several_steps(self, first: Mixed, sums: Values) -> Values:
         vectors_in_line = max(LINE_BYTES * 8 // bit_width(self.tile.element) // self.tile.lanes, 1)
-        for number in range(_UNROLL):
+        for number in range(self.unroll):
             position = self.builder.add(first, number)
             lines = self._places(self.rhs, self.builder.add(position, _ROWS_AHEAD))[::vectors_in_line]
             for line in lines:
@@ -155,6 +160,8 @@ class _TileEmitter:
 
     def _multiply_add(self, total: Value, lhs: Value, rhs: Value) -> Value:
         builder = self.builder
+        if self.tile.is_paired:
+            return builder.like(arith.AddIOp, total, multiply_pairs(builder, lhs, rhs))
         if not isinstance(self.tile.element, FloatType):
             return builder.like(arith.AddIOp, total, builder.like(arith.MulIOp, lhs, rhs))
         product = builder.insert(arith.MulFOp(builder.loc, (lhs, rhs), (self.type,)))

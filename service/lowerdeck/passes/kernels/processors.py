@@ -16,12 +16,13 @@ class Processor(NamedTuple):
     tile_vectors: int
     depth_bytes: int  # of one row of a strip of the first matrix; the strip stays in the first-level cache
     block_bytes: int  # of a packed block of the second matrix, which stays in the second-level cache
+    multiplies_pairs: bool = False  # see pairs.py
 
 
 SSE = Processor(16, 4, 2, 2 * _KIB, 128 * _KIB)  # with no FMA, products need registers too
-AVX = Processor(32, 4, 2, 2 * _KIB, 128 * _KIB)
-AVX2 = Processor(32, 6, 2, 4 * _KIB, 256 * _KIB)
-AVX512 = Processor(64, 6, 4, 4 * _KIB, 512 * _KIB)
+AVX = Processor(32, 4, 2, 2 * _KIB, 128 * _KIB, multiplies_pairs=True)
+AVX2 = Processor(32, 6, 2, 4 * _KIB, 256 * _KIB, multiplies_pairs=True)
+AVX512 = Processor(64, 6, 4, 4 * _KIB, 512 * _KIB, multiplies_pairs=True)
 NEON = Processor(16, 6, 4, 4 * _KIB, 256 * _KIB)
 
 _X86_NAMES = {

@@ -51,7 +51,7 @@ def split_reduction(builder: Emitter, kernel: FlatKernel, scratch: Scratch, part
     partials = Stream(memory, memory, 0, {part: results, **strides})
 
     def moved(start: Mixed, steps: dict[Loop, Mixed]) -> dict[Value, Stream]:
-        return {argument: _restarted(builder, each, outer, start, steps) for argument, each in stage.streams.items()}
+        return {argument: each.restarted(builder, outer, start, steps) for argument, each in stage.streams.items()}
 
     in_parts = replace(stage, reductions=[inside, *stage.reductions[1:]], streams=moved(0, {part: length, inside: 1}))
     in_parts.streams[total] = partials
@@ -62,12 +62,6 @@ def split_reduction(builder: Emitter, kernel: FlatKernel, scratch: Scratch, part
         middle.append(replace(stage, reductions=[rest, *stage.reductions[1:]], streams=moved(done, {rest: 1})))
     place = kernel.stages.index(stage)
     return [first, replace(kernel, stages=[*kernel.stages[:place], *middle, *kernel.stages[place + 1 :]])]
-
-
-def _restarted(builder: Emitter, stream: Stream, old: Loop, start: Mixed, steps: dict[Loop, Mixed]) -> Stream:
-    strides = {loop: stride for loop, stride in stream.strides.items() if loop is not old}
-    strides.update({loop: builder.multiply(stream.stride(old), step) for loop, step in steps.items()})
-    return replace(stream, offset=stream.address(builder, {old: start}), strides=strides)
 
 
 def _stage(like: Stage, loops: list[Loop], body: Block, result: Value, streams: list[Stream]) -> Stage:

@@ -36,6 +36,12 @@ class Stream:
             total = builder.add(total, builder.multiply(position, self.stride(loop)))
         return total
 
+    def restarted(self, builder: Emitter, old: Loop, start: Mixed, steps: Mapping[Loop, Mixed]) -> Stream:
+        """With `old` replaced by `start` plus a multiple of each new loop."""
+        strides = {loop: stride for loop, stride in self.strides.items() if loop is not old}
+        strides.update({loop: builder.multiply(self.stride(old), step) for loop, step in steps.items()})
+        return Stream(self.array, self.memory, self.address(builder, {old: start}), strides)
+
     def is_run(self, loops: Sequence[Loop]) -> bool:
         """Whether these loops, outermost first, step through memory as one would."""
         pairs = ((self.stride(outer), self.stride(inner), inner.size) for outer, inner in pairwise(loops))
