@@ -45,6 +45,7 @@ class CompileFields(TypedDict, total=False):
 class ExecuteFields(TypedDict, total=False):
     entry: str
     args: Sequence[Any]
+    argv: Sequence[str]
     workgroups: Sequence[int] | None
     device: Device
     checks: bool

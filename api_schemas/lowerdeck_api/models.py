@@ -87,6 +87,8 @@ class ExecuteOptions(_Request):
     entry: Name = "main"
     args: Annotated[list[Value], Field(fail_fast=True)] = []
     """One value for each parameter of the entry function."""
+    argv: Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(max_length=4096, fail_fast=True)] = []
+    """For an entry with the parameters of C's `main`, in place of `args`: the strings after the program's name."""
     workgroups: Annotated[list[Annotated[int, Field(gt=0, lt=2**31)]], Field(min_length=1, max_length=3)] | None = None
     """The grid in x, y and z, when `entry` is the entry point of a `spirv.module`. Sizes left out are 1."""
     device: Device = "cpu"

@@ -239,6 +239,7 @@ def test_it_prints_what_a_run_prints(tmp_path):
 def test_each_built_in_is_in_the_library_or_in_libc():
     defined = set(re.findall(r"^define \w+ @(\w+)", builtins(TRIPLES[0], 64), re.MULTILINE))
     of_libc = {"abort", "aligned_alloc", "calloc", "exit", "free", "malloc", "puts", "realloc", *symbols.LIBC}
+    of_libc |= {"posix_memalign", "strdup", "strndup", *symbols.STREAMS}
     assert symbols.BUILT_IN - defined == {*of_libc, *symbols.LIBM, *symbols.LIBM_COMPLEX, *symbols.GPU_RUNTIME}
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from lowerdeck.runtime.prototypes import prototypes
-from lowerdeck.runtime.symbols import BUILT_IN
+from lowerdeck.runtime.symbols import BUILT_IN, STREAMS
 from support import EXPLICIT, fails, lower, respond, run
 
 C_INTERFACE = " attributes {llvm.emit_c_interface}"
@@ -19,7 +19,7 @@ def calling(name, inputs, result=None, attributes=""):
 
 
 def test_every_built_in_has_a_prototype():
-    assert BUILT_IN - prototypes().keys() == set()
+    assert BUILT_IN - prototypes().keys() == STREAMS
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def tool(*command, text):
 
 def test_every_built_in_has_an_address():
     support = Jit().support
-    GpuRuntime(CpuDevice([], support.utilities), support.utilities)
+    GpuRuntime(CpuDevice([], support.utilities, support.pool), support.utilities)
     assert [name for name in sorted({*symbols.BUILT_IN, *symbols.LIBDEVICE}) if not support.address(name)] == []
 
 

@@ -146,6 +146,9 @@ def run(
             metavar="JSON", help="Once for each parameter; @FILE reads JSON, an .npy, or several from an .npz."
         ),
     ] = None,
+    argv: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="Once for each word of a C main's command line.")
+    ] = None,
     save: Annotated[Path | None, typer.Option(help="Write the results to this .npz or .npy file.")] = None,
     device: Annotated[Device, typer.Option(help="Where to run.")] = "cpu",
     checks: Annotated[bool, typer.Option("--checks", help="Instrument the program to find memory errors.")] = False,
@@ -170,6 +173,7 @@ def run(
     args = parse_arguments(arg or [])
     form = {"arrays": "auto"} if save else {}
     grid = {} if workgroups is None else {"workgroups": workgroups.split(",")}
+    optional = {"argv": argv, "repeat": repeat, "threads": threads}
     request = build_request(
         ir="",
         filename=display_name(file),
@@ -186,7 +190,7 @@ def run(
             **grid,
             **form,
             **({"profile": True} if profile else {}),
-            **{name: given for name, given in (("repeat", repeat), ("threads", threads)) if given is not None},
+            **{name: given for name, given in optional.items() if given is not None},
         },
     )
     response = submit(request, url, settings, file)

@@ -24,6 +24,7 @@ FLAGS = {
     "emit.upgraded": "'lowerdeck upgrade'",
     "allow_unregistered_dialects": "--allow-unregistered-dialects",
     "execute.args": "--arg",
+    "execute.argv": "--argv",
     "execute.checks": "--checks",
     "execute.device": "--device",
     "execute.entry": "--entry",

@@ -31,6 +31,7 @@ _Reader: TypeAlias = Callable[[Sequence[bytearray]], Value]
 
 # The size that one list entry counts for against the limit on a reply.
 _LIST_ENTRY_BYTES = 8
+_POINTER_BYTES = 8
 
 
 class _Layout(NamedTuple):
@@ -95,21 +96,20 @@ class Call:
         self.repeat, self.threads = options.repeat, limits.run_threads(options)
         self.is_profiled = options.profile and options.device == "cpu"
         self._buffers: list[memoryview] = []
-        self._unread: set[int] = set()  # the segments of tensors, which the child sends back empty
+        self._unread: set[int] = set()  # the segments of tensors and of argv, which the child sends back empty
         self._pointers: list[Pointer] = []
         self._arguments: list[_Reader | None] = []
         self._results: list[_Reader | _MemRefResult] = []
         # Half is left for LLVM, and for what the program allocates.
         self._bytes_left = limits.memory_bytes // 2
 
-        if len(options.args) != len(entry.inputs):
-            types = f" ({', '.join(map(str, entry.inputs))})" if entry.inputs else ""
-            wanted = f"'{entry.name}' takes {count(len(entry.inputs), 'argument')}{types}"
-            raise CompileError("bad_argument", f"{wanted}, but execute.args has {len(options.args)}", entry.loc)
+        _check_count(entry, options)
         self.frame = frame = frame or Frame(entry)
         self._charge(frame.size)
         self._slots = bytearray(frame.size)
-        for number, (place, value) in enumerate(zip(frame.arguments, options.args, strict=True)):
+        if entry.takes_argv:
+            self._add_command_line([entry.name, *options.argv])
+        for number, (place, value) in enumerate(zip(frame.arguments, options.args, strict=False)):
             with frame.blaming("argument", number):
                 reader = self._add_argument(place, value)
             if is_tensor := isinstance(entry.inputs[number], TensorType):
@@ -150,6 +150,20 @@ class Call:
             for result in self._results
         ]
         return [None if reader is None else reader(segments) for reader in self._arguments], results
+
+    def _add_command_line(self, words: Sequence[str]) -> None:
+        """One segment for the strings, and one for argv. The null that ends argv is also the empty environment."""
+        strings = [word.encode() + b"\0" for word in words]
+        self._buffers += [memoryview(b"".join(strings)), memoryview(bytes(_POINTER_BYTES * (len(words) + 1)))]
+        self._charge(sum(map(len, self._buffers)))
+        text, table = len(self._buffers) - 1, len(self._buffers)
+        self._unread.update((text, table))
+        for number, start in enumerate(accumulate(map(len, strings[:-1]), initial=0)):
+            self._pointers.append(Pointer(table, _POINTER_BYTES * number, text, start))
+        argc, *lists = self.frame.arguments
+        self._store(argc.offset, struct.pack("=i", len(words)))
+        for place, start in zip(lists, (0, _POINTER_BYTES * len(words)), strict=False):
+            self._pointers.append(Pointer(0, place.offset, table, start))
 
     def _add_argument(self, place: Place, value: Value) -> _Reader:
         dtype = value.dtype if isinstance(value, EncodedArray) else None
@@ -247,6 +261,20 @@ class Call:
             limit = f"{self._limits.body_bytes // _LIST_ENTRY_BYTES:,} list entries (LOWERDECK_BODY_BYTES)"
             message = f"a result of shape {list(shape)} takes the results past the limit of {limit}"
             raise LimitExceeded(message, hint='set execute.arrays to "base64"')
+
+
+def _check_count(entry: Entry, options: ExecuteOptions) -> None:
+    types = f" ({', '.join(map(str, entry.inputs))})" if entry.inputs else ""
+    wanted = f"'{entry.name}' takes {count(len(entry.inputs), 'argument')}{types}"
+    if entry.takes_argv:
+        if options.args:
+            message, hint = f"'{entry.name}' takes a command line, not execute.args", "give its words in execute.argv"
+            raise CompileError("bad_argument", message, entry.loc, hint=hint)
+    elif options.argv and entry.inputs:
+        hint = "execute.argv is for an entry that takes (i32, !llvm.ptr), as C's main does"
+        raise CompileError("bad_argument", f"{wanted}, and no command line", entry.loc, hint=hint)
+    elif len(options.args) != len(entry.inputs):
+        raise CompileError("bad_argument", f"{wanted}, but execute.args has {len(options.args)}", entry.loc)
 
 
 def _layout_of(type: AnyMemRefType, sizes: Shape) -> _Layout:

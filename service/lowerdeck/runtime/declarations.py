@@ -29,7 +29,7 @@ from lowerdeck.ir.types import (
     VectorType,
 )
 from lowerdeck.runtime.prototypes import CType, Prototype, prototypes, variants
-from lowerdeck.runtime.symbols import BUILT_IN, C_INTERFACE
+from lowerdeck.runtime.symbols import BUILT_IN, C_INTERFACE, STREAMS
 
 _Array = MemRefType | UnrankedMemRefType | TensorType
 _MOST_FIELDS = 16  # More than any built-in has parameters.
@@ -57,12 +57,29 @@ def check_host(
     module: Operation, entries: Sequence[str], externals: Iterable[str], written: Mapping[str, Declaration]
 ) -> list[Diagnostic]:
     """Raises for a call that would give garbage, and returns warnings. `module` is lowered."""
-    declared = {}
+    declared, externals = {}, BUILT_IN.intersection(externals)
+    _check_variables(module, externals)
     for name in externals:
         declaration = written.get(name) or written.get(name.removeprefix(C_INTERFACE))
-        if declaration and name in BUILT_IN:
+        if declaration and name not in STREAMS:
             declared[name] = declaration
     return _check(module, entries, declared)
+
+
+def _check_variables(module: Operation, used: frozenset[str]) -> None:
+    """A stream must be declared as a variable that holds a pointer, and no function as a variable."""
+    for op in (op for scope in modules_in(module) for op in scope.regions[0].entry.ops) if used else ():
+        if not isinstance(op, llvm.FuncOp | llvm.GlobalOp) or op.sym_name not in used or not op.is_declaration:
+            continue
+        name = op.sym_name
+        if name in STREAMS:
+            if isinstance(op, llvm.FuncOp) or list(map(_integer_bits, _scalars([op.global_type]))) != [64]:
+                message = f"the built-in '{name}' is a variable that holds a pointer, but is declared otherwise"
+                hint = f"write llvm.mlir.global external @{name}() : !llvm.ptr, and load from its address"
+                raise CompileError("builtin_type", message, op.loc, hint=hint)
+        elif isinstance(op, llvm.GlobalOp):
+            message = f"the built-in '{name}' is a function, but is declared as a variable"
+            raise CompileError("builtin_type", message, op.loc, hint="give the variable a value, or another name")
 
 
 def check_kernels(module: Operation) -> list[Diagnostic]:
@@ -258,7 +275,7 @@ def _hint(use: _Use, declaration: Declaration) -> str:
         if fits:
             how = " with llvm.emit_c_interface" if other.rank is not None else ""
             return f"did you mean '{name.removeprefix(C_INTERFACE)}'{how}?"
-    if prototype.variadic:
+    if prototype.variadic and _arguments_fit(use.inputs, prototype._replace(variadic=False)):
         return "extend a narrower float to f64 with arith.extf, and declare it with llvm.func and '...'"
     if prototype.element is not None and has_arrays and _arrays_fit(written, prototype):
         return "lower memrefs to descriptors, not bare pointers, and leave '_mlir_ciface_' to llvm.emit_c_interface"

@@ -10,7 +10,16 @@ from typing import NamedTuple
 from lowerdeck.codegen import abi
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.types import AnyMemRefType, FunctionType, IntegerType, MemRefType, TensorType, UnrankedMemRefType
+from lowerdeck.ir.types import (
+    I32,
+    I64,
+    AnyMemRefType,
+    FunctionType,
+    IntegerType,
+    MemRefType,
+    TensorType,
+    UnrankedMemRefType,
+)
 from lowerdeck.runtime.elements import Element
 from lowerdeck.runtime.program import Entry
 from lowerdeck.runtime.protocol import MAX_RANK
@@ -68,6 +77,10 @@ class Frame:
         return abi.DescriptorLayout(rank, self.entry.index_width)
 
     def _add_argument(self, type: Type) -> Place:
+        if self.entry.takes_argv and type is not I32:
+            address = Element(I64, self.entry.index_width)
+            self._parameters.append(("ptr", offset := self._reserve(address.size)))
+            return Place(type, address, offset)
         if not isinstance(type, AnyMemRefType):
             return self._add_value(type, self._parameters)
         place, _, scalars = self._add_memref(type)

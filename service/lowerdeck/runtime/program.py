@@ -31,6 +31,11 @@ class Entry:
     lowered_type: FunctionType | None = None
     """Its type when it was converted to LLVM, which has a memref for each tensor. None if that is not known."""
 
+    @property
+    def takes_argv(self) -> bool:
+        """Whether it has the parameters of C's `main`: argc, argv, and perhaps envp."""
+        return [type.text for type in self.inputs] in (["i32", "!llvm.ptr"], ["i32", "!llvm.ptr", "!llvm.ptr"])
+
 
 @dataclass(frozen=True)
 class HostedModule:

@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded
+from lowerdeck.ir.types import I32
 from lowerdeck.runtime import faults, protocol
 from lowerdeck.runtime.call import Call
 from lowerdeck.runtime.faults import Fault
@@ -157,10 +158,13 @@ def fault_of(child: Child) -> Fault:
 
 def _conclude(call: Call, finished: _Finished, blobs: list[bytearray], output: Execution) -> Outcome:
     loc, output.kernel_ms, output.times_ms = call.entry.loc, finished.kernel_ms, finished.times_ms
-    if finished.exit_code is not None and (finished.exit_code or call.entry.outputs):
+    is_main = call.entry.takes_argv and tuple(call.entry.outputs) == (I32,)  # To exit is to return from it.
+    if finished.exit_code is not None and not is_main and (finished.exit_code or call.entry.outputs):
         message = f"the program called exit({finished.exit_code}) before the entry function returned"
         return Outcome(Status.RUNTIME_ERROR, output, [Diagnostic("exited", message, loc)])
     output.args, output.results = call.read(blobs, finished.shapes)
+    if finished.exit_code is not None and is_main:
+        output.results = [finished.exit_code]
     found = (faults.reported(text, loc) for text in finished.warnings)
     warnings = [replace(warning, severity="warning") for warning in found if warning]
     if finished.argument_freed:

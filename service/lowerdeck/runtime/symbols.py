@@ -21,11 +21,18 @@ LIBM_DOUBLE = _names("""
 """)
 LIBM = frozenset(name + suffix for name in LIBM_DOUBLE for suffix in ("", "f", "l"))
 LIBM_COMPLEX = _names("cabs carg ccos cexp clog conj cpow csin csqrt ctan ctanh")
-LIBC = _names("memcmp memcpy memmove memset printf putchar")
+LIBC = _names("""
+    fflush fprintf fputc fputs fwrite printf putc putchar snprintf sprintf sscanf vfprintf vsnprintf vsprintf
+    memchr memcmp memcpy memmove memset stpcpy strcasecmp strcat strchr strcmp strcoll strcpy strcspn strlen strncasecmp
+    strncat strncmp strncpy strnlen strpbrk strrchr strspn strstr strtok strtok_r
+    atof atoi atol atoll strtod strtof strtol strtoll strtoul strtoull
+    abs labs llabs bsearch qsort rand srand clock clock_gettime gettimeofday time
+""")
+STREAMS = _names("stderr stdout")  # The only built-ins that are variables.
 
 # Defined in child/support.ll, under the prefix "lowerdeck.".
 NATIVE = _names("""
-    abort aligned_alloc calloc free malloc puts realloc memrefCopy
+    abort aligned_alloc calloc free malloc posix_memalign puts realloc strdup strndup memrefCopy
     printBF16 printClose printComma printF16 printF32 printF64 printFlops printI32 printI64 printNewline printOpen
     printString printU64
 """)
@@ -75,9 +82,9 @@ ALIASES = {
 }
 
 BUILT_IN = frozenset(
-    {*LIBM, *LIBM_COMPLEX, *LIBC, *NATIVE, *CALLBACKS, *GPU_RUNTIME, *MEMREF_UTILITIES, *ALIASES}
+    {*LIBM, *LIBM_COMPLEX, *LIBC, *STREAMS, *NATIVE, *CALLBACKS, *GPU_RUNTIME, *MEMREF_UTILITIES, *ALIASES}
     | {C_INTERFACE + name for name in (*MEMREF_UTILITIES, *RANKED_PRINTERS, "printMemrefVector4x4xf32")}
 )
 
 # Library calls that LLVM may introduce, besides the above and the arithmetic helpers of libgcc.
-IMPLICIT = _names("bcmp memchr strlen wcslen __stack_chk_fail") | {f"{name}f128" for name in LIBM_DOUBLE}
+IMPLICIT = _names("bcmp wcslen __stack_chk_fail") | {f"{name}f128" for name in LIBM_DOUBLE}

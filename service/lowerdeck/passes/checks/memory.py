@@ -12,13 +12,25 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I32, I64, FloatType, IntegerType, VectorType, scalar_of
+from lowerdeck.passes.checks import libc
 from lowerdeck.passes.checks.buffers import Buffers, bytes_touched
 from lowerdeck.passes.checks.pointers import is_copied, is_part_of_word, written_operands
 from lowerdeck.passes.checks.probe import Number, Probe
 from lowerdeck.passes.conversion.to_llvm.vector.lanes import length, numbers, splat
 from lowerdeck.passes.gpu import fragments
 
-_ONLY_READ = ("print", "_mlir_ciface_", "vprintf", "puts", "verifyMemRef", "memcmp", "mgpu", "__assertfail", PREFIX)
+_ONLY_READ = (
+    "print",
+    "fprintf",
+    "_mlir_ciface_",
+    "vprintf",
+    "puts",
+    "verifyMemRef",
+    "memcmp",
+    "mgpu",
+    "__assertfail",
+    PREFIX,
+)
 _DEVICE_ALIGNMENT = 256
 _MAX_COMPARED_BITS = 512
 _MERGES = (llvm.InsertElementOp, llvm.ShuffleVectorOp, llvm.FreezeOp)
@@ -168,6 +180,8 @@ class Watcher:
         signature, rule = _BUILT_INS.get(ALLOCATOR_ALIASES.get(name, name), ("", None))
         if rule is not None and kinds.startswith(signature):
             rule(self, op)
+        elif name in libc.RULES and kinds.startswith(libc.RULES[name][0]) and not self._p.on_device:
+            libc.RULES[name][1](libc.LibraryCall(op, self._p, self._buffers))
         elif not name.startswith(_ONLY_READ):
             self.escape(op)
 

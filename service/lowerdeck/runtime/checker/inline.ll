@@ -20,6 +20,7 @@ declare ptr @__check_search(i64) nounwind
 declare ptr @__check_track(i64, i64, i64, i64, i64) nounwind
 declare void @__check_reset_workgroup(i64, i64, i64) nounwind
 declare i64 @__check_first_unset(ptr, i64) nounwind memory(argmem: read)
+declare ptr @__check_memchr(ptr, i32, i64) nounwind memory(argmem: read)
 declare void @__check_failed(i64, i64, i64, i64, i64, i64, i64, i64, i64) noreturn cold nounwind
 declare void @__check_unreachable(ptr, i64, i64, i64, i64, i64) cold nounwind
 declare void @__check_unset(ptr, i64, i64, i64) noreturn cold nounwind
@@ -299,6 +300,28 @@ some:
   br label %done
 done:
   ret void
+}
+
+; A read that stops after a given byte, or after `most`. The search stays in the buffer, so the span reports an overrun.
+define i64 @__check_scan(ptr %record, i64 %address, i64 %byte, i64 %most, i64 %how, i64 %place, i64 %who) noinline {
+  %first = call i64 @llvm.umin.i64(i64 %most, i64 1)
+  call void @__check_span(ptr %record, i64 %address, i64 %first, i64 %how, i64 %place, i64 %who)
+  %start = call i64 @word(ptr %record, i64 0)
+  %size = call i64 @word(ptr %record, i64 4)
+  %end = add i64 %start, %size
+  %left = sub i64 %end, %address
+  %searched = call i64 @llvm.umin.i64(i64 %most, i64 %left)
+  %text = inttoptr i64 %address to ptr
+  %wanted = trunc i64 %byte to i32
+  %found = call ptr @__check_memchr(ptr %text, i32 %wanted, i64 %searched)
+  %is_missing = icmp eq ptr %found, null
+  %found_at = ptrtoint ptr %found to i64
+  %distance = sub i64 %found_at, %address
+  %length = select i1 %is_missing, i64 %searched, i64 %distance
+  %with_end = call i64 @llvm.uadd.sat.i64(i64 %length, i64 1)
+  %read = call i64 @llvm.umin.i64(i64 %with_end, i64 %most)
+  call void @__check_span(ptr %record, i64 %address, i64 %read, i64 %how, i64 %place, i64 %who)
+  ret i64 %length
 }
 
 ; The driver may access both host and device memory.

@@ -73,6 +73,8 @@ class Checker:
             utilities.define(PREFIX + name, None, [c_int64] * parameters, function)
         utilities.define(PREFIX + "end", c_int64, [], self._end)
         utilities.define(PREFIX + "transition", c_int64, [c_int64] * 6, self._transition)
+        for name in ("memchr", "snprintf"):  # under names that no program declares or defines
+            utilities.addresses[PREFIX + name] = jit.support.address(name) or 0
         self._symbols = jit.link_library(self.library, PREFIX)
         utilities.addresses.update(self._symbols)
         (c_uint64 * 256).from_address(self._at("recent"))[:] = [self._at("unknown")] * 256

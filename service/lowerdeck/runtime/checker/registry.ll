@@ -331,6 +331,20 @@ define ptr @__check_calloc(i64 %count, i64 %size, i64 %place) uwtable {
   ret ptr %memory
 }
 
+define i32 @__check_posix_memalign(ptr %result, i64 %alignment, i64 %size, i64 %place) uwtable {
+  %ones = call i64 @llvm.ctpop.i64(i64 %alignment)
+  %is_power = icmp eq i64 %ones, 1
+  %holds_pointer = icmp uge i64 %alignment, 8
+  %is_valid = and i1 %is_power, %holds_pointer
+  br i1 %is_valid, label %allocate, label %invalid
+allocate:
+  %memory = call ptr @__check_allocate(i64 %size, i64 %alignment, i64 1, i64 %place)
+  store ptr %memory, ptr %result
+  ret i32 0
+invalid:
+  ret i32 22 ; EINVAL
+}
+
 define ptr @__check_realloc(i64 %address, i64 %size, i64 %place, i64 %who) uwtable {
   call void @__check_live(i64 %address, i64 %place, i64 %who)
   %memory = call ptr @__check_allocate(i64 %size, i64 1, i64 1, i64 %place)

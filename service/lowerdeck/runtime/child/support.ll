@@ -241,6 +241,33 @@ define ptr @lowerdeck.aligned_alloc(i64 %alignment, i64 %bytes) uwtable {
   ret ptr %memory
 }
 
+define i32 @lowerdeck.posix_memalign(ptr %result, i64 %alignment, i64 %bytes) uwtable {
+  %ones = call i64 @llvm.ctpop.i64(i64 %alignment)
+  %is_power = icmp eq i64 %ones, 1
+  %holds_pointer = icmp uge i64 %alignment, 8
+  %is_valid = and i1 %is_power, %holds_pointer
+  br i1 %is_valid, label %allocate, label %invalid
+allocate:
+  %memory = call ptr @lowerdeck.aligned_alloc(i64 %alignment, i64 %bytes)
+  store ptr %memory, ptr %result
+  ret i32 0
+invalid:
+  ret i32 22 ; EINVAL
+}
+
+define ptr @lowerdeck.strndup(ptr %text, i64 %most) uwtable {
+  %length = call i64 @strnlen(ptr %text, i64 %most)
+  %bytes = add i64 %length, 1
+  %copy = call ptr @lowerdeck.calloc(i64 %bytes, i64 1)
+  call ptr @memmove(ptr %copy, ptr %text, i64 %length)
+  ret ptr %copy
+}
+
+define ptr @lowerdeck.strdup(ptr %text) uwtable {
+  %copy = call ptr @lowerdeck.strndup(ptr %text, i64 u0x7FFFFFFFFFFFFFFF)
+  ret ptr %copy
+}
+
 ; Argument buffers are not the heap's. Freeing one is noted, and leaves it in place to be read back.
 define void @lowerdeck.free(ptr %memory) uwtable {
   %address = ptrtoint ptr %memory to i64
@@ -349,7 +376,7 @@ define void @lowerdeck.memrefCopy(i64 %element, ptr %source_at, ptr %target_at) 
   ret void
 }
 
-; ---- Printing. Standard output is unbuffered, so order is kept and a fault loses nothing.
+; ---- Printing.
 
 @signed = private constant [4 x i8] c"%ld\00"
 @unsigned = private constant [4 x i8] c"%lu\00"

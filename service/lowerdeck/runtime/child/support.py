@@ -57,6 +57,7 @@ class Support:
 
         self._addresses = {
             **find_symbols(symbols.LIBM | symbols.LIBM_COMPLEX | symbols.LIBC | symbols.IMPLICIT, _libm, libc),
+            **find_symbols(symbols.STREAMS, libc),
             **{name: self._native[name] for name in symbols.NATIVE | symbols.NATIVE_IMPLICIT},
             **self.utilities.addresses,
         }
