@@ -10,8 +10,14 @@ from support import assert_round_trips, fails
 EVERY_OP = """
 #workgroup = #gpu.address_space<workgroup>
 #same = #gpu.loop_dim_map<processor = block_y, map = (d0) -> (d0), bound = (d0) -> (d0 * 2)>
+#row = #nvvm.mma_layout<row>
+#f64 = #nvvm.mma_type<f64>
+!a = !gpu.mma_matrix<16x16xf16, "AOp">
+!b = !gpu.mma_matrix<16x16xf16, "BOp">
+!c = !gpu.mma_matrix<16x16xf32, "COp">
 module attributes {gpu.container_module} {
-  gpu.module @m <#gpu.select_object<1>> [#nvvm.target, #nvvm.target<O = 3, chip = "sm_90", flags = {fast}>] {
+  gpu.module @m <#gpu.select_object<1>>
+      [#nvvm.target<chip = "sm_90a">, #nvvm.target<O = 3, chip = "sm_90", flags = {fast}>] {
     gpu.func @k(%x: f32, %v: vector<2xf16>) workgroup(%w: memref<4xf32, #workgroup> {llvm.align = 16 : i64})
         private(%p: memref<1xi8, 5>) kernel attributes {known_block_size = array<i32: 8, 1, 1>} {
       %0 = gpu.thread_id x upper_bound 8
@@ -39,6 +45,44 @@ module attributes {gpu.container_module} {
       %m = gpu.dynamic_shared_memory : memref<?xi8, #workgroup>
       gpu.printf "%d %f\\n", %i, %x : i32, f32
       gpu.printf "plain"
+      gpu.return
+    }
+    gpu.func @matrices(%n: index, %i: i32, %x: f32, %g: memref<?xf16>, %w: memref<?xf16, 3>, %out: memref<?xf32>,
+        %global: !llvm.ptr<1>, %shared: !llvm.ptr<3>, %h: vector<2xf16>, %d: f64, %sums: vector<2x2xf32>) {
+      %0 = gpu.cluster_id x
+      %1 = gpu.cluster_dim y
+      %2 = gpu.cluster_block_id z
+      %3 = gpu.cluster_dim_blocks x
+      %a = gpu.subgroup_mma_load_matrix %g[%n] {leadDimension = 16 : index} : memref<?xf16> -> !a
+      %b = gpu.subgroup_mma_load_matrix %g[%n] {leadDimension = 16 : index, transpose} : memref<?xf16> -> !b
+      %c = gpu.subgroup_mma_constant_matrix %x : !c
+      %p = gpu.subgroup_mma_compute %a, %b, %c {b_transpose} : !a, !b -> !c
+      %e = gpu.subgroup_mma_extract_thread_local %p[%n] : !c -> f32
+      %q = gpu.subgroup_mma_insert_thread_local %e, %c[%n] : f32, !c -> !c
+      %s = gpu.subgroup_mma_elementwise addf %p, %q : (!c, !c) -> !c
+      gpu.subgroup_mma_store_matrix %s, %out[%n] {leadDimension = 16 : index} : !c, memref<?xf32>
+      %copy = nvgpu.device_async_copy %g[%n], %w[%n], 8, %n {bypassL1} : memref<?xf16> to memref<?xf16, 3>
+      %group = nvgpu.device_async_create_group %copy
+      nvgpu.device_async_wait %group {numGroups = 1 : i32}
+      %l = nvgpu.ldmatrix %w[%n] {numTiles = 2 : i32, transpose = false} : memref<?xf16, 3> -> vector<2x2xf16>
+      %r = nvgpu.ldmatrix %w[%n] {numTiles = 1 : i32, transpose = true} : memref<?xf16, 3> -> vector<1x2xf16>
+      %m = nvgpu.mma.sync (%l, %r, %sums) {mmaShape = [16, 8, 8]}
+        : (vector<2x2xf16>, vector<1x2xf16>, vector<2x2xf32>) -> vector<2x2xf32>
+      %4 = nvvm.wmma.load %shared, %i {SHAPE, eltype = #f64, frag = #nvvm.mma_frag<c>, layout = #row}
+        : (!llvm.ptr<3>) -> !llvm.struct<(f64, f64)>
+      %5 = nvvm.wmma.mma %d, %d, %d, %d {SHAPE, eltypeA = #f64, eltypeB = #f64, layoutA = #row, layoutB = #row}
+        : (f64, f64, f64, f64) -> !llvm.struct<(f64, f64)>
+      nvvm.wmma.store %shared, %i, %d, %d {SHAPE, eltype = #f64, layout = #row} : !llvm.ptr<3>, f64, f64
+      %6 = nvvm.mma.sync A[%h, %h] B[%h] C[%x, %x, %x, %x]
+        {layoutA = #row, layoutB = #nvvm.mma_layout<col>, shape = #nvvm.shape<m = 16, n = 8, k = 8>,
+         multiplicandAPtxType = #nvvm.mma_type<f16>, multiplicandBPtxType = #nvvm.mma_type<f16>}
+        : (vector<2xf16>, vector<2xf16>, f32) -> !llvm.struct<(f32, f32, f32, f32)>
+      %7 = nvvm.ldmatrix %shared {num = 1 : i32, layout = #row, shape = #nvvm.ld_st_matrix_shape<m = 8, n = 8>,
+        eltType = #nvvm.ld_st_matrix_elt_type<b16>} : (!llvm.ptr<3>) -> i32
+      nvvm.cp.async.shared.global %shared, %global, 16, cache = cg : !llvm.ptr<3>, !llvm.ptr<1>
+      nvvm.cp.async.shared.global %shared, %global, 4, cache = ca, %i : !llvm.ptr<3>, !llvm.ptr<1>, i32
+      nvvm.cp.async.commit.group
+      nvvm.cp.async.wait.group 1
       gpu.return
     }
     gpu.func @targets(%i: i32, %p: i1) -> i32 {
@@ -78,6 +122,12 @@ module attributes {gpu.container_module} {
         module(@mm) function(@ff) workgroup(%w: memref<4xf32, #workgroup>) private(%p: memref<1xf32>) {
       gpu.terminator
     } {note = #gpu.thread<linear_dim_0>}
+    gpu.launch_func @b::@k clusters in (%n, %n, %n) blocks in (%n, %n, %n) threads in (%n, %n, %n) args(%i : i32)
+    gpu.launch clusters(%cx, %cy, %cz) in (%kx = %n, %ky = %n, %kz = %n)
+        blocks(%bx, %by, %bz) in (%gx = %n, %gy = %n, %gz = %n) threads(%tx, %ty, %tz) in (%sx = %n, %sy = %n, %sz = %n)
+        workgroup(%w: memref<4xf32, #workgroup>) {
+      gpu.terminator
+    }
     gpu.dealloc %a : memref<?xf32>
     gpu.wait [%t4]
     gpu.host_unregister %u : memref<*xf32>
@@ -85,13 +135,13 @@ module attributes {gpu.container_module} {
     } {mapping = [#same]}
     return
   }
-}"""
+}""".replace("SHAPE", "m = 8 : i32, n = 8 : i32, k = 4 : i32")
 _REGISTERS = [name for name in OPS if re.match(r"nvvm\.read|rocdl\.(work|grid|wave)", name)]
 EVERY_OP = EVERY_OP.replace("REGISTERS", "\n".join(f"%r{i} = {name} : i32" for i, name in enumerate(_REGISTERS)))
 
 
 def test_every_op_round_trips():
-    assert {name for name in OPS if name.startswith(("gpu.", "nvvm.", "rocdl."))} <= set(
+    assert {name for name in OPS if name.startswith(("gpu.", "nvgpu.", "nvvm.", "rocdl."))} <= set(
         re.findall(r"[\w.]+", EVERY_OP)
     )
     assert_round_trips(EVERY_OP)
@@ -115,7 +165,7 @@ _REGION = "blocks(%a, %b, %c) in (%d = %n, %e = %n, %g = %n) threads(%h, %j, %k)
         (f"gpu.launch_func @k {_SIZES}", "@module::@kernel"),
         (f"gpu.launch_func @m::@k {_SIZES.replace('%n', '%x')} : f32", "an index, i32 or i64"),
         ("gpu.launch_func @m::@k blocks in (%n, %n) threads in (%n, %n, %n)", "three values"),
-        (f"gpu.launch_func @m::@k clusters in (%n, %n, %n) {_SIZES}", "cluster"),
+        (f"gpu.launch_func @m::@k clusters in (%n) {_SIZES}", "three values"),
         (f"gpu.launch {_REGION} {{ gpu.terminator }} {{workgroup_attrib_attrs = [{{}}]}}", "one dictionary"),
         (f"gpu.launch {_REGION} {{ llvm.return }}", "cannot end the region"),
         (f"gpu.launch {_REGION} workgroup(%w: i32) {{ gpu.terminator }}", "needs a memref"),
@@ -138,7 +188,10 @@ _REGION = "blocks(%a, %b, %c) in (%d = %n, %e = %n, %g = %n) threads(%h, %j, %k)
         ("%r = gpu.dynamic_shared_memory : memref<?xi8>", "workgroup"),
         ("%r = nvvm.shfl.sync up %i, %i, %i, %i : i32 -> f32", "gives i32"),
         ("nvvm.barrier id = %i number_of_threads = %i", "whole block"),
-        ("%r = gpu.cluster_id x", "not supported"),
+        ('%r = gpu.subgroup_mma_constant_matrix %x : !gpu.mma_matrix<16xf32, "COp">', "two sizes"),
+        ('%r = gpu.subgroup_mma_constant_matrix %x : !gpu.mma_matrix<16x16xf32, "DOp">', '"COp"'),
+        ("%r = nvgpu.device_async_copy %four[%n], %five[%n], 4 : memref<4xf32> to memref<5xf32>", "workgroup memory"),
+        ("nvgpu.tma.async.load", "not supported"),
         ("%r = gpu.create_csr %x : f32", "not supported"),
         ("gpu.spmv", "not supported"),
         ("nvvm.wgmma.fence.aligned", "not supported"),

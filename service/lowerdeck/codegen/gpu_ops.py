@@ -107,11 +107,13 @@ def _launch(op: gpu.LaunchFuncOp, w: Writer) -> None:
     function = _call_runtime(w, "mgpuModuleGetFunction", "ptr", ("ptr", module), ("ptr", name))
     stream = "ptr", _call_runtime(w, "mgpuStreamCreate", "ptr") if op.stream is None else w.names[op.stream]
     sizes = [
-        ("i64", w.names[size] if size.type is I64 else w.compute(f"sext {w.typed(size)} to i64")) for size in op.sizes
+        ("i64", w.names[size] if size.type is I64 else w.compute(f"sext {w.typed(size)} to i64"))
+        for size in (*op.cluster, *op.sizes)
     ]
     shared_bytes = "i32", "0" if op.shared_bytes is None else w.names[op.shared_bytes]
     rest = ("ptr", parameters), ("ptr", "null"), ("i64", str(len(op.arguments)))
-    _call_runtime(w, "mgpuLaunchKernel", "void", ("ptr", function), *sizes, shared_bytes, stream, *rest)
+    launcher = "mgpuLaunchClusterKernel" if op.cluster else "mgpuLaunchKernel"
+    _call_runtime(w, launcher, "void", ("ptr", function), *sizes, shared_bytes, stream, *rest)
     if op.stream is None:
         _call_runtime(w, "mgpuStreamSynchronize", "void", stream)
         _call_runtime(w, "mgpuStreamDestroy", "void", stream)

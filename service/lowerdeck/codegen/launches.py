@@ -18,6 +18,7 @@ QUEUE = 1
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_CLUSTER = 8  # blocks; some chips allow more, if asked
 MAX_PARAMETER_BYTES = 4096
 MAX_STATIC_SHARED_BYTES = 48 * 1024
 MAX_PRIVATE_BYTES = 512 * 1024
@@ -65,6 +66,7 @@ class Launch(NamedTuple):
     grid: Sequence[int]
     block: Sequence[int]
     shared_bytes: int
+    cluster: Sequence[int] = ()
 
     def problem(self) -> str | None:
         """Why a GPU would refuse this launch of any kernel, or None."""
@@ -76,6 +78,10 @@ class Launch(NamedTuple):
             return f"it asks for {self.shared_bytes:,} bytes of dynamic shared memory"
         if (threads := math.prod(self.block)) > MAX_THREADS:
             return f"a block of {spell(self.block)} has {threads:,} threads, and a GPU takes at most {MAX_THREADS:,}"
+        if min(self.cluster, default=1) < 1 or math.prod(self.cluster) > MAX_CLUSTER:
+            return f"a cluster is {spell(self.cluster)}, and a GPU takes 1 to {MAX_CLUSTER} blocks in one"
+        if any(size % part for size, part in zip(self.grid, self.cluster, strict=False)):
+            return f"the grid of {spell(self.grid)} blocks is no whole number of clusters of {spell(self.cluster)}"
         return None
 
     def problem_for(self, kernel: Kernel) -> str | None:

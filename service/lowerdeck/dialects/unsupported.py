@@ -9,7 +9,7 @@ UNSUPPORTED.update(
     dict.fromkeys(
         (
             *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "async", "emitc"),
-            *("mpi", "nvgpu", "omp", "pdl", "ptr", "quant", "shape"),
+            *("mpi", "omp", "pdl", "ptr", "quant", "shape"),
             *("x86vector", "xegpu"),
         ),
         _LOWER_FIRST,

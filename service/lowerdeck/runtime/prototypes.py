@@ -141,6 +141,7 @@ _OTHERS = {
     "ptr int? -> handle": "mgpuModuleLoadJIT",
     "handle ptr -> handle": "mgpuModuleGetFunction",
     "handle size size size size size size int handle ptr ptr? size? ->": "mgpuLaunchKernel",
+    f"handle {'size ' * 9}int handle ptr ptr? size? ->": "mgpuLaunchClusterKernel",
     "-> handle": "mgpuStreamCreate mgpuEventCreate",
     "handle handle ->": "mgpuStreamWaitEvent mgpuEventRecord",
     "size handle? bool? -> ptr": "mgpuMemAlloc",

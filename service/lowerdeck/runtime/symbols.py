@@ -50,7 +50,8 @@ MEMREF_UTILITIES = frozenset(
 GPU_RUNTIME = frozenset(
     f"mgpu{name}"
     for name in _names("""
-        ModuleLoad ModuleLoadJIT ModuleUnload ModuleGetFunction LaunchKernel StreamCreate StreamDestroy
+        ModuleLoad ModuleLoadJIT ModuleUnload ModuleGetFunction LaunchKernel LaunchClusterKernel
+        StreamCreate StreamDestroy
         StreamSynchronize StreamWaitEvent EventCreate EventDestroy EventSynchronize EventRecord MemAlloc MemFree Memcpy
         Memset16 Memset32 MemHostRegister MemHostUnregister MemHostRegisterMemRef MemHostUnregisterMemRef
         SetDefaultDevice

@@ -51,9 +51,9 @@ def device_code(ir, pipeline="auto", **fields):
     return "\n".join(code.text for code in lower(ir, pipeline, emit=["device_code", "llvm_ir"], **fields).device_code)
 
 
-def assemble(ptx):
+def assemble(ptx, chip="sm_80"):
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "k.ptx").write_text(ptx)
-        command = ["ptxas", "-arch=sm_80", "-O0", "-c", "k.ptx", "-o", "k.o"]
+        command = ["ptxas", f"-arch={chip}", "-O0", "-c", "k.ptx", "-o", "k.o"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

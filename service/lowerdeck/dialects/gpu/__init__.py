@@ -18,6 +18,10 @@ from lowerdeck.dialects.gpu.device import (
     BarrierOp,
     BlockDimOp,
     BlockIdOp,
+    ClusterBlockIdOp,
+    ClusterDimBlocksOp,
+    ClusterDimOp,
+    ClusterIdOp,
     DeviceOp,
     DynamicSharedMemoryOp,
     GlobalIdOp,
@@ -46,7 +50,7 @@ from lowerdeck.dialects.gpu.host import (
     SetDefaultDeviceOp,
     WaitOp,
 )
-from lowerdeck.dialects.gpu.launches import NO_CLUSTERS, LaunchFuncOp, LaunchOp, TerminatorOp
+from lowerdeck.dialects.gpu.launches import LaunchFuncOp, LaunchOp, TerminatorOp
 from lowerdeck.dialects.gpu.matrices import (
     MMAMatrixType,
     SubgroupMmaComputeOp,
@@ -76,6 +80,10 @@ __all__ = [
     "BinaryOp",
     "BlockDimOp",
     "BlockIdOp",
+    "ClusterBlockIdOp",
+    "ClusterDimBlocksOp",
+    "ClusterDimOp",
+    "ClusterIdOp",
     "DeallocOp",
     "DeviceOp",
     "DynamicSharedMemoryOp",
@@ -120,14 +128,12 @@ __all__ = [
     "YieldOp",
 ]
 
-_CLUSTERS = "cluster_dim cluster_dim_blocks cluster_id cluster_block_id"
 _SPARSE = (
     "sparse create_dn_tensor destroy_dn_tensor create_coo create_coo_aos create_csr create_csc create_bsr"
     " create_2to4_spmat destroy_sp_mat spmv spmv_buffer_size spmm spmm_buffer_size sddmm sddmm_buffer_size spgemm_copy"
     " spgemm_create_descr spgemm_destroy_descr spgemm_work_estimation_or_compute spmat_get_size set_csr_pointers"
 )
 for _names, _advice in (
-    (_CLUSTERS, NO_CLUSTERS),
     (_SPARSE, "the sparse libraries are not supported: write the product as a kernel"),
     ("warp_execute_on_lane_0", "test gpu.lane_id in an scf.if, and share values with gpu.shuffle"),
 ):

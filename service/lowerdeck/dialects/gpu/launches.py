@@ -35,9 +35,8 @@ from lowerdeck.syntax.printer import Printer
 
 T = TypeVar("T")
 
-NO_CLUSTERS = "thread block clusters are not supported: use blocks and threads"
 _SIZE = Constraint("an index, i32 or i64", lambda type: type in (INDEX, I32, I64))
-_SIZE_FIELDS = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
+_SIZE_FIELDS = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "cluster_x", "cluster_y", "cluster_z")
 
 
 class Launch(AsyncOp):
@@ -47,27 +46,33 @@ class Launch(AsyncOp):
     block_x = Operand(same_as("grid_x"))
     block_y = Operand(same_as("grid_x"))
     block_z = Operand(same_as("grid_x"))
-    cluster_x = OptionalOperand()
-    cluster_y = OptionalOperand()
-    cluster_z = OptionalOperand()
+    cluster_x = OptionalOperand(same_as("grid_x"))
+    cluster_y = OptionalOperand(same_as("grid_x"))
+    cluster_z = OptionalOperand(same_as("grid_x"))
     shared_bytes = OptionalOperand(I32)
     async_token = OptionalResult(TOKEN)
 
     @classmethod
     def over(cls, loc: Location, sizes: Sequence[Value], attrs: Attrs = NO_ATTRS, /, **fields: object) -> Self:
-        return cls.build(loc, attrs, **dict(zip(_SIZE_FIELDS, sizes, strict=True)), **fields)
+        """`sizes` are the grid's and the block's, and then the cluster's if it has any."""
+        return cls.build(loc, attrs, **dict(zip(_SIZE_FIELDS, sizes, strict=False)), **fields)
 
     @property
     def sizes(self) -> Sequence[Value]:
         """The grid's sizes, then the block's: x, y and z of each."""
         return self.operands[self.segments[0] : self.segments[0] + 6]
 
+    @property
+    def cluster(self) -> Sequence[Value]:
+        """How many blocks a cluster has in x, y and z; or nothing, for a launch with no clusters."""
+        return [size for size in (self.cluster_x, self.cluster_y, self.cluster_z) if size is not None]
+
     def print_shared_bytes(self, printer: Printer) -> str:
         return "" if self.shared_bytes is None else f" dynamic_shared_memory_size {printer.name(self.shared_bytes)}"
 
     def verify(self) -> None:
-        if self.cluster_x or self.cluster_y or self.cluster_z:
-            raise self.error("has cluster sizes", code="unsupported", hint=NO_CLUSTERS)
+        if len(self.cluster) not in (0, 3):
+            raise self.error("needs three cluster sizes, or none")
 
 
 def _triple(parser: Parser, item: Callable[[], T]) -> list[T]:
@@ -77,9 +82,9 @@ def _triple(parser: Parser, item: Callable[[], T]) -> list[T]:
     return items
 
 
-def _reject_clusters(parser: Parser) -> None:
-    if parser.token == "clusters":
-        raise parser.error("this launch has cluster sizes", code="unsupported", hint=NO_CLUSTERS)
+def _levels(parser: Parser) -> tuple[str, ...]:
+    """The clusters are written first, and come last among the operands."""
+    return ("clusters", "blocks", "threads") if parser.token == "clusters" else ("blocks", "threads")
 
 
 def _parse_shared_bytes(parser: Parser) -> Value | None:
@@ -97,8 +102,11 @@ class LaunchOp(Launch, WithAttributions, name="gpu.launch"):
 
     @property
     def parameter_count(self) -> int:
-        """The block's id, the thread's id, the grid's size and the block's size: x, y and z of each."""
-        return 12
+        """The block's id, the thread's id, the grid's size and the block's size: x, y and z of each.
+
+        With clusters, the cluster's id and its size follow.
+        """
+        return 18 if self.cluster else 12
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:
@@ -108,14 +116,15 @@ class LaunchOp(Launch, WithAttributions, name="gpu.launch"):
             return name, parser.operand()
 
         token, dependencies = parse_async(parser)
-        _reject_clusters(parser)
         ids, assigned = [], []
-        for keyword in ("blocks", "threads"):
+        for keyword in _levels(parser):
             parser.expect(keyword)
             ids += _triple(parser, parser.argument_name)
             parser.expect("in")
             assigned += _triple(parser, assignment)
-        sizes = parser.resolve_all([size for _, size in assigned], INDEX, loc)
+        names = [name for name, _ in assigned]
+        names = [*ids[-6:], *names[-6:], *ids[:-6], *names[:-6]]
+        sizes = parser.resolve_all([size for _, size in assigned[-6:] + assigned[:-6]], INDEX, loc)
         shared_bytes = _parse_shared_bytes(parser)
         attrs: dict[str, Attribute] = {}
         for key in ("module", "function"):
@@ -125,7 +134,7 @@ class LaunchOp(Launch, WithAttributions, name="gpu.launch"):
                 parser.expect(")")
         workgroup = parse_attributions(parser, "workgroup", attrs)
         private = parse_attributions(parser, "private", attrs)
-        indices = [Argument(name, INDEX) for name in (*ids, *(name for name, _ in assigned))]
+        indices = [Argument(name, INDEX) for name in names]
         fields = {"dependencies": parser.resolve_all(dependencies, TOKEN, loc), "async_token": token}
         body = parser.region([*indices, *workgroup, *private])
         attrs = {**parser.attr_dict(), **attrs, "workgroup_attributions": IntegerAttr(len(workgroup))}
@@ -133,6 +142,8 @@ class LaunchOp(Launch, WithAttributions, name="gpu.launch"):
 
     def print(self, printer: Printer) -> str:
         text, args = self.print_async(printer), self.body.entry.args
+        if self.cluster:
+            text += f" clusters({printer.names(args[12:15])}) in {printer.assignments(args[15:18], self.cluster)}"
         for keyword, start in (("blocks", 0), ("threads", 3)):
             sizes = printer.assignments(args[start + 6 : start + 9], self.sizes[start : start + 3])
             text += f" {keyword}({printer.names(args[start : start + 3])}) in {sizes}"
@@ -143,8 +154,8 @@ class LaunchOp(Launch, WithAttributions, name="gpu.launch"):
 
     def verify(self) -> None:
         super().verify()
-        if self.body.is_empty or self.body.entry.arg_types[:12] != (INDEX,) * 12:
-            raise self.error("needs a region that takes twelve indices: the ids and the sizes")
+        if self.body.is_empty or self.body.entry.arg_types[: self.parameter_count] != (INDEX,) * self.parameter_count:
+            raise self.error(f"needs a region that takes {self.parameter_count} indices: the ids and the sizes")
         self.verify_attributions()
 
     def verify_regions(self) -> None:
@@ -181,21 +192,20 @@ class LaunchFuncOp(Launch, name="gpu.launch_func"):
             fields["stream"] = typed_operand()
             parser.expect(">")
         fields["kernel"] = parser.symbol_ref()
-        _reject_clusters(parser)
         refs = []
-        for keyword in ("blocks", "threads"):
+        for keyword in _levels(parser):
             parser.expect(keyword)
             parser.expect("in")
             refs += _triple(parser, parser.operand)
-        sizes = parser.resolve_all(refs, parser.type() if parser.accept(":") else INDEX, loc)
+        sizes = parser.resolve_all(refs[-6:] + refs[:-6], parser.type() if parser.accept(":") else INDEX, loc)
         fields["shared_bytes"] = _parse_shared_bytes(parser)
         fields["arguments"] = parser.delimited("(", typed_operand) if parser.accept("args") else []
         return cls.over(loc, sizes, parser.attr_dict(), **fields)
 
     def print(self, printer: Printer) -> str:
         text = self.print_async(printer) + ("" if self.stream is None else f" <{printer.typed([self.stream])}>")
-        text += f" {self.kernel} blocks in ({printer.names(self.sizes[:3])})"
-        text += f" threads in ({printer.names(self.sizes[3:])})"
+        text += f" {self.kernel}" + (f" clusters in ({printer.names(self.cluster)})" if self.cluster else "")
+        text += f" blocks in ({printer.names(self.sizes[:3])}) threads in ({printer.names(self.sizes[3:])})"
         text += "" if self.grid_x.type is INDEX else f" : {self.grid_x.type}"
         arguments = ", ".join(printer.typed([argument]) for argument in self.arguments)
         text += self.print_shared_bytes(printer) + (f" args({arguments})" if arguments else "")

@@ -4,8 +4,18 @@ from __future__ import annotations
 
 from lowerdeck.dialects.gpu.attributes import AXES, register_target
 from lowerdeck.dialects.llvm.types import StructType
+from lowerdeck.dialects.nvvm.copies import CpAsyncCommitGroupOp, CpAsyncOp, CpAsyncWaitGroupOp
 from lowerdeck.dialects.nvvm.fragments import WARP_SIZE
-from lowerdeck.dialects.nvvm.matrices import Product, WarpOp, WmmaAccess, WmmaLoadOp, WmmaMmaOp, WmmaStoreOp
+from lowerdeck.dialects.nvvm.matrices import (
+    LdMatrixOp,
+    MmaSyncOp,
+    Product,
+    WarpOp,
+    WmmaAccess,
+    WmmaLoadOp,
+    WmmaMmaOp,
+    WmmaStoreOp,
+)
 from lowerdeck.dialects.target_intrinsics import Register, TargetIntrinsic
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.constraints import Constraint
@@ -15,7 +25,20 @@ from lowerdeck.syntax.kinds import FLAG, Enum
 from lowerdeck.syntax.op import define
 from lowerdeck.syntax.registry import UNSUPPORTED
 
-__all__ = ["WARP_SIZE", "Product", "WarpOp", "WmmaAccess", "WmmaLoadOp", "WmmaMmaOp", "WmmaStoreOp"]
+__all__ = [
+    "WARP_SIZE",
+    "CpAsyncCommitGroupOp",
+    "CpAsyncOp",
+    "CpAsyncWaitGroupOp",
+    "LdMatrixOp",
+    "MmaSyncOp",
+    "Product",
+    "WarpOp",
+    "WmmaAccess",
+    "WmmaLoadOp",
+    "WmmaMmaOp",
+    "WmmaStoreOp",
+]
 
 KERNEL = "nvvm.kernel"
 MAX_THREADS = "nvvm.maxntid"
@@ -34,6 +57,24 @@ REGISTERS = {
     name: define(Register, f"nvvm.read.ptx.sreg.{name}", summary, stem=f"llvm.nvvm.read.ptx.sreg.{name}")
     for name, summary in _REGISTERS.items()
 }
+
+
+class _ClusterRegister(Register):
+    @property
+    def first_chip(self) -> int:
+        return 90
+
+
+_OF_CLUSTERS = {
+    "clusterid": "The cluster's position in the grid.",
+    "nclusterid": "How many clusters the grid has.",
+    "cluster.ctaid": "The block's position in its cluster.",
+    "cluster.nctaid": "How many blocks a cluster has.",
+}
+for _stem, _summary in _OF_CLUSTERS.items():
+    for _name in (f"{_stem}.{axis}" for axis in AXES):
+        _op = f"nvvm.read.ptx.sreg.{_name}"
+        REGISTERS[_name] = define(_ClusterRegister, _op, _summary, stem=f"llvm.{_op}")
 
 
 class Barrier0Op(TargetIntrinsic, name="nvvm.barrier0"):
@@ -114,4 +155,4 @@ class VoteOp(TargetIntrinsic, name="nvvm.vote.sync"):
             raise self.error(f"gives {due}, not {self.result.type}")
 
 
-UNSUPPORTED["nvvm"] = "only ids, sizes, barriers, shuffles, votes and tensor cores are offered; /v1/dialects lists them"
+UNSUPPORTED["nvvm"] = "only ids, barriers, shuffles, votes, mma and cp.async are offered; /v1/dialects lists them"

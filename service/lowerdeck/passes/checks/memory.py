@@ -7,6 +7,7 @@ from functools import partial
 
 from lowerdeck.codegen.checker_abi import ALLOCATOR_ALIASES, DRIVER, PREFIX, Access, Kind
 from lowerdeck.dialects import gpu, llvm, nvvm
+from lowerdeck.dialects.nvvm.fragments import TILE_ROWS
 from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.marks import Mark, has_mark
@@ -169,6 +170,19 @@ class Watcher:
         if not op.results:
             self.wait(op, "warp_barrier")
 
+    def rows(self, op: nvvm.LdMatrixOp) -> None:
+        """A row counts as read by the lane that names it."""
+        p, how = self._p, Access.NEEDS_VALUE | self._sharing(op.address)
+        self._meet()
+        place = p.choose(p.test("ult", p.register("laneid"), TILE_ROWS * op.num), op.address, 0)
+        self._scattered(self._buffers.record(op.address), splat(p, place, 1), op.ROW_BYTES, how)
+        self.wait(op, "warp_barrier")
+
+    def asynchronous_copy(self, op: nvvm.CpAsyncOp) -> None:
+        if op.read is not None:
+            self._access(op.target, op.size, Access.WRITE | self._sharing(op.target))
+        self._copy(op.target, op.source, op.read or op.size)
+
     # Calls.
 
     def call(self, op: llvm.CallOp) -> None:
@@ -316,6 +330,8 @@ _RULES: dict[type[Operation], Rule] = {
     nvvm.Barrier0Op: partial(Watcher.wait, name="barrier"),
     nvvm.BarrierOp: partial(Watcher.wait, name="barrier"),
     nvvm.SyncWarpOp: partial(Watcher.wait, name="warp_barrier"),
+    nvvm.LdMatrixOp: Watcher.rows,
+    nvvm.CpAsyncOp: Watcher.asynchronous_copy,
     nvvm.WmmaLoadOp: Watcher.matrix,
     nvvm.WmmaStoreOp: Watcher.matrix,
     **_intrinsics("memcpy memmove", Watcher.copy),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from lowerdeck.analysis.divergence import Divergence
-from lowerdeck.dialects import gpu, llvm
+from lowerdeck.dialects import gpu, llvm, nvgpu
 from lowerdeck.dialects.target_intrinsics import TargetIntrinsic
 from lowerdeck.ir.attributes import StringAttr, SymbolRefAttr
 from lowerdeck.ir.interning import Attribute, Type
@@ -38,7 +38,11 @@ def _converged_blocks(kernel: gpu.FuncOp) -> set[Block]:
 def _varies_by_lane(op: Operation) -> bool:
     """Lanes that read one address together get the same value, so a load is no source of divergence."""
     reads_id = isinstance(op, (gpu.ThreadIdOp, gpu.LaneIdOp, gpu.GlobalIdOp, TargetIntrinsic))
-    return reads_id or isinstance(op, gpu.SubgroupMmaExtractThreadLocalOp) or bool(op.effects & ~Effect.READ)
+    return (
+        reads_id
+        or isinstance(op, gpu.SubgroupMmaExtractThreadLocalOp | nvgpu.LdMatrixOp)
+        or bool(op.effects & ~Effect.READ)
+    )
 
 
 class DeviceConverter(Converter, ABC):
@@ -56,7 +60,7 @@ class DeviceConverter(Converter, ABC):
 
     @abstractmethod
     def query(self, definition: type[Operation], axis: str) -> Value:
-        """The value of gpu.thread_id, gpu.block_id, gpu.block_dim or gpu.grid_dim."""
+        """The value of gpu.thread_id, gpu.block_id, gpu.block_dim or gpu.grid_dim, or of a query of clusters."""
 
     @abstractmethod
     def lane(self) -> Value: ...

@@ -180,7 +180,7 @@ def _launch(op: gpu.LaunchFuncOp, cv: HostConverter) -> Replacement:
     stream = cv.stream_for(op) if op.token or op.dependencies or has_mark(op.loc, Mark.QUEUED) else None
     launch = gpu.LaunchFuncOp.over(
         cv.loc,
-        cv.get_all(op.sizes),
+        cv.get_all([*op.sizes, *op.cluster]),
         op.attrs,
         shared_bytes=op.shared_bytes and cv.get(op.shared_bytes),
         arguments=parameters,

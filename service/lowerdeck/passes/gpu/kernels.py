@@ -22,7 +22,7 @@ from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[DeviceConverter]()
 
-_NOT_CARRIED = ("function_type", "arg_attrs", "res_attrs", "known_block_size", "known_grid_size")
+_NOT_CARRIED = ("function_type", "arg_attrs", "res_attrs", "known_block_size", "known_grid_size", "known_cluster_size")
 _DYNAMIC_SHARED = "__dynamic_shmem__"
 _DYNAMIC_ALIGNMENT = 16
 _LOCAL_SPACE = 5
@@ -125,7 +125,7 @@ def _as_index(cv: DeviceConverter, value: Value) -> Value:
 
 
 @PATTERNS.on(gpu.ThreadIdOp, gpu.BlockIdOp, gpu.BlockDimOp, gpu.GridDimOp)
-def _axis_query(op: gpu.AxisQuery, cv: DeviceConverter) -> Replacement:
+def axis_query(op: gpu.AxisQuery, cv: DeviceConverter) -> Replacement:
     return _as_index(cv, cv.query(type(op), op.dimension))
 
 

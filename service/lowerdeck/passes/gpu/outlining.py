@@ -20,7 +20,8 @@ from lowerdeck.ir.types import I32, FunctionType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 
-_QUERIES = (gpu.BlockIdOp, gpu.ThreadIdOp, gpu.GridDimOp, gpu.BlockDimOp)  # in the order of a launch's block arguments
+# In the order of a launch's block arguments.
+_QUERIES = (gpu.BlockIdOp, gpu.ThreadIdOp, gpu.GridDimOp, gpu.BlockDimOp, gpu.ClusterIdOp, gpu.ClusterDimBlocksOp)
 _MAX_SINK_DEPTH = 16
 
 
@@ -167,7 +168,7 @@ class _Outliner:
 def launch_by_name(launch: gpu.LaunchOp, kernel: SymbolRefAttr, arguments: list[Value]) -> None:
     call = gpu.LaunchFuncOp.over(
         launch.loc,
-        launch.sizes,
+        [*launch.sizes, *launch.cluster],
         dependencies=launch.dependencies,
         shared_bytes=launch.shared_bytes,
         async_token=launch.result_types,

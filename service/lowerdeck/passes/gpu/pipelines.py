@@ -39,12 +39,8 @@ class LowerToNVVM(Pass, name="gpu-lower-to-nvvm-pipeline"):
         return ",".join(passes)
 
 
-# Upstream's spelled-out GPU pipelines name these two.
+# Upstream's spelled-out GPU pipelines name this.
 
 
 class ConvertNVVMToLLVM(Pass, name="convert-nvvm-to-llvm"):
     """Changes nothing: upstream lowers the nvvm ops that have no intrinsic, and those here all have one."""
-
-
-class ConvertNVGPUToNVVM(Pass, name="convert-nvgpu-to-nvvm"):
-    """Changes nothing: an nvgpu op is refused when the input is read."""

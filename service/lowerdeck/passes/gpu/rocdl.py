@@ -13,7 +13,7 @@ from lowerdeck.ir.types import F32, F64, I1, I8, I32, I64
 from lowerdeck.passes.base import Context, option
 from lowerdeck.passes.conversion.to_llvm.descriptors import resize
 from lowerdeck.passes.conversion.to_llvm.libm import Library
-from lowerdeck.passes.gpu import wmma
+from lowerdeck.passes.gpu import nvvm
 from lowerdeck.passes.gpu.conversion import DeviceConversion, device_patterns
 from lowerdeck.passes.gpu.device import DeviceConverter, Route
 
@@ -94,7 +94,7 @@ class ConvertGPUToROCDL(DeviceConversion, name="convert-gpu-to-rocdl"):
 
     converter = ROCDLConverter
     table = device_patterns(
-        Library({F32: "__ocml_{}_f32", F64: "__ocml_{}_f64"}), dict.fromkeys(wmma.PATTERNS, _refuse)
+        Library({F32: "__ocml_{}_f32", F64: "__ocml_{}_f64"}), dict.fromkeys(nvvm.OWN_PATTERNS, _refuse)
     )
 
     def run(self, root: Operation, context: Context) -> None:

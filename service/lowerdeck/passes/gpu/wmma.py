@@ -12,7 +12,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F16, F32, I32, VectorType
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
 from lowerdeck.passes.conversion.to_llvm.descriptors import MemRefDescriptor
-from lowerdeck.passes.conversion.to_llvm.type_converter import GLOBAL_SPACE, SHARED_SPACE, TypeConverter
+from lowerdeck.passes.conversion.to_llvm.type_converter import GLOBAL_SPACE, SHARED_SPACE
 from lowerdeck.passes.conversion.to_llvm.vector import lanes
 from lowerdeck.passes.gpu.fragments import bitcast, elements_of, pack, registers_of, unpack
 from lowerdeck.rewrite.conversion import UnconvertibleType
@@ -43,16 +43,11 @@ def find_fragment(type: gpu.MMAMatrixType) -> Fragment | None:
     return next((each for each in candidates if each.sizes == type.shape and each.first_chip), None)
 
 
-def _fragment(type: Type) -> Fragment:
+def fragment_of(type: Type) -> Fragment:
     assert isinstance(type, gpu.MMAMatrixType)
     if (fragment := find_fragment(type)) is None:
         raise UnconvertibleType(type, "is no matrix that tensor cores take", "docs/tensor-cores.md lists those")
     return fragment
-
-
-class WithMatrices(TypeConverter):
-    def _convert(self, type: Type) -> Type:  # type: ignore[override]
-        return _fragment(type).packed if isinstance(type, gpu.MMAMatrixType) else super()._convert(type)
 
 
 def _registers(cv: Converter, matrix: Value) -> list[Value]:
@@ -60,15 +55,15 @@ def _registers(cv: Converter, matrix: Value) -> list[Value]:
 
 
 def _elements(cv: Converter, matrix: Value) -> Value:
-    return elements_of(cv, _fragment(matrix.type), _registers(cv, matrix))
+    return elements_of(cv, fragment_of(matrix.type), _registers(cv, matrix))
 
 
 def _matrix(cv: Converter, like: Value, elements: Value) -> Value:
-    return pack(cv, registers_of(cv, _fragment(like.type), elements))
+    return pack(cv, registers_of(cv, fragment_of(like.type), elements))
 
 
 def _access(op: matrices.MatrixAccess, cv: Converter) -> dict[str, object]:
-    fragment, address = _fragment(op.matrix.type), MemRefDescriptor.of(cv, op.memref).address(cv.get_all(op.indices))
+    fragment, address = fragment_of(op.matrix.type), MemRefDescriptor.of(cv, op.memref).address(cv.get_all(op.indices))
     if op.memref.type.space is gpu.PRIVATE or address.type_as(llvm.PointerType).space not in (
         0,
         GLOBAL_SPACE,
@@ -81,7 +76,7 @@ def _access(op: matrices.MatrixAccess, cv: Converter) -> dict[str, object]:
 
 @PATTERNS.on(gpu.SubgroupMmaLoadMatrixOp)
 def _load(op: gpu.SubgroupMmaLoadMatrixOp, cv: Converter) -> Replacement:
-    fragment = _fragment(op.matrix.type)
+    fragment = fragment_of(op.matrix.type)
     return cv.build(nvvm.WmmaLoadOp, role=fragment.role, result=fragment.packed, **_access(op, cv)).result
 
 
@@ -104,7 +99,7 @@ def _layout(registers: Value, *, transpose: bool) -> str:
 
 @PATTERNS.on(gpu.SubgroupMmaComputeOp)
 def _compute(op: gpu.SubgroupMmaComputeOp, cv: Converter) -> Replacement:
-    a, b, c = (_fragment(type) for type in op.operand_types)
+    a, b, c = (fragment_of(type) for type in op.operand_types)
     if a.type != b.type or c.type not in FAMILIES[a.type].accumulators:
         message = f"multiplies {a.type} by {b.type} into {c.type}, which tensor cores do not"
         raise op.error(message, code="unsupported", hint="docs/tensor-cores.md lists what they do")
@@ -118,13 +113,13 @@ def _filled(cv: Converter, fragment: Fragment, scalar: Value) -> list[Value]:
 
 @PATTERNS.on(gpu.SubgroupMmaConstantMatrixOp)
 def _constant(op: gpu.SubgroupMmaConstantMatrixOp, cv: Converter) -> Replacement:
-    return pack(cv, _filled(cv, _fragment(op.result.type), cv.get(op.value)))
+    return pack(cv, _filled(cv, fragment_of(op.result.type), cv.get(op.value)))
 
 
 def _position(op: gpu.SubgroupMmaExtractThreadLocalOp | gpu.SubgroupMmaInsertThreadLocalOp, cv: Converter) -> Value:
     if len(op.indices) != 1:
         raise op.error("needs one index, since a lane's elements are one list", code="unsupported")
-    share, position = _fragment(op.matrix.type).share, op.indices[0].constant_int
+    share, position = fragment_of(op.matrix.type).share, op.indices[0].constant_int
     if position is not None and not 0 <= position < share:
         raise op.error(f"has the index {position}, and a lane holds {share} elements of this matrix")
     return cv.get(op.indices[0])
@@ -143,7 +138,7 @@ def _insert(op: gpu.SubgroupMmaInsertThreadLocalOp, cv: Converter) -> Replacemen
 @PATTERNS.on(gpu.SubgroupMmaElementwiseOp)
 def _elementwise(op: gpu.SubgroupMmaElementwiseOp, cv: Converter) -> Replacement:
     """Each element of the registers counts here: on sm_70, those past a lane's share are not copies."""
-    fragment = _fragment(op.result.type)
+    fragment = fragment_of(op.result.type)
     if op.kind == "extf":
         return _extended(cv, fragment, _registers(cv, op.arguments[0]))
     unpacked = VectorType((fragment.per_register,), fragment.element)

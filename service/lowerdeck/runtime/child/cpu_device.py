@@ -67,6 +67,7 @@ class CpuDevice:
         utilities.define("lowerdeck.gpu.stack_exhausted", None, [], _stack_exhausted)
         utilities.define("lowerdeck.gpu.partial_warp", None, [c_uint32], _partial_warp)
         utilities.define("lowerdeck.gpu.misaligned", None, [c_uint64, c_int], _misaligned)
+        utilities.define("lowerdeck.gpu.launched_cluster", c_int, [c_int], self._cluster_size)
         utilities.define("lowerdeck.gpu.stacks", c_uint64, [], lambda: ctypes.addressof(self._stacks))
 
     def load_module(self, code: bytes, address: int, opt_level: int) -> int:
@@ -140,6 +141,11 @@ class CpuDevice:
             return ctypes.c_char.from_buffer(mmap.mmap(-1, launches.MAX_THREADS * _STACK_BYTES, mmap.MAP_PRIVATE))
         except OSError:
             raise MemoryError from None
+
+    def _cluster_size(self, axis: int) -> int:
+        assert self._running is not None
+        cluster = self._running[1].cluster
+        return cluster[axis] if cluster else 1
 
     def _diverged(self, thread: int, point: int, other: int, other_point: int, *block: int) -> NoReturn:
         assert self._running is not None

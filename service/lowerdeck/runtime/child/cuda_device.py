@@ -78,7 +78,10 @@ class CudaDevice:
         if not self._is_timing:
             self.record_event(self._started, stream)
         sizes = (*launch.grid, *launch.block, launch.shared_bytes)
-        self._call("cuLaunchKernel", function, *sizes, stream, parameters, 0, **refused)
+        if launch.cluster:
+            self._call("cuLaunchKernelEx", self._with_clusters(launch, stream), function, parameters, 0, **refused)
+        else:
+            self._call("cuLaunchKernel", function, *sizes, stream, parameters, 0, **refused)
         self.record_event(self._ended, stream)
         self._is_timing = True
         if stream != QUEUE:
@@ -90,6 +93,17 @@ class CudaDevice:
         if self._is_timing:
             self._is_timing = False
             self._kernel_ms = (self._kernel_ms or 0) + self._call("cuEventElapsedTime", self._started, self._ended)
+
+    def _with_clusters(self, launch: Launch, stream: int) -> Any:
+        config, attribute = self._driver.CUlaunchConfig(), self._driver.CUlaunchAttribute()
+        attribute.id = self._driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        cluster = attribute.value.clusterDim
+        cluster.x, cluster.y, cluster.z = launch.cluster
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+        config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
+        config.attrs, config.numAttrs = [attribute], 1
+        return config
 
     def create_stream(self) -> int:
         return int(self._call("cuStreamCreate", int(self._driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))

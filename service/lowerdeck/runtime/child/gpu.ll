@@ -6,6 +6,13 @@ declare void @lowerdeck.gpu.stack_exhausted() noreturn
 declare void @lowerdeck.gpu.partial_warp(i32) noreturn nomerge
 declare void @lowerdeck.gpu.misaligned(i64, i32) noreturn nomerge
 declare ptr @lowerdeck.gpu.stacks() memory(none)
+declare i32 @lowerdeck.gpu.launched_cluster(i32) memory(none) nounwind willreturn speculatable
+
+; The size is the same throughout a launch, so LLVM may ask for it once.
+define linkonce_odr i32 @lowerdeck.gpu.cluster_size(i32 %axis) alwaysinline {
+  %size = call i32 @lowerdeck.gpu.launched_cluster(i32 %axis)
+  ret i32 %size
+}
 
 ; ---- The scheduler. Each thread of the block is at a point: 0 at the start, -1 when done (Point in
 ; passes/conversion/gpu_to_cpu/phases.py), or else the number of the barrier or warp meeting where it waits.
@@ -249,7 +256,7 @@ define linkonce_odr i32 @lowerdeck.gpu.ballot() {
 
 ; ---- Tensor cores. The tests are inlined so that a fault has the line of the op.
 
-@tiles = internal global [4 x [1024 x double]] zeroinitializer, align 64 ; A, B, C and D, each in row-major order
+@tiles = internal global [5 x [1024 x double]] zeroinitializer, align 64 ; A, B, C and D by rows, and the rows of ldmatrix
 
 define linkonce_odr void @lowerdeck.gpu.require_whole_warp() alwaysinline {
   %present = load i32, ptr @present

@@ -86,6 +86,7 @@ class GpuRuntime:
             "ModuleUnload": (None, [_ptr], self._modules.take),
             "ModuleGetFunction": (_ptr, [_ptr, _ptr], self._get_function),
             "LaunchKernel": (None, [_ptr, *[c_int64] * 6, c_int, _ptr, _ptr, _ptr, c_uint64], self._launch),
+            "LaunchClusterKernel": (None, [_ptr, *[c_int64] * 9, c_int, _ptr, _ptr, _ptr, c_uint64], self._launch),
             "StreamCreate": (_ptr, [], lambda: streams.add(device.create_stream())),
             "StreamDestroy": (None, [_ptr], lambda on: device.destroy_stream(streams.take(on))),
             "StreamSynchronize": (None, [_ptr], lambda on: device.await_stream(stream(on))),
@@ -122,7 +123,7 @@ class GpuRuntime:
 
     def _launch(self, function: int, *arguments: int) -> None:
         *sizes, shared_bytes, stream, parameters, _, parameter_count = arguments
-        launch = Launch(sizes[:3], sizes[3:], shared_bytes)
+        launch = Launch(sizes[-6:-3], sizes[-3:], shared_bytes, cluster=sizes[:-6])
         if problem := launch.problem():
             raise invalid_launch(problem, "launch nothing when there is no work" if 0 in sizes else None)
         self._device.launch(self._functions[function], launch, self._stream(stream), parameters, parameter_count)

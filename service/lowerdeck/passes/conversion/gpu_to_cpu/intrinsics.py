@@ -83,8 +83,19 @@ def _failed_assertion(op: Operation, e: Emitter) -> Sequence[Value]:
 # Registers.
 
 
+def _cluster_size(axis: str, e: Emitter) -> Value:
+    return e.support("cluster_size", [e.i32("xyz".index(axis))], I32)[0]
+
+
+def _in_clusters(operation: type[Operation], id: str, e: Emitter) -> Value:
+    return e.like(operation, e.read_id(id), _cluster_size(id[-1], e))
+
+
 _REGISTERS: dict[str, Callable[[Emitter], Value]] = {
     **{id: partial(Emitter.read_id, id=id) for id in (*THREAD, *BLOCK, *BLOCK_SIZE, *GRID_SIZE)},
+    **{f"cluster.{id}": partial(_cluster_size, id[-1]) for id in GRID_SIZE},
+    **{f"cluster.{id}": partial(_in_clusters, llvm.URemOp, id) for id in BLOCK},
+    **{id.replace("cta", "cluster"): partial(_in_clusters, llvm.UDivOp, id) for id in (*BLOCK, *GRID_SIZE)},
     "laneid": Emitter.lane,
     "warpsize": lambda e: e.i32(nvvm.WARP_SIZE),
 }
@@ -150,4 +161,9 @@ _EXPANSIONS: dict[type[Operation], Expansion] = {
     nvvm.WmmaLoadOp: tensor_cores.load,
     nvvm.WmmaStoreOp: tensor_cores.store,
     nvvm.WmmaMmaOp: tensor_cores.multiply,
+    nvvm.MmaSyncOp: tensor_cores.multiply,
+    nvvm.LdMatrixOp: tensor_cores.load_tiles,
+    nvvm.CpAsyncOp: tensor_cores.copy,
+    nvvm.CpAsyncCommitGroupOp: lambda op, e: [],
+    nvvm.CpAsyncWaitGroupOp: lambda op, e: [],
 }

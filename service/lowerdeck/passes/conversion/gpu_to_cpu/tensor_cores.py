@@ -1,4 +1,4 @@
-"""Expands the ops of tensor cores. Each is a meeting of the whole warp.
+"""Expands the ops of tensor cores, each of which is a meeting of the whole warp, and asynchronous copies.
 
 For a product, each lane scatters its fragments into three tiles of f64 in runtime/child/gpu.ll. The first lane to go on
 multiplies them, and each lane gathers its part of the result. f64 holds every product and every integer sum exactly.
@@ -9,15 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowerdeck.dialects import llvm, nvvm
-from lowerdeck.dialects.nvvm.fragments import Fragment
+from lowerdeck.dialects.nvvm.fragments import TILE_ROWS, Fragment, Shape
+from lowerdeck.ir.attributes import IntegerAttr
+from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Value
-from lowerdeck.ir.types import F32, F64, I1, I32, I64, IntegerType, with_scalar
+from lowerdeck.ir.types import F32, F64, I1, I16, I32, I64, IntegerType, VectorType, with_scalar
 from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter
-from lowerdeck.passes.conversion.to_llvm.descriptors import resize
+from lowerdeck.passes.conversion.to_llvm.descriptors import cast_pointer, resize
 from lowerdeck.passes.gpu import fragments
 
 _TF32_BITS = -1 << 13  # Tensor cores ignore the low bits of an f32.
 _ALIGNMENT = 16
+_ROWS = 4  # the tile that ldmatrix uses
 
 
 def _meet(e: Emitter) -> None:
@@ -29,8 +32,8 @@ def require_alignment(address: Value, alignment: int, e: Emitter) -> None:
     e.support("require_alignment", [e.value(llvm.PtrToIntOp, (address,), I64), e.i32(alignment)])
 
 
-def _gather(addresses: Value, fragment: Fragment, e: Emitter, *, as_f64: bool = False) -> Value:
-    type = with_scalar(addresses.type, F64 if as_f64 else fragment.element)
+def _gather(addresses: Value, element: Type, e: Emitter) -> Value:
+    type = with_scalar(addresses.type, element)
     fields = {"address": addresses, "mask": e.constant(1, with_scalar(type, I1)), "pass_through": e.poison(type)}
     return e.build(llvm.INTRINSICS["masked.gather"], result=type, alignment=1, **fields).results[0]
 
@@ -48,7 +51,7 @@ def _accessed(op: nvvm.WmmaAccess, e: Emitter) -> Value:
 
 
 def load(op: nvvm.WmmaLoadOp, e: Emitter) -> Sequence[Value]:
-    elements = _gather(_accessed(op, e), op.fragment, e)
+    elements = _gather(_accessed(op, e), op.fragment.element, e)
     return [fragments.pack(e, fragments.registers_of(e, op.fragment, elements))]
 
 
@@ -93,5 +96,35 @@ def multiply(op: nvvm.Product, e: Emitter) -> Sequence[Value]:
         _scatter(_widened(elements, fragment, e), _in_tile(number, fragment, e), e)
     _meet(e)
     e.support("multiply", [e.lane(), *map(e.i32, d.shape)])
-    sums = _gather(_in_tile(len(inputs), d, e), d, e, as_f64=True)
+    sums = _gather(_in_tile(len(inputs), d, e), F64, e)
     return [fragments.pack(e, fragments.registers_of(e, d, _narrowed(sums, d, e, saturates=op.saturates)))]
+
+
+def load_tiles(op: nvvm.LdMatrixOp, e: Emitter) -> Sequence[Value]:
+    """Each lane copies the row that it names to a table, from which they all read. The other lanes name none."""
+    _meet(e)
+    (table,), row = e.support("tile", [e.i32(_ROWS)], llvm.PTR), VectorType((TILE_ROWS,), I16)
+    names_row = e.compare("ult", e.lane(), e.i32(TILE_ROWS * op.num))
+    address = e.like(llvm.SelectOp, names_row, cast_pointer(e, op.address, llvm.PTR), table)
+    require_alignment(address, op.ROW_BYTES, e)
+    e.store(e.load(address, row), e.gep(table, row, e.lane()))
+    _meet(e)
+    tile, words = Fragment(Shape(TILE_ROWS, TILE_ROWS, TILE_ROWS), "a", "bf16"), []
+    for number in range(op.num):
+        start = e.gep(table, row, TILE_ROWS * number)
+        addresses = fragments.addresses(e, tile, e.lane(), start, I16, e.i32(TILE_ROWS), op.layout)
+        words.append(fragments.bitcast(e, _gather(addresses, I16, e), I32))
+    return [fragments.pack(e, words)]
+
+
+def copy(op: nvvm.CpAsyncOp, e: Emitter) -> Sequence[Value]:
+    """An asynchronous copy ends at once, which is one of the schedules that it allows."""
+    size = e.i32(op.size)
+    read = size if op.read is None else e.intrinsic("umin", (op.read, size), I32)
+    source = e.like(llvm.SelectOp, e.compare("ne", read, e.i32(0)), op.source, e.value(llvm.ZeroOp, (), op.source.type))
+    for address in (op.target, source):
+        require_alignment(address, op.size, e)
+    if op.read is not None:
+        e.store(e.constant(0, IntegerType(8 * op.size)), op.target, {"alignment": IntegerAttr(op.size)})
+    e.copy_bytes(op.target, op.source, read)
+    return []
