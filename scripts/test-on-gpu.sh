@@ -14,3 +14,4 @@ with Sandbox(Limits()) as sandbox:
     sys.exit(sandbox.cuda_problem())
 PYTHON
 python -m pytest -rs tests/passes/gpu tests/passes/conversion/gpu_to_cpu tests/runtime/test_cuda_*.py "$@"
+python -m benchmarks.offload

@@ -31,7 +31,7 @@ _SUM_TYPES = (F16, F32, F64, I8, I16, I32, I64)
 _MIN_SIDE, _MIN_RESULTS = 4, 256  # with fewer, most of a tile would be waste
 _ENOUGH_BLOCKS = 100  # about the processors of a large card
 _SUM_BYTES = 256  # of one thread: a quarter of its registers
-_SHAPES = ((8, 8), (8, 4), (4, 8), (4, 4), (4, 2), (2, 4), (4, 1), (1, 4), (2, 2), (2, 1), (1, 2), (1, 1))
+_SHAPES = ((8, 8), (8, 4), (4, 8), (4, 4), (4, 2), (2, 4), (2, 2), (2, 1), (1, 2), (1, 1))
 
 
 class Factor(NamedTuple):

@@ -222,4 +222,4 @@ def emit_rows(builder: DeviceEmitter, kernel: FlatKernel, scratch: DeviceScratch
         builder.for_each_thread(count, lambda number: run(number, builder.mod(number, BLOCK), 0))
         return "a thread for each " + ("row" if any(stage.parallel for stage in kernel.stages) else "result")
     builder.launch(builder.quotient(count, teams.rows), teams.rows * teams.lanes, in_team)
-    return f"{teams.lanes} threads for each row, and {teams.rows} rows in a block"
+    return f"{teams.lanes} threads for each row, {teams.rows * teams.lanes} in a block"

@@ -1,0 +1,38 @@
+"""Runs tensor programs through kernels on the cpu device."""
+
+from base64 import b64encode
+
+import numpy as np
+
+from lowerdeck_api.arrays import from_encoded, to_bytes
+from support import lower
+
+RNG = np.random.default_rng(0)
+
+
+def integers(*shape, dtype=np.float32):
+    """Small ones, so that sums are exact in any order."""
+    return RNG.integers(-4, 5, shape).astype(dtype)
+
+
+def encoded(arrays):
+    return [
+        {"shape": shape, "dtype": dtype, "base64": b64encode(data).decode()}
+        for shape, dtype, data in map(to_bytes, arrays)
+    ]
+
+
+def offloaded(ir, *arrays, checks=True, pipeline="auto", emit=(), **target):
+    """The results of @main, and the response. With checks, a missing transfer or a leak is a warning."""
+    execute = {"args": encoded(arrays), "arrays": "base64", "checks": checks}
+    response = lower(ir, pipeline, emit=["remarks", *emit], execute=execute, target={"offload": "gpu", **target})
+    assert not response.diagnostics, response.diagnostics[0].rendered
+    return list(map(from_encoded, response.execution.results)), response
+
+
+def said(response, kind):
+    return [each for each in response.remarks if each.kind == kind]
+
+
+def kernels(response):
+    return " / ".join(each.message for each in said(response, "offloaded"))

@@ -1,0 +1,127 @@
+"""Each mapping gives NumPy's results, with no race, overrun or divergent barrier."""
+
+import numpy as np
+import pytest
+
+from passes.kernels.test_products import matmul
+from passes.kernels.test_rows import reduction
+from passes.offload.offloading import RNG, encoded, integers, kernels, offloaded, said
+from support import fails
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "mapping"),
+    [
+        ((3, 700), 1, "256 threads for each row, 256 in a block"),  # shuffles, and then shared memory
+        ((6, 40), 1, "16 threads for each row, 32 in a block"),  # two teams in a warp
+        ((90, 24), 0, "8 threads for each row, 192 in a block"),  # the rows lie side by side
+        (("?",), 0, "; then"),
+    ],
+)
+def test_reductions(shape, axis, mapping):
+    x = integers(*(1031 if size == "?" else size for size in shape))
+    start = np.asarray(x.max(axis))
+    (result,), response = offloaded(reduction(shape, [axis], "arith.addf"), x, start)
+    assert np.array_equal(result, x.sum(axis) + start)
+    assert mapping in kernels(response)
+
+
+def test_strict_math_sums_in_order():
+    x = RNG.standard_normal((9, 301)).astype(np.float32)
+    (result,), _ = offloaded(reduction(x.shape, [1], "arith.addf"), x, np.zeros(9, np.float32), math="strict")
+    assert np.array_equal(result, x.cumsum(1, dtype=np.float32)[:, -1])
+
+
+def test_temporaries_in_shared_memory_and_in_the_devices():
+    def softmax(name, type):
+        return f"%{name}r = linalg.softmax dimension(1) ins(%{name} : {type}) outs(%{name} : {type}) -> {type}"
+
+    fixed, dynamic = "tensor<6x100xf32>", "tensor<?x?xf32>"
+    ir = f"""func.func @main(%a: {fixed}, %b: {dynamic}) -> ({fixed}, {dynamic}) {{
+      {softmax("a", fixed)}
+      {softmax("b", dynamic)}
+      return %ar, %br : {fixed}, {dynamic}
+    }}"""
+    inputs = integers(6, 100), integers(3, 300)
+    results, response = offloaded(ir, *inputs, emit=["device_code"])
+    for result, x in zip(results, inputs, strict=True):
+        np.testing.assert_allclose(result, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+    assert response.device_code[0].text.count(".entry") == 2
+
+
+def test_a_product_with_edges_keeps_the_order_of_its_sums_and_the_sign_of_zero():
+    a, b, c = (RNG.standard_normal(shape).astype(np.float32) for shape in ((19, 21), (21, 35), (19, 35)))
+    a[0], b[:, 0], c[0, 0] = 0.0, -1.0, -0.0
+    (result,), response = offloaded(matmul(19, 35, 21), a, b, c, math="strict")
+    for depth in range(21):
+        c += np.outer(a[:, depth], b[depth])
+    assert result.tobytes() == c.tobytes()
+    assert "tiles of 16 x 16" in kernels(response)
+
+
+def test_the_largest_tile_with_both_matrices_transposed():
+    maps = ", ".join(f"affine_map<(m, n, k) -> ({each})>" for each in ("k, m", "n, k", "m, n"))
+    a, b, c = integers(11, 1201), integers(1210, 11), integers(1201, 1210)
+    (result,), response = offloaded(matmul(1201, 1210, 11, maps=f"indexing_maps = [{maps}]"), a, b, c, checks=False)
+    assert np.array_equal(result, a.T @ b.T + c)
+    assert "tiles of 128 x 128" in kernels(response)
+
+
+def test_dynamic_sizes_and_empty_ones():
+    shapes, type = [(37, 50, 20), (5, 3, 0), (0, 4, 4)], "tensor<?x?xi32>"
+    types = ", ".join([type] * 3)
+    parameters = ", ".join(f"%{name}{i}: {type}" for i in range(3) for name in "abc")
+    calls = "".join(f"%r{i} = call @one(%a{i}, %b{i}, %c{i}) : ({types}) -> {type}\n" for i in range(3))
+    main = f"func.func @main({parameters}) -> ({types}) {{\n{calls} return %r0, %r1, %r2 : {types}\n}}"
+    operands = [[integers(*shape, dtype=np.int32) for shape in ((m, k), (k, n), (m, n))] for m, n, k in shapes]
+    ir = matmul("?", "?", "?", "i32").replace("@main", "private @one") + main
+    results, _ = offloaded(ir, *(x for each in operands for x in each))
+    for result, (a, b, c) in zip(results, operands, strict=True):
+        assert np.array_equal(result, a @ b + c)
+
+
+def test_a_padded_convolution_with_its_epilogue():
+    ir = """!out = tensor<2x6x7x9xf32>
+    func.func @main(%x: tensor<2x3x7x9xf32>, %w: tensor<6x3x3x3xf32>) -> !out {
+      %zero = arith.constant 0.0 : f32
+      %zeros = arith.constant dense<0.0> : !out
+      %padded = tensor.pad %x low[0, 0, 1, 1] high[0, 0, 1, 1] {
+        ^bb0(%n: index, %c: index, %i: index, %j: index):
+        tensor.yield %zero : f32
+      } : tensor<2x3x7x9xf32> to tensor<2x3x9x11xf32>
+      %sums = linalg.conv_2d_nchw_fchw ins(%padded, %w : tensor<2x3x9x11xf32>, tensor<6x3x3x3xf32>)
+          outs(%zeros : !out) -> !out
+      %r = arith.maximumf %sums, %zeros : !out
+      return %r : !out
+    }"""
+    x, w = integers(2, 3, 7, 9), integers(6, 3, 3, 3)
+    (result,), response = offloaded(ir, x, w)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+    assert np.array_equal(result, np.maximum(np.einsum("ncijuv,fcuv->nfij", windows, w), 0))
+    assert "a product" in kernels(response)
+    assert not said(response, "not_offloaded")
+
+
+LOOKUP = """func.func @main(%table: tensor<5xf32>, %keys: tensor<3xi32>) -> tensor<300xf32> {
+  %empty = tensor.empty() : tensor<300xf32>
+  %r = linalg.generic {indexing_maps = [affine_map<(i) -> (i mod 3)>, affine_map<(i) -> (i)>],
+      iterator_types = ["parallel"]} ins(%keys : tensor<3xi32>) outs(%empty : tensor<300xf32>) {
+    ^bb0(%key: i32, %old: f32):
+    %five = arith.constant 5 : i32
+    %is_inside = arith.cmpi ult, %key, %five : i32
+    cf.assert %is_inside, "no such key"
+    %position = arith.index_cast %key : i32 to index
+    %found = tensor.extract %table[%position] : tensor<5xf32>
+    linalg.yield %found : f32
+  } -> tensor<300xf32>
+  return %r : tensor<300xf32>
+}"""
+
+
+def test_an_op_that_fusion_cannot_read_is_a_kernel_whose_assertion_names_its_line():
+    table, keys = integers(5), np.int32([4, 0, 2])
+    (result,), response = offloaded(LOOKUP, table, keys)
+    assert np.array_equal(result, np.tile(table[keys], 100))
+    assert not said(response, "not_offloaded")
+    error = fails(LOOKUP, execute={"args": encoded([table, keys + 1])}, target={"offload": "gpu"})
+    assert (error.code, error.line) == ("assertion_failed", 8)
