@@ -8,6 +8,11 @@ from lowerdeck_api.arrays import from_encoded, to_bytes
 from support import lower
 
 RNG = np.random.default_rng(0)
+PASSES = (
+    "form-kernels,one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion="
+    "identity-layout-map write-public-arguments=false},free-tensor-buffers,convert-bufferization-to-memref,"
+    "offload-kernels"
+)
 
 
 def integers(*shape, dtype=np.float32):

@@ -5,8 +5,8 @@ import pytest
 
 from passes.kernels.test_products import matmul
 from passes.kernels.test_rows import reduction
-from passes.offload.offloading import RNG, encoded, integers, kernels, offloaded, said
-from support import fails
+from passes.offload.offloading import PASSES, RNG, encoded, integers, kernels, offloaded, said
+from support import fails, lower
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,25 @@ def test_the_largest_tile_with_both_matrices_transposed():
     (result,), response = offloaded(matmul(1201, 1210, 11, maps=f"indexing_maps = [{maps}]"), a, b, c, checks=False)
     assert np.array_equal(result, a.T @ b.T + c)
     assert "tiles of 128 x 128" in kernels(response)
+
+
+@pytest.mark.parametrize(("element", "shape"), [("f16", (37, 45, 41)), ("bf16", (640, 1270, 19))])
+def test_tensor_cores(element, shape):
+    m, n, k = shape
+    lhs, rhs, sums = f"tensor<{m}x{k}x{element}>", f"tensor<{k}x{n}x{element}>", f"tensor<{m}x{n}xf32>"
+    wide_lhs, wide_rhs = lhs.replace(element, "f32"), rhs.replace(element, "f32")
+    ir = f"""func.func @main(%a: {wide_lhs}, %b: {wide_rhs}, %c: {sums}) -> {sums} {{
+      %x = arith.truncf %a : {wide_lhs} to {lhs}
+      %y = arith.truncf %b : {wide_rhs} to {rhs}
+      %r = linalg.matmul ins(%x, %y : {lhs}, {rhs}) outs(%c : {sums}) -> {sums}
+      return %r : {sums}
+    }}"""
+    a, b, c = integers(m, k), integers(k, n), integers(m, n)
+    (result,), response = offloaded(ir, a, b, c, checks=element == "f16", emit=["device_code"])
+    assert np.array_equal(result, a @ b + c)
+    assert "mma.sync" in response.device_code[0].text
+    for target in ({"math": "strict"}, {"gpu_arch": "sm_75"}):
+        assert "mma" not in lower(ir, PASSES, emit=["mlir"], target=target).mlir
 
 
 def test_dynamic_sizes_and_empty_ones():

@@ -4,17 +4,12 @@ import re
 
 import numpy as np
 
-from passes.offload.offloading import encoded, integers, offloaded, said
+from passes.offload.offloading import PASSES, encoded, integers, offloaded, said
 from support import lower
 
 TYPES = """!row = tensor<8xf32>
 """
 INDICES = "\n".join(f"%c{number} = arith.constant {number} : index" for number in (0, 1, 3, 8))
-PASSES = (
-    "form-kernels,one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion="
-    "identity-layout-map write-public-arguments=false},free-tensor-buffers,convert-bufferization-to-memref,"
-    "offload-kernels"
-)
 
 
 def test_data_stays_on_the_device_across_loops_and_calls_and_equal_kernels_are_one():
@@ -38,7 +33,7 @@ def test_data_stays_on_the_device_across_loops_and_calls_and_equal_kernels_are_o
     text = lower(ir, PASSES, emit=["mlir"]).mlir
     assert text.count("gpu.func") == 1
     assert len(re.findall(r"memref\.alloc\b", text)) == 3  # the results
-    assert len(re.findall(r"gpu\.memcpy %\w+, %x\b", text)) == 1
+    assert len(re.findall(r"gpu\.memcpy %\w+, %arg0\b", text[text.index("@main") :])) == 1
 
 
 def test_a_host_loop_gets_its_buffers_once_and_says_so():

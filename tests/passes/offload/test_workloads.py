@@ -1,8 +1,8 @@
 """The programs that benchmarks/offload.py races."""
 
 import pytest
-
 from benchmarks.offload import TABLE, exported, resources
+
 from passes.offload.offloading import said
 from support import lower, needs
 

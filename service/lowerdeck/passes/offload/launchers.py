@@ -26,6 +26,7 @@ from lowerdeck.passes.offload.memory import queued
 from lowerdeck.passes.offload.products import emit_product, plan_product
 from lowerdeck.passes.offload.rows import emit_rows
 from lowerdeck.passes.offload.selection import independent_loops
+from lowerdeck.passes.offload.tensor_cores import has_tensor_cores
 from lowerdeck.passes.transforms.dead_code import remove_dead_code
 
 _FEW_RESULTS = 16
@@ -69,7 +70,7 @@ class Launchers:
     def _generate(self, op: Operation) -> _Launcher:
         captured, count = captured_values(op), len(op.operands)
         function = define_function(self.table, "__launch", op.loc, [*op.operands, *captured])
-        entry, builder = function.body.entry, DeviceEmitter(function, self.context.symbols)
+        entry, builder = function.body.entry, DeviceEmitter(function, self.context)
         builder.move_to(entry, entry.last)
         builder.loc = op.loc
         copy = copy_into(builder, op, captured, entry.args[count:])
@@ -92,12 +93,13 @@ class Launchers:
         return Kernel(nest.parallel, [nest], relaxes(op, self.context.math))
 
     def _emit_kernel(self, builder: DeviceEmitter, kernel: Kernel) -> str:
+        kernel.is_relaxed &= self.context.machine.opt_level > 0
         flat, scratch, descriptions = flatten(builder, kernel), DeviceScratch(builder), []
         for stage in flat.stages:
             prepare(stage.nest, is_relaxed=flat.is_relaxed)
         parts = _PARTS_FOR_FEW if likely_trips(flat.rows) <= _FEW_RESULTS else _PARTS
         for part in split_reduction(builder, flat, scratch, parts):
-            if (product := plan_product(part)) is None:
+            if (product := plan_product(part, has_tensor_cores=has_tensor_cores(self.context.gpu_arch))) is None:
                 descriptions.append(emit_rows(builder, part, scratch))
             else:
                 emit_product(builder, product)

@@ -7,13 +7,16 @@ from collections.abc import Callable
 from lowerdeck.dialects import arith, gpu, memref
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import Block, Region, Value
+from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.types import I32, INDEX, MemRefType
+from lowerdeck.passes.base import Context
+from lowerdeck.passes.devices import kind_of_chip
 from lowerdeck.passes.kernels.emitter import Emitter, Scratch
 from lowerdeck.passes.offload.memory import allocate_on_device, free_on_device
 
 WARP = 32
 BLOCK = 256  # threads. Each may then have all the 255 registers that a thread can name
+_WAVEFRONT = 64  # AMD may run two of our warps as one
 _VECTOR_BYTES = 16
 
 
@@ -22,6 +25,10 @@ def power_of_two_from(number: int) -> int:
 
 
 class DeviceEmitter(Emitter):
+    def __init__(self, root: Operation, context: Context) -> None:
+        super().__init__(root, context.symbols)
+        self._shuffle_width = WARP if kind_of_chip(context.gpu_arch) == "nvvm" else _WAVEFRONT
+
     def launch(self, blocks: Mixed, threads: int, body: Callable[[Value, Value], object]) -> None:
         """`body` takes the number of the block and that of the thread in it. There may be no block."""
 
@@ -60,7 +67,7 @@ class DeviceEmitter(Emitter):
 
     def exchange(self, value: Value, distance: int) -> Value:
         """The value of the lane whose number differs from this one's by that bit."""
-        offset, width = arith.constant(self, distance, I32), arith.constant(self, WARP, I32)
+        offset, width = arith.constant(self, distance, I32), arith.constant(self, self._shuffle_width, I32)
         return self.build(gpu.ShuffleOp, value=value, offset=offset, width=width, mode="xor").result
 
 

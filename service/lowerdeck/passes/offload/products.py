@@ -25,6 +25,7 @@ from lowerdeck.passes.kernels.evaluation import Evaluator
 from lowerdeck.passes.kernels.streams import FlatKernel, Stage
 from lowerdeck.passes.offload.launching import BLOCK, DeviceEmitter
 from lowerdeck.passes.offload.rows import Row, point_of, scattering
+from lowerdeck.passes.offload.tensor_cores import TensorCoreTile, narrow_factors
 from lowerdeck.passes.offload.tiles import COLUMNS, ROWS, SIDE, ScalarTile, Tile
 
 _SUM_TYPES = (F16, F32, F64, I8, I16, I32, I64)
@@ -50,28 +51,35 @@ class Product:
     def describe(self) -> str:
         tile = self.tile
         shape = f"{tile.extent(ROWS)} x {tile.extent(COLUMNS)} x {tile.depth}"
-        return f"a product in tiles of {shape}, with {tile.counts[ROWS]} x {tile.counts[COLUMNS]} sums in each thread"
+        where = " on tensor cores" * isinstance(tile, TensorCoreTile)
+        return f"a product{where} in tiles of {shape}, with {math.prod(tile.counts)} of the sums in each thread"
 
 
-def plan_product(kernel: FlatKernel) -> Product | None:
+def plan_product(kernel: FlatKernel, *, has_tensor_cores: bool) -> Product | None:
     looping = [stage for stage in kernel.stages if stage.loops]
     if len(looping) != 1 or (stage := looping[0]).parallel or (found := contraction_of(stage.nest)) is None:
         return None
     values, (total,) = (found.lhs.value, found.rhs.value), stage.nest.yielded
+    narrow = narrow_factors(values) if has_tensor_cores and kernel.is_relaxed else None
     streams = [stage.streams_behind(value) for value in values]
     if total.type not in _SUM_TYPES or any(each.array in kernel.temporaries for side in streams for each in side):
         return None
     moves = [{loop for loop in kernel.rows if any(each.stride(loop) != 0 for each in side)} for side in streams]
     factors = [
         Factor(value, [loop for loop in kernel.rows if loop in own - other])
-        for value, own, other in zip(values, moves, moves[::-1], strict=True)
+        for value, own, other in zip(narrow or values, moves, moves[::-1], strict=True)
     ]
+    if not all(factor.loops for factor in factors):
+        return None
+    factors.sort(key=lambda factor: kernel.rows.index(factor.loops[-1]))  # the columns lie side by side in the output
     sizes = [likely_trips(factor.loops) for factor in factors]
     if min(sizes) < _MIN_SIDE or math.prod(sizes) < _MIN_RESULTS:
         return None
-    factors.sort(key=lambda factor: kernel.rows.index(factor.loops[-1]))  # the columns lie side by side in the output
     batch = [loop for loop in kernel.rows if not any(loop in factor.loops for factor in factors)]
-    counts = _counts([likely_trips(factor.loops) for factor in factors], likely_trips(batch), element_bytes(total))
+    counts = _counts(sizes, likely_trips(batch), element_bytes(total))
+    if narrow is not None:
+        tile = TensorCoreTile((max(counts[ROWS], 2), max(counts[COLUMNS], 2)), narrow[0].type)
+        return Product(kernel, stage, batch, factors, tile)
     assert total.op is not None
     (product,) = (each.op for each in total.op.operands if each.op is not None)
     return Product(kernel, stage, batch, factors, ScalarTile(counts, total.type, (product, total.op)))
