@@ -71,13 +71,15 @@ def run(ir, *args, entry="main", pipeline="auto", opt_level=2, cpu=None):
     return lower(ir, pipeline, execute={"entry": entry, "args": list(args)}, target=target).execution
 
 
-def run_arrays(ir, *arrays, **target):
+def run_arrays(ir, *arrays, pipeline="auto", **target):
     """The results of @main, with NumPy arrays in and out."""
     encoded = (
         {"shape": shape, "dtype": dtype, "base64": b64encode(data).decode()}
         for shape, dtype, data in map(to_bytes, arrays)
     )
-    execution = lower(ir, emit=[], execute={"args": list(encoded), "arrays": "base64"}, target=target).execution
+    execution = lower(
+        ir, pipeline, emit=[], execute={"args": list(encoded), "arrays": "base64"}, target=target
+    ).execution
     return list(map(from_encoded, execution.results))
 
 

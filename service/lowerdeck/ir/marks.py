@@ -20,6 +20,7 @@ class Mark(enum.Enum):
     SHADER_LAUNCH = enum.auto()  # a launch that binds host buffers, as a Vulkan runner does
     SHARED = enum.auto()  # a generated function that serves several ops, so that a profile charges its callers
     QUEUED = enum.auto()  # a gpu op that may go on the default stream with no wait: only later gpu ops see its effect
+    UNFUSED = enum.auto()  # a vector.contract that stands for a product and a sum, each of which rounds
     RELAXED = enum.auto()  # float arithmetic inside an op on tensors, where `target.math` "auto" means "relaxed"
 
 

@@ -20,6 +20,9 @@ def packed(sizes):
     return [f"%packed = pack %op packed_sizes = {sizes}"]
 
 
+FAST_MAXIMUM = "%v = arith.maxnumf %y, %x fastmath<nnan> : f32\nlinalg.yield %v : f32"
+
+
 def warnings(response):
     return [diagnostic.message for diagnostic in response.diagnostics if diagnostic.code == "transform_declined"]
 
@@ -47,10 +50,11 @@ def test_padding_that_would_change_a_result_is_declined():
         linalg("conv_1d", "6xf32", "3xf32", "3xf32", steps=padded([1, 4])),
         generic("i", "i|i", DIVIDE, "3xi32", "3xi32", steps=padded([4])),
         generic("I", "I|", combine("subf", "f32"), "3xf32", "f32", steps=packed([2])),
+        generic("I", "I|", FAST_MAXIMUM, "3xf32", "f32", steps=packed([2])),
     ]
     texts, response = scheduled(cases)
     assert not any("tensor.pad" in text or "linalg.pack" in text for text in texts)
-    assert len(messages := warnings(response)) == 5 and "0xFF800000" in messages[0] and "could trap" in messages[3]
+    assert len(messages := warnings(response)) == 6 and "0xFF800000" in messages[0] and "could trap" in messages[3]
 
 
 def test_packing():

@@ -1,5 +1,6 @@
 """A vectorised op gives the same results, whatever the vector sizes are."""
 
+import numpy as np
 import pytest
 
 from lowerdeck.dialects import linalg as dialect
@@ -8,7 +9,8 @@ from lowerdeck.passes.linalg.vectorize import vectorize
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.syntax.printer import print_module
 from passes.linalg.rewrites import Case, combine, generic, last, linalg, module_of, relayout, rewritten
-from support import parsed
+from passes.schedule.schedules import scheduled
+from support import parsed, run_arrays
 
 TARGETS = dialect.Structured | dialect.Relayout | tensor.PadOp | tensor.InsertSliceOp
 STEPS = "{strides = dense<2> : tensor<1xi64>, dilations = dense<3> : tensor<1xi64>}"
@@ -140,3 +142,23 @@ def test_a_refusal_changes_nothing(case, reason):
     with pytest.raises(Refusal, match=reason):
         apply(module, **case.options)
     assert print_module(module) == before
+
+
+@pytest.mark.parametrize(
+    ("case", "sizes"),
+    [
+        (linalg("conv_2d", "6x6xf32", "3x3xf32", "4x4xf32"), ()),
+        (linalg("matmul", "16x17xf32", "17x16xf32", "16x16xf32"), ()),
+        (generic("iJK", "i, J, K|i", combine("addf", "f32"), "4x3x19?xf32", "4xf32"), (4, 3, 4)),
+    ],
+)
+def test_a_float_sum_rounds_as_it_did(case, sizes):
+    text, random = case.function("main"), np.random.default_rng(0)
+    arrays = [random.standard_normal(each["shape"]).astype(np.float32) for each in case.arguments(random)]
+    steps = f"""%op = .structured.match interface{{LinalgOp}} in %root :: 1 -> 1
+        .structured.vectorize %op {f"vector_sizes {list(sizes)}" * bool(sizes)} : OP"""
+    before, after = (
+        run_arrays(ir, *arrays, pipeline=pipeline, math="strict")[0]
+        for ir, pipeline in ((text, "auto"), (scheduled(text, steps), "transform-interpreter,auto"))
+    )
+    assert np.array_equal(before, after)

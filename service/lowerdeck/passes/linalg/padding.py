@@ -20,7 +20,7 @@ from lowerdeck.ir.attributes import FloatAttr, IntegerAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.interning import Attribute, Type
-from lowerdeck.ir.operation import Operation, Value, types_of
+from lowerdeck.ir.operation import Block, Operation, Value, types_of
 from lowerdeck.ir.types import I64, INDEX, TensorType
 from lowerdeck.passes.linalg import shaped
 from lowerdeck.passes.linalg.reductions import reduction_of
@@ -70,12 +70,12 @@ def check_padding(op: linalg.Structured, loops: Collection[int], values: Sequenc
             if not _is_neutral(constants.get(reduction.term), due):
                 reason = f"it reduces along d{loop} with {reduction.combiner.name}"
                 raise Unwise(f"{reason}, and the padding does not make each extra term {due}")
-            if isinstance(due, FloatAttr) and not math.isfinite(due.value) and any(map(_assumes_finite, block.ops)):
+            if isinstance(due, FloatAttr) and not math.isfinite(due.value) and _assumes_finite(block):
                 raise Unwise(f"the fastmath flags in its body rule out the padding {due}")
 
 
-def _assumes_finite(op: Operation) -> bool:
-    return not {"nnan", "ninf"}.isdisjoint(getattr(op, "fastmath", None) or ())
+def _assumes_finite(body: Block) -> bool:
+    return any({"nnan", "ninf"} & set(getattr(op, "fastmath", None) or ()) for op in body.ops)
 
 
 def _folded(op: linalg.Structured, constants: dict[Value, Attribute]) -> dict[Value, Attribute]:

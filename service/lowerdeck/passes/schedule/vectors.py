@@ -33,14 +33,16 @@ def _vectorize(op: ops.VectorizeOp, target: Operation, state: State) -> None:
 def _vectorize_children(op: ops.VectorizeChildrenOp, target: Operation, state: State) -> Outcome:
     if not target.is_isolated:
         raise Refusal("it applies to an op that is isolated from above, such as a function")
+    contracts = not op.disable_multi_reduction_to_contract_patterns
     chosen = (
-        (contractions.REDUCTION_TO_CONTRACT, not op.disable_multi_reduction_to_contract_patterns),
+        (contractions.REDUCTION_TO_CONTRACT, contracts),
         (transfers.PERMUTATIONS, not op.disable_transfer_permutation_map_lowering_patterns),
         (contractions.FOLD_EXTENSIONS, op.fold_type_extensions_into_contract),
     )
     patterns = GreedyPatterns.joined(*(table for table, is_on in chosen if is_on))
     dependences = Dependences(state.context.symbols)
-    for left, refusal in vectorize_children(target, patterns, dependences, pads=op.vectorize_padding):
+    refused = vectorize_children(target, patterns, dependences, pads=op.vectorize_padding, contracts=contracts)
+    for left, refusal in refused:
         if isinstance(refusal, Unwise):
             state.decline(left, refusal)
         else:

@@ -22,7 +22,7 @@ Refused = list[tuple[Operation, Refusal]]
 
 
 def vectorize_children(
-    root: Operation, patterns: GreedyPatterns, dependences: Dependences, *, pads: bool = False
+    root: Operation, patterns: GreedyPatterns, dependences: Dependences, *, pads: bool = False, contracts: bool = False
 ) -> Refused:
     """Then applies `patterns`, and folds transfers with the slices around them. Returns the ops that were left."""
     refused: Refused = []
@@ -30,8 +30,10 @@ def vectorize_children(
     while pending:
         op = pending.pop()
         try:
-            if op.parent is not None and _is_candidate(op, pads=pads):
-                (_vectorize_copy if isinstance(op, memref.CopyOp) else vectorize)(op, dependences=dependences)
+            if isinstance(op, memref.CopyOp):
+                _vectorize_copy(op, dependences=dependences)
+            elif op.parent is not None and _is_candidate(op, pads=pads):
+                vectorize(op, contracts=contracts, dependences=dependences)
         except Refusal as refusal:
             if isinstance(op, tensor.PadOp) and op.parent is not None:  # its parts may still be static
                 pending += expand(op, from_tensor.PATTERNS[tensor.PadOp])
@@ -45,9 +47,7 @@ def vectorize_children(
 def _is_candidate(op: Operation, *, pads: bool) -> bool:
     if isinstance(op, tensor.InsertSliceOp):  # what another op updates can be written in place, with no copy at all
         return not isinstance(op.source.op, DestinationStyle | RegionBranch)
-    return isinstance(op, linalg.Structured | linalg.Relayout | memref.CopyOp) or (
-        pads and isinstance(op, tensor.PadOp)
-    )
+    return isinstance(op, linalg.Structured | linalg.Relayout) or (pads and isinstance(op, tensor.PadOp))
 
 
 def _vectorize_copy(op: Operation, *, dependences: Dependences) -> None:

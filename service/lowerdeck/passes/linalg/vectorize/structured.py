@@ -19,6 +19,7 @@ from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.dialects.tensor.building import as_index
 from lowerdeck.dialects.vector.base import shaped as vector_or_scalar
 from lowerdeck.ir.builder import Builder
+from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import FloatType, TensorType
 from lowerdeck.passes.linalg import shaped
@@ -56,7 +57,7 @@ def check_lanes(widths: Sequence[int], *, is_masked: bool = False) -> None:
 
 
 def vectorize_structured(op: linalg.Structured, sizes: Sequence[int] = (), *, contracts: bool = False) -> None:
-    """`sizes` has the lanes for each loop. With `contracts`, a sum of products becomes a vector.contract at once."""
+    """`sizes` has the lanes for each loop. With `contracts`, a sum of products may use fused multiply-adds."""
     plan, builder = _plan(op, sizes), Builder.ahead_of(op)
     totals = shaped.loop_sizes(builder, op)
     starts: list[Mixed] = [0] * len(totals)
@@ -98,7 +99,6 @@ def _plan(op: linalg.Structured, sizes: Sequence[int]) -> _Plan:
     # If a loop is empty, even an access or a division that does not vary along it must not happen.
     is_risky = not all(inner.is_speculatable() for inner in inner_ops)
     is_risky |= not all(map.is_projected_permutation for map in op.maps())
-    looped = [i for i, size in enumerate(ranges) if size.high > widths[i] or (is_risky and size.low <= 0)]
     reductions = {}
     for number, map in enumerate(op.maps()[op.input_count :]):
         missing = [loop for loop in range(len(widths)) if loop not in map.used_dims]
@@ -106,8 +106,13 @@ def _plan(op: linalg.Structured, sizes: Sequence[int]) -> _Plan:
             if isinstance(type := reduction.total.type, FloatType) and type.width < 16:
                 raise Refusal(f"no vector op reduces {type}")
             reductions[number] = reduction
+            # Terms keep their order only if the loops outside one that is cut go one at a time.
+            cut = [at for at, loop in enumerate(missing) if ranges[loop].high > widths[loop]]
+            for loop in missing[: max(cut, default=0)] if isinstance(type, FloatType) else ():
+                widths[loop] = 1
         elif any(ranges[loop].constant != 1 for loop in missing):
             raise Refusal(f"output {number} is not reduced with one add, multiply, minimum, maximum or bitwise op")
+    looped = [i for i, size in enumerate(ranges) if size.high > widths[i] or (is_risky and size.low <= 0)]
     return _Plan(widths, looped, subscripts, reductions)
 
 
@@ -149,6 +154,8 @@ def _compute(
         elif argument.uses:
             loops = [body.index(loop) for loop in range(map.dims)]
             body.known[argument] = accesses.extract(tile, operand, [body.evaluate(at, loops) for at in map.results])
+    if not contracts:
+        tile.builder.loc = marked(tile.builder.loc, Mark.UNFUSED)
     # The factors of a convolution or of a large product are costly to spread over all the loops.
     contracts |= math.prod(plan.widths) > MAX_TRANSPOSED
     contracts |= any(accesses.window_loops(each or ()) for each in plan.subscripts)

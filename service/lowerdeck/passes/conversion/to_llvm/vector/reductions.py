@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from lowerdeck.dialects import arith, llvm, vector
 from lowerdeck.dialects.vector.base import Shape, shape_of
 from lowerdeck.ir.interning import Type
+from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F64, FloatType, bit_width, scalar_of
 from lowerdeck.passes.conversion.to_llvm.arith import extreme
@@ -61,7 +62,7 @@ class _Combiner:
 
     def accumulate(self, acc: Value, factors: Sequence[Value], mask: Value | None) -> Value:
         """Combines elementwise."""
-        if len(factors) == 2 and self.is_float and self.kind == "add":
+        if len(factors) == 2 and self.is_float and self.kind == "add" and not has_mark(self.op.loc, Mark.UNFUSED):
             combined = self.cv.intrinsic("fmuladd", (*factors, acc), acc.type)
         else:
             combined = self.combine(acc, self.product(factors))
