@@ -101,6 +101,29 @@ def test_a_public_function_that_is_also_called_and_a_private_entry_take_host_mem
     assert np.array_equal(offloaded(ir, x)[0], [2 * x * x, x])
 
 
+def test_slices_of_arguments_with_any_layout_and_a_parallel_loop():
+    ir = """!all = tensor<4x600xindex>
+    func.func @main(%x: !all, %n: index) -> (tensor<6x602xindex>, !all) {
+      %padded = tensor.pad %x low[1, 2] high[1, 0] {
+        ^bb0(%i: index, %j: index):
+        tensor.yield %n : index
+      } : !all to tensor<6x602xindex>
+      %r = scf.forall (%i) in (600) shared_outs(%out = %x) -> !all {
+        %column = tensor.extract_slice %x[0, %i] [4, 1] [1, 1] : !all to tensor<4xindex>
+        %twice = arith.addi %column, %column : tensor<4xindex>
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %twice into %out[0, %i] [4, 1] [1, 1] : tensor<4xindex> into !all
+        }
+      }
+      return %padded, %r : tensor<6x602xindex>, !all
+    }"""
+    x = integers(4, 600, dtype=int)
+    pipeline = "convert-tensor-to-linalg,one-shot-bufferize{bufferize-function-boundaries},auto"
+    response = lower(ir, pipeline, execute={"args": [x.tolist(), 7]}, target={"offload": "gpu"})
+    assert response.execution.results == [np.pad(x, [(1, 1), (2, 0)], constant_values=7).tolist(), (2 * x).tolist()]
+    assert response.execution.kernel_ms
+
+
 def test_the_default_goes_by_the_device_and_the_pipeline_replays():
     ir = f"{TYPES} func.func @main(%x: !row) -> !row {{\n %r = arith.negf %x : !row\n return %r : !row\n}}"
     assert "offload-kernels" not in lower(ir, execute={"args": encoded([integers(8)])}).pipeline

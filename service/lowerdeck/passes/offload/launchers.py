@@ -78,7 +78,10 @@ class Launchers:
         if isinstance(copy, linalg.Structured) and not is_nest(copy):
             description = self._emit_loops(builder, copy, function)
         else:
-            description = self._emit_kernel(builder, self._kernel_of(builder, copy))
+            kernel = self._kernel_of(builder, copy)
+            description = self._emit_kernel(builder, kernel)
+            if not isinstance(copy, fused.KernelOp):  # whose stages are its own regions
+                kernel.stages[0].body.erase()
             copy.erase()
         remove_dead_code(function)
         for launch in (each for each in function.walk() if isinstance(each, gpu.LaunchOp)):

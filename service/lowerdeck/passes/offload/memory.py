@@ -46,3 +46,29 @@ def host_twin(builder: Builder, buffer: Value) -> Value:
 
 def transfer(builder: Builder, source: Value, target: Value) -> gpu.MemcpyOp:
     return builder.build(gpu.MemcpyOp, source=source, target=target)
+
+
+def has_gaps(buffer: Value) -> bool:
+    """Whether it may be other than one run in row-major order, so that the driver would copy it piece by piece."""
+    type = buffer.type_as(MemRefType)
+    own, dense = type.strided, MemRefType(type.shape, type.element).strided
+    is_run = own is not None and dense is not None and own.strides == dense.strides and None not in own.strides
+    return type.layout is not None and not is_run
+
+
+def upload(builder: Builder, source: Value, target: Value) -> None:
+    if not has_gaps(source):
+        transfer(builder, source, target)
+        return
+    builder.insert(memref.CopyOp(builder.loc, (source, packed := host_twin(builder, source))))
+    transfer(builder, packed, target)
+    builder.insert(memref.DeallocOp(builder.loc, (packed,)))
+
+
+def download(builder: Builder, source: Value, target: Value) -> None:
+    if not has_gaps(target):
+        transfer(builder, source, target)
+        return
+    transfer(builder, source, packed := host_twin(builder, target))
+    builder.insert(memref.CopyOp(builder.loc, (packed, target)))
+    builder.insert(memref.DeallocOp(builder.loc, (packed,)))

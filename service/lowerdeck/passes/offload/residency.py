@@ -19,6 +19,7 @@ from lowerdeck.ir.operation import Effect, Operation, Use, Value
 from lowerdeck.ir.symbols import visibility
 from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.base import Context
+from lowerdeck.passes.bufferize.deallocation.passes import has_unfreed_tensors
 from lowerdeck.passes.fusion.forming import is_on_device
 from lowerdeck.passes.offload.selection import Selection, buffers_of, is_from_tensors
 
@@ -35,6 +36,7 @@ class Residency:
     def __init__(self, root: Operation, context: Context, selection: Selection) -> None:
         self.flow = flow = BufferFlow(root, context.symbols)
         self._symbols, self._aliasing = context.symbols, Aliasing()
+        self._has_frees = not has_unfreed_tensors(context)
         self._kernel_ops = {inner for op in selection.work for inner in op.walk()}
         self._copies = selection.copies
         self._forwarded = {use for op in flow.ops for use, _ in local_flows(op)}
@@ -98,7 +100,9 @@ class Residency:
                 # Arguments may alias each other, so a copy of one is right only while none of them changes.
                 is_changed = any(map(self._may_change, flow.reached(arguments)))
                 yield from (each for each in arguments if is_changed or not _is_dense(each))
-                are_owned = visibility(function) == "public" and has_mark(function.loc, Mark.BUFFERIZED)
+                are_owned = (
+                    self._has_frees and visibility(function) == "public" and has_mark(function.loc, Mark.BUFFERIZED)
+                )
                 yield from (each for each in results if not (are_owned and _is_dense(each)))
 
     def _is_movable(self, buffer: Value) -> bool:

@@ -15,6 +15,7 @@ from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import ComplexType, MemRefType, ScalarType, VectorType
 from lowerdeck.passes.fusion.forming import MIN_TRIPS, is_on_device
+from lowerdeck.passes.fusion.reading import is_nest
 from lowerdeck.passes.gpu.outlining import captured_values
 
 _DEVICE_DIALECTS = frozenset(("arith", "math", "complex", "index", "affine", "scf", "ub", "linalg", "fused"))
@@ -76,13 +77,10 @@ def obstacle(op: Operation) -> str | None:
             return f"a kernel cannot work on {type}"
     if len(buffers_of(op)) > _MAX_BUFFERS:
         return f"it has more than {_MAX_BUFFERS} arrays"
-    if isinstance(op, linalg.Structured) and not op.outs:
-        return "it has no output"
-    if isinstance(op, linalg.Structured) and not independent_loops(op) and _trips(op) > _MAX_SERIAL_TRIPS:
-        is_reduction = not any(map.used_dims for map in op.maps()[op.input_count :])
-        if not (is_reduction and all(each.effects is Effect.NONE and not each.regions for each in inside)):
-            return "none of its loops has independent trips"
-    return None
+    if not isinstance(op, linalg.Structured) or is_nest(op):
+        return None
+    is_shared_out = op.outs and (independent_loops(op) or _trips(op) <= _MAX_SERIAL_TRIPS)
+    return None if is_shared_out else "none of its loops has independent trips"
 
 
 def is_from_tensors(op: Operation) -> bool:

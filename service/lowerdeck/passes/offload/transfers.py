@@ -12,7 +12,7 @@ from itertools import combinations
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.analysis.buffer_flow import returns_of
-from lowerdeck.dialects import arith, func, fused, memref, scf
+from lowerdeck.dialects import arith, func, fused, linalg, memref, scf, vector
 from lowerdeck.dialects.memref.allocation import AllocLike
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
@@ -23,7 +23,17 @@ from lowerdeck.ir.symbols import SymbolTable, SymbolTables
 from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.bufferize.deallocation.emission import address_of
 from lowerdeck.passes.offload.constants import DeviceConstants
-from lowerdeck.passes.offload.memory import allocate_on_device, device_twin, free_on_device, host_twin, queued, transfer
+from lowerdeck.passes.offload.memory import (
+    allocate_on_device,
+    device_twin,
+    download,
+    free_on_device,
+    has_gaps,
+    host_twin,
+    queued,
+    transfer,
+    upload,
+)
 from lowerdeck.passes.offload.residency import Residency
 from lowerdeck.passes.offload.selection import Selection, buffers_of, obstacle
 
@@ -31,6 +41,12 @@ from lowerdeck.passes.offload.selection import Selection, buffers_of, obstacle
 def _after(op: Operation) -> Builder:
     assert op.parent is not None
     return Builder(op.loc, op.parent, op.next)
+
+
+def _statement_around(op: Operation) -> Operation:
+    """The op, or the outermost one around it in whose region no transfer may go."""
+    closed = (up for up in op.ancestors() if isinstance(up, linalg.Structured | fused.KernelOp | vector.MaskOp))
+    return [op, *closed][-1]
 
 
 def _uses_in(ops: Iterable[Operation]) -> list[Use]:
@@ -43,6 +59,7 @@ class Transfers:
     def __init__(self, selection: Selection, residency: Residency, symbols: SymbolTables) -> None:
         self.selection, self.residency, self.symbols = selection, residency, symbols
         self.on_device, self.aliasing = residency.on_device, Aliasing()
+        self.host_uses: set[Use] = set()  # of arguments and constants, which keep their memory on the host too
 
     def insert(self) -> None:
         ops = self.residency.flow.ops
@@ -69,9 +86,9 @@ class Transfers:
         for op in residency.host_accesses:
             around = (up for up in op.ancestors() if up not in busy and up.enclosing(func.FuncOp) is not None)
             groups.setdefault([op, *around][-1], []).append(op)
-        self.host_uses: set[Use] = set()  # of arguments and constants, which keep their memory on the host too
         for outermost, accesses in groups.items():
-            for op in accesses if self._has_hidden_aliases(outermost) else [outermost]:
+            parts = map(_statement_around, accesses) if self._has_hidden_aliases(outermost) else [outermost]
+            for op in dict.fromkeys(parts):
                 self._run_on_host(op, unchanging)
 
     def _device_uses(self, op: Operation) -> list[Use]:
@@ -115,23 +132,41 @@ class Transfers:
             own = [use for use in uses if use.value is buffer]
             twin = device_twin(before, buffer)
             if not isinstance(op, fused.KernelOp) or any(use.effect & Effect.READ for use in own):
-                transfer(before, buffer, twin)
+                upload(before, buffer, twin)
             if any(use.effect & Effect.WRITE for use in own):
-                transfer(after, twin, buffer)
+                download(after, twin, buffer)
             free_on_device(after, twin)
             for use in own:
                 use.set(twin)
 
     def _place_copy(self, op: Operation) -> None:
-        sides = [each in self.on_device for each in op.operands]
-        has_gaps = any(each.type_as(MemRefType).layout is not None for each in op.operands if any(sides))
-        if all(sides) and has_gaps and obstacle(op) is None:
-            self.selection.work[op] = None
-        elif any(sides):
-            made = transfer(Builder.ahead_of(op), *op.operands)
-            if all(sides):
-                queued(made)
-            op.erase()
+        """Each side closes its own gaps, so that one run crosses."""
+        if self.on_device.isdisjoint(op.operands):
+            return
+        (source, target), builder = op.operands, Builder.ahead_of(op)
+        cross = upload if target in self.on_device else download
+        if self.on_device.issuperset(op.operands):
+            self._copy_on_device(builder, source, target)
+        elif not has_gaps(target if cross is upload else source):
+            cross(builder, source, target)
+        else:
+            packed = device_twin(builder, source)
+            if cross is upload:
+                upload(builder, source, packed)
+                self._copy_on_device(builder, packed, target)
+            else:
+                self._copy_on_device(builder, source, packed)
+                download(builder, packed, target)
+            free_on_device(builder, packed)
+        op.erase()
+
+    def _copy_on_device(self, builder: Builder, source: Value, target: Value) -> None:
+        copy = builder.insert(memref.CopyOp(builder.loc, (source, target)))
+        if (has_gaps(source) or has_gaps(target)) and obstacle(copy) is None:
+            self.selection.work[copy] = None
+        else:
+            copy.erase()
+            queued(transfer(builder, source, target))
 
     def _download_results(self, end: Operation) -> None:
         """The function owns each result, but two may be one buffer."""
