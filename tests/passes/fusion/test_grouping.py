@@ -101,3 +101,14 @@ def test_elementwise_fusion_takes_a_chain_and_keeps_a_shared_producer():
 def test_a_kernel_that_reads_no_such_array_is_refused():
     broken = re.sub(r"arrays = \[array<i64: 0", "arrays = [array<i64: 99", transform(SOFTMAX, "form-kernels"))
     assert "has no array 99" in fails(broken).message
+
+
+def test_an_update_of_a_writable_tensor_reaches_its_memref():
+    ir = """func.func @main(%m: memref<?xf32>, %a: tensor<?xf32>) -> memref<?xf32> {
+      %t = bufferization.to_tensor %m restrict writable : memref<?xf32> to tensor<?xf32>
+      %r = linalg.add ins(%a, %a : tensor<?xf32>, tensor<?xf32>) outs(%t : tensor<?xf32>) -> tensor<?xf32>
+      return %m : memref<?xf32>
+    }"""
+    assert run(ir, [0.0, 0.0], [1.0, 2.0]).results == [[2.0, 4.0]]
+    store = "bufferization.materialize_in_destination %r in writable %m : (tensor<?xf32>, memref<?xf32>) -> ()"
+    assert "fused.kernel" in transform(ir.replace("return", f"{store}\nreturn"), "form-kernels")

@@ -12,7 +12,7 @@ from lowerdeck.ir.types import TensorType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.fusion.grouping import Grouping
 from lowerdeck.passes.fusion.reading import spanned_axes, static_size
-from lowerdeck.passes.fusion.timeline import shares_memory
+from lowerdeck.passes.fusion.timeline import shares_memory, updates_memrefs
 from lowerdeck.passes.linalg import decompose, from_elementwise, from_tensor
 from lowerdeck.rewrite.walk import Patterns, Rewriter
 
@@ -59,7 +59,7 @@ class FormKernels(Pass, name="form-kernels"):
         return self if any(op.results and is_large(op) for op in survey.ops) else None
 
     def run(self, root: Operation, context: Context) -> None:
-        if context.has_checks and not context.offloads:
+        if (context.has_checks and not context.offloads) or updates_memrefs(root):
             return
         Rewriter(root, context.symbols).apply(_TO_LINALG)
         is_shared = shares_memory(root)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.analysis.effects import is_observable
 from lowerdeck.dialects import bufferization
-from lowerdeck.ir.operation import Block, Operation, Value
+from lowerdeck.ir.operation import Block, Effect, Operation, Value
 from lowerdeck.passes.bufferize.empty_tensors import may_overwrite, tensor_uses
 
 _TO_MEMORY = (
@@ -24,6 +24,20 @@ def shares_memory(root: Operation) -> bool:
     """Whether a tensor in `root` may be the contents of a memref. In a function alone, any argument may be."""
     is_called = root.parent is not None and not root.is_symbol_table
     return is_called or any(isinstance(op, _TO_MEMORY) for op in root.walk())
+
+
+def updates_memrefs(root: Operation) -> bool:
+    """Whether a memref may show what an op writes to the tensor that was made from it. Fusion would drop that write.
+
+    It does not matter where a tensor is then stored in that memref.
+    """
+    ops, aliasing = root.walk(), Aliasing()
+    stored = {op.dest for op in ops if isinstance(op, bufferization.MaterializeInDestinationOp)}
+    lent = {
+        op.result for op in ops if isinstance(op, bufferization.ToTensorOp) and op.writable and op.buffer not in stored
+    }
+    uses = (use for use in tensor_uses(ops) if aliasing.base(use.value) in lent)
+    return bool(lent) and any(may_overwrite(use) or Effect.WRITE in use.effect for use in uses)
 
 
 class Timeline:

@@ -18,8 +18,8 @@ from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 _MAPPING = "mapping"
 _SEQUENTIAL = "sequential"
 _IDENTITY = AffineMap(1, 0, (AffineDim(0),))
-_SIZE_LIMITS = (2**31 - 1, 65535, 65535, 1024, 1024, 64)  # valid on every GPU, in the order of PROCESSORS
-_MAX_THREADS = 1024
+SIZE_LIMITS = (2**31 - 1, 65535, 65535, 1024, 1024, 64)  # valid on every GPU, in the order of PROCESSORS
+MAX_THREADS = 1024
 _GUESSED_TRIPS = 32  # for a loop whose bounds the host cannot compute
 
 
@@ -106,7 +106,7 @@ class _Launcher(IndexRewriter):
         super().__init__(outermost, context.symbols)
         self.loops = _nest(outermost)
         self.inside = set(outermost.walk())
-        self.sizes: list[Mixed] = [1] * len(_SIZE_LIMITS)
+        self.sizes: list[Mixed] = [1] * len(SIZE_LIMITS)
         self.slots: dict[Value, int] = {}  # the index in PROCESSORS of each distributed induction variable
         self.exact: set[Value] = set()  # the variables that have one processor for each trip
 
@@ -124,14 +124,14 @@ class _Launcher(IndexRewriter):
             self._spread(loop, body.args)
 
     def _choose_sizes(self) -> None:
-        room: Mixed = _MAX_THREADS
+        room: Mixed = MAX_THREADS
         for loop in self.loops:
             for variable, name, *bounds in zip(loop.body.entry.args, _processors(loop), *loop.bounds, strict=True):
                 slot = PROCESSORS.index(name)
                 if name == _SEQUENTIAL or slot in self.slots.values():
                     continue
                 self.slots[variable], trips = slot, self._trips(*bounds)
-                size = self._clamp(trips, _SIZE_LIMITS[slot])
+                size = self._clamp(trips, SIZE_LIMITS[slot])
                 if name.startswith("thread"):
                     size = self._clamp(size, room)
                     room = (

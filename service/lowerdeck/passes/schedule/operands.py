@@ -12,7 +12,7 @@ from lowerdeck.dialects.transform import operands as ops
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.base import Context, Pass, PatternPass
-from lowerdeck.passes.linalg import convolutions, decompose, from_tensor, packing, padding, patterns
+from lowerdeck.passes.linalg import convolutions, decompose, folding, from_tensor, packing, padding, patterns, slices
 from lowerdeck.passes.linalg.destinations import expand, to_destination_style
 from lowerdeck.passes.linalg.lower_packing import lower_pack, lower_unpack
 from lowerdeck.passes.linalg.promotion import Storage, promote
@@ -172,6 +172,10 @@ _SETS: dict[str, PatternSet] = {
     "linalg.decompose_pad": _DecomposePads(),
     "linalg.decompose_pack_unpack": _LowerRelayouts(),
     "linalg.pad_vectorization": _VectorizePads(),
+    "linalg.fold_add_into_dest": folding.INTO_DESTINATION,
+    "tensor.fold_into_pack_and_unpack": folding.INTO_RELAYOUT,
+    "tensor.bubble_up_extract_slice": slices.BUBBLE_UP,
+    "tensor.drop_redundant_insert_slice_rank_expansion": slices.DROP_RANK_EXPANSIONS,
     "tensor.decompose_concat": _DecomposeConcats(),
     "tensor.reassociative_reshape_folding": reshapes.PATTERNS,
     "tensor.merge_consecutive_insert_extract_slice": patterns.MERGE_SLICES,
