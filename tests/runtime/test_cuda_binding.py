@@ -11,7 +11,7 @@ from lowerdeck.job import run_job
 from lowerdeck.runtime import Sandbox
 from lowerdeck.workers.engine import Engine
 from lowerdeck_api import CompileRequest, ExecuteOptions, Limits
-from passes.gpu.launching import line_of
+from passes.gpu.launching import launch, line_of, program
 from support import needs
 
 pytestmark = needs("cc")
@@ -39,6 +39,7 @@ def driver(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LD_LIBRARY_PATH", str(folder), prepend=os.pathsep)
         patch.setenv("CUDA_STAND_IN_FILE", str(secret))
+        patch.setenv("CUDA_STAND_IN_NODE", str(secret.with_name("node")))  # No job starts unless this gets made.
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         yield
 
@@ -62,20 +63,19 @@ def calls(response):
 def test_a_launch_is_timed_by_events(sandbox):
     response = on_cuda(sandbox, LAUNCH, 1)
     assert calls(response) == [
+        "cuModuleLoadDataEx O4",
+        "cuModuleGetFunction 2 kernel",
+        "cuStreamCreate 11 flags 0",
         "cuEventCreate 21 flags 0",
         "cuEventCreate 22 flags 0",
-        "cuModuleLoadDataEx O2",
-        "cuModuleGetFunction 2 kernel",
-        "cuStreamCreate 11",
         "cuFuncSetAttribute 3 8 42",
         "cuEventRecord 21 on 11",
         "cuLaunchKernel 3 (1 1 1) (4 4 1) 42 on 11 with 42",
         "cuEventRecord 22 on 11",
         "cuStreamSynchronize 11",
-        "cuEventElapsedTime 21 22",
-        "cuStreamSynchronize 11",
         "cuStreamDestroy 11",
         "cuCtxSynchronize",
+        "cuEventElapsedTime 21 22",
     ]
     assert (response.execution.device, response.execution.kernel_ms) == ("cuda", 1.25)
 
@@ -97,7 +97,7 @@ def test_an_offloaded_program_waits_only_for_its_transfers(sandbox):
     letters = {"cuLaunchKernel": "k", "cuStreamSynchronize": "w", "cuCtxSynchronize": "w"}
     steps = ("t" if call == "cuMemcpyAsync 16 on 0" else letters.get(call.split()[0], "") for call in calls(response))
     assert "".join(steps).startswith("twtwkkktww")  # the constant and the argument, the kernels, the result
-    assert response.execution.kernel_ms == 1.25
+    assert response.execution.kernel_ms == 3 * 1.25
 
 
 def test_memory_streams_and_events(sandbox):
@@ -129,10 +129,10 @@ def test_memory_streams_and_events(sandbox):
         "cuMemsetD32Async 7 4 on 11",
         "cuMemsetD16Async 9 5 on 11",
         "cuMemcpyAsync 16 on 11",
-        "cuEventCreate 23 flags 2",
-        "cuEventRecord 23 on 11",
-        "cuStreamWaitEvent 12 23",
-        "cuEventDestroy 23",
+        "cuEventCreate 21 flags 2",
+        "cuEventRecord 21 on 11",
+        "cuStreamWaitEvent 12 21",
+        "cuEventDestroy 21",
         "cuMemcpyAsync 16 on 12",
         "cuCtxSynchronize",
         "cuMemFree",
@@ -208,10 +208,122 @@ def test_the_engine_finds_a_gpu_without_loading_the_driver_itself(driver, monkey
     assert "libcuda" not in Path("/proc/self/maps").read_text()
 
 
-def test_a_program_runs_on_the_cuda_device(sandbox):
+def test_a_program_keeps_its_compiled_kernels(sandbox):
     options = ExecuteOptions(device="cuda", args=[1])
     request = CompileRequest(ir=LAUNCH, execute=options)
     _, descriptor = programs.load(request, Limits(), sandbox, None, requires_entry=False)
     with open(descriptor):
         image, single = programs.Images().open(descriptor), calls(on_cuda(sandbox, LAUNCH, 1))
+        single[0] = "cuModuleLoadDataEx cubin"
         assert [calls(programs.run(image, options, Limits(), sandbox)) for _ in range(2)] == [single] * 2
+
+
+def test_a_launch_with_clusters(sandbox):
+    ir = LAUNCH.replace(
+        "blocks in (%blocks, %one, %one)", "clusters in (%blocks, %four, %one) blocks in (%four, %four, %one)"
+    )
+    assert "cuLaunchKernelEx (4 4 1) (4 4 1) 42 on 11 with 42; 1 of 4 (2 4 1)" in calls(on_cuda(sandbox, ir, 2))
+
+
+IN_FLIGHT = """module attributes {gpu.container_module} {
+gpu.module @m {
+  gpu.func @k(%x: i32) kernel { gpu.return }
+}
+func.func @main(%blocks: index, %trips: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %x = arith.constant 0 : i32
+  %a = gpu.wait async
+  %b = scf.for %i = %c0 to %trips step %c1 iter_args(%t = %a) -> !gpu.async.token {
+    %u = gpu.launch_func async [%t] @m::@k blocks in (%c1, %c1, %c1) threads in (%c1, %c1, %c1) args(%x : i32)
+    scf.yield %u : !gpu.async.token
+  }
+  %c = gpu.launch_func async [%b] @m::@k blocks in (%blocks, %c1, %c1) threads in (%c1, %c1, %c1) args(%x : i32) // here
+  %d = gpu.launch_func async [%c] @m::@k blocks in (%c1, %c1, %c1) threads in (%c1, %c1, %c1) args(%x : i32)
+  gpu.wait [%d]
+  return
+}}"""
+
+
+def test_asynchronous_launches_do_not_each_wait(sandbox):
+    response = on_cuda(sandbox, IN_FLIGHT, 1, 298)
+    steps = "".join("w" if "Synchronize" in call else "k" * ("Launch" in call) for call in calls(response))
+    assert steps == "k" * 256 + "w" + "k" * 44 + "ww"
+    assert response.execution.kernel_ms == 300 * 1.25
+
+
+@pytest.mark.parametrize("trips", [2, 300])
+def test_a_fault_names_its_launch_among_those_in_flight(sandbox, trips):
+    (error,) = on_cuda(sandbox, IN_FLIGHT, 700, trips).diagnostics
+    assert (error.code, error.line) == ("segfault", line_of(IN_FLIGHT))
+    assert "the kernel 'k' failed" in error.message
+
+
+def test_memory_may_be_constant_or_registered_twice(sandbox):
+    def view(name, offset):
+        type = f"memref<3xi32, strided<[1], offset: {offset}>>"
+        return f"""%v{name} = memref.subview %m[{offset}][3][1] : memref<4xi32> to {type}
+        %{name} = memref.cast %v{name} : {type} to memref<*xi32>"""
+
+    steps = ["register %constant", "register %a", "register %a", "register %b", "unregister %a", "unregister %b"]
+    ir = f"""memref.global constant @table : memref<2xi32> = dense<[8, 9]>
+    func.func @main(%m: memref<4xi32>) {{
+      %table = memref.get_global @table : memref<2xi32>
+      %constant = memref.cast %table : memref<2xi32> to memref<*xi32>
+      {view("a", 0)} {view("b", 1)}
+      {" ".join(f"gpu.host_{step} : memref<*xi32>" for step in steps)}
+      return
+    }}"""
+    assert [call.removeprefix("cuMemHost") for call in calls(on_cuda(sandbox, ir, [1, 2, 3, 4])) if "Host" in call] == [
+        "Register 8 from 8 flags 10",
+        *("Register 12 from 1 flags 2", "Unregister from 1") * 2,
+        *("Register 16 from 1 flags 2", "Unregister from 1"),
+    ]
+
+
+def using(allocation, type):
+    """A kernel in which LLVM cannot do without the buffer."""
+    body = f"""%m = {allocation} : {type}
+    %j = memref.load %out[%c0, %t] : memref<?x?xi32>
+    %at = arith.index_cast %j : i32 to index
+    memref.store %ti, %m[%at] : {type}
+    %v = memref.load %m[%t] : {type}
+    memref.store %v, %out[%c0, %t] : memref<?x?xi32>"""
+    return program(launch(body))
+
+
+RECURSIVE = """func.func @f(%n: i32) -> i32 {
+  %one = arith.constant 1 : i32
+  %done = arith.cmpi sle, %n, %one : i32
+  %r = scf.if %done -> i32 { scf.yield %n : i32 } else {
+    %m = arith.subi %n, %one : i32
+    %v = func.call @f(%m) : (i32) -> i32
+    %q = arith.divui %n, %v : i32
+    scf.yield %q : i32
+  }
+  return %r : i32
+}"""
+CALL = "%v = func.call @f(%ti) : (i32) -> i32\nmemref.store %v, %out[%c0, %t] : memref<?x?xi32>"
+
+
+@pytest.mark.parametrize(
+    ("ir", "limit"),
+    [
+        (using("memref.alloca()", "memref<1024xi32>"), "0 4096"),
+        (using("memref.alloca(%n)", "memref<?xi32>"), "0 16384"),
+        (program(launch(CALL), prelude=RECURSIVE), "0 16384"),
+        (program(launch('gpu.printf "hello"')), f"1 {64 * Limits().output_bytes}"),
+        (using("memref.alloc(%n)", "memref<?xi32>"), f"2 {min(Limits().memory_bytes, 2**31)}"),
+    ],
+    ids=["frame", "alloca", "recursion", "printf", "malloc"],
+)
+def test_the_limits_are_set_from_the_kernel(sandbox, ir, limit):
+    found = [call for call in calls(on_cuda(sandbox, ir, [[0] * 32])) if call.startswith(("cuCtxSetLimit", "cuLaunch"))]
+    assert found[:-1] == [f"cuCtxSetLimit {limit}"]
+
+
+def test_private_memory_that_cannot_fit_is_refused(sandbox):
+    ir = using("memref.alloca()", "memref<65536xi32>")
+    (error,) = on_cuda(sandbox, ir, [[0] * 32]).diagnostics
+    assert (error.code, error.line) == ("limit_exceeded", line_of(ir, "gpu.launch"))
+    assert "262,144 bytes of private memory for each of the 204,800 threads" in error.message

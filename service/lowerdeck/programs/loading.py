@@ -7,6 +7,7 @@ import json
 import secrets
 from typing import BinaryIO
 
+from lowerdeck.codegen.launches import fingerprint
 from lowerdeck.codegen.translate import modules_in
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import visibility
@@ -78,12 +79,20 @@ class _LoadJob(Job):
             by_name.setdefault(entry.name, entry)
         return list(by_name.values())[:_MOST_ENTRIES]
 
+    def add_kernels(self) -> list[tuple[str, int]]:
+        """Compiles the PTX now, so that no run has to. Returns the fingerprint of each, and the size of its cubin."""
+        modules = {m.code.encode(): m.target.opt_level for m in self.context.device_modules if m.target.kind == "nvvm"}
+        cubins = self.sandbox.compile_kernels([*modules.items()], self.seconds_left) if modules else []
+        self.add(Section.KERNELS, b"".join(cubins))
+        return [(fingerprint(ptx), len(cubin)) for ptx, cubin in zip(modules, cubins, strict=False)]
+
     def execute(self, program: Program, options: ExecuteOptions) -> None:
         with self.timed("codegen"):
             build = self.sandbox.build(
                 program, self.request.target, options.device, self.seconds_left, requires_entry=self.requires_entry
             )
             self.context.warnings += build.warnings
+            cubins = self.add_kernels() if options.device == "cuda" else []
         for entry in (program.entry, *program.other_entries):
             if entry.name in build.entries:
                 self.manifest.entries[entry.name] = StoredEntry.of(entry, self.launches.get(entry.name))
@@ -93,7 +102,7 @@ class _LoadJob(Job):
         offsets, _ = image_file.place_globals(rows, [len(each.contents) for each in program.data])
         for each, offset in zip(program.data, offsets, strict=True):
             self.add(Section.CONSTANTS if each.is_constant else Section.VARIABLES, each.contents, offset)
-        self.add(Section.RECIPE, json.dumps({**build.recipe, "offsets": offsets}).encode())
+        self.add(Section.RECIPE, json.dumps({**build.recipe, "offsets": offsets, "cubins": cubins}).encode())
         self.add(Section.OBJECT, build.code)
         self.add(Section.LINE_TABLE, build.line_table)
         self.add(Section.CHECKER, build.checker)

@@ -27,6 +27,7 @@ class Section(IntEnum):
     CONSTANTS = 6
     VARIABLES = 7
     NAME = 8  # random, so that workers can remember an image without holding it
+    KERNELS = 9  # the cubins of a program for the cuda device, one after another
 
 
 HEADER = struct.Struct(f"={2 * len(Section)}Q")

@@ -150,6 +150,13 @@ class Sandbox:
         code, line_table, checker = blobs
         return Build(built.entries, recipe | {"linkage": built.linkage}, code, line_table, checker, warnings)
 
+    def compile_kernels(self, modules: Sequence[tuple[bytes, int]], timeout_s: float) -> list[bytearray]:
+        """A cubin for this machine's GPU from each PTX and optimisation level; empty if the driver refuses it."""
+        texts, levels = zip(*modules, strict=True)
+        with self._cuda_child() as child:
+            request = {"job": "kernels", "opt_levels": levels}
+            return self._exchange(child, request, texts, replies.Generated, time.monotonic() + timeout_s)[1]
+
     def call(self, image: Linkable, frame: Frame, options: ExecuteOptions) -> Outcome:
         """Run a built program. Raises as `execute` does."""
         call, timeout_s = Call(frame.entry, options, self._limits, frame), self._limits.run_seconds(options)

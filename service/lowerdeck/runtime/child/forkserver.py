@@ -23,7 +23,8 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from lowerdeck.runtime.child import confinement, cuda_confinement, job
-from lowerdeck.runtime.child.cuda_device import CudaDevice, NoGpu
+from lowerdeck.runtime.child.cuda_device import CudaDevice, create_device_files
+from lowerdeck.runtime.child.cuda_driver import Driver, NoGpu
 from lowerdeck.runtime.child.global_data import MappedImage
 from lowerdeck.runtime.child.jit import Jit
 from lowerdeck.runtime.protocol import CHANNEL_FD, EXIT_CODE, FAULT_FD, FORK_THREADED, FORK_WARM
@@ -122,12 +123,11 @@ class ForkServer:
     def _start_gpu(self) -> CudaDevice:
         """In the child, because a CUDA context does not survive a fork."""
         confinement.unlimit_address_space()
-        gpu = CudaDevice()
+        driver = Driver()
         if self._seccomp is not None:
             with self._noting_problem():
                 cuda_confinement.restrict_files()
-        gpu.start()
-        return gpu
+        return CudaDevice(driver, self._memory_bytes, self._output_bytes)
 
     @contextlib.contextmanager
     def _noting_problem(self) -> Iterator[None]:
@@ -150,6 +150,8 @@ def main() -> NoReturn:
     memory_bytes, output_bytes, confined, cuda, threads, *core_share = map(int, sys.argv[1:])
     # A signal that was blocked in the worker would stay blocked here, and in every program.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if cuda and confined:
+        create_device_files()
     server = ForkServer(socket.socket(fileno=0), memory_bytes, output_bytes, bool(confined), bool(cuda), threads)
     for descriptor in core_share:
         server.pool.follow(descriptor)

@@ -1,6 +1,6 @@
 """Runs a child's single job. Each message to the worker names an event:
 
-    ready -> generated                        for `generate`
+    ready -> generated                        for `generate`, and for `kernels`
     ready -> built                            for `build`
     ready -> started -> returned -> finished  for `execute`, and for a call of an image
 
@@ -11,6 +11,7 @@ A run with repeats also sends `paused` before and after them, and waits to be re
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import signal
@@ -21,9 +22,9 @@ from typing import NoReturn
 from lowerdeck.codegen import native
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.runtime import protocol
+from lowerdeck.runtime.child.cuda_device import CudaDevice
 from lowerdeck.runtime.child.generation import generate
 from lowerdeck.runtime.child.global_data import GlobalMemory, MappedImage
-from lowerdeck.runtime.child.gpu import Device
 from lowerdeck.runtime.child.jit import Jit, Linkage
 from lowerdeck.runtime.child.loader import Loader
 from lowerdeck.runtime.child.run import Run
@@ -40,7 +41,7 @@ def decline(channel: socket.socket, problem: str) -> NoReturn:
 
 
 def serve(
-    channel: socket.socket, jit: Jit, sandbox_problem: str | None, gpu: Device | None, image: MappedImage | None
+    channel: socket.socket, jit: Jit, sandbox_problem: str | None, gpu: CudaDevice | None, image: MappedImage | None
 ) -> NoReturn:
     """With no `gpu`, kernels run on the cpu device."""
     protocol.send(channel, {"event": "ready", "problem": sandbox_problem})
@@ -61,12 +62,17 @@ def serve(
     os._exit(0)
 
 
-def _serve_request(channel: socket.socket, jit: Jit, gpu: Device | None) -> None:
+def _serve_request(channel: socket.socket, jit: Jit, gpu: CudaDevice | None) -> None:
     request, (text_size, *sizes) = protocol.receive_fields(channel, sys.maxsize)
     llvm_ir = protocol.read_exactly(channel, text_size).decode()
     if request["job"] == "generate":
         libraries = [bytes(protocol.read_exactly(channel, size)) for size in sizes]
         protocol.send(channel, {"event": "generated"}, generate(request, llvm_ir, libraries))
+        return
+    if request["job"] == "kernels":
+        assert gpu is not None
+        texts = [llvm_ir.encode(), *(bytes(protocol.read_exactly(channel, size)) for size in sizes)]
+        protocol.send(channel, {"event": "generated"}, list(map(gpu.modules.compile, texts, request["opt_levels"])))
         return
     count = len(request["gpu_modules"] or ())
     gpu_modules = [protocol.read_exactly(channel, size).decode() for size in sizes[:count]]
@@ -83,10 +89,13 @@ def _serve_request(channel: socket.socket, jit: Jit, gpu: Device | None) -> None
     run.execute(loader.link(code.image, code.linkage, data.addresses), code.line_table)
 
 
-def _run_image(channel: socket.socket, jit: Jit, gpu: Device | None, image: MappedImage) -> None:
+def _run_image(channel: socket.socket, jit: Jit, gpu: CudaDevice | None, image: MappedImage) -> None:
     """Links before the call arrives, and ends if none does. None of the program runs until then."""
     recipe = json.loads(image.read(Section.RECIPE))
     loader = Loader(jit, recipe, gpu, image.read(Section.CHECKER))
+    if gpu is not None:
+        cubins = io.BytesIO(image.read(Section.KERNELS))
+        gpu.modules.cubins = {fingerprint: cubins.read(size) for fingerprint, size in recipe["cubins"]}
     data = image.globals(recipe["data"], recipe["offsets"])
     executable = loader.link(image.read(Section.OBJECT), Linkage(*recipe["linkage"]), data)
     signal.setitimer(signal.ITIMER_REAL, protocol.AWAIT_CALL_S)

@@ -8,6 +8,7 @@ from lowerdeck.codegen.launches import Kernel
 from lowerdeck.codegen.targets import Machine
 from lowerdeck.runtime.checker.library import Checker
 from lowerdeck.runtime.child.cpu_device import CpuDevice
+from lowerdeck.runtime.child.cuda_device import CudaDevice
 from lowerdeck.runtime.child.gpu import Device, GpuRuntime
 from lowerdeck.runtime.child.jit import Executable, Jit, Linkage, ObjectCode
 from lowerdeck.runtime.child.thunk import Signature
@@ -15,7 +16,7 @@ from lowerdeck.runtime.protocol import Fields
 
 
 class Loader:
-    def __init__(self, jit: Jit, recipe: Fields, gpu: Device | None, checker_library: bytes = b"") -> None:
+    def __init__(self, jit: Jit, recipe: Fields, gpu: CudaDevice | None, checker_library: bytes = b"") -> None:
         """With no `gpu`, kernels run on the cpu device."""
         self.support = jit.support
         self._jit, self._recipe = jit, recipe
@@ -25,9 +26,12 @@ class Loader:
         if recipe["gpu_modules"] is not None:
             if gpu is None:
                 modules = [(code, [Kernel(*row) for row in rows]) for code, rows in recipe["gpu_modules"]]
-                gpu = self._cpu = CpuDevice(modules, jit.support.utilities, jit.support.pool)
-            self.device = gpu
-            GpuRuntime(gpu, jit.support.utilities)
+                self.device = self._cpu = CpuDevice(modules, jit.support.utilities, jit.support.pool)
+                GpuRuntime(self._cpu, jit.support.utilities)
+            else:
+                self.device = gpu
+                GpuRuntime(gpu, jit.support.utilities)
+                gpu.launches.sites = jit.support.note_calls_of("mgpuModuleGetFunction")  # Each launch starts with one.
 
     def compile(self, llvm_ir: str, gpu_modules: Sequence[str]) -> ObjectCode:
         recipe = self._recipe

@@ -72,9 +72,33 @@ define void @lowerdeck.stop(i64 %cause, i64 %detail, ptr %text, i64 %length) noi
   call i32 @fflush_unlocked(ptr %stream)
   %is_caller = alloca i1
   store i1 false, ptr %is_caller
+  %blamed_at = getelementptr i64, ptr @lowerdeck.call_sites, i32 1
+  %blamed = load i64, ptr %blamed_at
+  %is_earlier = icmp sge i64 %blamed, 0
+  br i1 %is_earlier, label %earlier, label %here
+earlier:
+  call i64 @write(i32 4, ptr %blamed_at, i64 8)
+  br label %end
+here:
   call i32 @_Unwind_Backtrace(ptr @visit_frame, ptr %is_caller)
+  br label %end
+end:
   call void @_exit(i32 1)
   unreachable
+}
+
+; Stands in for a built-in of two parameters, and notes where it is called from. See `CallSites` in support.py.
+@lowerdeck.call_sites = global {i64, i64, ptr} {i64 -1, i64 -1, ptr null}
+
+define ptr @lowerdeck.note_call_site(ptr %first, ptr %second) noinline uwtable {
+  %return = call ptr @llvm.returnaddress(i32 0)
+  %after = ptrtoint ptr %return to i64
+  %call = sub i64 %after, 1
+  %offset = call i64 @offset_in(ptr @lowerdeck.code_range, i64 %call)
+  store i64 %offset, ptr @lowerdeck.call_sites
+  %built_in = load ptr, ptr getelementptr (i64, ptr @lowerdeck.call_sites, i32 2)
+  %result = call ptr %built_in(ptr %first, ptr %second)
+  ret ptr %result
 }
 
 ; Where a frame is in the program's code, or -1.

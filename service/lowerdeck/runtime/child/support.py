@@ -41,6 +41,12 @@ class _SignalAction(ctypes.Structure):
     _fields_ = (("handler", _ptr), ("mask", ctypes.c_uint8 * 128), ("flags", ctypes.c_int), ("restorer", _ptr))
 
 
+class CallSites(ctypes.Structure):
+    """Code offsets, or -1: of the last call of `built_in`, and of an earlier one at which to report the next fault."""
+
+    _fields_ = (("last", _i64), ("blamed", _i64), ("built_in", _ptr))
+
+
 class Support:
     def __init__(self, link: Callable[[bytes, dict[str, int], Iterable[str]], llvm.ResourceTracker]) -> None:
         image = _compile_native_part()
@@ -76,6 +82,12 @@ class Support:
     def stop(self, cause: Stop, detail: int = 0, text: bytes = b"") -> None:
         """End the run with a fault record."""
         self._stop(cause, detail, text, len(text))
+
+    def note_calls_of(self, name: str) -> CallSites:
+        """For one of the utilities that takes two pointers. Call it before linking."""
+        sites = CallSites.from_address(self._native["call_sites"])
+        sites.built_in, self.utilities.addresses[name] = self.utilities.addresses[name], self._native["note_call_site"]
+        return sites
 
     def catch_faults(self) -> None:
         stack_bytes, _ = resource.getrlimit(resource.RLIMIT_STACK)
