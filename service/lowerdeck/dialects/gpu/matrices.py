@@ -10,9 +10,9 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import BF16, F16, F32, F64, I32, INDEX, FloatType, IntegerType, MemRefType, scalar_of
-from lowerdeck.syntax.attribute_parser import AttributeParser
 from lowerdeck.syntax.kinds import FLAG, INDEX_ATTR, Enum
 from lowerdeck.syntax.registry import TYPE_PARSERS
+from lowerdeck.syntax.type_parser import TypeParser
 
 SI8, UI8 = IntegerType(8, "signed"), IntegerType(8, "unsigned")
 ROLES = ("AOp", "BOp", "COp")
@@ -33,7 +33,7 @@ class MMAMatrixType(Type):
         return f'!gpu.mma_matrix<{self.shape[0]}x{self.shape[1]}x{self.element}, "{self.role}">'
 
 
-def _parse_matrix(parser: AttributeParser) -> Type:
+def _parse_matrix(parser: TypeParser) -> Type:
     at, dimensions = parser.pos, parser.dimensions()
     element = parser.type()
     parser.expect(",")

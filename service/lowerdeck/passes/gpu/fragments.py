@@ -10,7 +10,7 @@ from lowerdeck.dialects.nvvm.fragments import LANES_IN_ROW, Fragment, as_result
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Value, types_of
 from lowerdeck.ir.types import I64, VectorType
-from lowerdeck.passes.conversion.to_llvm.converter import Converter
+from lowerdeck.passes.conversion.to_llvm.converter import Converter, Position
 from lowerdeck.passes.conversion.to_llvm.descriptors import resize
 from lowerdeck.passes.conversion.to_llvm.vector import lanes
 from lowerdeck.syntax.kinds import I32_ARRAY, TYPE
@@ -28,7 +28,7 @@ def unpack(cv: Converter, packed: Value) -> list[Value]:
 
 
 def pack(cv: Converter, registers: Sequence[Value]) -> Value:
-    members = {(position,): register for position, register in enumerate(registers)}
+    members: dict[Position, Value] = {(position,): register for position, register in enumerate(registers)}
     return cv.pack(as_result(types_of(registers)), members) if len(registers) > 1 else registers[0]
 
 

@@ -9,7 +9,7 @@ from lowerdeck.dialects.gpu import matrices
 from lowerdeck.dialects.nvvm.fragments import FAMILIES, Fragment
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.ir.types import F16, F32, I32, VectorType
+from lowerdeck.ir.types import F16, F32, I32, MemRefType, VectorType
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
 from lowerdeck.passes.conversion.to_llvm.descriptors import MemRefDescriptor
 from lowerdeck.passes.conversion.to_llvm.type_converter import GLOBAL_SPACE, SHARED_SPACE
@@ -64,7 +64,7 @@ def _matrix(cv: Converter, like: Value, elements: Value) -> Value:
 
 def _access(op: matrices.MatrixAccess, cv: Converter) -> dict[str, object]:
     fragment, address = fragment_of(op.matrix.type), MemRefDescriptor.of(cv, op.memref).address(cv.get_all(op.indices))
-    if op.memref.type.space is gpu.PRIVATE or address.type_as(llvm.PointerType).space not in (
+    if op.memref.type_as(MemRefType).space is gpu.PRIVATE or address.type_as(llvm.PointerType).space not in (
         0,
         GLOBAL_SPACE,
         SHARED_SPACE,
