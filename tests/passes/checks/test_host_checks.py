@@ -329,3 +329,17 @@ def test_the_region_of_an_atomic_gets_no_check():
       memref.atomic_yield %size : i32
     }}"""
     assert assert_clean(host(body, f"%r: {ROW}, %i: index"), [0, 0], 0, opt_level=0).args[0] == [2, 0]
+
+
+def test_an_element_that_one_op_moves_may_outlive_its_buffer():
+    ir = """func.func private @make(%x: tensor<2xi32>) -> tensor<1xi32> attributes {no_inline} {
+      %r = stablehlo.slice %x [1:2] : (tensor<2xi32>) -> tensor<1xi32>
+      %s = stablehlo.add %r, %r : tensor<1xi32>
+      return %s : tensor<1xi32>
+    }
+    func.func @main(%x: tensor<2xi32>) -> tensor<i32> {
+      %made = call @make(%x) : (tensor<2xi32>) -> tensor<1xi32>
+      %r = stablehlo.reshape %made : (tensor<1xi32>) -> tensor<i32>
+      return %r : tensor<i32>
+    }"""
+    assert assert_clean(ir, [3, 4]).results == [8]

@@ -40,6 +40,7 @@ _MERGES = (llvm.InsertElementOp, llvm.ShuffleVectorOp, llvm.FreezeOp)
 class Watcher:
     def __init__(self, p: Probe, buffers: Buffers, undisturbed: Set[Operation]) -> None:
         self._p, self._buffers, self._undisturbed = p, buffers, undisturbed
+        self._copied: set[Operation] = set()  # loads that are checked at their stores
 
     def watch(self, op: Operation) -> None:
         if isinstance(op, ElementAccess) and op.loc in self._p.swept:
@@ -61,6 +62,7 @@ class Watcher:
 
     def load(self, op: llvm.LoadOp) -> None:
         if is_copied(op):
+            self._copied.add(op)
             return
         how, size = Access.NEEDS_VALUE, bytes_touched(op.result.type, self._p)
         is_merged = self._buffers.is_own(op.address) and _is_merged(op.result)
@@ -82,7 +84,7 @@ class Watcher:
 
     def store(self, op: llvm.StoreOp) -> None:
         source, size = op.value.op, bytes_touched(op.value.type, self._p)
-        if isinstance(source, llvm.LoadOp) and is_copied(op):
+        if isinstance(source, llvm.LoadOp) and source in self._copied:
             self._copy(op.address, source.address, size)
             return
         how = Access.WRITE | self._sharing(op.address) | (Access.ATOMIC if op.ordering != "not_atomic" else Access.READ)

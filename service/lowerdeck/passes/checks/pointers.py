@@ -106,7 +106,14 @@ def is_copied(access: llvm.LoadOp | llvm.StoreOp) -> bool:
     load, (store, *others) = value.op, value.uses or (None,)
     if others or not isinstance(load, llvm.LoadOp) or not isinstance(store, llvm.StoreOp):
         return False
-    return store.value is value and _have_one_source(load, store) and store.parent is load.parent
+    if store.value is not value or not _have_one_source(load, store) or store.parent is not load.parent:
+        return False
+    between: Operation | None = load  # The copy is checked at the store, so its source must last until then.
+    while between is not None and between is not store:
+        if isinstance(between, llvm.CallOp) and between.callee == "free":
+            return False
+        between = between.next
+    return True
 
 
 def is_part_of_word(op: llvm.LoadOp | llvm.AtomicRMWOp | llvm.CmpXchgOp) -> bool:
