@@ -1,5 +1,6 @@
-"""Runs tensor programs through kernels on the cpu device."""
+"""Runs tensor programs through kernels on the cpu device, or on the one that OFFLOAD_DEVICE names."""
 
+import os
 from base64 import b64encode
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from lowerdeck_api.arrays import from_encoded, to_bytes
 from support import lower
 
+DEVICE = os.environ.get("OFFLOAD_DEVICE", "cpu")
 RNG = np.random.default_rng(0)
 PASSES = (
     "form-kernels,one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion="
@@ -29,7 +31,7 @@ def encoded(arrays):
 
 def offloaded(ir, *arrays, checks=True, pipeline="auto", emit=(), **target):
     """The results of @main, and the response. With checks, a missing transfer or a leak is a warning."""
-    execute = {"args": encoded(arrays), "arrays": "base64", "checks": checks}
+    execute = {"args": encoded(arrays), "arrays": "base64", "device": DEVICE, "checks": checks and DEVICE == "cpu"}
     response = lower(ir, pipeline, emit=["remarks", *emit], execute=execute, target={"offload": "gpu", **target})
     assert not response.diagnostics, response.diagnostics[0].rendered
     return list(map(from_encoded, response.execution.results)), response

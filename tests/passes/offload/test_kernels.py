@@ -9,26 +9,40 @@ from passes.offload.offloading import PASSES, RNG, encoded, integers, kernels, o
 from support import fails, lower
 
 
-@pytest.mark.parametrize(
-    ("shape", "axis", "mapping"),
-    [
-        ((3, 700), 1, "256 threads for each row, 256 in a block"),  # shuffles, and then shared memory
-        ((6, 40), 1, "16 threads for each row, 32 in a block"),  # two teams in a warp
-        ((90, 24), 0, "8 threads for each row, 192 in a block"),  # the rows lie side by side
-        (("?",), 0, "; then"),
-    ],
-)
-def test_reductions(shape, axis, mapping):
-    x = integers(*(1031 if size == "?" else size for size in shape))
-    start = np.asarray(x.max(axis))
-    (result,), response = offloaded(reduction(shape, [axis], "arith.addf"), x, start)
-    assert np.array_equal(result, x.sum(axis) + start)
-    assert mapping in kernels(response)
+REDUCTIONS = [
+    ((3, 700), 1, "256 threads for each row, 256 in a block"),  # shuffles, and then shared memory
+    ((6, 40), 1, "16 threads for each row, 32 in a block"),  # two teams in a warp
+    ((90, 24), 0, "8 threads for each row, 192 in a block"),  # the rows lie side by side
+    (("?",), 0, "; then"),
+]
+
+
+def test_reductions():
+    def spell(sizes):
+        return f"tensor<{''.join(f'{size}x' for size in sizes)}f32>"
+
+    parameters, lines, types, arrays = [], [], [], []
+    for i, (shape, axis, _) in enumerate(REDUCTIONS):
+        source, result = spell(shape), spell(shape[:axis] + shape[axis + 1 :])
+        parameters.append(f"%x{i}: {source}, %s{i}: {result}")
+        operands = f"ins(%x{i} : {source}) outs(%s{i} : {result})"
+        lines.append(f"%r{i} = linalg.reduce {{ arith.addf }} {operands} dimensions = [{axis}]\n")
+        types.append(result)
+        x = integers(*(1031 if size == "?" else size for size in shape))
+        arrays += [x, np.asarray(x.max(axis))]
+    ending = f"return %r0, %r1, %r2, %r3 : {', '.join(types)}"
+    ir = f"func.func @main({', '.join(parameters)}) -> ({', '.join(types)}) {{\n{''.join(lines)}{ending}\n}}"
+    results, response = offloaded(ir, *arrays)
+    for i, (_, axis, mapping) in enumerate(REDUCTIONS):
+        assert np.array_equal(results[i], arrays[2 * i].sum(axis) + arrays[2 * i + 1])
+        assert mapping in said(response, "offloaded")[i].message
 
 
 def test_strict_math_sums_in_order():
     x = RNG.standard_normal((9, 301)).astype(np.float32)
-    (result,), _ = offloaded(reduction(x.shape, [1], "arith.addf"), x, np.zeros(9, np.float32), math="strict")
+    (result,), _ = offloaded(
+        reduction(x.shape, [1], "arith.addf"), x, np.zeros(9, np.float32), checks=False, math="strict"
+    )
     assert np.array_equal(result, x.cumsum(1, dtype=np.float32)[:, -1])
 
 

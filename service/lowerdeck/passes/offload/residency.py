@@ -100,9 +100,8 @@ class Residency:
                 # Arguments may alias each other, so a copy of one is right only while none of them changes.
                 is_changed = any(map(self._may_change, flow.reached(arguments)))
                 yield from (each for each in arguments if is_changed or not _is_dense(each))
-                are_owned = (
-                    self._has_frees and visibility(function) == "public" and has_mark(function.loc, Mark.BUFFERIZED)
-                )
+                is_on_tensors = has_mark(function.loc, Mark.BUFFERIZED)
+                are_owned = self._has_frees and is_on_tensors and visibility(function) == "public"
                 yield from (each for each in results if not (are_owned and _is_dense(each)))
 
     def _is_movable(self, buffer: Value) -> bool:

@@ -83,7 +83,8 @@ class ScalarTile(Tile):
     def multiply(self, builder: DeviceEmitter, thread: Value, factors: Values, sums: Values) -> Values:
         owners, (times, plus) = builder.digits(thread, [SIDE, SIDE]), self.arithmetic
         # With no annotation, so that the GPU's compiler may unroll it.
-        loop = builder.insert(scf.ForOp.over(builder.loc, *map(builder.index, (0, self.depth, 1)), sums))
+        start, end, step = map(builder.index, (0, self.depth, 1))
+        loop = builder.insert(scf.ForOp.over(builder.loc, start, end, step, sums))
         with builder.at(loop.body.entry):
             lhs, rhs = (
                 [
