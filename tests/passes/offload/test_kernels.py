@@ -8,7 +8,6 @@ from passes.kernels.test_rows import reduction
 from passes.offload.offloading import PASSES, RNG, encoded, integers, kernels, offloaded, said
 from support import fails, lower
 
-
 REDUCTIONS = [
     ((3, 700), 1, "256 threads for each row, 256 in a block"),  # shuffles, and then shared memory
     ((6, 40), 1, "16 threads for each row, 32 in a block"),  # two teams in a warp
@@ -61,6 +60,19 @@ def test_temporaries_in_shared_memory_and_in_the_devices():
     for result, x in zip(results, inputs, strict=True):
         np.testing.assert_allclose(result, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
     assert response.device_code[0].text.count(".entry") == 2
+
+
+def test_a_transpose_with_edges():
+    source, result = "tensor<45x2x?xf32>", "tensor<2x?x45xf32>"
+    ir = f"""func.func @main(%x: {source}, %y: {result}) -> {result} {{
+      %t = linalg.transpose ins(%x : {source}) outs(%y : {result}) permutation = [1, 2, 0]
+      %r = arith.subf %t, %y : {result}
+      return %r : {result}
+    }}"""
+    x, y = integers(45, 2, 37), integers(2, 37, 45)
+    (result,), response = offloaded(ir, x, y)
+    assert np.array_equal(result, x.transpose(1, 2, 0) - y)
+    assert "a transpose" in kernels(response)
 
 
 def test_a_product_with_edges_keeps_the_order_of_its_sums_and_the_sign_of_zero():

@@ -19,7 +19,7 @@ from lowerdeck.passes.kernels.bodies import prepare
 from lowerdeck.passes.kernels.from_buffers import nest_on_buffers, relaxes
 from lowerdeck.passes.kernels.sharing import copy_into, define_function, structure
 from lowerdeck.passes.kernels.splitting import split_reduction
-from lowerdeck.passes.kernels.streams import flatten
+from lowerdeck.passes.kernels.streams import FlatKernel, flatten
 from lowerdeck.passes.linalg.loops import loop_sizes, lower_boxes_in_order
 from lowerdeck.passes.offload.launching import DeviceEmitter, DeviceScratch
 from lowerdeck.passes.offload.memory import queued
@@ -27,6 +27,7 @@ from lowerdeck.passes.offload.products import emit_product, plan_product
 from lowerdeck.passes.offload.rows import emit_rows
 from lowerdeck.passes.offload.selection import independent_loops
 from lowerdeck.passes.offload.tensor_cores import has_tensor_cores
+from lowerdeck.passes.offload.transposes import emit_transpose, plan_transpose
 from lowerdeck.passes.transforms.dead_code import remove_dead_code
 
 _FEW_RESULTS = 16
@@ -97,18 +98,23 @@ class Launchers:
 
     def _emit_kernel(self, builder: DeviceEmitter, kernel: Kernel) -> str:
         kernel.is_relaxed &= self.context.machine.opt_level > 0
-        flat, scratch, descriptions = flatten(builder, kernel), DeviceScratch(builder), []
+        flat, scratch = flatten(builder, kernel), DeviceScratch(builder)
         for stage in flat.stages:
             prepare(stage.nest, is_relaxed=flat.is_relaxed)
         parts = _PARTS_FOR_FEW if likely_trips(flat.rows) <= _FEW_RESULTS else _PARTS
-        for part in split_reduction(builder, flat, scratch, parts):
-            if (product := plan_product(part, has_tensor_cores=has_tensor_cores(self.context.gpu_arch))) is None:
-                descriptions.append(emit_rows(builder, part, scratch))
-            else:
-                emit_product(builder, product)
-                descriptions.append(product.describe())
+        pieces = split_reduction(builder, flat, scratch, parts)
+        descriptions = [self._map(builder, piece, scratch) for piece in pieces]
         scratch.free()
         return "; then ".join(descriptions)
+
+    def _map(self, builder: DeviceEmitter, kernel: FlatKernel, scratch: DeviceScratch) -> str:
+        if product := plan_product(kernel, has_tensor_cores=has_tensor_cores(self.context.gpu_arch)):
+            emit_product(builder, product)
+            return product.describe()
+        if transpose := plan_transpose(kernel):
+            emit_transpose(builder, transpose)
+            return "a transpose through shared memory"
+        return emit_rows(builder, kernel, scratch)
 
     def _emit_loops(self, builder: DeviceEmitter, op: linalg.Structured, function: func.FuncOp) -> str:
         """For an op that fusion cannot read. Each thread runs its loops, with one trip of the independent ones."""
