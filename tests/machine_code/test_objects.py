@@ -344,7 +344,7 @@ def test_other_targets_need_only_the_c_library(tmp_path, triple):
     assert {name for kind, name in named if kind == "T"} == {"model_main", "work"}
     allowed = {*symbols.LIBC, *symbols.LIBM, "bzero", "malloc", "puts", "_fltused", "__stack_pointer"}
     assert {name for kind, name in named if kind == "U"} <= allowed
-    assert WEIGHTS.tobytes() in response.object_bytes
+    assert WEIGHTS[-1, -4:].tobytes() in response.object_bytes  # they are packed in panels
     assert "<unknown>" not in tool("llvm-objdump-22", "-d", tmp_path / "model.o")
     assert response.diagnostics == []
 
