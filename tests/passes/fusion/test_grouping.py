@@ -41,6 +41,12 @@ def test_a_softmax_and_its_producer_are_one_kernel():
     np.testing.assert_allclose(run_arrays(fused, x)[0], powers / powers.sum(1, keepdims=True), rtol=1e-5)
 
 
+def test_a_scaled_softmax_of_huge_numbers_is_finite_under_relaxed_math():
+    x = np.random.default_rng(0).standard_normal((64, 200)).astype(np.float32) * 1e30
+    (result,) = run_arrays(SOFTMAX.replace("divf", "mulf").replace("0.5", "0.3"), x, math="relaxed")
+    assert np.array_equal(result, x == x.max(1, keepdims=True))
+
+
 def test_a_layer_is_one_kernel_through_a_transpose_and_a_reshape():
     assert transform(LAYER, "form-kernels").count('"fused.kernel"') == 1
     x, w, b = (np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32) for shape in ((32, 64), (48, 64), 48))
@@ -112,3 +118,27 @@ def test_an_update_of_a_writable_tensor_reaches_its_memref():
     assert run(ir, [0.0, 0.0], [1.0, 2.0]).results == [[2.0, 4.0]]
     store = "bufferization.materialize_in_destination %r in writable %m : (tensor<?xf32>, memref<?xf32>) -> ()"
     assert "fused.kernel" in transform(ir.replace("return", f"{store}\nreturn"), "form-kernels")
+
+
+def test_a_function_that_a_gpu_kernel_calls_keeps_its_loops():
+    buffer = "memref<256x256xf32>"
+    ir = f"""func.func @inner(%a: {buffer}, %c: {buffer}) {{
+      linalg.matmul ins(%a, %a : {buffer}, {buffer}) outs(%c : {buffer})
+      %t = bufferization.to_tensor %a restrict : {buffer} to tensor<256x256xf32>
+      %r = math.exp %t : tensor<256x256xf32>
+      bufferization.materialize_in_destination %r in writable %c : (tensor<256x256xf32>, {buffer}) -> ()
+      return
+    }}
+    func.func @outer(%a: {buffer}, %c: {buffer}) {{
+      call @inner(%a, %c) : ({buffer}, {buffer}) -> ()
+      return
+    }}
+    func.func @main(%a: {buffer}, %c: {buffer}, %n: index) {{
+      gpu.launch blocks(%x, %y, %z) in (%p = %n, %q = %n, %r = %n) threads(%u, %v, %w) in (%s = %n, %t = %n, %o = %n) {{
+        func.call @outer(%a, %c) : ({buffer}, {buffer}) -> ()
+        gpu.terminator
+      }}
+      return
+    }}"""
+    assert "__kernel" not in transform(ir, "form-kernels,one-shot-bufferize,lower-kernels")
+    assert "__kernel" in transform(ir.replace("func.call", "//"), "form-kernels,one-shot-bufferize,lower-kernels")

@@ -30,6 +30,11 @@ def test_strict_math_sums_in_order():
     assert np.array_equal(result, x.cumsum(1, dtype=np.float32)[:, -1])
 
 
+def test_a_sum_in_lanes_keeps_the_sign_of_zero():
+    x = np.full((64, 203), -0.0, np.float32)
+    assert np.signbit(run_arrays(reduction(x.shape, [1], "arith.addf"), x, x[:, 0].copy())[0]).all()
+
+
 def test_a_maximum_keeps_nan_and_the_sign_of_zero():
     x = np.full((4, 3001), -0.0, np.float32)
     x[1, 2999], x[2, 17], x[3] = 0.0, np.nan, -np.inf

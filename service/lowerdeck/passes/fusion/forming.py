@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from lowerdeck.analysis.survey import Survey
-from lowerdeck.dialects import gpu, linalg
+from lowerdeck.dialects import func, gpu, linalg
 from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import TensorType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.fusion.grouping import Grouping
@@ -26,11 +27,24 @@ def wants_fast_code(context: Context) -> bool:
     return context.machine.opt_level > 0 and not context.has_checks
 
 
-def is_on_device(op: Operation) -> bool:
-    def is_mapped(loop: Operation) -> bool:
-        return isinstance(loop, LoopLike) and "mapping" in loop.attrs
+def _holds_device_code(op: Operation) -> bool:
+    return isinstance(op, gpu.ModuleOp | gpu.LaunchOp) or (isinstance(op, LoopLike) and "mapping" in op.attrs)
 
-    return any(isinstance(up, gpu.ModuleOp | gpu.LaunchOp) or is_mapped(up) for up in op.ancestors())
+
+def is_on_device(op: Operation) -> bool:
+    return any(map(_holds_device_code, op.ancestors()))
+
+
+def device_code(root: Operation, symbols: SymbolTables) -> set[Operation]:
+    """The ops that a device may run, with those of the functions that it calls. They keep their plain loops."""
+    pending = list(filter(_holds_device_code, root.walk()))
+    found: set[Operation] = set()
+    while pending:
+        ops = [op for op in pending.pop().walk() if op not in found]
+        found.update(ops)
+        callees = (symbols.lookup(op, op.callee) for op in ops if isinstance(op, func.CallOp))
+        pending += [callee for callee in dict.fromkeys(callees) if callee is not None and callee not in found]
+    return found
 
 
 def is_large(op: Operation) -> bool:
@@ -62,9 +76,9 @@ class FormKernels(Pass, name="form-kernels"):
         if (context.has_checks and not context.offloads) or updates_memrefs(root):
             return
         Rewriter(root, context.symbols).apply(_TO_LINALG)
-        is_shared = shares_memory(root)
+        is_shared, on_device = shares_memory(root), device_code(root, context.symbols)
         holders = (op.parent for op in root.walk() if isinstance(op, linalg.Structured) and op.results)
-        blocks = {block: None for block in holders if block is not None and not is_on_device(block.terminator)}
+        blocks = {block: None for block in holders if block is not None and block.last not in on_device}
         # Inner blocks first: they look through the fills of the blocks around them.
         for block in sorted(blocks, key=lambda block: -sum(1 for _ in block.terminator.ancestors())):
             Grouping(block, context, shares_memory=is_shared).run()

@@ -12,7 +12,7 @@ from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTable, visibility
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.fusion.forming import wants_fast_code
+from lowerdeck.passes.fusion.forming import device_code, wants_fast_code
 from lowerdeck.passes.kernels.from_buffers import is_candidate, to_kernel
 from lowerdeck.passes.kernels.functions import KernelLibrary
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
@@ -36,8 +36,10 @@ class LowerKernels(Pass, name="lower-kernels"):
 
     def run(self, root: Operation, context: Context) -> None:
         builder, aliasing = IndexRewriter(root, context.symbols), Aliasing()
-        for op in filter(is_candidate, root.walk()) if wants_fast_code(context) else ():
-            to_kernel(op, builder, aliasing, context.math)
+        on_device = device_code(root, context.symbols)
+        for op in root.walk() if wants_fast_code(context) else ():
+            if op not in on_device and is_candidate(op):
+                to_kernel(op, builder, aliasing, context.math)
         libraries: dict[SymbolTable, KernelLibrary] = {}
         for op in root.walk():
             if isinstance(op, fused.KernelOp) and not op.results:

@@ -127,11 +127,13 @@ class Row:
         for number, partial in enumerate(walk(builder, spans, lanes, point, trip, neutrals)):
             kind, total = kinds[number % count], results[number % count]
             if isinstance(partial.type, VectorType):
-                folded = builder.build(vector.ReductionOp, kind=kind, source=partial, result=total.type)
+                # With no `acc`, a sum would start from 0.0 and lose the sign of -0.0.
+                folded = builder.build(vector.ReductionOp, kind=kind, source=partial, acc=total, result=total.type)
                 if isinstance(total.type, FloatType):
                     allow(folded, "reassoc")
-                partial = folded.result
-            results[number % count] = builder.like(combiner(kind, total.type), total, partial)
+                results[number % count] = folded.result
+            else:
+                results[number % count] = builder.like(combiner(kind, total.type), total, partial)
         return results
 
 

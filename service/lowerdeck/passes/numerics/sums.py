@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from lowerdeck.dialects import arith, memref
 from lowerdeck.ir.interfaces import LoopLike
+from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.numerics.scope import RelaxingPass
@@ -82,5 +83,8 @@ class RelaxArithmetic(RelaxingPass, name="relax-arithmetic"):
     relaxes = frozenset((arith.AddFOp, arith.SubFOp))
 
     def relax(self, op: Operation, context: Context) -> None:
+        # A kernel has its flags already. Fusion put ops side by side there whose results other stages rely on.
+        if any(has_mark(up.loc, Mark.SHARED) for up in op.ancestors()):
+            return
         contract(op)
         reorder_reduction(op)
