@@ -23,9 +23,11 @@ from lowerdeck.dialects.stablehlo.types import flattened
 from lowerdeck.frontend import Reading
 from lowerdeck.ir.diagnostics import CompileError, Diagnostic, LimitExceeded, did_you_mean
 from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.verifier import verify
 from lowerdeck.machine_code import HOST_CODE, MachineCode
 from lowerdeck.passes.base import Context, Convention
+from lowerdeck.passes.concurrency.openmp.expansion import expand_openmp
 from lowerdeck.passes.conversion.from_spirv.direct import add_launcher, runnable_shaders, shader_modules
 from lowerdeck.passes.conversion.from_stablehlo.dimension_variables import bind_dimension_variables
 from lowerdeck.passes.conversion.gpu_to_cpu.conversion import take_cpu_modules
@@ -350,7 +352,10 @@ class Job:
         try:
             listing = translate(module, layout_for(target) if target.triple else None, self.limits.constant_elements)
         except Untranslatable:
-            raise self.not_lowered(module) from None
+            # As upstream, a pipeline may leave omp ops to the translation.
+            if leftovers(module) or not expand_openmp(module, replace(self.context, symbols=SymbolTables())):
+                raise self.not_lowered(module) from None
+            return self.translate(module, verify=verify)
         if verify:
             listing.verify()
         return listing

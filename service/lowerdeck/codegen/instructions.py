@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lowerdeck.codegen.attributes import function_attributes, parameter_attributes
+from lowerdeck.codegen.frames import stays_off_frame
 from lowerdeck.codegen.spelling import address_space, mangle, spell_integer, spell_symbol
 from lowerdeck.codegen.writer import Instruction, Writer
 from lowerdeck.dialects import llvm
-from lowerdeck.dialects.llvm import arithmetic, intrinsics, linking
+from lowerdeck.dialects.llvm import arithmetic, coroutines, intrinsics, linking
 from lowerdeck.dialects.llvm.attributes import CONVENTIONS, GEP_FLAGS, OVERFLOW
 from lowerdeck.ir.attributes import IntegerAttr, quote
 from lowerdeck.ir.operation import Operation, Value
@@ -150,7 +151,8 @@ def _scope(name: str | None) -> str:
 def _alloca(op: llvm.AllocaOp, w: Writer) -> str:
     space = address_space(op.result.type_as(llvm.PointerType).space)
     room = f"{'inalloca ' * op.inalloca}{w.types[op.element_type]}, {w.typed(op.size)}"
-    return f"alloca {room}{_alignment(op)}{',' * bool(space)}{space}"
+    on_stack = ", !coro.outside.frame !{}" if stays_off_frame(op) else ""
+    return f"alloca {room}{_alignment(op)}{',' * bool(space)}{space}{on_stack}"
 
 
 @writes(llvm.GEPOp)
@@ -266,6 +268,23 @@ def _call(op: llvm.CallOp, w: Writer) -> str:
 def _call_intrinsic(op: llvm.CallIntrinsicOp, w: Writer) -> str:
     # LLVM declares it, and completes its name from the types.
     return f"call{_flags(op)} {result_type(op, w)} {spell_symbol(op.intrinsic)}({_arguments(op, w)})"
+
+
+@writes(coroutines.NoneOp)
+def _no_token(op: coroutines.NoneOp, w: Writer) -> None:
+    w.inline(op.result, "none")
+
+
+@writes(coroutines.Intrinsic)
+def _coroutine_intrinsic(op: coroutines.Intrinsic, w: Writer) -> str:
+    return f"call {result_type(op, w)} @{op.name.replace('.intr', '')}({w.all_typed(op.operands)})"
+
+
+@writes(coroutines.EndOp)
+def _coroutine_end(op: coroutines.EndOp, w: Writer) -> None:
+    """The op keeps the result that the intrinsic had before LLVM 22. Only an unwinding end could give true."""
+    w.emit(f"call void @llvm.coro.end({w.all_typed(op.operands)})")
+    w.inline(op.result, "false")
 
 
 @writes(llvm.InlineAsmOp)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from lowerdeck.dialects.llvm.attributes import PlaceholderAttr
 from lowerdeck.dialects.llvm.constants import flatten, part_of, resized
-from lowerdeck.dialects.llvm.types import FLOAT_NAMES, VOID, ArrayType, FuncType, PointerType, StructType
+from lowerdeck.dialects.llvm.types import FLOAT_NAMES, TOKEN, VOID, ArrayType, FuncType, PointerType, StructType
 from lowerdeck.ir.attributes import ArrayAttr, ScalarAttr, StringAttr, SymbolRefAttr, quote, spell_name
 from lowerdeck.ir.dense import DenseElementsAttr, DenseResourceAttr, require_data
 from lowerdeck.ir.interning import Attribute, Type
@@ -63,6 +63,8 @@ class TypeNames(dict[Type, str]):
             return f"{self[type.result]} ({', '.join([self[t] for t in type.inputs] + ['...'] * type.variadic)})"
         if type is VOID:
             return "void"
+        if type is TOKEN:
+            return "token"
         raise Untranslatable
 
     def _define(self, name: str, body: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from lowerdeck.codegen.attributes import function_attributes, parameter_attributes
+from lowerdeck.codegen.frames import create_frame_first
 from lowerdeck.codegen.global_data import DEFAULT_ALIGNMENT, can_be_imported, contents_of
 from lowerdeck.codegen.gpu_ops import define_binary, is_lowered
 from lowerdeck.codegen.initializers import spell_initializer
@@ -18,6 +19,7 @@ from lowerdeck.dialects import gpu, llvm, nvvm, rocdl
 from lowerdeck.dialects.builtin import ModuleOp
 from lowerdeck.dialects.llvm import linking
 from lowerdeck.dialects.llvm.attributes import CONVENTIONS
+from lowerdeck.dialects.llvm.coroutines import is_coroutine
 from lowerdeck.dialects.llvm.symbols import GlobalValue, Structors
 from lowerdeck.ir.attributes import ArrayAttr, StringAttr, SymbolRefAttr, quote, spell_name
 from lowerdeck.ir.cfg import reverse_postorder
@@ -179,6 +181,8 @@ def _initializer(op: llvm.GlobalOp, w: Writer) -> str:
 
 
 def _function(op: llvm.FuncOp, w: Writer) -> None:
+    if is_coroutine(op) and not op.is_declaration:
+        create_frame_first(op)
     w.start_function()
     type = op.function_type
     attributes = parameter_attributes(op.arg_attrs, len(type.inputs), w.types)

@@ -8,8 +8,8 @@ UNSUPPORTED["sparse_tensor"] = "use dense tensors, or lower it first with mlir-o
 UNSUPPORTED.update(
     dict.fromkeys(
         (
-            *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "async", "emitc"),
-            *("mpi", "omp", "pdl", "ptr", "quant", "shape"),
+            *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "emitc"),
+            *("mpi", "pdl", "ptr", "quant", "shape"),
             *("x86vector", "xegpu"),
         ),
         _LOWER_FIRST,

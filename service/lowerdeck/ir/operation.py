@@ -142,6 +142,7 @@ class Operation:
     is_symbol_table: ClassVar[bool] = False
     is_affine_scope: ClassVar[bool] = False
     is_allocation_scope: ClassVar[bool] = False
+    has_own_frame: ClassVar[bool] = False  # its region becomes a function, which other threads may run
     has_graph_regions: ClassVar[bool] = False
     keeps_blocks: ClassVar[bool] = False  # its block order is significant, so transforms must keep its blocks
     keeps_constants: ClassVar[bool] = False  # canonicalize leaves the constants of its regions inside them
@@ -543,3 +544,10 @@ def replace_all_uses(old: Sequence[Value], new: Sequence[Value]) -> None:
 
 def types_of(values: Iterable[Value]) -> tuple[Type, ...]:
     return tuple([value.type for value in values])
+
+
+def frame_around(block: Block) -> Block:
+    """The entry block of the function that will hold this block, where a stack slot is private to one thread."""
+    owner = block.parent_op
+    assert owner is not None
+    return next(op for op in (owner, *owner.ancestors()) if op.is_isolated or op.has_own_frame).regions[0].entry

@@ -132,6 +132,9 @@ def run_error(
             hint = f"execute.timeout_s may be up to {most}" if timeout_s < limits.max_run_s else f"the limit is {most}"
         case signal.SIGKILL:
             return Status.LIMIT_EXCEEDED, killed_from_outside().diagnostic
+        case Stop.DEADLOCK:
+            code, message = "deadlock", "this waits for something that no task is left to make available"
+            hint = "a group must get as many tokens as its size, and a task must not block on later work of its creator"
         case Stop.OUT_OF_MEMORY:
             status, code = Status.LIMIT_EXCEEDED, "limit_exceeded"
             asking = f"an allocation of {fault.detail:,} bytes" if fault.detail else "the program"

@@ -50,6 +50,7 @@ class Stop(IntEnum):
     BAD_DESCRIPTOR = 103
     REPORTED = 104
     """The text is a whole diagnostic, as JSON."""
+    DEADLOCK = 105
 
 
 class Pointer(NamedTuple):

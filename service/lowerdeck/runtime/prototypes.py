@@ -58,6 +58,7 @@ _TYPES = {
     "char": CType("i32", 8),
     "short": CType("i16", 16),
     "bool": CType("i8", 1),
+    "flag": CType("i1", 1, result_bits=range(1, 2)),
     # A printer shows the whole value, so it must not truncate.
     "i16": CType("i16", 16, 16),
     "i32": CType("i32", 32, 32),
@@ -154,6 +155,25 @@ _OTHERS = {
     "size ptr size? ->": "mgpuMemHostUnregisterMemRef",
     "int ->": "srand mgpuSetDefaultDevice",
 }
+_CONCURRENT = {
+    "->": "GOMP_barrier mlirAsyncRuntimePrintCurrentThreadId",
+    "-> count": "omp_get_max_threads omp_get_num_threads omp_get_thread_num",
+    "int ->": "omp_set_num_threads",
+    "ptr ptr int int? ->": "GOMP_parallel",
+    "ptr ->": """
+        GOMP_critical_name_end GOMP_critical_name_start
+        mlirAsyncRuntimeAwaitToken mlirAsyncRuntimeEmplaceToken mlirAsyncRuntimeSetTokenError
+    """,
+    "-> long": "mlirAsyncRuntimGetNumWorkerThreads",
+    "-> ptr": "mlirAsyncRuntimeCreateToken",
+    "size -> ptr": "mlirAsyncRuntimeCreateGroup mlirAsyncRuntimeCreateValue",
+    "ptr size ->": "mlirAsyncRuntimeAddRef mlirAsyncRuntimeDropRef",
+    "ptr -> flag": "mlirAsyncRuntimeIsTokenError",
+    "ptr -> ptr": "mlirAsyncRuntimeGetValueStorage",
+    "ptr ptr -> long": "mlirAsyncRuntimeAddTokenToGroup",
+    "ptr ptr ->": "mlirAsyncRuntimeExecute",
+    "ptr ptr ptr ->": "mlirAsyncRuntimeAwaitTokenAndExecute",
+}
 
 
 def _prototype(row: str, element: str | None = None, rank: int | None = None) -> Prototype:
@@ -186,7 +206,7 @@ def _memref_utilities() -> Iterator[tuple[str, Prototype]]:
 
 @cache
 def prototypes() -> dict[str, Prototype]:
-    table = {name: _prototype(row) for row, names in _OTHERS.items() for name in names.split()}
+    table = {name: _prototype(row) for row, names in (*_OTHERS.items(), *_CONCURRENT.items()) for name in names.split()}
     table.update((*_libm(), *_memref_utilities()))
     return table | {alias: table[name] for alias, name in (symbols.ALIASES | symbols.LIBDEVICE).items()}
 

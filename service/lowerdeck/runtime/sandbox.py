@@ -336,6 +336,8 @@ def _recipe(program: Program, target: Target, device: str) -> tuple[Fields, list
         "data": [(each.name, each.is_constant, each.alignment) for each in program.data],
     }
     has_tasks = TASK_RUNNER in program.externals or any(kernel.accesses for each in modules for kernel in each.kernels)
+    if not symbols.CONCURRENT.isdisjoint(program.externals):
+        has_tasks = not uses_gpu  # A device must not be called from several threads.
     recipe["threaded"] = has_tasks and not recipe["checked"]  # The checker has no locks.
     if recipe["checked"] and device == "cuda":
         raise checks_need_cpu()

@@ -40,6 +40,30 @@ NATIVE_IMPLICIT = _names("""
     __divided_by_zero __run_tasks __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2
 """)
 
+# Defined in child/teams.ll and child/async.ll, under the same prefix. A program that calls one gets threads.
+_ASYNC = "mlirAsyncRuntime"
+CONCURRENT = _names("""
+    GOMP_barrier GOMP_critical_name_end GOMP_critical_name_start GOMP_parallel
+    omp_get_max_threads omp_get_num_threads omp_get_thread_num omp_set_num_threads mlirAsyncRuntimGetNumWorkerThreads
+""") | {
+    _ASYNC + name
+    for name in _names("""
+        AddRef AddTokenToGroup AwaitToken AwaitTokenAndExecute CreateGroup CreateToken CreateValue DropRef EmplaceToken
+        Execute GetValueStorage IsTokenError PrintCurrentThreadId SetTokenError
+    """)
+}
+_ASYNC_ALIASES = {
+    _ASYNC + name.replace("Token", kind): _ASYNC + name
+    for name, kinds in {
+        "AwaitToken": ("Value", "AllInGroup"),
+        "AwaitTokenAndExecute": ("Value", "AllInGroup"),
+        "EmplaceToken": ("Value",),
+        "IsTokenError": ("Value", "Group"),
+        "SetTokenError": ("Value",),
+    }.items()
+    for kind in kinds
+}
+
 # Defined in child/utilities.py.
 CALLBACKS = _names("exit nanoTime rtclock rtdrand rtrand rtsrand")
 MEMREF_UTILITIES = frozenset(
@@ -77,13 +101,15 @@ IN_KERNELS = {*LIBDEVICE, "__assertfail", "free", "malloc", "vprintf"} | {
 
 ALIASES = {
     **ALLOCATOR_ALIASES,
+    **_ASYNC_ALIASES,
+    "omp_get_wtime": "rtclock",
     # With no memref among its parameters, a function is its own C interface.
     **{C_INTERFACE + name: name for name in NATIVE | CALLBACKS if name.startswith(("print", "rt", "nano"))},
     C_INTERFACE + "memrefCopy": "memrefCopy",
 }
 
 BUILT_IN = frozenset(
-    {*LIBM, *LIBM_COMPLEX, *LIBC, *STREAMS, *NATIVE, *CALLBACKS, *GPU_RUNTIME, *MEMREF_UTILITIES, *ALIASES}
+    {*LIBM, *LIBM_COMPLEX, *LIBC, *STREAMS, *NATIVE, *CONCURRENT, *CALLBACKS, *GPU_RUNTIME, *MEMREF_UTILITIES, *ALIASES}
     | {C_INTERFACE + name for name in (*MEMREF_UTILITIES, *RANKED_PRINTERS, "printMemrefVector4x4xf32")}
 )
 

@@ -1,5 +1,6 @@
 """The llvm dialect: the target of every lowering, and an input in its own right."""
 
+from lowerdeck.dialects.llvm import coroutines
 from lowerdeck.dialects.llvm.aggregates import (
     ExtractElementOp,
     ExtractValueOp,
@@ -142,6 +143,7 @@ __all__ = [
     "XOrOp",
     "ZExtOp",
     "ZeroOp",
+    "coroutines",
 ]
 
 UNSUPPORTED.update(
@@ -150,6 +152,5 @@ UNSUPPORTED.update(
         **dict.fromkeys(("llvm.indirectbr", "llvm.blockaddress", "llvm.blocktag"), "use llvm.switch"),
         **dict.fromkeys(("llvm.mlir.ifunc", "llvm.dso_local_equivalent"), "name the symbol itself"),
         **dict.fromkeys(("llvm.intr.invariant", "llvm.intr.annotation", "llvm.intr.var", "llvm.intr.ptr"), "remove it"),
-        "llvm.intr.coro": "use llvm.call_intrinsic",
     }
 )

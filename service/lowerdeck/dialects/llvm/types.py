@@ -25,6 +25,11 @@ class VoidType(Type):
         return "!llvm.void"
 
 
+class TokenType(Type):
+    def spell(self) -> str:
+        return "!llvm.token"
+
+
 class PointerType(Type):
     space: int = 0
 
@@ -67,7 +72,7 @@ class FuncType(Type):
         return f"!llvm.func<{_inner([self.result])} ({_inner(self.inputs)}{rest})>"
 
 
-VOID, PTR = VoidType(), PointerType()
+VOID, PTR, TOKEN = VoidType(), PointerType(), TokenType()
 
 
 def is_value_type(type: Type) -> bool:
@@ -176,6 +181,7 @@ def _function(parser: TypeParser) -> Type:
 
 _PARSERS: dict[str, Callable[[TypeParser], Type]] = {
     "void": lambda parser: VOID,
+    "token": lambda parser: TOKEN,
     "ptr": _pointer,
     "array": _array,
     "struct": _struct,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowerdeck.analysis.captures import captured_values
 from lowerdeck.dialects import arith, bufferization, tensor
 from lowerdeck.dialects.function_like import FunctionLike, ReturnLike
 from lowerdeck.dialects.memref.rules import any_memref
@@ -94,6 +95,9 @@ class _Sweep:
         has_tensors = any(map(is_tensor, op.operands + op.results))
         if has_tensors and self.setting.is_known(op):
             self._decide(op)
+        if op.has_own_frame and any(is_tensor(value) and value.constant is None for value in captured_values(op)):
+            hint = "share memrefs between threads: a tensor's buffer could be reused or freed while another reads it"
+            raise op.error("uses a tensor from outside its region", code="unsupported", hint=hint)
         if op.regions and not op.is_isolated:
             self._regions(op)
         if has_tensors:

@@ -131,7 +131,7 @@ class Buffers:
                 p.tell("escape", record)
                 self._records[Origin(parameter)] = record
 
-    def retire_frame(self, op: llvm.ReturnOp) -> None:
+    def retire_frame(self, op: Operation) -> None:
         p = self._p
         p.ahead(op)
         if self._scoped is not None:

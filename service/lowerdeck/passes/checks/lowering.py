@@ -10,6 +10,7 @@ from lowerdeck.analysis.survey import Survey
 from lowerdeck.codegen.checker_abi import PREFIX, Access
 from lowerdeck.dialects import check, gpu, llvm, nvvm
 from lowerdeck.dialects.builtin import CastOp, ModuleOp
+from lowerdeck.dialects.llvm import coroutines
 from lowerdeck.ir.attributes import UNIT
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cfg import erase_unreachable
@@ -22,6 +23,7 @@ from lowerdeck.passes.checks.memory import Watcher
 from lowerdeck.passes.checks.pointers import Origins, repeated_accesses, undisturbed_loads
 from lowerdeck.passes.checks.probe import Probe
 from lowerdeck.passes.checks.streams import has_streams
+from lowerdeck.passes.concurrency.openmp.expansion import expand_openmp
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 from lowerdeck.passes.devices import kinds_of
@@ -38,6 +40,7 @@ class LowerChecks(Pass, name="lower-checks"):
     needs_symbol_table = True
 
     def run(self, root: Operation, context: Context) -> None:
+        expand_openmp(root, context)
         on_device = isinstance(root, gpu.ModuleOp)
         functions = [] if _DONE in root.attrs or (on_device and "rocdl" in kinds_of(root)) else [*_functions(root)]
         _reconcile(root)
@@ -138,7 +141,7 @@ def _instrument(
     for op in sorted(ops, key=lambda op: not (isinstance(op, llvm.CallOp) and op.results)):
         if op not in repeated:
             watcher.watch(op)
-        if isinstance(op, llvm.ReturnOp):
+        if isinstance(op, coroutines.FreeOp if coroutines.is_coroutine(function) else llvm.ReturnOp):
             buffers.retire_frame(op)
     _limit_inlining(function, on_device=on_device)
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from lowerdeck.codegen.checker_abi import ALLOCATOR_ALIASES, DRIVER, PREFIX, Access, Kind
 from lowerdeck.dialects import gpu, llvm, nvvm
+from lowerdeck.dialects.llvm import coroutines
 from lowerdeck.dialects.nvvm.fragments import TILE_ROWS
 from lowerdeck.ir.interfaces import ElementAccess
 from lowerdeck.ir.interning import Type
@@ -190,7 +191,7 @@ class Watcher:
     def call(self, op: llvm.CallOp) -> None:
         name = op.callee or ""
         callee = self._p.symbols.lookup(op, name) if name else None
-        if not isinstance(callee, llvm.FuncOp) or not callee.is_declaration:
+        if not isinstance(callee, llvm.FuncOp) or not callee.is_declaration or _handles_frame(op):
             return
         kinds = "".join(map(_letter, op.operand_types)) + ":" + "".join(map(_letter, op.result_types))
         signature, rule = _BUILT_INS.get(ALLOCATOR_ALIASES.get(name, name), ("", None))
@@ -271,6 +272,15 @@ class Watcher:
     def wait(self, op: Operation, name: str) -> None:
         self._p.behind(op)
         self._p.tell(name, self._p.who)
+
+
+def _handles_frame(op: llvm.CallOp) -> bool:
+    """Whether it allocates or frees a coroutine's frame, which is no buffer: the stack buffers in it are."""
+    users = (user for result in op.results for user in result.uses)
+    sources = (operand.op for operand in op.operands)
+    return any(isinstance(each, coroutines.BeginOp) for each in users) or any(
+        isinstance(each, coroutines.FreeOp) for each in sources
+    )
 
 
 def _letter(type: Type) -> str:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from lowerdeck.analysis.captures import captured_values
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, gpu, llvm, memref
 from lowerdeck.dialects.target_intrinsics import TargetIntrinsic
@@ -23,14 +24,6 @@ from lowerdeck.passes.conversion.to_llvm.type_converter import SHARED_SPACE
 # In the order of a launch's block arguments.
 _QUERIES = (gpu.BlockIdOp, gpu.ThreadIdOp, gpu.GridDimOp, gpu.BlockDimOp, gpu.ClusterIdOp, gpu.ClusterDimBlocksOp)
 _MAX_SINK_DEPTH = 16
-
-
-def captured_values(op: Operation) -> list[Value]:
-    """The values from outside that the op's regions use, in the order of their first use."""
-    inside = op.walk()[1:]
-    defined = {result for inner in inside for result in inner.results}
-    defined.update(arg for owner in (op, *inside) for region in owner.regions for b in region.blocks for arg in b.args)
-    return list(dict.fromkeys(value for inner in inside for value in inner.operands if value not in defined))
 
 
 def _redirect(ops: Iterable[Operation], values: dict[Value, Value]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from lowerdeck.analysis.aliasing import Aliasing
+from lowerdeck.analysis.captures import captured_values
 from lowerdeck.dialects import func, fused, memref
 from lowerdeck.ir.attributes import TypeAttr
 from lowerdeck.ir.builder import Builder
@@ -16,7 +17,6 @@ from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import FunctionType, MemRefType, TensorType
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.fusion.encoding import decode
-from lowerdeck.passes.gpu.outlining import captured_values
 from lowerdeck.passes.kernels.bodies import prepare
 from lowerdeck.passes.kernels.costs import Costs
 from lowerdeck.passes.kernels.emitter import Emitter, Scratch

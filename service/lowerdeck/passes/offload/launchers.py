@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from lowerdeck.analysis.captures import captured_values
 from lowerdeck.dialects import func, fused, gpu, linalg
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.attributes import UNIT, StringAttr, SymbolRefAttr
@@ -14,7 +15,7 @@ from lowerdeck.passes.base import Context
 from lowerdeck.passes.fusion.encoding import decode
 from lowerdeck.passes.fusion.nests import Kernel, likely_trips
 from lowerdeck.passes.fusion.reading import is_nest
-from lowerdeck.passes.gpu.outlining import captured_values, kernel_of, launch_by_name, sink_into
+from lowerdeck.passes.gpu.outlining import kernel_of, launch_by_name, sink_into
 from lowerdeck.passes.kernels.bodies import prepare
 from lowerdeck.passes.kernels.from_buffers import nest_on_buffers, relaxes
 from lowerdeck.passes.kernels.sharing import copy_into, define_function, structure

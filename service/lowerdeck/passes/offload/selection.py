@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from lowerdeck.analysis.buffer_flow import is_buffer
+from lowerdeck.analysis.captures import captured_values
 from lowerdeck.dialects import cf, func, fused, linalg, memref
 from lowerdeck.dialects.linalg.structured import PARALLEL
 from lowerdeck.ir.affine import AffineDim
@@ -16,7 +17,6 @@ from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import ComplexType, MemRefType, ScalarType, VectorType
 from lowerdeck.passes.fusion.forming import MIN_TRIPS, is_on_device
 from lowerdeck.passes.fusion.reading import is_nest
-from lowerdeck.passes.gpu.outlining import captured_values
 
 _DEVICE_DIALECTS = frozenset(("arith", "math", "complex", "index", "affine", "scf", "ub", "linalg", "fused"))
 _MAX_WIDTH = 64

@@ -17,6 +17,7 @@ from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import spell_types
 from lowerdeck.passes.bufferize.one_shot import OneShotBufferize
+from lowerdeck.passes.conversion.to_llvm.openmp import is_converted
 from lowerdeck.passes.pipeline import phases
 from lowerdeck.passes.pipeline.auto import fitted
 from lowerdeck.passes.pipeline.options import spell_pass
@@ -27,7 +28,7 @@ Marked = list[tuple[Step, bool]]  # the steps of a corrected pipeline, each with
 
 
 def leftovers(module: Operation) -> list[Operation]:
-    return [op for op in module.walk() if not is_translatable(op)]
+    return [op for op in module.walk() if not (is_translatable(op) or is_converted(op))]
 
 
 def not_lowered(module: Operation, pipeline: Pipeline, restart: Callable[[], Runner]) -> CompileError:

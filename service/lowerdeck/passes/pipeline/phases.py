@@ -44,10 +44,14 @@ _STABLEHLO = "stablehlo-legalize-to-linalg"
 _OUTLINE = "gpu-launch-sink-index-computations,gpu-kernel-outlining"
 # A conversion takes every module that is tied to no kind of GPU, so the other kind has a turn both before and after it.
 _DEVICES = "gpu.module(convert-gpu-to-nvvm,convert-gpu-to-rocdl,convert-gpu-to-nvvm)"
+_ASYNC = (
+    "async-func-to-async-runtime,async-to-async-runtime,async-runtime-ref-counting,async-runtime-ref-counting-opt,"
+    "convert-async-to-llvm"
+)
 _PIECEWISE = (
     "gpu-to-llvm,convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,"
     "convert-func-to-llvm,convert-arith-to-llvm,convert-index-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,"
-    "convert-complex-to-llvm,convert-to-llvm"
+    "convert-complex-to-llvm,convert-openmp-to-llvm,convert-to-llvm"
 )
 
 # These phases make buffers and accesses to them. The run-time checks are inserted after the last of them.
@@ -79,6 +83,7 @@ TO_LLVM = (
     Phase("shaders", "convert-gpu-to-spirv,spirv-lower-abi-attrs"),
     Phase("mapped loops", f"convert-parallel-loops-to-gpu,{_OUTLINE}"),
     Phase("relaxed math", "relax-arithmetic,approximate-math"),
+    Phase("async", _ASYNC, ("async",)),
     Phase("tasks", "scf-split-into-tasks,scf-outline-tasks,gpu-describe-block-accesses"),
     Phase("branches", "convert-spirv-launches,convert-scf-to-cf", ("scf",)),
     Phase("spirv", "convert-spirv-to-llvm", ("spirv",)),
@@ -86,11 +91,12 @@ TO_LLVM = (
     Phase(
         "host code",
         "gpu-to-llvm,convert-to-llvm",
-        ("func", "arith", "math", "complex", "index", "cf", "memref", "vector", "ub"),
+        ("func", "arith", "math", "complex", "index", "cf", "memref", "vector", "ub", "omp"),
         _PIECEWISE,
     ),
     Phase("casts", "reconcile-unrealized-casts", ("builtin.unrealized_conversion_cast",)),
     Phase("binaries", "lower-kernel-checks,gpu-module-to-binary", ("gpu.module",)),
+    Phase("teams", "llvm-expand-openmp"),
     Phase("checks", "lower-checks", ("check",)),
 )
 

@@ -13,7 +13,7 @@ from lowerdeck.dialects import arith, memref, scf
 from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interfaces import CallLike, LoopLike
-from lowerdeck.ir.operation import Operation, Value, replace_all_uses
+from lowerdeck.ir.operation import Operation, Value, frame_around, replace_all_uses
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, FloatType, IntegerType, MemRefType
 from lowerdeck.passes.base import Context, Pass
@@ -131,7 +131,7 @@ def _combine_partial_results(
     combiners: Sequence[Operation],
     builder: Splitter,
 ) -> None:
-    frame = next(up for up in tasks.ancestors() if up.is_isolated).regions[0].entry
+    frame = frame_around(builder.block)
     with builder.at(frame, frame.first):
         types = [MemRefType((MAX_TASKS,), type) for type in loop.result_types]
         partials = [builder.build(memref.AllocaOp, memref=type).memref for type in types]

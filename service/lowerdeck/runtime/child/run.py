@@ -73,6 +73,7 @@ class Run:
         frame = self._arena.address(0)
         self._call_start = time.perf_counter()
         entry(frame)
+        self._support.pool.finish_tasks()
         self._end_call()
 
     def _end_call(self) -> None:

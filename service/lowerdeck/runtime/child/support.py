@@ -28,6 +28,9 @@ _libm, _libgcc = ctypes.CDLL("libm.so.6"), ctypes.CDLL("libgcc_s.so.1")
 _ARITHMETIC_HELPER = re.compile(r"__[a-z]+(?:[sdt]i|[hsdxt]f)[234]?")
 _PREFIX = "lowerdeck."
 _SOURCES = ("support.ll", "heap.ll", "threads.ll", "profile.ll", "floats.ll")
+# Locks and waits take their time, so optimising these would only slow the fork server's start.
+_PLAIN_SOURCES = ("teams.ll", "async.ll")
+_DEFINITION = re.compile(r"^(define (?!.*alwaysinline).*) \{$", re.MULTILINE)
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGABRT", "SIGSYS", "SIGALRM", "SIGPROF")
 _SA_SIGINFO, _SA_ONSTACK, _FULLY_BUFFERED = 4, 0x08000000, 0
 _STDOUT_BUFFER_BYTES = 2**13
@@ -64,7 +67,7 @@ class Support:
         self._addresses = {
             **find_symbols(symbols.LIBM | symbols.LIBM_COMPLEX | symbols.LIBC | symbols.IMPLICIT, _libm, libc),
             **find_symbols(symbols.STREAMS, libc),
-            **{name: self._native[name] for name in symbols.NATIVE | symbols.NATIVE_IMPLICIT},
+            **{name: self._native[name] for name in symbols.NATIVE | symbols.NATIVE_IMPLICIT | symbols.CONCURRENT},
             **self.utilities.addresses,
         }
         self._addresses.update({alias: self._addresses[name] for alias, name in symbols.ALIASES.items()})
@@ -111,9 +114,14 @@ class Support:
         return ctypes.c_bool.from_address(self._native["argument_freed"]).value
 
 
+def _read(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("ascii")
+
+
 def _compile_native_part() -> ObjectFile:
     machine = host_machine(2)
-    texts = [files(__package__).joinpath(name).read_text("ascii") for name in _SOURCES]
+    texts = [_read(name) for name in _SOURCES]
+    texts += [_DEFINITION.sub(r"\1 noinline optnone {", _read(name)) for name in _PLAIN_SOURCES]
     module = native.parse_for(machine, "\n".join([*texts, processor_definitions()]))
     native.optimize(module, machine, jit=True)
     return ObjectFile(native.emit_object(module, machine))

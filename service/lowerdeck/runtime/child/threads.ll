@@ -4,6 +4,9 @@
 ; the tasks, which that thread takes from the front. A thread with none left steals from the backs of the other shares.
 ; A task is claimed before the job is read, and a job cannot end while one is claimed. So a thread that wakes late
 ; finds either nothing or the next job, and nobody waits for it.
+;
+; An idle thread can also be sent on an errand, which is how teams.ll runs OpenMP's teams and async's tasks. The others
+; steal its share of any job meanwhile. One job runs at a time, and whichever thread starts it acts as thread 0.
 
 declare i64 @syscall(i64, ...)
 declare i32 @sigaltstack(ptr, ptr)
@@ -11,8 +14,9 @@ declare i32 @clock_gettime(i32, ptr)
 declare i32 @gettid()
 
 ; One for each thread, alone in its cache lines: its share, with the next task in the low half and the end in the high
-; half; whether it sleeps; its id; and the stack_t for its signal handlers. It is `_Seat` in threads.py.
-%Seat = type {i64, i32, i32, [3 x i64], [11 x i64]}
+; half; whether it sleeps; its id; the stack_t for its signal handlers; and what it is doing: 0 if it is idle, 1 in a
+; job, or else the address of its errand. It is `_Seat` in threads.py.
+%Seat = type {i64, i32, i32, [3 x i64], i64, [10 x i64]}
 %Job = type {ptr, ptr, i32} ; the function, its data, and the count of threads
 
 @lowerdeck.seats = global [256 x %Seat] zeroinitializer, align 128
@@ -22,7 +26,7 @@ declare i32 @gettid()
 @job = internal global %Job zeroinitializer, align 128
 @unfinished = internal global i32 0, align 128
 @is_awaited = internal global i32 0
-@in_job = internal global i1 false, align 128
+@in_job = internal global i32 0, align 128
 
 ; ---- Waiting. A thread spins for 200 microseconds, which spans the gap between two kernels, and then sleeps.
 
@@ -79,6 +83,15 @@ define internal i1 @has_tasks(ptr %seat) alwaysinline {
   %next = and i64 %share, u0xFFFFFFFF
   %end = lshr i64 %share, 32
   %result = icmp ult i64 %next, %end
+  ret i1 %result
+}
+
+define internal i1 @is_needed(ptr %seat) alwaysinline {
+  %has_tasks = call i1 @has_tasks(ptr %seat)
+  %doing_at = getelementptr %Seat, ptr %seat, i32 0, i32 4
+  %doing = load atomic i64, ptr %doing_at seq_cst, align 8
+  %has_errand = icmp ne i64 %doing, 0
+  %result = or i1 %has_tasks, %has_errand
   ret i1 %result
 }
 
@@ -199,23 +212,30 @@ done:
   ret void
 }
 
-; Calls `function(data, task)` for each task below the count. Inside a task, it runs them all on the same thread.
-define void @lowerdeck.__run_tasks(ptr %function, ptr %data, i64 %count) uwtable {
-entry:
+define internal i32 @available_threads() {
   %allowed = load i32, ptr @lowerdeck.thread_count
   %share_at = load ptr, ptr @lowerdeck.core_share
   %cores = load volatile i32, ptr %share_at
   %available = call i32 @llvm.umin.i32(i32 %allowed, i32 %cores)
+  ret i32 %available
+}
+
+; Calls `function(data, task)` for each task below the count. During another job, it runs them all on the same thread.
+define void @lowerdeck.__run_tasks(ptr %function, ptr %data, i64 %count) uwtable {
+entry:
+  %available = call i32 @available_threads()
   %tasks = trunc i64 %count to i32
   %threads = call i32 @llvm.umin.i32(i32 %available, i32 %tasks)
-  %is_nested = load i1, ptr @in_job
   %is_alone = icmp ule i32 %threads, 1
   %overflows = icmp ugt i64 %count, u0x7FFFFFFF
-  %has_no_help = or i1 %is_nested, %is_alone
-  %is_serial = or i1 %has_no_help, %overflows
-  br i1 %is_serial, label %serial, label %parallel
+  %is_serial = or i1 %is_alone, %overflows
+  br i1 %is_serial, label %serial, label %take_pool
+take_pool:
+  %was_in_job = atomicrmw xchg ptr @in_job, i32 1 acquire
+  %is_taken = icmp ne i32 %was_in_job, 0
+  br i1 %is_taken, label %serial, label %parallel
 serial:
-  %task = phi i64 [0, %entry], [%next_task, %run]
+  %task = phi i64 [0, %entry], [0, %take_pool], [%next_task, %run]
   %is_left = icmp slt i64 %task, %count
   br i1 %is_left, label %run, label %done
 run:
@@ -223,7 +243,6 @@ run:
   %next_task = add i64 %task, 1
   br label %serial
 parallel:
-  store i1 true, ptr @in_job
   store ptr %function, ptr @job
   store ptr %data, ptr getelementptr (%Job, ptr @job, i32 0, i32 1)
   store atomic i32 %threads, ptr getelementptr (%Job, ptr @job, i32 0, i32 2) monotonic, align 4
@@ -246,10 +265,40 @@ join:
   fence seq_cst
   call void @work(i32 0)
   call void @await_zero(ptr @unfinished)
-  store i1 false, ptr @in_job
+  store atomic i32 0, ptr @in_job release, align 4
   br label %done
 done:
   ret void
+}
+
+; Has an idle thread below `threads` call `function(errand, doing)`, where the errand starts with that function. It must
+; store 0 in `doing` before it returns. False if no thread is idle.
+define internal i1 @send(ptr %errand, i32 %threads) uwtable {
+entry:
+  %address = ptrtoint ptr %errand to i64
+  br label %look
+look:
+  %number = phi i32 [1, %entry], [%next, %busy]
+  %exists = icmp ult i32 %number, %threads
+  br i1 %exists, label %try, label %none
+try:
+  %doing_at = getelementptr %Seat, ptr @lowerdeck.seats, i32 %number, i32 4
+  %outcome = cmpxchg ptr %doing_at, i64 0, i64 %address seq_cst seq_cst
+  %was_idle = extractvalue {i64, i1} %outcome, 1
+  br i1 %was_idle, label %sent, label %busy
+busy: ; A thread that is still leaving a finished job is as good as idle.
+  %doing = extractvalue {i64, i1} %outcome, 0
+  %was_in_job = icmp eq i64 %doing, 1
+  %job_is_over = call i1 @is_zero(ptr @in_job)
+  %is_leaving = and i1 %was_in_job, %job_is_over
+  %advance = select i1 %is_leaving, i32 0, i32 1
+  %next = add i32 %number, %advance
+  br label %look
+sent:
+  call void @rouse(i32 %number, i32 %threads)
+  ret i1 true
+none:
+  ret i1 false
 }
 
 ; Returns once this many threads have set themselves up.
@@ -267,6 +316,7 @@ entry:
   %sleeps_at = getelementptr %Seat, ptr %seat, i32 0, i32 1
   %id_at = getelementptr %Seat, ptr %seat, i32 0, i32 2
   %signal_stack = getelementptr %Seat, ptr %seat, i32 0, i32 3
+  %doing_at = getelementptr %Seat, ptr %seat, i32 0, i32 4
   %id = call i32 @gettid()
   store i32 %id, ptr %id_at
   call i32 @sigaltstack(ptr %signal_stack, ptr null)
@@ -274,7 +324,7 @@ entry:
   br label %announce
 announce:
   store atomic i32 1, ptr %sleeps_at seq_cst, align 4
-  %is_needed = call i1 @has_tasks(ptr %seat)
+  %is_needed = call i1 @is_needed(ptr %seat)
   br i1 %is_needed, label %woken, label %sleep
 sleep:
   call void @sleep_while(ptr %sleeps_at, i32 1)
@@ -283,9 +333,20 @@ woken:
   store atomic i32 0, ptr %sleeps_at monotonic, align 4
   br label %spin
 spin:
-  %has_work = call i1 @spin_until(ptr @has_tasks, ptr %seat)
-  br i1 %has_work, label %work, label %announce
+  %has_work = call i1 @spin_until(ptr @is_needed, ptr %seat)
+  br i1 %has_work, label %choose, label %announce
+choose:
+  %outcome = cmpxchg ptr %doing_at, i64 0, i64 1 seq_cst seq_cst
+  %is_job = extractvalue {i64, i1} %outcome, 1
+  br i1 %is_job, label %work, label %run_errand
+run_errand:
+  %address = extractvalue {i64, i1} %outcome, 0
+  %errand = inttoptr i64 %address to ptr
+  %function = load ptr, ptr %errand
+  call void %function(ptr %errand, ptr %doing_at)
+  br label %spin
 work:
   call void @work(i32 %own)
+  store atomic i64 0, ptr %doing_at release, align 8
   br label %spin
 }

@@ -6,6 +6,7 @@ import ctypes
 import mmap
 import platform
 import signal
+import threading
 from collections.abc import Mapping
 
 from lowerdeck.codegen.abi import TASK_RUNNER, TASK_STACK_BYTES
@@ -27,7 +28,7 @@ class SignalStack(ctypes.Structure):
 
 
 class _Seat(ctypes.Structure):
-    _fields_ = (("state", ctypes.c_int64 * 2), ("signal_stack", SignalStack), ("padding", ctypes.c_int64 * 11))
+    _fields_ = (("state", ctypes.c_int64 * 2), ("signal_stack", SignalStack), ("rest", ctypes.c_int64 * 11))
 
 
 def processor_definitions() -> str:
@@ -41,6 +42,9 @@ class ThreadPool:
     def __init__(self, native: Mapping[str, int]) -> None:
         self._native = native
         self.run_tasks = ctypes.CFUNCTYPE(None, _ptr, _ptr, ctypes.c_int64)(native[TASK_RUNNER])
+        self.finish_tasks = ctypes.CFUNCTYPE(None)(native["finish_tasks"])
+        libc.pthread_key_create(_ptr(native["member_key"]), None)
+        _size.from_address(native["first_thread"]).value = threading.get_ident()
         self.size = 1
         """Counts the program's own thread."""
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from lowerdeck.ir.diagnostics import CompileError, did_you_mean
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context, option
-from lowerdeck.passes.conversion.to_llvm import arith, cf, complex, func, index, libm, math, memref, ub, vector
+from lowerdeck.passes.conversion.to_llvm import arith, cf, complex, func, index, libm, math, memref, openmp, ub, vector
 from lowerdeck.passes.conversion.to_llvm.conversion import ConversionPass
 from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOptions
 from lowerdeck.rewrite.walk import Patterns
@@ -23,6 +23,7 @@ TABLES = [
     memref.PATTERNS,
     func.PATTERNS,
     vector.PATTERNS,
+    openmp.PATTERNS,
 ]
 PATTERNS = Patterns[Converter]({definition: pattern for table in TABLES for definition, pattern in table.items()})
 

@@ -26,6 +26,7 @@ from lowerdeck.ir.operation import (
     Operation,
     Region,
     Value,
+    frame_around,
     replace_all_uses,
     types_of,
 )
@@ -196,9 +197,7 @@ class Converter(Conversion[TypeConverter]):
 
     def stack_slot(self, type: Type, count: int = 1, alignment: int | None = None) -> Value:
         """An alloca in the function's entry block, which all iterations of a loop share."""
-        owner = self.block.parent_op
-        assert owner is not None
-        entry = next(op for op in (owner, *owner.ancestors()) if op.is_isolated).regions[0].entry
+        entry = frame_around(self.block)
         with self.at(entry, entry.first):
             return self.alloca(type, count, alignment)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import singledispatchmethod
 
 from lowerdeck.codegen import abi
-from lowerdeck.dialects import gpu
+from lowerdeck.dialects import async_, gpu
 from lowerdeck.dialects.llvm.types import (
     FLOAT_NAMES,
     MAX_ADDRESS_SPACE,
@@ -17,6 +17,7 @@ from lowerdeck.dialects.llvm.types import (
     FuncType,
     PointerType,
     StructType,
+    TokenType,
     VoidType,
 )
 from lowerdeck.dialects.spirv.attributes import STORAGE_CLASS
@@ -95,7 +96,7 @@ class TypeConverter(TypeMap):
         raise UnconvertibleType(type, "has no counterpart in LLVM")
 
     @_convert.register
-    def _(self, type: PointerType | VoidType) -> Type:
+    def _(self, type: PointerType | VoidType | TokenType) -> Type:
         return type
 
     @_convert.register
@@ -120,8 +121,12 @@ class TypeConverter(TypeMap):
         return StructType((self.convert(type.element),) * 2)
 
     @_convert.register
-    def _(self, type: FunctionType | gpu.TokenType) -> Type:
+    def _(self, type: FunctionType | gpu.TokenType | async_.Future) -> Type:
         return PTR
+
+    @_convert.register
+    def _(self, type: async_.CoroutineType) -> Type:
+        return PTR if type.kind == "handle" else TokenType()
 
     @_convert.register
     def _(self, type: ArrayType) -> Type:

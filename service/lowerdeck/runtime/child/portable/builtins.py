@@ -11,7 +11,11 @@ from lowerdeck.codegen.targets import layout_of
 from lowerdeck.runtime import symbols
 
 ABORT = "lowerdeck.abort"
-_WRITTEN_OUT = files(__package__).joinpath("builtins.ll").read_text("ascii")  # A confined child can open no file.
+# Read at import, since a confined child can open no file.
+_WRITTEN_OUT = "".join(
+    files(__package__).joinpath(name).read_text("ascii") for name in ("builtins.ll", "one_thread.ll")
+)
+_ASYNC = files("lowerdeck.runtime.child").joinpath("async.ll").read_text("ascii").replace("@lowerdeck.", "@")
 _SAY = re.compile(r'^ *say (\S+) "([^"]*)"(.*)', re.MULTILINE)
 _LONGEST_MESSAGE = 1024  # a double in %f takes up to 316 characters
 
@@ -46,7 +50,7 @@ _PUNCTUATION = {"Open": "( ", "Close": " )", "Comma": ", ", "Newline": r"\0A"}
 
 def builtins(triple: str, index_width: int) -> str:
     size, index = f"i{layout_of(triple).pointer_width}", f"i{index_width}"
-    parts = [_WRITTEN_OUT, *_scalar_printers()]
+    parts = [_WRITTEN_OUT, _ASYNC, *_scalar_printers()]
     parts.append(f"define internal i64 @widen(INDEX %n) {{\n%r = {_resize('%n', index, 'i64')}\nret i64 %r\n}}")
     parts.append(f"define internal SIZE @to_size(i64 %n) {{\n%r = {_resize('%n', 'i64', size)}\nret SIZE %r\n}}")
     for suffix, element in _ELEMENTS.items():
