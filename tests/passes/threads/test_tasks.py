@@ -173,6 +173,10 @@ SERIAL = {
         func.call @keep(%a, %i, %j, %cell) : ({BUFFER}, index, index, memref<i32>) -> () }}""",
     "triangle": f"""scf.parallel (%i) = (%c0) to (%c1000) step (%c1) {{
         scf.for %j = %c0 to %i step %c1 {{ {LOAD}\n memref.store %v, %a[%c1000, %j] : {BUFFER} }} }}""",
+    "one start": f"""scf.parallel (%i) = (%c1) to (%m) step (%c1) {{
+        %x = memref.subview %a[%i, 0] [1, %i] [1, 1] : {BUFFER} to memref<?xi32, strided<[1], offset: ?>>
+        %y = memref.subview %a[0, 0] [1, %i] [1, 1] : {BUFFER} to memref<?xi32, strided<[1]>>
+        memref.copy %x, %y : memref<?xi32, strided<[1], offset: ?>> to memref<?xi32, strided<[1]>> }}""",
     "one variable": f"{GRID} {{ {LOAD}\n memref.store %v, %a[%c0, %j] : {BUFFER} }}",
     "large stack": f"""scf.parallel (%i) = (%c0) to (%c7) step (%c1) {{
         %s = memref.alloca() : memref<1000000xi32>

@@ -183,6 +183,8 @@ def _computed_from(variable: Value) -> set[Value]:
                 derived += user.parent_op.results
             elif isinstance(user, scf.ForOp) and user.operands.count(source) == 1 and source is user.upper_bound:
                 derived += user.results
+            elif isinstance(user, memref.SubViewOp) and source is not user.source and source not in user.offsets:
+                continue  # Views that differ only in their sizes or strides start at one element.
             elif not user.effects & Effect.READ or isinstance(user, func.CallOp | LoopLike):
                 derived += [
                     *user.results,
