@@ -156,7 +156,7 @@ def _global(op: llvm.GlobalOp, w: Writer) -> None:
     head = f"{spell_symbol(name)} = {' '.join(filter(None, words))}"
     placement = f", section {quote(op.section)}" if op.section else ""
     placement += _comdat(op, w, ", ")
-    contents = contents_of(op) if w.is_little_endian else None
+    contents = contents_of(op, w.constants.expand) if w.is_little_endian else None
     if contents is None:
         placement += f", align {op.alignment}" if op.alignment else ""
         w.listing.add(f"{head} {w.types[op.global_type]}{_initializer(op, w)}{placement}", op.loc)

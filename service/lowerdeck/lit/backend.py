@@ -10,6 +10,7 @@ from lowerdeck.workers.pool import Pool
 from lowerdeck_api import CompileRequest, CompileResponse, Problem
 
 OUTPUT_BYTES = 32 * 2**20
+CONSTANT_ELEMENTS = 2**26
 RETRIES = 8  # a suite is likely to hit a rate limit, and should wait it out
 
 
@@ -24,7 +25,7 @@ class Backend:
 @asynccontextmanager
 async def local(settings: Settings, workers: int, longest_s: float) -> AsyncIterator[Backend]:
     """lit limits neither time nor output, so a limit that is not set is generous. `longest_s` is a test's timeout."""
-    generous = {"run_s": settings.max_run_s, "output_bytes": OUTPUT_BYTES}
+    generous = {"run_s": settings.max_run_s, "output_bytes": OUTPUT_BYTES, "constant_elements": CONSTANT_ELEMENTS}
     changes = {name: value for name, value in generous.items() if name not in settings.model_fields_set}
     changes |= {name: max(getattr(settings, name), longest_s) for name in ("compile_s", "max_run_s")}
     async with Pool.for_settings(settings.model_copy(update={"workers": workers, **changes})) as pool:

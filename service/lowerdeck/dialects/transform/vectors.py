@@ -147,6 +147,7 @@ _PLAIN_SETS = {
     "lower_shape_cast": "vector.shape_cast becomes extractions and insertions.",
     "lower_scan": "vector.scan becomes arithmetic on slices.",
     "lower_bitcast": "An n-D vector.bitcast is unrolled into rows.",
+    "rewrite_narrow_types": "Rows of narrow integers are packed and unpacked by shuffles and shifts.",
     "lower_gather": "An n-D vector.gather is unrolled into rows.",
     "lower_interleave": "An n-D vector.interleave or deinterleave is unrolled into rows.",
     "interleave_to_shuffle": "A 1-D vector.interleave becomes a shuffle.",

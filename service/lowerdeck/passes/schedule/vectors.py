@@ -13,7 +13,7 @@ from lowerdeck.passes.schedule.state import State
 from lowerdeck.passes.schedule.steps import Outcome, PatternSet, fixed_pattern_set, pattern_set, step_on_each
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands
 from lowerdeck.passes.vector.hoisting import hoist_transfers
-from lowerdeck.passes.vector.patterns import contractions, shapes, transfers, unit_dims
+from lowerdeck.passes.vector.patterns import contractions, narrow_types, shapes, transfers, unit_dims
 from lowerdeck.rewrite.greedy import GreedyPatterns
 
 
@@ -106,6 +106,7 @@ for _name, _patterns in {
     "lower_shape_cast": shapes.LOWER_SHAPE_CAST,
     "lower_scan": shapes.LOWER_SCAN,
     "lower_bitcast": shapes.LOWER_BITCAST,
+    "rewrite_narrow_types": narrow_types.REWRITE_NARROW_TYPES,
     "lower_gather": shapes.LOWER_GATHER,
     "lower_interleave": shapes.LOWER_INTERLEAVE,
     "interleave_to_shuffle": shapes.INTERLEAVE_TO_SHUFFLE,

@@ -133,7 +133,24 @@ class Shapes(Loops):
         if not shape or not x.rank:
             return self.full(shape, x.item())
         merged, split = _common_groups(x.static_shape, static)
+        if len(merged) < x.rank and (groups := _with_units(x.static_shape, static)):
+            return self.expand(x, groups, shape)
+        if len(split) < len(shape) and (groups := _with_units(static, x.static_shape)):
+            return self.collapse(x, groups)
         return self.expand(self.collapse(x, merged), split, shape)
+
+
+def _with_units(few: Shape, many: Shape) -> list[list[int]] | None:
+    """The groups of an expansion that only adds sizes of 1. Each joins the size before it, whose stride it takes."""
+    groups: list[list[int]] = []
+    for dimension, size in enumerate(many):
+        if size is not None and few[len(groups) : len(groups) + 1] == (size,):
+            groups.append([dimension] if groups else list(range(dimension + 1)))
+        elif size != 1:
+            return None
+        elif groups:
+            groups[-1].append(dimension)
+    return groups if len(groups) == len(few) else None
 
 
 def _cropped(amount: Size, step: Size, size: Size) -> Size:
