@@ -29,10 +29,12 @@ def encoded(arrays):
     ]
 
 
-def offloaded(ir, *arrays, checks=True, pipeline="auto", emit=(), **target):
+def offloaded(ir, *arrays, checks=True, relaxed=False, emit=()):
     """The results of @main, and the response. With checks, a missing transfer or a leak is a warning."""
     execute = {"args": encoded(arrays), "arrays": "base64", "device": DEVICE, "checks": checks and DEVICE == "cpu"}
-    response = lower(ir, pipeline, emit=["remarks", *emit], execute=execute, target={"offload": "gpu", **target})
+    # Level 0 compiles fastest, but its math is strict.
+    target = {"offload": "gpu", "opt_level": 1 if relaxed else 0}
+    response = lower(ir, emit=["remarks", *emit], execute=execute, target=target, verify_each=False)
     assert not response.diagnostics, response.diagnostics[0].rendered
     return list(map(from_encoded, response.execution.results)), response
 

@@ -31,7 +31,7 @@ def test_reductions():
         arrays += [x, np.asarray(x.max(axis))]
     ending = f"return %r0, %r1, %r2, %r3 : {', '.join(types)}"
     ir = f"func.func @main({', '.join(parameters)}) -> ({', '.join(types)}) {{\n{''.join(lines)}{ending}\n}}"
-    results, response = offloaded(ir, *arrays)
+    results, response = offloaded(ir, *arrays, relaxed=True)
     for i, (_, axis, mapping) in enumerate(REDUCTIONS):
         assert np.array_equal(results[i], arrays[2 * i].sum(axis) + arrays[2 * i + 1])
         assert mapping in said(response, "offloaded")[i].message
@@ -39,9 +39,7 @@ def test_reductions():
 
 def test_strict_math_sums_in_order():
     x = RNG.standard_normal((9, 301)).astype(np.float32)
-    (result,), _ = offloaded(
-        reduction(x.shape, [1], "arith.addf"), x, np.zeros(9, np.float32), checks=False, math="strict"
-    )
+    (result,), _ = offloaded(reduction(x.shape, [1], "arith.addf"), x, np.zeros(9, np.float32), checks=False)
     assert np.array_equal(result, x.cumsum(1, dtype=np.float32)[:, -1])
 
 
@@ -56,7 +54,7 @@ def test_temporaries_in_shared_memory_and_in_the_devices():
       return %ar, %br : {fixed}, {dynamic}
     }}"""
     inputs = integers(6, 100), integers(3, 300)
-    results, response = offloaded(ir, *inputs, emit=["device_code"])
+    results, response = offloaded(ir, *inputs, relaxed=True, emit=["device_code"])
     for result, x in zip(results, inputs, strict=True):
         np.testing.assert_allclose(result, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
     assert response.device_code[0].text.count(".entry") == 2
@@ -78,7 +76,7 @@ def test_a_transpose_with_edges():
 def test_a_product_with_edges_keeps_the_order_of_its_sums_and_the_sign_of_zero():
     a, b, c = (RNG.standard_normal(shape).astype(np.float32) for shape in ((19, 21), (21, 35), (19, 35)))
     a[0], b[:, 0], c[0, 0] = 0.0, -1.0, -0.0
-    (result,), response = offloaded(matmul(19, 35, 21), a, b, c, math="strict")
+    (result,), response = offloaded(matmul(19, 35, 21), a, b, c)
     for depth in range(21):
         c += np.outer(a[:, depth], b[depth])
     assert result.tobytes() == c.tobytes()
@@ -105,7 +103,7 @@ def test_tensor_cores(element, shape):
       return %r : {sums}
     }}"""
     a, b, c = integers(m, k), integers(k, n), integers(m, n)
-    (result,), response = offloaded(ir, a, b, c, checks=element == "f16", emit=["device_code"])
+    (result,), response = offloaded(ir, a, b, c, checks=element == "f16", relaxed=True, emit=["device_code"])
     assert np.array_equal(result, a @ b + c)
     assert "mma.sync" in response.device_code[0].text
     for target in ({"math": "strict"}, {"gpu_arch": "sm_75"}):

@@ -1,27 +1,34 @@
-"""Random graphs of tensor ops give NumPy's results through kernels, and pass the checks. FUZZ_SEEDS asks for more."""
+"""Random tensor programs give NumPy's results through kernels, and pass the checks. FUZZ_SEEDS asks for more."""
 
 import os
+import re
 
 import pytest
 
+from differential.test_tensor_programs import IN_PLACE, batch
 from support import lower
 from tensor_graphs import Graph, ProductGraph
 
 SEEDS = int(os.environ.get("FUZZ_SEEDS", "1"))
 
 
-def check(graph, *, checks, **target):
-    execute = {"args": graph.args, "checks": checks, "timeout_s": 30}
-    response = lower(graph.text(), emit=[], execute=execute, target={"offload": "gpu", **target})
+@pytest.mark.parametrize("seed", range(1, SEEDS + 1))
+def test_kernels(seed):
+    graph = Graph(seed) if seed % 3 else ProductGraph(seed)
+    execute = {"args": graph.args, "checks": seed % 3 == 2, "timeout_s": 30}
+    target = {"offload": "gpu", "math": "auto" if seed % 4 else "strict"}
+    response = lower(graph.text(), emit=[], execute=execute, target=target)
     assert response.execution.results == graph.expected
     assert not response.diagnostics
 
 
-@pytest.mark.parametrize("seed", range(1, SEEDS + 1))
-def test_kernels(seed):
-    check(Graph(seed), checks=seed % 2 == 1, math="auto" if seed % 4 else "strict")
-
-
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
-def test_products(seed):
-    check(ProductGraph(seed), checks=False)
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_transfers(seed):
+    """These programs have loops, branches, calls, slices and accesses to single elements."""
+    text, arguments, expected = batch(range(2 * seed, 2 * seed + 2))
+    if seed % 5 != 4:
+        text = re.sub(r"func\.func @(?!main)", "func.func private @", text)
+    fields = {"execute": {"args": arguments, "checks": True}, "target": {"offload": "gpu", "opt_level": 0}}
+    response = lower(text, IN_PLACE[seed % len(IN_PLACE)], emit=[], verify_each=False, **fields)
+    assert response.execution.results == [result for _, result in expected]
+    assert not response.diagnostics

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowerdeck.dialects import func
+from lowerdeck.dialects import func, linalg
 from lowerdeck.dialects.llvm.attributes import LINKAGE
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
@@ -13,6 +13,11 @@ from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Block, Operation, OpT, Region, Value, types_of
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import FunctionType
+
+
+def can_fault(op: Operation) -> bool:
+    """For an op in the body of a kernel or of a linalg op."""
+    return not (op.is_speculatable() or op.is_terminator or isinstance(op, linalg.IndexOp))
 
 
 def structure(op: Operation, captured: Sequence[Value]) -> object:
@@ -26,7 +31,7 @@ def structure(op: Operation, captured: Sequence[Value]) -> object:
         names.update({argument: len(names) + number for number, argument in enumerate(block.args)})
         parts.append(block.arg_types)
         for inner in block.ops:
-            line = None if inner.is_speculatable() else inner.loc
+            line = inner.loc if can_fault(inner) else None
             operands = tuple(map(names.get, inner.operands))
             parts.append((type(inner), tuple(inner.attrs.items()), operands, inner.result_types, line))
             for region in inner.regions:

@@ -18,7 +18,7 @@ from lowerdeck.passes.fusion.reading import is_nest
 from lowerdeck.passes.gpu.outlining import kernel_of, launch_by_name, sink_into
 from lowerdeck.passes.kernels.bodies import prepare
 from lowerdeck.passes.kernels.from_buffers import nest_on_buffers, relaxes
-from lowerdeck.passes.kernels.sharing import copy_into, define_function, structure
+from lowerdeck.passes.kernels.sharing import can_fault, copy_into, define_function, structure
 from lowerdeck.passes.kernels.splitting import split_reduction
 from lowerdeck.passes.kernels.streams import FlatKernel, flatten
 from lowerdeck.passes.linalg.loops import loop_sizes, lower_boxes_in_order
@@ -38,12 +38,6 @@ _PARTS, _PARTS_FOR_FEW = 16, 128  # of a long reduction
 class _Launcher(NamedTuple):
     function: func.FuncOp
     description: str
-
-
-def _may_fault(op: Operation) -> bool:
-    return not all(
-        inner.is_speculatable() or inner.is_terminator or isinstance(inner, linalg.IndexOp) for inner in op.walk()[1:]
-    )
 
 
 class Launchers:
@@ -87,7 +81,7 @@ class Launchers:
             copy.erase()
         remove_dead_code(function)
         for launch in (each for each in function.walk() if isinstance(each, gpu.LaunchOp)):
-            self._outline(launch if _may_fault(op) else queued(launch))
+            self._outline(launch if any(map(can_fault, op.walk()[1:])) else queued(launch))
         remove_dead_code(function)
         return _Launcher(function, description)
 
