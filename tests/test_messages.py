@@ -9,8 +9,10 @@ from typer.main import get_command
 
 from lowerdeck.cli import app
 from lowerdeck.cli.report import FLAGS
+from lowerdeck.manifest import describe_dialects
 from lowerdeck.reporting import CONTROLS
 from lowerdeck.settings import Settings
+from lowerdeck.syntax.registry import UNSUPPORTED
 from lowerdeck.workers.intake import Refusal, parse_request
 from lowerdeck_api import Client, Limits, Result, UsageError
 from support import fails, respond
@@ -90,3 +92,11 @@ def test_the_clients_name_only_controls_and_flags_that_exist():
     assert {name for name in FLAGS.values() if name.startswith("--")} <= flags
     table = (SERVICE / "playground/src/controls.ts").read_text()
     assert {*FLAGS, *re.findall(r'^  "?([\w./]+)"?: "', table, re.MULTILINE)} <= set(CONTROLS.values())
+
+
+def test_no_hint_refuses_what_exists():
+    """An entry may cover ops that exist only as the rest of their dialect, and must then not send all of it away."""
+    dialects = {dialect.name: [op.name for op in dialect.ops] for dialect in describe_dialects()}
+    prefixes = {op.rsplit(".", dots)[0] for ops in dialects.values() for op in ops for dots in range(op.count("."))}
+    assert not prefixes & UNSUPPORTED.keys()
+    assert not [name for name in dialects if UNSUPPORTED.get(name) == UNSUPPORTED["emitc"]]

@@ -52,6 +52,23 @@ def test_lower_prints_the_same_here_and_through_a_server(server, source):
     assert here.stdout == there.stdout
 
 
+def test_math_and_the_gpu_are_chosen_by_flags(server, source):
+    def lower(ir, *flags):
+        source.write_text(ir)
+        done = invoke("lower", source, "--url", server.url, *flags)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    tanh = "func.func @f(%x: !t) -> !t {\n  %y = math.tanh %x : !t\n  return %y : !t\n}"
+    scalar, tensor = f"!t = f32\n{tanh}", f"!t = tensor<?xf32>\n{tanh}"
+    assert "tanh" in lower(scalar)
+    assert "tanh" not in lower(scalar, "--math", "relaxed")
+    assert "tanh" not in lower(tensor)
+    assert "tanh" in lower(tensor, "--math", "strict")
+    kernel = tensor.replace("tanh", "absf")
+    assert ".target sm_75" in lower(kernel, "--offload", "gpu", "--gpu-arch", "sm_75", "--emit", "device_code")
+
+
 OVERWRITE = """\
 func.func @main(%t: tensor<2xcomplex<f32>>, %z: complex<f32>) -> tensor<2xcomplex<f32>> {
   %c0 = arith.constant 0 : index

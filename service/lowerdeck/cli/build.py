@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lowerdeck.cli import report
-from lowerdeck.cli.commands import Cpu, Features, File, OptLevel, Pipeline, Triple, Url, target_fields
+from lowerdeck.cli.commands import Cpu, Features, File, Math, OptLevel, Pipeline, Triple, Url, target_fields
 from lowerdeck.cli.errors import MISUSE, fail
 from lowerdeck.cli.inputs import load_settings
 from lowerdeck.cli.submit import build_request, submit
@@ -24,6 +24,7 @@ def build(
     triple: Triple = None,
     cpu: Cpu = None,
     features: Features = None,
+    math: Math = None,
     url: Url = None,
 ) -> None:
     """Compile FILE to an object file that links with libc and libm alone."""
@@ -38,7 +39,7 @@ def build(
         filename=display_name(file),
         pipeline=pipeline,
         emit=["object", "header"] if header else ["object"],
-        target=target_fields(opt_level, triple=triple, cpu=cpu, features=features),
+        target=target_fields(opt_level, triple=triple, cpu=cpu, features=features, math=math),
     )
     response = submit(request, url, settings, file)
     if response.status is Status.OK:

@@ -27,6 +27,11 @@ OptLevel = Annotated[int, typer.Option("--opt-level", "-O", min=0, max=3, help="
 Triple = Annotated[str | None, typer.Option(help="The LLVM target triple.  [default: the host's]")]
 Cpu = Annotated[str | None, typer.Option(help="The LLVM processor name.")]
 Features = Annotated[str | None, typer.Option(help="LLVM's processor features, as in +avx2,-fma.")]
+Math = Annotated[
+    Literal["auto", "strict", "relaxed"] | None,
+    typer.Option(help="How far float results may change.  [default: auto, which relaxes only ops on tensors]"),
+]
+GpuArch = Annotated[str | None, typer.Option(help="The GPU that device code is for.  [default: sm_80]")]
 Offload = Annotated[
     Literal["gpu", "none"] | None,
     typer.Option(help="Whether to make GPU kernels of work on tensors.  [default: gpu on the cuda device]"),
@@ -108,7 +113,9 @@ def lower(
     triple: Triple = None,
     cpu: Cpu = None,
     features: Features = None,
+    math: Math = None,
     offload: Offload = None,
+    gpu_arch: GpuArch = None,
     allow_unregistered_dialects: Unregistered = False,
     as_json: Json = False,
     url: Url = None,
@@ -125,7 +132,9 @@ def lower(
         filename=display_name(file),
         pipeline=pipeline,
         emit=[emit],
-        target=target_fields(opt_level, triple=triple, cpu=cpu, features=features, offload=offload),
+        target=target_fields(
+            opt_level, triple=triple, cpu=cpu, features=features, math=math, offload=offload, gpu_arch=gpu_arch
+        ),
         allow_unregistered_dialects=allow_unregistered_dialects,
     )
     response = submit(request, url, settings, file)
@@ -160,7 +169,9 @@ def run(
     pipeline: Pipeline = "auto",
     opt_level: OptLevel = 2,
     features: Features = None,
+    math: Math = None,
     offload: Offload = None,
+    gpu_arch: GpuArch = None,
     allow_unregistered_dialects: Unregistered = False,
     as_json: Json = False,
     url: Url = None,
@@ -179,7 +190,7 @@ def run(
         filename=display_name(file),
         pipeline=pipeline,
         emit=[] if as_json and not save else ["signatures"],
-        target=target_fields(opt_level, features=features, offload=offload),
+        target=target_fields(opt_level, features=features, math=math, offload=offload, gpu_arch=gpu_arch),
         allow_unregistered_dialects=allow_unregistered_dialects,
         execute={
             "entry": entry,

@@ -35,6 +35,8 @@ FLAGS = {
     "execute.workgroups": "--workgroups",
     "target.cpu": "--cpu",
     "target.features": "--features",
+    "target.gpu_arch": "--gpu-arch",
+    "target.math": "--math",
     "target.offload": "--offload",
     "target.opt_level": "--opt-level",
     "target.triple": "--triple",

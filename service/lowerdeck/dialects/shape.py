@@ -18,12 +18,14 @@ from lowerdeck.ir.operation import Effect, Operation
 from lowerdeck.ir.types import I1, INDEX, TensorType, spell_types
 from lowerdeck.syntax.kinds import BOOLEAN, INDEX_ATTR, STRING, Kind
 from lowerdeck.syntax.op import Op, define
-from lowerdeck.syntax.registry import TYPE_PARSERS
+from lowerdeck.syntax.registry import TYPE_PARSERS, UNSUPPORTED
 
 if TYPE_CHECKING:
     from lowerdeck.syntax.attribute_parser import AttributeParser
     from lowerdeck.syntax.parser import Parser
     from lowerdeck.syntax.printer import Printer
+
+UNSUPPORTED["shape"] = "only the ops that StableHLO's exports use are offered; /v1/dialects lists them"
 
 
 class ShapeDialectType(Type):

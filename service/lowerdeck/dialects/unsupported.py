@@ -9,7 +9,7 @@ UNSUPPORTED.update(
     dict.fromkeys(
         (
             *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "emitc"),
-            *("mpi", "pdl", "ptr", "quant", "shape"),
+            *("mpi", "pdl", "ptr", "quant"),
             *("x86vector", "xegpu"),
         ),
         _LOWER_FIRST,

@@ -155,4 +155,4 @@ class VoteOp(TargetIntrinsic, name="nvvm.vote.sync"):
             raise self.error(f"gives {due}, not {self.result.type}")
 
 
-UNSUPPORTED["nvvm"] = "only ids, barriers, shuffles, votes, mma and cp.async are offered; /v1/dialects lists them"
+UNSUPPORTED["nvvm"] = "only ids, barriers, shuffles, votes and tensor cores' ops are offered; /v1/dialects lists them"

@@ -16,6 +16,5 @@ UNSUPPORTED.update(
         "transform.with_pdl_patterns": "find the ops with transform.structured.match",
         "transform.pdl_match": "find the ops with transform.structured.match",
         "transform.apply_conversion_patterns": "use transform.apply_registered_pass, or end the pipeline with 'auto'",
-        "transform.gpu": "use scf-forall-to-parallel, gpu-map-parallel-loops and convert-parallel-loops-to-gpu",
     }
 )
