@@ -36,6 +36,14 @@ def test_every_code_is_listed():
     assert {code for code in codes if f"`{code}`" not in DIAGNOSTICS} == set()
 
 
+def test_every_kind_of_remark_is_listed():
+    source = "".join(path.read_text() for path in ROOT.glob("service/lowerdeck/passes/**/*.py"))
+    paired = re.findall(r'remarking\(context, "(\w+)"', source)
+    kinds = {*re.findall(r'\.remark\(\s*"(\w+)"', source), *paired, *(f"not_{kind}" for kind in paired)}
+    assert len(kinds) > 25
+    assert {kind for kind in kinds if f"`{kind}`" not in DIAGNOSTICS.partition("## Remarks")[2]} == set()
+
+
 def test_every_pass_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
     for stem, choices, rest in re.findall(r"`([\w-]*)\{([\w,-]+)\}([\w-]*)`", manual):
@@ -57,7 +65,7 @@ def test_links_lead_somewhere(page):
 @needs("curl")
 def test_the_readme_runs():
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "README.md").read_text(), re.DOTALL | re.MULTILINE)
-    _, curl, commands, python = (text for _, text in blocks)
+    _, python, curl, commands = (text for _, text in blocks)
     with serving([*LOWERDECK, "serve"]) as server:
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         env = os.environ | {"PATH": path, "LOWERDECK_URL": server.url, "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
@@ -66,5 +74,5 @@ def test_the_readme_runs():
             return subprocess.run(command, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
 
         assert '"results":[3.0]' in output("sh", "-ec", curl.replace("localhost:8000", server.url))
-        assert "\n25.0\n" in output("sh", "-ec", commands)
-        assert output(sys.executable, "-c", python) == "[25.0]\n"
+        assert output("sh", "-ec", commands).startswith("25.0\n")
+        assert output(sys.executable, "-c", python) == python.rpartition("# ")[2]
