@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from lowerdeck.analysis.captures import captured_values
 from lowerdeck.analysis.channels import block_channels, op_channels
-from lowerdeck.dialects import arith, func, gpu, memref
+from lowerdeck.dialects import arith, async_, func, gpu, memref
 from lowerdeck.dialects.function_like import ReturnLike
 from lowerdeck.ir.interfaces import AllocationLike, CallLike, ViewLike
 from lowerdeck.ir.interning import Type
@@ -60,6 +61,8 @@ class BufferFlow:
                 if is_buffer(target):
                     followed.add(use)
                     self._link(use.value, target)
+            if any(isinstance(result.type, async_.Future) for result in op.results):  # It may start a task.
+                self.escaping += filter(is_buffer, (*op.operands, *captured_values(op)))
             if isinstance(op, CallLike):
                 self._link_call(op)
             elif not isinstance(op, ReturnLike):

@@ -277,6 +277,24 @@ def test_a_pipeline_that_skips_a_step_is_told_so(pipeline, hint):
     assert hint in fails("func.func @f() {\n%t = async.execute { async.yield }\nreturn\n}", pipeline).hint
 
 
+@pytest.mark.parametrize("start", ["async.execute { USE\nasync.yield }", "async.call @use(%m, %x) : TYPE"])
+@pytest.mark.parametrize(
+    ("pipeline", "own_free"),
+    [("buffer-deallocation-pipeline", ""), ("optimize-allocation-liveness", "memref.dealloc %m : memref<f32>")],
+)
+def test_no_buffer_is_freed_under_a_task(start, pipeline, own_free):
+    ir = f"""async.func private @use(%m: memref<f32>, %x: f32) -> !async.token {{ USE\nreturn }}
+    func.func @main(%x: f32) {{
+      %m = memref.alloc() : memref<f32>
+      %t = {start}
+      async.await %t : !async.token
+      {own_free}
+      return
+    }}"""
+    ir = ir.replace("USE", "memref.store %x, %m[] : memref<f32>").replace("TYPE", "(memref<f32>, f32) -> !async.token")
+    assert "dealloc" not in transform(ir, pipeline).split("async.await")[0]
+
+
 def test_a_task_cannot_share_a_tensor():
     ir = """func.func @main(%t: tensor<4xf32>, %i: index) {
       %done = async.execute {
