@@ -27,6 +27,11 @@ class Builder:
         self.block = block
         self.before = before
 
+    def move_ahead_of(self, op: Operation) -> None:
+        """New ops go just before `op`, and take its location."""
+        assert op.parent is not None
+        self.block, self.before, self.loc = op.parent, op, op.loc
+
     @contextmanager
     def at(self, block: Block, before: Operation | None = None) -> Iterator[None]:
         """Temporarily moves the insertion point."""

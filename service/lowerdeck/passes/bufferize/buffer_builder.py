@@ -35,10 +35,6 @@ class BufferBuilder(Builder):
             op.loc = marked(op.loc, Mark.BUFFERIZED)
         return super().insert(op)
 
-    def stand_at(self, op: Operation) -> None:
-        assert op.parent is not None
-        self.block, self.before, self.loc = op.parent, op, op.loc
-
     def cast(self, buffer: Value, type: Type) -> Value:
         if buffer.type is type:
             return buffer

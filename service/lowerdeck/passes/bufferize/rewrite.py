@@ -51,7 +51,7 @@ class _Rewrite:
         for anchor, group in itertools.groupby(self.known, _anchor):
             ops = list(group)
             for step, op in itertools.product((self._prepare_operands, self._replace), ops):
-                self.builder.stand_at(anchor)
+                self.builder.move_ahead_of(anchor)
                 self.builder.loc = op.loc
                 step(op)
         for op in reversed(self.known):
@@ -79,7 +79,7 @@ class _Rewrite:
             tensor_type, value.type = value.type, type
             for use in uses:
                 if use.op not in self.known:
-                    builder.stand_at(_anchor(use.op))
+                    builder.move_ahead_of(_anchor(use.op))
                     use.set(builder.value(bufferization.ToTensorOp, (value,), tensor_type))
 
     def _prepare_operands(self, op: Operation) -> None:

@@ -70,11 +70,6 @@ def _repeated(op: Operation, level: str) -> Unwise:
 
 
 class _Spreader(IndexRewriter):
-    def ahead_of_op(self, op: Operation) -> None:
-        assert op.parent is not None
-        self.move_to(op.parent, op)
-        self.loc = op.loc
-
     def trips(self, loop: scf.ForallOp) -> list[Mixed]:
         spans = ((self.subtract(upper, lower), step) for lower, upper, step in zip(*loop.bounds, strict=True))
         return [self.clamp(self.ceildiv(span, step), 0, None) for span, step in spans]
@@ -85,7 +80,7 @@ class _Spreader(IndexRewriter):
         return self.emit(arith.MaxSIOp, size if most is None else self.emit(arith.MinSIOp, size, most), least)
 
     def resize(self, launch: gpu.LaunchOp, level: str, sizes: Sequence[Mixed]) -> None:
-        self.ahead_of_op(launch)
+        self.move_ahead_of(launch)
         for number, size in enumerate(sizes):
             Use(launch, launch.segments[0] + _FIRST_SLOT[level] + number).set(self.index(size))
 
@@ -99,7 +94,7 @@ class _Spreader(IndexRewriter):
         return loop.induction_variable
 
     def spread(self, loop: scf.ForallOp, launch: gpu.LaunchOp, level: str) -> None:
-        self.ahead_of_op(loop)
+        self.move_ahead_of(loop)
         (axes, is_linear), trips = _axes(loop, level), self.trips(loop)
         ids, sizes = self.processors(launch, level)
         positions: dict[int, Mixed] = {}
@@ -133,9 +128,9 @@ class _Spreader(IndexRewriter):
         return self.add(ids[0], self.multiply(self.add(ids[1], self.multiply(ids[2], sizes[1])), sizes[0]))
 
     def on_first_thread(self, op: Operation, launch: gpu.LaunchOp) -> None:
-        self.ahead_of_op(op)
+        self.move_ahead_of(op)
         self.insert(gpu.BarrierOp(self.loc))
-        self.ahead_of_op(barrier := self.insert(gpu.BarrierOp(self.loc)))
+        self.move_ahead_of(barrier := self.insert(gpu.BarrierOp(self.loc)))
         guard = Block()
         number = self.index(self.linear_id(*self.processors(launch, "thread")))
         is_first = arith.compare(self, "eq", number, self.index(0))
@@ -165,7 +160,7 @@ def map_to_blocks(
         raise _repeated(other, "block")
     if launch is not None and loop.parent is not launch.body.entry:
         raise Unwise("the scf.forall is inside another op, and blocks cannot wait for each other")
-    builder.ahead_of_op(launch or loop)
+    builder.move_ahead_of(launch or loop)
     sizes: list[Mixed] = list(grid) or [1] * 3
     for axis, trips in zip(axes, builder.trips(loop), strict=True) if not grid else ():
         slot = 0 if is_linear else axis
@@ -201,7 +196,7 @@ def map_to_threads(launch: gpu.LaunchOp, sizes: Sequence[int], symbols: SymbolTa
     for op in others:
         builder.on_first_thread(op, launch)
     for loop in loops:
-        builder.ahead_of_op(loop)
+        builder.move_ahead_of(loop)
         if reads:  # a slow thread must not see what the loop writes
             builder.insert(gpu.BarrierOp(loop.loc))
         if waits:

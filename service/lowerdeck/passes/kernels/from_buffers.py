@@ -61,9 +61,7 @@ def relaxes(op: Operation, math_mode: str) -> bool:
 
 def to_kernel(op: Operation, builder: IndexRewriter, aliasing: Aliasing, math_mode: str) -> None:
     """Where the output may overlap an input, the op stays for the runs in which it does."""
-    assert op.parent is not None
-    builder.move_to(op.parent, op)
-    builder.loc = op.loc
+    builder.move_ahead_of(op)
     nest, is_relaxed = nest_on_buffers(op, builder), relaxes(op, math_mode)
     if not isinstance(op, linalg.Structured):
         encode(builder, Kernel(nest.parallel, [nest]), op.operands[1:])

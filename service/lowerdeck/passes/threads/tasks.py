@@ -99,11 +99,6 @@ class _Cut(NamedTuple):
 class Splitter(IndexRewriter):
     """Its counts are unsigned, since a loop may span more than half of all indices."""
 
-    def move_ahead_of(self, op: Operation) -> None:
-        assert op.parent is not None
-        self.move_to(op.parent, op)
-        self.loc = op.loc
-
     def split(self, dimensions: Sequence[Dimension], wanted: Mixed) -> tuple[scf.ParallelOp, dict[int, Range]] | None:
         """Builds a loop of at most `wanted` tasks, and moves into it. Gives each task's range of the split dimensions.
 

@@ -76,7 +76,7 @@ class SuspensionInliner:
         assert isinstance(callee, llvm.FuncOp) and call.parent is not None
         if callee.function_type.variadic:
             raise _cannot_suspend(callee, "is a variadic function")
-        e.goto(call)
+        e.move_ahead_of(call)
         pairs = zip(call.operands, passed_by_value(callee), strict=True)
         body = instantiate(callee.body, [value if type is None else _copy_of(value, type, e) for value, type in pairs])
         erase_unreachable(body)

@@ -166,6 +166,6 @@ def _read_ids_from_variables(e: Emitter) -> dict[str, str]:
     wanted = {op.id for op in reads}
     variables = {id: e.variable(id, I32) for id in IDS if id in wanted or id not in THREAD_IDS}
     for op in reads:
-        e.goto(op)
+        e.move_ahead_of(op)
         op.replace([e.load(e.address_of(variables[op.id]), I32)])
     return variables

@@ -58,6 +58,6 @@ def all_hold(guards: list[Guard], e: Emitter) -> Value:
 
 def assume(guards: list[Guard], when: Value, e: Emitter) -> None:
     for branch, works_if in guards:
-        e.goto(branch)
+        e.move_ahead_of(branch)
         condition = e.like(llvm.SelectOp, when, e.constant(int(works_if), I1), branch.condition)
         branch.set_operands([condition, *branch.operands[1:]])

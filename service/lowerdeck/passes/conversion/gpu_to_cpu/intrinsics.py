@@ -36,7 +36,7 @@ _CLASSES = {"isnanf": 3, "isnand": 3, "isinff": 516, "isinfd": 516, "finitef": 5
 def expand_intrinsics(function: llvm.FuncOp, e: Emitter) -> None:
     for op in function.walk():
         if expansion := _expansion_of(op):
-            e.goto(op)
+            e.move_ahead_of(op)
             op.replace(expansion(op, e))
 
 

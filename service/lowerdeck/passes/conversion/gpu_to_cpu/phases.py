@@ -165,7 +165,7 @@ class _Splitter:
         return [(Point.PROBE, Edge(probe))]
 
     def _leave(self, op: Operation, point: int) -> None:
-        self._e.goto(op)
+        self._e.move_ahead_of(op)
         self._e.jump(self._exit, self._e.i32(point))
         op.erase()
 
@@ -183,7 +183,7 @@ class _Splitter:
             known: dict[Value, Value] = {}
             for op in ops:
                 if not all(self._dominates(operand, block) for operand in op.operands):
-                    self._e.goto(op)
+                    self._e.move_ahead_of(op)
                     op.set_operands([self._obtain(operand, block, known) for operand in op.operands])
         self._pass_uniforms()
 

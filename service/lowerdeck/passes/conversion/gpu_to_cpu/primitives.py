@@ -60,12 +60,6 @@ class Emitter(Converter):
         super().__init__(module, Context(), LoweringOptions())
         self.definitions = self.symbols.of(module)
 
-    def goto(self, op: Operation) -> None:
-        """Insert before an op, and take its location."""
-        assert op.parent is not None
-        self.move_to(op.parent, op)
-        self.loc = op.loc
-
     def i32(self, number: int) -> Value:
         return self.constant(int(number), I32)
 

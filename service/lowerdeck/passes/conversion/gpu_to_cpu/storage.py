@@ -46,7 +46,7 @@ def place_dynamic_shared_memory(e: Emitter, most: int) -> None:
     if uses := [op for op in uses if _is_dynamic(e.definitions.get(op.global_name))]:
         name = e.variable("dynamic_shared", llvm.ArrayType(most, I8), 1024, SHARED_SPACE)
         for op in uses:
-            e.goto(op)
+            e.move_ahead_of(op)
             op.replace([e.address_of(name, SHARED_SPACE)])
 
 
@@ -62,7 +62,7 @@ def move_stack(function: llvm.FuncOp, threads: int, e: Emitter) -> None:
         if isinstance(op, _LIFETIME_MARKS):
             op.erase()
         elif isinstance(op, (llvm.AllocaOp, _STACK_SAVE, _STACK_RESTORE)):
-            e.goto(op)
+            e.move_ahead_of(op)
             addresses = _off_stack(op, threads, e.read_id(LINEAR), e)
             op.replace([e.value(llvm.AddrSpaceCastOp, addresses, type) for type in op.result_types])
 

@@ -96,7 +96,7 @@ class _Normalizer(IndexRewriter):
         ops = [op for op in self.root.walk() if any(map(self._changes, (*op.operands, *op.results)))]
         # Allocations go last, because their users read the old sizes and symbols from them.
         for op in sorted(ops, key=lambda op: isinstance(op, AllocLike)):
-            self._stand_before(op)
+            self.move_ahead_of(op)
             if (replacement := self._rewrite(op)) is not None:
                 op.replace((replacement,) if isinstance(replacement, Value) else replacement)
         for op in self.root.walk():
@@ -108,10 +108,6 @@ class _Normalizer(IndexRewriter):
             for key, attr in op.attrs.items():
                 if op.is_symbol and isinstance(attr, TypeAttr):
                     op.set_attr(key, TypeAttr(self._converted(attr.value)))
-
-    def _stand_before(self, op: Operation) -> None:
-        assert op.parent is not None
-        self.block, self.before, self.loc = op.parent, op, op.loc
 
     def _changes(self, value: Value) -> bool:
         return isinstance(value.type, MemRefType) and value.type.layout in self._layouts
@@ -144,7 +140,7 @@ class _Normalizer(IndexRewriter):
         for op in self.root.walk():
             maps = [layout_map(value.type_as(MemRefType)) for value in op.operands if self._changes(value)]
             if isinstance(op, Access) and any(map.symbols for map in maps):  # they need not be affine symbols
-                self._stand_before(op)
+                self.move_ahead_of(op)
                 made = lower_affine.PATTERNS[type(op)](op, self)
                 op.replace((made,) if isinstance(made, Value) else made or ())
             elif obstacles.is_elementwise(op) and not all(map.is_permutation for map in maps):
@@ -156,7 +152,7 @@ class _Normalizer(IndexRewriter):
             lower_to_loops(self.root, self.symbols, structured)
 
     def _copy_by_loops(self, op: memref.CopyOp) -> None:
-        self._stand_before(op)
+        self.move_ahead_of(op)
         shape, index = op.source.type_as(MemRefType).shape, self.index
         positions = []
         for size in [self.value(memref.DimOp, (op.source, index(n)), INDEX) for n in range(len(shape))]:
