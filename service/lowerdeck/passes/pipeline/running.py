@@ -33,7 +33,7 @@ def run_step(step: Step, module: Operation, context: Context) -> None:
     context.symbols = SymbolTables()
     action, roots = step.action, [module]
     for name in step.path:
-        roots = [op for root in roots for op in _children(root) if op.name == name or (name == ANY and op.is_isolated)]
+        roots = [op for root in roots for op in root.children() if op.name == name or (name == ANY and op.is_isolated)]
     if action.anchor is not None:
         roots = [op for root in roots for op in _anchors(root, action.anchor)]
     for root in roots:
@@ -41,12 +41,8 @@ def run_step(step: Step, module: Operation, context: Context) -> None:
             action.run(root, context)
 
 
-def _children(parent: Operation) -> list[Operation]:
-    return [op for region in parent.regions for block in region.blocks for op in block.ops]
-
-
 def _anchors(root: Operation, name: str) -> list[Operation]:
     """A pass with an anchor finds those ops by itself, in nested modules too."""
     if root.name == name:
         return [root]
-    return [op for child in _children(root) for op in _anchors(child, name)] if root.is_symbol_table else []
+    return [op for child in root.children() for op in _anchors(child, name)] if root.is_symbol_table else []

@@ -11,12 +11,7 @@ from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.ir.types import I1, INDEX
 from lowerdeck.passes.bufferize.deallocation.flags import Flag, Formula, Kind
 from lowerdeck.passes.bufferize.deallocation.ownership import Plan
-
-
-def append_operands(op: Operation, values: Collection[Value]) -> None:
-    op.set_operands((*op.operands, *values))
-    if op.segments:
-        op.segments = (*op.segments[:-1], op.segments[-1] + len(values))
+from lowerdeck.rewrite.channels import append_operands
 
 
 def address_of(builder: Builder, buffer: Value) -> Value:

@@ -17,11 +17,12 @@ from lowerdeck.ir.operation import Operation, Use, Value
 from lowerdeck.ir.symbols import SymbolTables, visibility
 from lowerdeck.ir.types import I1, AnyMemRefType
 from lowerdeck.passes.bufferize.deallocation.edges import split_edges
-from lowerdeck.passes.bufferize.deallocation.emission import FlagValues, append_operands
+from lowerdeck.passes.bufferize.deallocation.emission import FlagValues
 from lowerdeck.passes.bufferize.deallocation.flags import Flag
 from lowerdeck.passes.bufferize.deallocation.holders import lenders_outside
 from lowerdeck.passes.bufferize.deallocation.ownership import Handover, Ownership, Plan, Results
 from lowerdeck.passes.bufferize.signatures import set_signature
+from lowerdeck.rewrite.channels import append_operands
 
 MANUAL = "bufferization.manual_deallocation"
 Free = Callable[[Builder, Value, Value | None], None]  # takes the buffer, and the condition if there is one

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lowerdeck.dialects import llvm, memref
 from lowerdeck.dialects.affine.arithmetic import known, simplify
-from lowerdeck.dialects.llvm.types import ArrayType, StructType
+from lowerdeck.dialects.llvm.types import member_type
 from lowerdeck.ir.interfaces import ElementAccess, IndexedAccess
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
@@ -100,24 +100,13 @@ def _follow(whole: Type, path: Path, step: llvm.GEPOp) -> Path | None:
     start = _find(whole, path, step.element_type)
     if start is None or indices[0] != 0:
         return None
-    return (*start, *indices[1:]) if part_at(whole, (*start, *indices[1:])) is not None else None
+    return (*start, *indices[1:]) if member_type(whole, (*start, *indices[1:])) is not None else None
 
 
 def _find(whole: Type, path: Path, wanted: Type) -> Path | None:
     """The part of a type that starts at the same address as the part at `path`."""
     while path and path[-1] == 0:
         path = path[:-1]
-    while (type := part_at(whole, path)) is not None and type is not wanted:
+    while (type := member_type(whole, path)) is not None and type is not wanted:
         path = (*path, 0)
     return None if type is None else path
-
-
-def part_at(type: Type, path: Path) -> Type | None:
-    for index in path:
-        if isinstance(type, StructType) and 0 <= index < len(type.fields):
-            type = type.fields[index]
-        elif isinstance(type, ArrayType) and 0 <= index < type.size:
-            type = type.element
-        else:
-            return None
-    return type

@@ -6,6 +6,7 @@ It is legal if its address goes nowhere, and every access is a plain one to a pa
 from __future__ import annotations
 
 from lowerdeck.dialects import llvm, memref
+from lowerdeck.dialects.llvm.types import member_type
 from lowerdeck.ir.affine import AffineMap
 from lowerdeck.ir.attributes import IntegerAttr, TypeAttr
 from lowerdeck.ir.builder import Builder
@@ -13,7 +14,7 @@ from lowerdeck.ir.interfaces import IndexedAccess
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I64, MemRefType
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.transforms.slots.accesses import Accesses, Path, accesses_of, part_at
+from lowerdeck.passes.transforms.slots.accesses import Accesses, Path, accesses_of
 
 
 def split_allocation(op: Operation) -> bool:
@@ -49,7 +50,7 @@ def _split_aggregate(op: llvm.AllocaOp, found: Accesses) -> None:
     slots: dict[Path, Value] = {}
     for access, path, _ in sorted(found.accesses, key=lambda access: access.path):
         outer = next((path[:length] for length in range(len(path)) if path[:length] in slots), path)
-        type = part_at(found.type, outer)
+        type = member_type(found.type, outer)
         assert type is not None
         if outer not in slots:
             slots[outer] = builder.value(llvm.AllocaOp, op.operands, op.result.type, {"elem_type": TypeAttr(type)})
