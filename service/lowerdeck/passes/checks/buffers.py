@@ -100,7 +100,7 @@ class Buffers:
         p.behind(save)
         newest = p.load(head, llvm.PTR)
         for restore in [user for user in save.results[0].uses if isinstance(user, _STACK_RESTORE)]:
-            p.ahead(restore)
+            p.move_ahead_of(restore)
             p.tell("unwind", head, newest, p.place, True)
 
     def _track_alloca(self, op: llvm.AllocaOp, head: Value | None) -> None:
@@ -133,7 +133,7 @@ class Buffers:
 
     def retire_frame(self, op: Operation) -> None:
         p = self._p
-        p.ahead(op)
+        p.move_ahead_of(op)
         if self._scoped is not None:
             p.tell("unwind", self._scoped, p.value(llvm.ZeroOp, (), llvm.PTR), p.place, False)
         for record, address in self._frame:

@@ -125,7 +125,7 @@ def _instrument(
     p.end_prologue()
     for op in sorted(ops, key=lambda op: not isinstance(op, check.EndOp)):  # A token is lowered before its uses.
         if (pattern := conditions.PATTERNS.get(type(op))) is not None:
-            p.ahead(op)
+            p.move_ahead_of(op)
             with contextlib.suppress(conditions.NotLowered):
                 pattern(op, p)
         if isinstance(op, check.Check):

@@ -47,7 +47,7 @@ class Watcher:
         if isinstance(op, ElementAccess) and op.loc in self._p.swept:
             return
         if (rule := _RULES.get(type(op), Watcher.escape if written_operands(op) else None)) is not None:
-            self._p.ahead(op)
+            self._p.move_ahead_of(op)
             rule(self, op)
 
     # Loads and stores.

@@ -58,11 +58,6 @@ class Probe(Converter):
 
     # Where to build.
 
-    def ahead(self, op: Operation) -> None:
-        assert op.parent is not None
-        self.move_to(op.parent, op)
-        self.loc = op.loc
-
     def behind(self, op: Operation) -> None:
         assert op.parent is not None
         self.move_to(op.parent, op.next)
