@@ -110,7 +110,7 @@ def test_parameters_overlap_if_a_call_makes_them():
 
 @pytest.mark.parametrize(
     ("body", "kinds"),
-    [("arith.addi %x, %s", ["addi"]), ("arith.subi %s, %x", None), ("arith.muli %s, %s", None)],
+    [("arith.addi %x, %s", ["add"]), ("arith.subi %s, %x", None), ("arith.muli %s, %s", None)],
 )
 def test_reductions(body, kinds):
     loop = f"affine.for %i = 0 to 8 iter_args(%s = %x) -> i32 {{\n%t = {body} : i32\naffine.yield %t : i32\n}}"

@@ -1,55 +1,58 @@
-"""The values that a loop carries only to reduce into them."""
+"""Recognises a value that a loop or a structured op only accumulates into."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from lowerdeck.dialects import arith
+from lowerdeck.analysis.combiners import kind_of
+from lowerdeck.dialects import arith, linalg
 from lowerdeck.ir.interfaces import Carried, LoopLike
 from lowerdeck.ir.operation import Operation, Value
 
-_KINDS: dict[type[Operation], str] = {
-    arith.AddFOp: "addf",
-    arith.MulFOp: "mulf",
-    arith.MaximumFOp: "maximumf",
-    arith.MinimumFOp: "minimumf",
-    arith.MaxNumFOp: "maxnumf",
-    arith.MinNumFOp: "minnumf",
-    arith.AddIOp: "addi",
-    arith.MulIOp: "muli",
-    arith.AndIOp: "andi",
-    arith.OrIOp: "ori",
-    arith.XOrIOp: "xori",
-    arith.MaxSIOp: "maxs",
-    arith.MinSIOp: "mins",
-    arith.MaxUIOp: "maxu",
-    arith.MinUIOp: "minu",
-}
+
+class Accumulation(NamedTuple):
+    """A body yields `combiner(total, term)`, and uses neither that nor `total` elsewhere."""
+
+    kind: str
+    combiner: Operation
+    total: Value
+    term: Value
 
 
 class Reduction(NamedTuple):
-    """Each iteration yields `combiner(carried.argument, operand)`, and uses neither the argument nor that otherwise."""
+    """A value that a loop carries, and accumulates `operand` into."""
 
     carried: Carried
     combiner: Operation
     operand: Value
-    kind: str  # one of `ATOMIC_KINDS`
+    kind: str
 
     @property
     def is_exact(self) -> bool:
         """Whether any order gives the same result. A float sum rounds, and maxnum may return either zero."""
-        return self.kind not in ("addf", "mulf", "maxnumf", "minnumf")
+        return not isinstance(self.combiner, arith.AddFOp | arith.MulFOp | arith.MaxNumFOp | arith.MinNumFOp)
+
+
+def accumulation(total: Value, yielded: Value) -> Accumulation | None:
+    """`total` is an argument of a body, and `yielded` what the body gives for it."""
+    combiner, uses = yielded.op, total.operand_uses()
+    if combiner is None or (kind := kind_of(combiner)) is None or combiner.parent is not total.block:
+        return None
+    if len(uses) != 1 or uses[0].op is not combiner or len(yielded.operand_uses()) > 1:
+        return None
+    return Accumulation(kind, combiner, total, combiner.operands[1 - uses[0].position])
+
+
+def reduction_of(op: linalg.Structured, output: int) -> Accumulation | None:
+    block = op.body.entry
+    return accumulation(block.args[op.input_count + output], block.terminator.operands[output])
 
 
 def reductions(loop: LoopLike) -> list[Reduction] | None:
     """One for each carried value; None if one of those is no reduction."""
     found = []
     for carried in loop.carried():
-        combined = carried.yielded.value
-        combiner, uses = combined.op, carried.argument.operand_uses()
-        if combiner is None or type(combiner) not in _KINDS or combiner.parent is not carried.argument.block:
+        if (each := accumulation(carried.argument, carried.yielded.value)) is None:
             return None
-        if len(uses) != 1 or uses[0].op is not combiner or len(combined.operand_uses()) != 1:
-            return None
-        found.append(Reduction(carried, combiner, combiner.operands[1 - uses[0].position], _KINDS[type(combiner)]))
+        found.append(Reduction(carried, each.combiner, each.term, each.kind))
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lowerdeck.analysis.combiners import allow_regrouping, kind_of
 from lowerdeck.dialects import arith, math
 from lowerdeck.dialects.arith.base import FASTMATH
 from lowerdeck.ir.builder import Builder
@@ -13,7 +14,6 @@ from lowerdeck.passes.fusion.nests import Nest
 from lowerdeck.passes.transforms.expand.formulas import Emitter
 from lowerdeck.passes.transforms.expand.narrow_arithmetic import ARITHMETIC, MATH, compute_in
 from lowerdeck.passes.transforms.expand.small_floats import f32_to_bf16
-from lowerdeck.passes.vector.kinds import allow_regrouping, kind_of
 
 _ROUNDED_TWICE = (math.FmaOp, arith.SIToFPOp, arith.UIToFPOp)  # if they went through f32
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from lowerdeck.analysis.reductions import accumulation
 from lowerdeck.dialects import arith, memref
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.operation import Operation, Value
@@ -14,7 +15,6 @@ from lowerdeck.passes.fusion.policy import element_bytes
 from lowerdeck.passes.kernels.blocking import Lanes
 from lowerdeck.passes.kernels.processors import Processor
 from lowerdeck.passes.kernels.streams import FlatKernel, Stage
-from lowerdeck.passes.vector.kinds import kind_of
 from lowerdeck.passes.vector.widening import can_widen
 
 _LANE_TYPES = frozenset((F16, BF16, F32, F64, I1, I8, I16, I32, I64, INDEX))
@@ -45,13 +45,12 @@ def combining_kinds(stage: Stage, *, is_relaxed: bool) -> list[str] | None:
     """How each result is combined, if it is only that and the order is free."""
     kinds = []
     for old, new in zip(stage.nest.writes, stage.nest.yielded, strict=True):
-        kind = None if new.op is None or len(new.operand_uses()) > 1 else kind_of(new.op)
-        if kind is None or [use.op for use in old.operand_uses()] != [new.op] or old.type is INDEX:
+        if (found := accumulation(old, new)) is None or old.type is INDEX:
             return None
-        is_rounded = isinstance(old.type, FloatType) and kind in ("add", "mul")
+        is_rounded = isinstance(old.type, FloatType) and found.kind in ("add", "mul")
         if is_rounded and not is_relaxed:
             return None
-        kinds.append(kind)
+        kinds.append(found.kind)
     return kinds
 
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lowerdeck.analysis.combiners import combiner, neutral
 from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.operation import Value
@@ -22,7 +23,6 @@ from lowerdeck.passes.kernels.costs import Costs, combining_kinds
 from lowerdeck.passes.kernels.emitter import Emitter, Scratch, Values
 from lowerdeck.passes.kernels.evaluation import Evaluator
 from lowerdeck.passes.kernels.streams import FlatKernel, Stage, Stream
-from lowerdeck.passes.vector.kinds import combiner, neutral
 
 _BLOCK_CYCLES = 4000
 _MIN_BLOCKS = 16

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from lowerdeck.analysis.combiners import combiner, neutral
 from lowerdeck.dialects import arith, fused
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.builder import Builder
@@ -17,7 +18,6 @@ from lowerdeck.passes.fusion.policy import element_bytes
 from lowerdeck.passes.kernels.costs import combining_kinds
 from lowerdeck.passes.kernels.emitter import Emitter, Scratch
 from lowerdeck.passes.kernels.streams import FlatKernel, Stage, Stream
-from lowerdeck.passes.vector.kinds import combiner, neutral
 
 _PARTS = 16
 _MIN_TRIPS = 1 << 18

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lowerdeck.analysis.effects import is_pure
+from lowerdeck.analysis.reductions import reduction_of
 from lowerdeck.dialects import linalg, tensor
 from lowerdeck.dialects.linalg.elementwise import FillOp
 from lowerdeck.dialects.linalg.structured import rank_of
@@ -16,7 +17,6 @@ from lowerdeck.ir.operation import Use, Value
 from lowerdeck.ir.types import ranked_shape
 from lowerdeck.passes.linalg import shaped
 from lowerdeck.passes.linalg.packing import Layout
-from lowerdeck.passes.linalg.reductions import reduction_of
 from lowerdeck.rewrite.greedy import GreedyPatterns
 from lowerdeck.rewrite.walk import Replacement
 from lowerdeck.syntax.registry import OPS

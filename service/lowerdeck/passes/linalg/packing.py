@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowerdeck.analysis.reductions import reduction_of
 from lowerdeck.dialects import arith, linalg
 from lowerdeck.dialects.linalg.structured import rank_of
 from lowerdeck.dialects.mixed import Mixed, split_mixed
@@ -19,7 +20,6 @@ from lowerdeck.ir.interning import Attribute
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.passes.linalg import padding, shaped
 from lowerdeck.passes.linalg.generalize import as_generic
-from lowerdeck.passes.linalg.reductions import reduction_of
 from lowerdeck.passes.linalg.tiling.nests import is_available
 from lowerdeck.passes.refusal import Refusal, Unwise
 

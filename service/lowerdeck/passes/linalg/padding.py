@@ -10,6 +10,8 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from lowerdeck.analysis.combiners import neutral
+from lowerdeck.analysis.reductions import reduction_of
 from lowerdeck.dialects import arith, bufferization, linalg, ub
 from lowerdeck.dialects.linalg.building import named
 from lowerdeck.dialects.linalg.elementwise import CopyOp
@@ -23,11 +25,9 @@ from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import Block, Operation, Value, types_of
 from lowerdeck.ir.types import I64, INDEX, TensorType
 from lowerdeck.passes.linalg import shaped
-from lowerdeck.passes.linalg.reductions import reduction_of
 from lowerdeck.passes.linalg.subscripts import Subscript, linear_subscripts
 from lowerdeck.passes.refusal import Refusal, Unwise
 from lowerdeck.passes.vector.building import has_constants
-from lowerdeck.passes.vector.kinds import neutral
 
 MAX_BOUND = 1 << 16  # a dynamic size with a higher bound is not rounded up to it
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from functools import partial, reduce
 
+from lowerdeck.analysis.combiners import ATOMIC_COMBINERS, KINDS, neutral
 from lowerdeck.dialects import affine, arith, builtin, memref, scf, vector
 from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.affine.memory import Access
@@ -16,33 +17,14 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.symbols import SymbolTables
-from lowerdeck.ir.types import I1, IntegerType, bit_width
+from lowerdeck.ir.types import I1, IntegerType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.transforms.affine_rules import hide_forbidden_operands, roles_hold
-from lowerdeck.passes.vector.kinds import neutral
 from lowerdeck.rewrite.walk import Patterns, Replacement
 
 INDEX_PATTERNS = Patterns[IndexRewriter]()
 PATTERNS = Patterns[IndexRewriter]()
-
-COMBINERS: dict[str, type[Operation]] = {
-    "addf": arith.AddFOp,
-    "addi": arith.AddIOp,
-    "andi": arith.AndIOp,
-    "maximumf": arith.MaximumFOp,
-    "maxnumf": arith.MaxNumFOp,
-    "maxs": arith.MaxSIOp,
-    "maxu": arith.MaxUIOp,
-    "minimumf": arith.MinimumFOp,
-    "minnumf": arith.MinNumFOp,
-    "mins": arith.MinSIOp,
-    "minu": arith.MinUIOp,
-    "mulf": arith.MulFOp,
-    "muli": arith.MulIOp,
-    "ori": arith.OrIOp,
-    "xori": arith.XOrIOp,
-}
 
 
 @INDEX_PATTERNS.on(affine.DelinearizeIndexOp)
@@ -156,9 +138,7 @@ def _parallel(op: affine.ParallelOp, rewriter: IndexRewriter) -> Sequence[Value]
         lowers, uppers, steps = [rewriter.index(0)], [rewriter.index(1)], [rewriter.index(1)]
         body.add_argument(steps[0].type)
     types = [_signless(type) for type in op.result_types]
-    inits = [
-        arith.constant(rewriter, reduction_identity(kind, type), type) for kind, type in zip(kinds, types, strict=True)
-    ]
+    inits = [arith.constant(rewriter, _identity(kind, type), type) for kind, type in zip(kinds, types, strict=True)]
 
     end = body.terminator
     end.erase()
@@ -193,24 +173,14 @@ def _cast(builder: Builder, value: Value, type: Type) -> Value:
     return value if value.type is type else builder.value(builtin.CastOp, (value,), type)
 
 
-def reduction_identity(kind: str, type: Type) -> int | float:
-    """The identity element of a reduction."""
-    if kind in ("maxnumf", "minnumf", "maximumf", "minimumf"):
-        return neutral(kind, type)
-    half = (1 << bit_width(type)) >> 1
-    identities: dict[str, int | float] = {
-        **dict.fromkeys(("addf", "addi", "maxu", "ori", "xori"), 0),
-        **dict.fromkeys(("mulf", "muli"), 1),
-        **dict.fromkeys(("andi", "minu"), -1),
-        "maxs": -half,
-        "mins": half - 1,
-    }
-    return identities[kind]
+def _identity(kind: str, type: Type) -> int | float:
+    """A float sum starts at +0.0, as it does upstream."""
+    return 0 if kind == "addf" else neutral(KINDS[ATOMIC_COMBINERS[kind]], type)
 
 
 def _combiner(op: Operation, kind: str, type: Type) -> Region:
     builder = Builder(op.loc, Block((type, type)))
-    builder.build(scf.ReduceReturnOp, result=builder.like(COMBINERS[kind], *builder.block.args))
+    builder.build(scf.ReduceReturnOp, result=builder.like(ATOMIC_COMBINERS[kind], *builder.block.args))
     return Region(builder.block)
 
 

@@ -5,6 +5,7 @@ Legal if no two iterations conflict in memory, and each carried value is a reduc
 
 from __future__ import annotations
 
+from lowerdeck.analysis.combiners import ATOMIC_COMBINERS
 from lowerdeck.analysis.dependences import Dependences
 from lowerdeck.analysis.reductions import Reduction, reductions
 from lowerdeck.dialects import affine
@@ -16,7 +17,8 @@ from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops.nests import refuse_if
 from lowerdeck.passes.refusal import Refusal, remarking
 
-_KINDS = ("addf", "mulf", "maximumf", "minimumf", "addi", "muli", "andi", "ori")  # all that upstream can read back
+_READABLE_UPSTREAM = ("addf", "mulf", "maximumf", "minimumf", "addi", "muli", "andi", "ori")
+_KINDS = {ATOMIC_COMBINERS[kind]: kind for kind in _READABLE_UPSTREAM}
 
 
 def parallelize(loop: affine.ForOp, dependences: Dependences, *, reorder_reductions: bool = False) -> affine.ParallelOp:
@@ -32,7 +34,7 @@ def parallelize(loop: affine.ForOp, dependences: Dependences, *, reorder_reducti
         affine.ParallelOp,
         {key: attr for key, attr in loop.attrs.items() if key not in loop.signature.attrs},
         map_operands=[*loop.lower_bound_operands, *loop.upper_bound_operands],
-        reductions=[each.kind for each in reduced],
+        reductions=[_KINDS[type(each.combiner)] for each in reduced],
         lower_bounds_map=lower,
         lower_bounds_groups=DenseElementsAttr(TensorType((1,), I32), (len(lower.results),)),
         upper_bounds_map=upper,
@@ -54,7 +56,7 @@ def _reductions(loop: affine.ForOp, may_reorder: bool) -> list[Reduction]:
     if found and not may_reorder:
         raise Refusal("it has a reduction, which only the option parallel-reductions lets it reorder")
     for each in found:
-        if each.kind not in _KINDS or not isinstance(each.operand.type, IntegerType | FloatType):
+        if type(each.combiner) not in _KINDS or not isinstance(each.operand.type, IntegerType | FloatType):
             raise Refusal(f"affine.parallel cannot reduce {each.operand.type} with '{each.combiner.name}'")
     return found
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from lowerdeck.analysis.combiners import combiner, neutral
 from lowerdeck.dialects import arith
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.operation import Value
@@ -23,7 +24,6 @@ from lowerdeck.passes.kernels.emitter import Values
 from lowerdeck.passes.kernels.evaluation import Evaluator
 from lowerdeck.passes.kernels.streams import FlatKernel, Stage, Stream
 from lowerdeck.passes.offload.launching import BLOCK, WARP, DeviceEmitter, DeviceScratch, power_of_two_from
-from lowerdeck.passes.vector.kinds import combiner, neutral
 
 _TRIPS_OF_A_LANE = 4
 _MIN_LANES = 8

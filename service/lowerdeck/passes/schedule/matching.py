@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 
+from lowerdeck.analysis.reductions import reduction_of
 from lowerdeck.dialects import linalg
 from lowerdeck.dialects.linalg.structured import PARALLEL, REDUCTION
 from lowerdeck.dialects.mixed import DYNAMIC
@@ -13,7 +14,6 @@ from lowerdeck.dialects.transform.types import OP_HANDLE, PARAM, Payload
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import I64, FloatType, IntegerType, ShapedType
-from lowerdeck.passes.linalg.reductions import reduction_of
 from lowerdeck.passes.linalg.shaped import loop_ranges
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.passes.schedule.handles import positions

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowerdeck.analysis.combiners import KINDS, allow_regrouping, neutral
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, memref, scf
 from lowerdeck.dialects.affine.arithmetic import known
@@ -18,7 +19,6 @@ from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, FloatType, IntegerType, MemRefType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.loops.forall import forall_to_parallel
-from lowerdeck.passes.loops.lower_affine import COMBINERS, reduction_identity
 from lowerdeck.passes.threads.hazards import Hazard, Hazards
 from lowerdeck.passes.threads.remarks import note_serial, note_split
 from lowerdeck.passes.threads.tasks import (
@@ -32,9 +32,7 @@ from lowerdeck.passes.threads.tasks import (
     wants_threads,
 )
 from lowerdeck.passes.threads.work import Estimator, Work, may_pay, repeated, tasks_for
-from lowerdeck.passes.vector.kinds import allow_regrouping
 
-_KINDS = {definition: kind for kind, definition in COMBINERS.items()}
 _HEAVY_TRIP = 1024  # of work. A trip this long is vectorised already, if at all.
 
 
@@ -108,7 +106,7 @@ def _combiners(loop: scf.LoopNest, context: Context) -> list[Operation]:
     for block in (region.entry for region in (end.regions if isinstance(end, scf.ReduceOp) else ())):
         op, type = block.ops[0], block.args[0].type
         is_plain = len(block.ops) == 2 and set(op.operands) == set(block.args) and op.results == block.ops[1].operands
-        if not (is_plain and op.__class__ in _KINDS and (type is INDEX or isinstance(type, IntegerType | FloatType))):
+        if not (is_plain and op.__class__ in KINDS and (type is INDEX or isinstance(type, IntegerType | FloatType))):
             raise Hazard(end, "is not one associative op on scalars")
         if isinstance(type, FloatType) and context.math != "relaxed":
             raise Hazard(op, "reduces floats, which keep their order unless target.math is 'relaxed'")
@@ -117,11 +115,11 @@ def _combiners(loop: scf.LoopNest, context: Context) -> list[Operation]:
 
 
 def _identity(builder: Builder, combiner: Operation) -> Value:
-    kind, type = _KINDS[combiner.__class__], combiner.result_types[0]
-    if type is INDEX and kind in ("maxs", "mins"):  # Its width is not known yet.
+    kind, type = KINDS[combiner.__class__], combiner.result_types[0]
+    if type is INDEX and kind in ("maxsi", "minsi"):  # Its width is not known yet.
         highest = builder.like(arith.ShRUIOp, arith.constant(builder, -1, type), arith.constant(builder, 1, type))
-        return highest if kind == "mins" else builder.like(arith.XOrIOp, highest, arith.constant(builder, -1, type))
-    return arith.constant(builder, -0.0 if kind == "addf" else reduction_identity(kind, type), type)
+        return highest if kind == "minsi" else builder.like(arith.XOrIOp, highest, arith.constant(builder, -1, type))
+    return arith.constant(builder, neutral(kind, type), type)
 
 
 def _combine_partial_results(

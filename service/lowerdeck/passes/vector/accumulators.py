@@ -6,32 +6,14 @@ Otherwise the terms are combined in their order, so the result rounds as it did.
 
 from __future__ import annotations
 
+from lowerdeck.analysis.combiners import neutral
 from lowerdeck.analysis.reductions import Reduction
 from lowerdeck.dialects import arith, vector
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I64, INDEX, VectorType
 from lowerdeck.passes.refusal import Refusal
-from lowerdeck.passes.vector.kinds import neutral
 from lowerdeck.passes.vector.widening import is_lane_type
-
-_VECTOR_KINDS = {
-    "addf": "add",
-    "addi": "add",
-    "mulf": "mul",
-    "muli": "mul",
-    "andi": "and",
-    "ori": "or",
-    "xori": "xor",
-    "maxs": "maxsi",
-    "mins": "minsi",
-    "maxu": "maxui",
-    "minu": "minui",
-}
-
-
-def _kind(reduction: Reduction) -> str:
-    return _VECTOR_KINDS.get(reduction.kind, reduction.kind)
 
 
 def _is_ordered(reduction: Reduction) -> bool:
@@ -41,9 +23,9 @@ def _is_ordered(reduction: Reduction) -> bool:
 
 def identity(reduction: Reduction) -> int | float:
     type = reduction.operand.type
-    if not is_lane_type(type) or (type is INDEX and reduction.kind in ("maxs", "mins")):
+    if not is_lane_type(type) or (type is INDEX and reduction.kind in ("maxsi", "minsi")):
         raise Refusal(f"its reduction of {type} has no vector form")
-    return neutral(_kind(reduction), I64 if type is INDEX else type)
+    return neutral(reduction.kind, I64 if type is INDEX else type)
 
 
 def start(builder: Builder, reduction: Reduction, lanes: int) -> Value:
@@ -55,7 +37,7 @@ def start(builder: Builder, reduction: Reduction, lanes: int) -> Value:
 
 def add(builder: Builder, reduction: Reduction, partial: Value, terms: Value) -> Value:
     if _is_ordered(reduction):
-        return builder.build(vector.ReductionOp, kind=_kind(reduction), source=terms, acc=partial).result
+        return builder.build(vector.ReductionOp, kind=reduction.kind, source=terms, acc=partial).result
     return builder.like(type(reduction.combiner), partial, terms)  # without nsw, which held only in the old order
 
 
@@ -63,4 +45,4 @@ def finish(builder: Builder, reduction: Reduction, partial: Value) -> Value:
     if _is_ordered(reduction):
         return partial
     init = reduction.carried.init.value
-    return builder.build(vector.ReductionOp, kind=_kind(reduction), source=partial, acc=init).result
+    return builder.build(vector.ReductionOp, kind=reduction.kind, source=partial, acc=init).result

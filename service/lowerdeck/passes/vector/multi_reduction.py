@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
+from lowerdeck.analysis.combiners import combiner
 from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.vector.base import shape_of
 from lowerdeck.ir.builder import Builder
@@ -12,7 +13,6 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import IntegerType, scalar_of
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.vector.building import transpose, under_mask
-from lowerdeck.passes.vector.kinds import combiner
 from lowerdeck.passes.vector.limits import MAX_ROWS, limit_shape, positions
 from lowerdeck.rewrite.walk import Replacement, Rewriter
 

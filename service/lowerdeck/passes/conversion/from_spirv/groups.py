@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from lowerdeck.analysis.combiners import neutral
 from lowerdeck.dialects import llvm, nvvm
 from lowerdeck.dialects.spirv import groups
 from lowerdeck.ir.attributes import FALSE
@@ -21,7 +22,6 @@ from lowerdeck.passes.conversion.from_spirv.device import MAX_INVOCATIONS, Kerne
 from lowerdeck.passes.gpu import lanes
 from lowerdeck.passes.gpu.device import Route
 from lowerdeck.passes.gpu.warps import named_combiner
-from lowerdeck.passes.vector.kinds import neutral
 from lowerdeck.rewrite.walk import Patterns, Replacement
 
 PATTERNS = Patterns[KernelConverter]()

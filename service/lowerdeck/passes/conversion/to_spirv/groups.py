@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
+from lowerdeck.analysis.combiners import combiner, neutral
 from lowerdeck.dialects import arith, gpu, spirv
 from lowerdeck.dialects.spirv import groups
 from lowerdeck.dialects.spirv.attributes import GROUP_OPERATION, SCOPE
@@ -20,7 +21,6 @@ from lowerdeck.passes.conversion.to_spirv.kernels import built_in, workgroup_bar
 from lowerdeck.passes.conversion.to_spirv.regions import write_region
 from lowerdeck.passes.conversion.to_spirv.target import GROUP_OPERATIONS
 from lowerdeck.passes.conversion.to_spirv.writer import Writer, pattern
-from lowerdeck.passes.vector.kinds import combiner, neutral
 from lowerdeck.rewrite.walk import Replacement
 
 Reducer = Callable[[str, Value], Value]  # takes a kind that SPIR-V has an op for, and a scalar or a native vector

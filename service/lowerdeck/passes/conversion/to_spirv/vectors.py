@@ -8,6 +8,7 @@ from functools import partial, reduce
 from itertools import accumulate, product, zip_longest
 from typing import Any
 
+from lowerdeck.analysis.combiners import combiner
 from lowerdeck.dialects import arith, math, vector
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
@@ -16,7 +17,6 @@ from lowerdeck.passes.conversion.to_spirv import buffers
 from lowerdeck.passes.conversion.to_spirv.constructs import choose, when
 from lowerdeck.passes.conversion.to_spirv.memory import size_of
 from lowerdeck.passes.conversion.to_spirv.writer import Writer, pattern, rule
-from lowerdeck.passes.vector.kinds import combiner
 from lowerdeck.rewrite.walk import Replacement
 
 Position = Sequence[int]

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from lowerdeck.analysis.effects import is_pure
+from lowerdeck.analysis.reductions import reduction_of
 from lowerdeck.dialects import linalg, scf, tensor
 from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.tensor import building
@@ -19,7 +20,6 @@ from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.interfaces import LoopLike, Tileable, destination_of
 from lowerdeck.ir.operation import Operation, Use, Value
 from lowerdeck.ir.types import TensorType, ranked_shape
-from lowerdeck.passes.linalg.reductions import reduction_of
 from lowerdeck.passes.linalg.tiling.indices import Indices, Span, whole
 from lowerdeck.passes.linalg.tiling.legality import carrying_loops
 from lowerdeck.passes.linalg.tiling.nests import Tiled

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 from lowerdeck.analysis.dependences import Dependences
 from lowerdeck.analysis.effects import is_observable
+from lowerdeck.analysis.reductions import reduction_of
 from lowerdeck.dialects import linalg
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.operation import Effect
 from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.linalg.overlaps import check_overlaps, may_overlap
-from lowerdeck.passes.linalg.reductions import reduction_of
 from lowerdeck.passes.refusal import Refusal, Unwise
 
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from lowerdeck.analysis.combiners import allow_regrouping, neutral
 from lowerdeck.analysis.effects import is_observable
+from lowerdeck.analysis.reductions import Accumulation, reduction_of
 from lowerdeck.dialects import arith, bufferization, linalg
 from lowerdeck.dialects.linalg import building as linalg_ops
 from lowerdeck.dialects.linalg.structured import PARALLEL, REDUCTION, rank_of
@@ -20,13 +22,11 @@ from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.types import INDEX, TensorType
 from lowerdeck.passes.linalg import shaped
 from lowerdeck.passes.linalg.generalize import as_generic, reindex
-from lowerdeck.passes.linalg.reductions import Reduction, reduction_of
 from lowerdeck.passes.linalg.tiling import nests
 from lowerdeck.passes.linalg.tiling.indices import Box, Indices, Span, whole
 from lowerdeck.passes.linalg.tiling.legality import carrying_loops
 from lowerdeck.passes.linalg.tiling.tilers import Tile, Tiler
 from lowerdeck.passes.refusal import Refusal, Unwise
-from lowerdeck.passes.vector.kinds import allow_regrouping, neutral
 
 
 class Parts(NamedTuple):
@@ -52,7 +52,7 @@ class _Accumulators:
         self.empties: list[Value] = []
         self.fills: list[Value] = []
 
-    def _reduction(self, output: int, split: Sequence[int]) -> Reduction:
+    def _reduction(self, output: int, split: Sequence[int]) -> Accumulation:
         op = self.op
         if (reduction := reduction_of(op, output)) is None or reduction.total.type is INDEX:
             raise Unwise(f"output {output} is not accumulated by one op that has an identity, such as arith.addf")

@@ -12,6 +12,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowerdeck.analysis.combiners import kind_of
+from lowerdeck.analysis.reductions import Accumulation, reduction_of
 from lowerdeck.dialects import arith, linalg, scf, vector
 from lowerdeck.dialects.affine.arithmetic import cannot_trap
 from lowerdeck.dialects.linalg.structured import elements_of
@@ -23,14 +25,12 @@ from lowerdeck.ir.marks import Mark, marked
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import FloatType, TensorType
 from lowerdeck.passes.linalg import shaped
-from lowerdeck.passes.linalg.reductions import Reduction, reduction_of
 from lowerdeck.passes.linalg.subscripts import Subscript, linear_subscripts
 from lowerdeck.passes.linalg.vectorize import accesses
 from lowerdeck.passes.linalg.vectorize.body import Body, has_vector_form
 from lowerdeck.passes.linalg.vectorize.tile import Lanes, Tile
 from lowerdeck.passes.refusal import Refusal, Unwise
 from lowerdeck.passes.vector import building
-from lowerdeck.passes.vector.kinds import kind_of
 from lowerdeck.passes.vector.widening import is_lane_type
 
 # LLVM's time grows faster than these do, and is several seconds at each of them.
@@ -45,7 +45,7 @@ class _Plan(NamedTuple):
     widths: list[int]
     looped: list[int]  # the loops that stay loops
     subscripts: list[list[Subscript] | None]  # None: the operand is gathered
-    reductions: dict[int, Reduction]  # by the output's number
+    reductions: dict[int, Accumulation]  # by the output's number
 
 
 def check_lanes(widths: Sequence[int], *, is_masked: bool = False) -> None:
@@ -172,14 +172,14 @@ def _compute(
     return results
 
 
-def _product(reduction: Reduction) -> Operation | None:
+def _product(reduction: Accumulation) -> Operation | None:
     """The multiplication, if the reduction is a sum of products that nothing else uses."""
     term = reduction.term
     is_own = term.op is not None and term.block is reduction.combiner.parent and len(term.uses) == 1
     return term.op if term.op and is_own and (reduction.kind, kind_of(term.op)) == ("add", "mul") else None
 
 
-def _reduce(body: Body, reduction: Reduction, contracts: bool) -> Lanes:
+def _reduce(body: Body, reduction: Accumulation, contracts: bool) -> Lanes:
     tile, total = body.tile, body.of(reduction.total)
     every = tuple(range(len(tile.widths)))
     if contracts and (product := _product(reduction)) is not None:

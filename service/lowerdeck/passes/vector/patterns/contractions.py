@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+from lowerdeck.analysis.combiners import combiner
 from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.vector.base import shape_of, shaped
 from lowerdeck.ir.builder import Builder
@@ -13,7 +14,6 @@ from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import FloatType, bit_width, scalar_of
 from lowerdeck.passes.vector import building, multi_reduction
 from lowerdeck.passes.vector.building import Dims
-from lowerdeck.passes.vector.kinds import combiner
 from lowerdeck.passes.vector.limits import MAX_ROWS, is_quick_to_assemble, positions
 from lowerdeck.passes.vector.patterns.masked import maskable
 from lowerdeck.rewrite.greedy import GreedyPatterns

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
+from lowerdeck.analysis.combiners import combiner
 from lowerdeck.dialects import arith, vector
 from lowerdeck.dialects.tensor.building import as_index
 from lowerdeck.dialects.vector.base import shape_of
@@ -13,7 +14,6 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import INDEX, VectorType
 from lowerdeck.passes.vector import building
-from lowerdeck.passes.vector.kinds import combiner
 from lowerdeck.passes.vector.limits import MAX_ROWS, is_quick_to_assemble, positions
 from lowerdeck.rewrite.greedy import GreedyPatterns
 from lowerdeck.rewrite.walk import Replacement

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from lowerdeck.analysis.combiners import combiner, neutral
 from lowerdeck.dialects import arith, llvm, vector
 from lowerdeck.dialects.vector.base import Shape, shape_of
 from lowerdeck.ir.interning import Type
@@ -18,7 +19,6 @@ from lowerdeck.passes.conversion.to_llvm.converter import Converter, LoweringOpt
 from lowerdeck.passes.conversion.to_llvm.elementwise import LLVMEmitter, as_one, require_llvm_floats
 from lowerdeck.passes.conversion.to_llvm.vector.lanes import from_scalars, get_lane, length
 from lowerdeck.passes.conversion.to_llvm.vector.rows import Rows, build_rows
-from lowerdeck.passes.vector.kinds import combiner, neutral
 from lowerdeck.passes.vector.limits import MAX_ROWS, MAX_STEPS, MAX_TERMS, limit, positions
 from lowerdeck.rewrite.walk import Patterns, Replacement
 

@@ -1,4 +1,4 @@
-"""The semantics of each combining kind."""
+"""The ops that a reduction may combine with, and their identities. A kind is named as in vector.reduction."""
 
 from __future__ import annotations
 
@@ -29,7 +29,25 @@ _INTEGERS: dict[str, type[Operation]] = {
     "or": arith.OrIOp,
     "xor": arith.XOrIOp,
 }
-_KINDS = {op: kind for kind, op in _INTEGERS.items()} | {op: kind for kind, (op, _) in _FLOATS.items()}
+KINDS = {op: kind for kind, op in _INTEGERS.items()} | {op: kind for kind, (op, _) in _FLOATS.items()}
+# The same ops, as affine.parallel and memref.atomic_rmw name them.
+ATOMIC_COMBINERS: dict[str, type[Operation]] = {
+    "addf": arith.AddFOp,
+    "addi": arith.AddIOp,
+    "andi": arith.AndIOp,
+    "maximumf": arith.MaximumFOp,
+    "maxnumf": arith.MaxNumFOp,
+    "maxs": arith.MaxSIOp,
+    "maxu": arith.MaxUIOp,
+    "minimumf": arith.MinimumFOp,
+    "minnumf": arith.MinNumFOp,
+    "mins": arith.MinSIOp,
+    "minu": arith.MinUIOp,
+    "mulf": arith.MulFOp,
+    "muli": arith.MulIOp,
+    "ori": arith.OrIOp,
+    "xori": arith.XOrIOp,
+}
 
 
 def combiner(kind: str, type: Type) -> type[Operation]:
@@ -37,10 +55,10 @@ def combiner(kind: str, type: Type) -> type[Operation]:
 
 
 def neutral(kind: str, type: Type) -> int | float:
-    """The identity element of the kind. The type must have a known width, so it cannot be index."""
+    """The identity element of the kind. That of minsi and maxsi depends on the width, which index does not fix."""
     if isinstance(element := scalar_of(type), FloatType):
         return _float_neutral(kind, element.format)
-    lowest = -(1 << (bit_width(type) - 1))
+    lowest = -((1 << bit_width(type)) >> 1)
     return {"mul": 1, "minui": -1, "and": -1, "minsi": ~lowest, "maxsi": lowest}.get(kind, 0)
 
 
@@ -62,4 +80,4 @@ def allow_regrouping(op: Operation) -> None:
 
 def kind_of(op: Operation) -> str | None:
     """The kind that combines as this op does, if there is one."""
-    return _KINDS.get(type(op))
+    return KINDS.get(type(op))
