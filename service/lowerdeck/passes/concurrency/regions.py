@@ -73,10 +73,7 @@ class LoopBuilder(Splitter):
 
     def pieces(self, count: Mixed, size: Mixed) -> Mixed:
         """How many pieces of a size cover a count."""
-        return self._ceiling(count, self.at_least(size, 1))
-
-    def product(self, counts: Sequence[Mixed]) -> Mixed:
-        return self.multiply(self.product(counts[:-1]), counts[-1]) if counts else 1
+        return self.ceiling(count, self.at_least(size, 1))
 
     @contextmanager
     def points(self, counts: Sequence[Mixed], start: Mixed, end: Mixed) -> Iterator[list[Mixed]]:

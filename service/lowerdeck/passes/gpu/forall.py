@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from functools import reduce
 
 from lowerdeck.analysis.effects import is_pure
 from lowerdeck.dialects import arith, gpu, scf
@@ -99,8 +98,7 @@ class _Spreader(IndexRewriter):
         ids, sizes = self.processors(launch, level)
         positions: dict[int, Mixed] = {}
         if is_linear:
-            ones: Mixed = 1
-            total, count = (reduce(self.multiply, factors, ones) for factors in (trips, sizes))
+            total, count = self.product(trips), self.product(sizes)
             rest = self.strided(self.linear_id(ids, sizes), total, count)
             for axis, size in sorted(zip(axes, trips, strict=True), key=lambda pair: pair[0]):
                 base = self.clamp(size, 1, None)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
 
 from lowerdeck.dialects import arith, memref, scf
 from lowerdeck.dialects.llvm.loop_annotations import ANNOTATION, loop_options
 from lowerdeck.dialects.mixed import Mixed
-from lowerdeck.ir.attributes import TRUE, UNIT
+from lowerdeck.ir.attributes import TRUE
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Region, Value, types_of
-from lowerdeck.ir.types import I1, INDEX, MemRefType
+from lowerdeck.ir.types import I1, MemRefType
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
+from lowerdeck.passes.threads.tasks import task_loop
 
 Values = Sequence[Value]
 Condition = bool | Value
 
-_TASKS = "lowerdeck.tasks"
 _MAX_TASKS = 64
 _TASK_CYCLES = 16_000  # handing a task to a thread takes a few thousand
 _STACK_BYTES = 16 * 1024
@@ -32,19 +31,11 @@ _FINAL = loop_options(ANNOTATION, isVectorized=TRUE, unroll=loop_options("loop_u
 class Emitter(IndexRewriter):
     """Sizes, positions and counts are never negative."""
 
-    def product(self, factors: Iterable[Mixed]) -> Mixed:
-        return reduce(self.multiply, [1, *factors])
-
     def least(self, lhs: Mixed, rhs: Mixed) -> Mixed:
         return min(lhs, rhs) if isinstance(lhs, int) and isinstance(rhs, int) else self.emit(arith.MinSIOp, lhs, rhs)
 
     def greatest(self, lhs: Mixed, rhs: Mixed) -> Mixed:
         return max(lhs, rhs) if isinstance(lhs, int) and isinstance(rhs, int) else self.emit(arith.MaxSIOp, lhs, rhs)
-
-    def quotient(self, lhs: Mixed, rhs: Mixed) -> Mixed:
-        if isinstance(lhs, int) and isinstance(rhs, int):
-            return lhs // rhs
-        return lhs if rhs == 1 or lhs == 0 else self.emit(arith.DivUIOp, lhs, rhs)
 
     def pieces(self, size: Mixed, step: int) -> Mixed:
         return self.quotient(self.add(size, step - 1), step)
@@ -115,12 +106,10 @@ class Emitter(IndexRewriter):
             return
         if isinstance(tasks, int) and tasks != count:
             tasks -= tasks % 2
-        bounds = {"lower_bound": [self.index(0)], "upper_bound": [self.index(tasks)], "step": [self.index(1)]}
-        block = self.build(scf.ParallelOp, {_TASKS: UNIT}, body=Region(Block([INDEX])), **bounds).body.entry
-        with self.at(block):
+        block = task_loop(self, tasks).body.entry
+        with self.at(block, block.last):
             ends = block.args[0], self.add(block.args[0], 1)
             body(*(end if tasks == count else self.quotient(self.multiply(end, count), tasks) for end in ends))
-            self.insert(scf.ReduceOp(self.loc))
 
 
 class Scratch:

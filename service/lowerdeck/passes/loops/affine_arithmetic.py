@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from lowerdeck.dialects import arith
@@ -65,6 +65,15 @@ class IndexRewriter(Rewriter):
         if rhs in (0, 1):
             return lhs if rhs else 0
         return self.emit(arith.MulIOp, lhs, rhs)
+
+    def product(self, factors: Iterable[Mixed]) -> Mixed:
+        return reduce(self.multiply, [1, *factors])
+
+    def quotient(self, lhs: Mixed, rhs: Mixed) -> Mixed:
+        """Unsigned division, for counts and sizes."""
+        if isinstance(lhs, int) and isinstance(rhs, int):
+            return lhs // rhs
+        return lhs if rhs == 1 or lhs == 0 else self.emit(arith.DivUIOp, lhs, rhs)
 
     def floordiv(self, lhs: Mixed, rhs: Mixed) -> Mixed:
         if isinstance(rhs, int) and rhs > 0:

@@ -5,7 +5,6 @@ The boxes depend only on the loop's bounds, and never on the count of threads. S
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -107,10 +106,7 @@ class Splitter(IndexRewriter):
         cuts = list(self._cuts(dimensions, wanted))
         if not cuts:
             return None
-        count: Mixed = 1
-        for cut in cuts:
-            count = self.multiply(count, cut.pieces)
-        loop = task_loop(self, count)
+        loop = task_loop(self, self.product(cut.pieces for cut in cuts))
         self.move_to(loop.body.entry, loop.body.entry.last)
         rest: Mixed = loop.body.entry.args[0]
         ranges = {}
@@ -130,11 +126,11 @@ class Splitter(IndexRewriter):
                 continue
             trips = self.trips(dimension.range)
             most = self.if_below(count, _ENOUGH_TASKS, self.quotient(wanted, self.at_least(count, 1)), 1)
-            size = self._ceiling(trips, self.at_least(most, 1))
+            size = self.ceiling(trips, self.at_least(most, 1))
             if dimension.is_row:
-                size = self.multiply(self._ceiling(size, _ROW_PIECE), _ROW_PIECE)
+                size = self.multiply(self.ceiling(size, _ROW_PIECE), _ROW_PIECE)
             size = self.at_least(size, 1)
-            if (pieces := self._ceiling(trips, size)) != 1:
+            if (pieces := self.ceiling(trips, size)) != 1:
                 yield _Cut(dimension, size, pieces)
                 count = self.multiply(count, pieces)
 
@@ -152,7 +148,7 @@ class Splitter(IndexRewriter):
             return range.trips
         lower, upper, step = range
         span = self.subtract(self.emit(arith.MaxSIOp, lower, upper), lower)
-        return self._ceiling(span, self.at_least(step, 1))
+        return self.ceiling(span, self.at_least(step, 1))
 
     def if_below(self, item: Mixed, bound: Mixed, then: Mixed, otherwise: Mixed) -> Mixed:
         if isinstance(item, int) and isinstance(bound, int):
@@ -160,16 +156,13 @@ class Splitter(IndexRewriter):
         is_below = arith.compare(self, "ult", self.index(item), self.index(bound))
         return self.like(arith.SelectOp, is_below, self.index(then), self.index(otherwise))
 
-    def quotient(self, lhs: Mixed, rhs: Mixed) -> Mixed:
-        return lhs if rhs == 1 else self._fold(arith.DivUIOp, operator.floordiv, lhs, rhs)
-
     def at_least(self, lhs: Mixed, rhs: Mixed) -> Mixed:
         return self._fold(arith.MaxUIOp, max, lhs, rhs)
 
     def at_most(self, lhs: Mixed, rhs: Mixed) -> Mixed:
         return self._fold(arith.MinUIOp, min, lhs, rhs)
 
-    def _ceiling(self, lhs: Mixed, rhs: Mixed) -> Mixed:
+    def ceiling(self, lhs: Mixed, rhs: Mixed) -> Mixed:
         return lhs if rhs == 1 else self._fold(arith.CeilDivUIOp, lambda top, bottom: -(-top // bottom), lhs, rhs)
 
     def _fold(self, definition: type[Operation], fold: Callable[[int, int], int], lhs: Mixed, rhs: Mixed) -> Mixed:
