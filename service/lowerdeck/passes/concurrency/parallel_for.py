@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from lowerdeck.analysis.placement import is_on_host
 from lowerdeck.dialects import async_, func, scf
 from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.async_ import runtime
@@ -14,7 +15,7 @@ from lowerdeck.ir.operation import Block, Operation, Region, Value, replace_all_
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.concurrency.regions import Captures, LoopBuilder, private_function
-from lowerdeck.passes.threads.tasks import Range, is_on_host
+from lowerdeck.passes.threads.tasks import Range
 
 # As upstream: tenths of a block for each worker, up to a count of workers. Many workers need fewer spare blocks.
 _BLOCKS_PER_WORKER, _BLOCKS_FOR_MANY = {64: 8, 32: 10, 16: 20, 8: 40, 4: 80}, 6

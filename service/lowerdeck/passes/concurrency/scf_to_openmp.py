@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lowerdeck.analysis.combiners import kind_of, neutral
+from lowerdeck.analysis.placement import is_on_host
 from lowerdeck.dialects import arith, llvm, memref, omp, scf
 from lowerdeck.dialects.llvm.types import VALUE
 from lowerdeck.ir.builder import Builder
@@ -14,7 +15,6 @@ from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I32, I64
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.concurrency.regions import define_near
-from lowerdeck.passes.threads.tasks import is_on_host
 
 
 class ConvertScfToOpenMP(Pass, name="convert-scf-to-openmp"):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
+from lowerdeck.analysis.placement import device_code
 from lowerdeck.analysis.survey import Survey
-from lowerdeck.dialects import func, gpu, linalg
+from lowerdeck.dialects import linalg
 from lowerdeck.ir.interfaces import LoopLike
 from lowerdeck.ir.operation import Operation
-from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import TensorType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.fusion.grouping import Grouping
@@ -25,26 +25,6 @@ _TO_LINALG = Patterns[Rewriter](from_tensor.PATTERNS | from_elementwise.PATTERNS
 def wants_fast_code(context: Context) -> bool:
     """With checks each op stays apart, so that a fault names the one that the user wrote."""
     return context.machine.opt_level > 0 and not context.has_checks
-
-
-def _holds_device_code(op: Operation) -> bool:
-    return isinstance(op, gpu.ModuleOp | gpu.LaunchOp) or (isinstance(op, LoopLike) and "mapping" in op.attrs)
-
-
-def is_on_device(op: Operation) -> bool:
-    return any(map(_holds_device_code, op.ancestors()))
-
-
-def device_code(root: Operation, symbols: SymbolTables) -> set[Operation]:
-    """The ops that a device may run, with those of the functions that it calls. They keep their plain loops."""
-    pending = list(filter(_holds_device_code, root.walk()))
-    found: set[Operation] = set()
-    while pending:
-        ops = [op for op in pending.pop().walk() if op not in found]
-        found.update(ops)
-        callees = (symbols.lookup(op, op.callee) for op in ops if isinstance(op, func.CallOp))
-        pending += [callee for callee in dict.fromkeys(callees) if callee is not None and callee not in found]
-    return found
 
 
 def is_large(op: Operation) -> bool:

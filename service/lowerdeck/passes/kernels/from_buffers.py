@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from lowerdeck.analysis.aliasing import Aliasing
+from lowerdeck.analysis.placement import is_on_device
 from lowerdeck.dialects import arith, linalg, memref, scf
 from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import INDEX, MemRefType
 from lowerdeck.passes.fusion.contractions import is_matrix_product
 from lowerdeck.passes.fusion.encoding import encode
-from lowerdeck.passes.fusion.forming import MIN_TRIPS, is_large, is_on_device
+from lowerdeck.passes.fusion.forming import MIN_TRIPS, is_large
 from lowerdeck.passes.fusion.nests import Access, Kernel, Linear, Loop, Nest
 from lowerdeck.passes.fusion.reading import copy_nest, is_nest, is_plain_array, nest_of, static_size, unsized_loop
 from lowerdeck.passes.linalg import interchange

@@ -6,13 +6,14 @@ from collections.abc import Collection
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.analysis.effects import is_trivially_dead
+from lowerdeck.analysis.placement import device_code
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import fused, linalg, memref
 from lowerdeck.ir.interfaces import ViewLike
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.symbols import SymbolTable, visibility
 from lowerdeck.passes.base import Context, Pass
-from lowerdeck.passes.fusion.forming import device_code, wants_fast_code
+from lowerdeck.passes.fusion.forming import wants_fast_code
 from lowerdeck.passes.kernels.from_buffers import is_candidate, to_kernel
 from lowerdeck.passes.kernels.functions import KernelLibrary
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.analysis.buffer_flow import BufferFlow, is_buffer, local_flows, returns_of
+from lowerdeck.analysis.placement import is_on_device
 from lowerdeck.dialects import arith, func, gpu, memref
 from lowerdeck.dialects.function_like import ReturnLike
 from lowerdeck.dialects.memref.allocation import AllocLike
@@ -20,7 +21,6 @@ from lowerdeck.ir.symbols import visibility
 from lowerdeck.ir.types import MemRefType
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.bufferize.deallocation.passes import has_unfreed_tensors
-from lowerdeck.passes.fusion.forming import is_on_device
 from lowerdeck.passes.offload.selection import Selection, buffers_of, is_from_tensors
 
 _QUERIES = (memref.DimOp, memref.RankOp, memref.ExtractAlignedPointerAsIndexOp)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from lowerdeck.analysis.buffer_flow import is_buffer
 from lowerdeck.analysis.captures import captured_values
+from lowerdeck.analysis.placement import is_on_device
 from lowerdeck.dialects import cf, func, fused, linalg, memref
 from lowerdeck.dialects.linalg.structured import PARALLEL
 from lowerdeck.ir.affine import AffineDim
@@ -15,7 +16,7 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.marks import Mark, has_mark
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.types import ComplexType, MemRefType, ScalarType, VectorType
-from lowerdeck.passes.fusion.forming import MIN_TRIPS, is_on_device
+from lowerdeck.passes.fusion.forming import MIN_TRIPS
 from lowerdeck.passes.fusion.reading import is_nest
 
 _DEVICE_DIALECTS = frozenset(("arith", "math", "complex", "index", "affine", "scf", "ub", "linalg", "fused"))

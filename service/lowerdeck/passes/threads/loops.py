@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowerdeck.analysis.combiners import KINDS, allow_regrouping, neutral
+from lowerdeck.analysis.placement import is_on_host
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, memref, scf
 from lowerdeck.dialects.affine.arithmetic import known
@@ -26,7 +27,6 @@ from lowerdeck.passes.threads.tasks import (
     Dimension,
     Range,
     Splitter,
-    is_on_host,
     is_task_loop,
     outside_tasks,
     wants_threads,

@@ -7,6 +7,7 @@ constants, globals and views are computed again inside, and buffers that are kno
 from __future__ import annotations
 
 from lowerdeck.analysis.dependences.buffers import Buffers
+from lowerdeck.analysis.placement import is_on_host
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import func, memref, scf
 from lowerdeck.dialects.affine.arithmetic import known
@@ -21,7 +22,7 @@ from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX, ComplexType, FunctionType, MemRefType, ScalarType, VectorType
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.conversion.to_llvm.func import UNALIASED
-from lowerdeck.passes.threads.tasks import TASKS, Range, Splitter, is_on_host, is_task_loop, wants_threads
+from lowerdeck.passes.threads.tasks import TASKS, Range, Splitter, is_task_loop, wants_threads
 
 _MAX_VIEW_DEPTH = 8
 _MAX_COMPARED_BUFFERS = 64

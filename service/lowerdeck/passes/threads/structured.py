@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from lowerdeck.analysis.dependences.buffers import Buffers
+from lowerdeck.analysis.placement import is_on_host
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, linalg, scf
 from lowerdeck.dialects.linalg.structured import PARALLEL
@@ -25,7 +26,7 @@ from lowerdeck.passes.linalg import interchange
 from lowerdeck.passes.linalg.loops import Box, loop_sizes, lower_to_loops
 from lowerdeck.passes.threads.hazards import Hazard, Hazards, accesses_of
 from lowerdeck.passes.threads.remarks import note_serial, note_split
-from lowerdeck.passes.threads.tasks import Dimension, Range, Splitter, is_on_host, outside_tasks, wants_threads
+from lowerdeck.passes.threads.tasks import Dimension, Range, Splitter, outside_tasks, wants_threads
 from lowerdeck.passes.threads.work import Estimator, Work, may_pay, repeated, tasks_for
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from lowerdeck.analysis.call_graph import call_graph
-from lowerdeck.dialects import arith, func, gpu, scf
+from lowerdeck.dialects import arith, func, scf
 from lowerdeck.dialects.loops import trip_count
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.attributes import UNIT
@@ -62,18 +62,6 @@ def task_loop(builder: IndexRewriter, count: Mixed) -> scf.ParallelOp:
     Builder(builder.loc, body).insert(scf.ReduceOp(builder.loc))
     fields = {"lower_bound": lower, "upper_bound": upper, "step": step, "body": Region(body)}
     return builder.build(scf.ParallelOp, {TASKS: UNIT}, **fields)
-
-
-def is_on_host(op: Operation) -> bool:
-    """Whether the op is in a func.func, and neither in a kernel nor in a loop that is mapped to processors."""
-    around = [op, *op.ancestors()]
-    if any(isinstance(up, gpu.LaunchOp | gpu.ModuleOp) or _is_mapped(up) for up in around):
-        return False
-    return isinstance(next((up for up in around if up.is_isolated), None), func.FuncOp)
-
-
-def _is_mapped(op: Operation) -> bool:
-    return isinstance(op, scf.LoopNest) and "mapping" in op.attrs
 
 
 def outside_tasks(root: Operation, symbols: SymbolTables) -> list[Operation]:
