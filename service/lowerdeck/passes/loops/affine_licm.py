@@ -6,6 +6,7 @@ may write its element. A store moves if, besides that, nothing ahead of it in th
 
 from __future__ import annotations
 
+from lowerdeck.analysis.captures import used_values
 from lowerdeck.analysis.dependences import Access, Conflict, Dependences, accesses_in
 from lowerdeck.dialects import affine
 from lowerdeck.ir.interfaces import IndexedAccess
@@ -13,7 +14,7 @@ from lowerdeck.ir.operation import Effect, Operation
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.affine_terms import AffineTerms
-from lowerdeck.passes.loops.nests import refuse_if, used_values
+from lowerdeck.passes.loops.nests import refuse_if
 from lowerdeck.passes.refusal import Refusal, remarking
 
 

@@ -51,13 +51,6 @@ def rectangular_band(outer: affine.ForOp) -> list[affine.ForOp]:
     return band
 
 
-def used_values(op: Operation) -> set[Value]:
-    """The values that the op, or one inside it, takes from outside it."""
-    inside = set(op.walk())
-    operands = (value for inner in inside for value in inner.operands)
-    return {value for value in operands if value.block is None or value.block.parent_op not in inside}
-
-
 def empty_body(loc: Location, arguments: int = 0) -> Region:
     block = Block([INDEX] * arguments)
     block.insert(affine.YieldOp(loc))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lowerdeck.analysis.captures import used_values
 from lowerdeck.dialects import func
 from lowerdeck.dialects.function_like import ReturnLike
 from lowerdeck.ir.builder import Builder
@@ -24,9 +25,7 @@ def outline(op: Operation, name: str, symbols: SymbolTables) -> tuple[func.FuncO
         raise Refusal("it returns from its function")
     if owns_stack_allocation(op) and (op.results or not op.is_allocation_scope):
         raise Refusal("its stack buffers may outlive it")
-    members = set(inside)
-    used = dict.fromkeys(value for each in inside for value in each.operands)
-    captured = [value for value in used if (value.op or _owner(value)) not in members]
+    captured = used_values(op)
     arguments = [value for value in captured if value.constant is None]
     table, body = symbols.around(home), Block(types_of(arguments))
     inner: dict[Value, Value] = dict(zip(arguments, body.args, strict=True))
@@ -46,7 +45,3 @@ def outline(op: Operation, name: str, symbols: SymbolTables) -> tuple[func.FuncO
     for each in inside:
         each.set_operands([inner.get(value, value) for value in each.operands])
     return function, call
-
-
-def _owner(argument: Value) -> Operation | None:
-    return None if argument.block is None else argument.block.parent_op

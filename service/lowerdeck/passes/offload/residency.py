@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from lowerdeck.analysis.aliasing import Aliasing
 from lowerdeck.analysis.buffer_flow import BufferFlow, is_buffer, local_flows, returns_of
+from lowerdeck.analysis.captures import defined_by
 from lowerdeck.analysis.placement import is_on_device
 from lowerdeck.dialects import arith, func, gpu, memref
 from lowerdeck.dialects.function_like import ReturnLike
@@ -48,7 +49,7 @@ class Residency:
             for op in functions
             if visibility(op) == "public" or op.sym_name == context.entry or op not in self._called
         ]
-        self._buffers = {value: None for op in flow.ops for value in _defined_by(op) if is_buffer(value)}
+        self._buffers = {value: None for op in flow.ops for value in defined_by(op) if is_buffer(value)}
         pinned = self._classes_of(self._immovable(functions))
         self.on_device = self._classes_of({value for op in selection.work for value in buffers_of(op)} - pinned)
         self._spread_over_copies(pinned)
@@ -151,8 +152,3 @@ class Residency:
         uses = (Use(op, position) for position, value in enumerate(op.operands) if value in self.on_device)
         is_handed_on = any(self._only_passes(use) or isinstance(op, memref.DeallocOp) for use in uses)
         return is_handed_on or not self.on_device.isdisjoint(op.results)
-
-
-def _defined_by(op: Operation) -> Iterator[Value]:
-    yield from op.results
-    yield from (value for region in op.regions for block in region.blocks for value in block.args)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from lowerdeck.analysis.buffer_flow import is_buffer
-from lowerdeck.analysis.captures import captured_values
+from lowerdeck.analysis.captures import used_values
 from lowerdeck.analysis.placement import is_on_device
 from lowerdeck.dialects import cf, func, fused, linalg, memref
 from lowerdeck.dialects.linalg.structured import PARALLEL
@@ -27,7 +27,7 @@ _MAX_SERIAL_TRIPS = 1024  # one thread of a GPU does this many in about the time
 
 def buffers_of(op: Operation) -> list[Value]:
     """Its operands, and the tables that its body reads."""
-    return [value for value in dict.fromkeys((*op.operands, *captured_values(op))) if is_buffer(value)]
+    return [value for value in used_values(op) if is_buffer(value)]
 
 
 def independent_loops(op: linalg.Structured) -> list[int]:

@@ -6,6 +6,7 @@ constants, globals and views are computed again inside, and buffers that are kno
 
 from __future__ import annotations
 
+from lowerdeck.analysis.captures import captured_values
 from lowerdeck.analysis.dependences.buffers import Buffers
 from lowerdeck.analysis.placement import is_on_host
 from lowerdeck.analysis.survey import Survey
@@ -65,10 +66,8 @@ class _Body:
         self.loop, self.ops = loop, loop.walk()[1:]
         self.repeated: dict[Operation, None] = {}
         self.captured: dict[Value, None] = {}
-        inside = {loop, *self.ops}
-        for value in dict.fromkeys(operand for op in self.ops for operand in op.operands):
-            if value.block is not None and value.block.parent_op not in inside:
-                self._import(value, _MAX_VIEW_DEPTH)
+        for value in captured_values(loop):
+            self._import(value, _MAX_VIEW_DEPTH)
         for value in (loop.lower_bound[0], loop.step[0]):
             self._import(value, 0)
 

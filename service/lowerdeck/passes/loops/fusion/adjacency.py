@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowerdeck.analysis.captures import used_values
 from lowerdeck.analysis.dependences import Access, Dependences, accesses_in
 from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.operation import Operation, Value
-from lowerdeck.passes.loops.nests import refuse_if, used_values
+from lowerdeck.passes.loops.nests import refuse_if
 from lowerdeck.passes.refusal import Refusal
 
 
@@ -15,7 +16,7 @@ def followers(first: Operation, second: Operation, dependences: Dependences) -> 
     """The ops between the two that must stay after `first`. Refuses unless `second` may go ahead of them."""
     found: list[Operation] = []
     results, accesses = set(first.results), accesses_in(first)
-    needed, later = used_values(second), accesses_in(second)
+    needed, later = set(used_values(second)), accesses_in(second)
     _refuse_if_used(first, needed)
     op = first.next
     while op is not second:

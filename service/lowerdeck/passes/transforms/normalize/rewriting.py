@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from lowerdeck.analysis.captures import defined_by
 from lowerdeck.analysis.survey import Survey
 from lowerdeck.dialects import arith, memref, scf
 from lowerdeck.dialects.affine.memory import Access
@@ -73,10 +74,6 @@ class NormalizeMemrefs(Pass, name="normalize-memrefs"):
         return layouts
 
 
-def _defined_by(op: Operation) -> list[Value]:
-    return [*op.results, *(arg for region in op.regions for block in region.blocks for arg in block.args)]
-
-
 def _memrefs_in(op: Operation) -> list[MemRefType]:
     return Survey(op, [op]).types_of(MemRefType)
 
@@ -102,7 +99,7 @@ class _Normalizer(IndexRewriter):
         for op in self.root.walk():
             if isinstance(op, memref.GlobalOp) and op.type.layout in self._layouts:
                 self._move_initial_value(op)
-            for value in _defined_by(op):
+            for value in defined_by(op):
                 if value not in self._views:
                     value.type = self._converted(value.type)
             for key, attr in op.attrs.items():
