@@ -194,7 +194,7 @@ class ElementsAttr(Attribute):
     @property
     def literal(self) -> str:
         """The spelling without the type."""
-        raise NotImplementedError
+        raise NotImplementedError  # not abstract, since the class is passed as a type to check against
 
     def spell(self) -> str:
         return f"{self.literal} : {self.type}"

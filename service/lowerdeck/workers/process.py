@@ -5,6 +5,7 @@ import os
 import pkgutil
 import socket
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, TypeAlias
@@ -36,7 +37,7 @@ _WORTH_COPYING = 1 << 16  # bytes; to save a system call
 _LAST = set(Message) - {Message.MORE_TIME, Message.BLOB_QUESTION, Message.IR_BLOB, Message.IMAGE}  # of a request
 
 
-class RequestLoop:
+class RequestLoop(ABC):
     def __init__(self, config: WorkerConfig, channel: socket.socket) -> None:
         self._config = config
         self._channel = channel
@@ -58,8 +59,8 @@ class RequestLoop:
     def _prepare(self) -> None:
         resources.collect_garbage()
 
-    def _answer(self, body: bytes) -> tuple[Message, _Pieces]:
-        raise NotImplementedError
+    @abstractmethod
+    def _answer(self, body: bytes) -> tuple[Message, _Pieces]: ...
 
     def _receive(self) -> bytes:
         if not (header := self._requests.read(REQUEST_HEADER.size)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -76,8 +77,8 @@ class _WithBody(_Dimensional):
     """The body follows the operands, or is one op that is named ahead of them, as in `{ arith.addf }`."""
 
     @staticmethod
-    def short_form_operands(elements: Sequence[Value]) -> Sequence[Value]:
-        raise NotImplementedError
+    @abstractmethod
+    def short_form_operands(elements: Sequence[Value]) -> Sequence[Value]: ...
 
     @classmethod
     def parse(cls, parser: Parser, loc: Location) -> Operation:

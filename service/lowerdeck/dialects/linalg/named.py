@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -31,9 +32,9 @@ class Named(Segmented):
     takes: ClassVar[int]  # inputs
     leading_keys: ClassVar[tuple[str, ...]] = ()  # the attributes that are written ahead of the dictionary
 
+    @abstractmethod
     def compute(self, scalars: Scalars, elements: Sequence[Value]) -> Value:
         """Computes the new output element from one element of each operand."""
-        raise NotImplementedError
 
     def inputs_due(self) -> int:
         return self.takes
@@ -74,8 +75,8 @@ class Remappable(Named):
     indexing_maps = OptionalAttr(MAPS)
     leading_keys: ClassVar[tuple[str, ...]] = ("indexing_maps",)
 
-    def default_maps(self) -> Sequence[AffineMap]:
-        raise NotImplementedError
+    @abstractmethod
+    def default_maps(self) -> Sequence[AffineMap]: ...
 
     def maps(self) -> Sequence[AffineMap]:
         return self.indexing_maps or self.default_maps()

@@ -81,7 +81,7 @@ class Structured(Op, DestinationStyle, Tileable):
 
     def maps(self) -> Sequence[AffineMap]:
         """One for each operand."""
-        raise NotImplementedError
+        raise NotImplementedError  # not abstract, since the class is passed as a type to check against
 
     def iterators(self) -> Sequence[str]:
         """PARALLEL or REDUCTION for each loop, outermost first.

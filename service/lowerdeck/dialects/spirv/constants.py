@@ -117,7 +117,7 @@ class SpecSymbol(Op):
 
     @property
     def value_type(self) -> Type:
-        raise NotImplementedError
+        raise NotImplementedError  # not abstract, since the class is passed as a type to check against
 
 
 class _SpecId(Element):

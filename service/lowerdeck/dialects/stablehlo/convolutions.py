@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+
 from lowerdeck.dialects.stablehlo.convolution_syntax import DIMENSION_NUMBERS, REVERSALS, Window
 from lowerdeck.dialects.stablehlo.dots import PRECISIONS
 from lowerdeck.dialects.stablehlo.syntax import FUNCTIONAL, INTEGER_LIST
@@ -29,9 +31,9 @@ class Convolution(WindowOp):
     def slides(self, padding: DenseElementsAttr | None) -> list[Slide]:
         return slides_from(rank_of(self.lhs) - 2, self.window_strides, padding, self.lhs_dilation, self.rhs_dilation)
 
+    @abstractmethod
     def _window_counts(self) -> list[Extent]:
         """Also verifies the padding."""
-        raise NotImplementedError
 
     def verify(self) -> None:
         rank = rank_of(self.lhs)

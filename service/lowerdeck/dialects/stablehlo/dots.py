@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -141,8 +142,8 @@ class Labels(NamedTuple):
 class SumOfProducts(HloOp):
     """As in XLA, the operands and the result may each have an element type of their own."""
 
-    def labels(self) -> Labels:
-        raise NotImplementedError
+    @abstractmethod
+    def labels(self) -> Labels: ...
 
     def result_shape(self) -> list[Extent]:
         labels, sizes = self.labels(), dict[Hashable, int]()
@@ -164,8 +165,8 @@ class _Dot(SumOfProducts):
     precision_config = OptionalAttr(PRECISIONS)
     result = Result(TENSOR)
 
-    def dimensions(self) -> DotDimensions:
-        raise NotImplementedError
+    @abstractmethod
+    def dimensions(self) -> DotDimensions: ...
 
     def labels(self) -> Labels:
         lhs_batching, rhs_batching, lhs_contracting, rhs_contracting = self.dimensions()

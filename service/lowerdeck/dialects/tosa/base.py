@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
 from lowerdeck.ir.attributes import UNIT, spell_name
@@ -202,17 +203,17 @@ class FunctionalOp(Op):
 class ShapeOp(FunctionalOp):
     """Gives a !tosa.shape."""
 
+    @abstractmethod
     def evaluate(self, operands: Sequence[Shape]) -> Shape:
         """The sizes as far as they are known, given those of the operands that are shapes."""
-        raise NotImplementedError
 
 
 class TensorOp(FunctionalOp):
     """Gives tensors whose shapes follow from its operands."""
 
+    @abstractmethod
     def infer(self) -> Inferred:
         """Raises an error if the operands' shapes do not fit together."""
-        raise NotImplementedError
 
     def verify(self) -> None:
         super().verify()

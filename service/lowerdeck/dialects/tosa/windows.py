@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
@@ -65,8 +66,8 @@ class Sliding(Windowed):
         return (1,) * self.spatial_rank
 
     @property
-    def window(self) -> Shape:
-        raise NotImplementedError
+    @abstractmethod
+    def window(self) -> Shape: ...
 
     @property
     def axes(self) -> list[Axis]:

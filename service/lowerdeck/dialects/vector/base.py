@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 
 from lowerdeck.ir.constraints import Constraint
@@ -62,8 +63,8 @@ class Maskable(VectorOp):
     def is_speculatable(self) -> bool:
         return not self.is_masked and not self.signature.effects
 
-    def mask_shape(self) -> Shape:
-        raise NotImplementedError
+    @abstractmethod
+    def mask_shape(self) -> Shape: ...
 
 
 def reject_unsupported(name: str, loc: Location, types: Iterable[Type]) -> None:
