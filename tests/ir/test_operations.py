@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from lowerdeck.dialects import arith
-from lowerdeck.ir import operation
+from lowerdeck.ir import ordering
 from lowerdeck.ir.location import Location
 from lowerdeck.ir.operation import Block, Effect, Operation, Use
 from lowerdeck.ir.types import I32
@@ -30,7 +30,7 @@ def test_a_use_knows_its_position_through_every_edit():
 
 @pytest.mark.parametrize("stride", [4, 1 << 32])
 def test_order_is_right_under_random_edits(stride, monkeypatch):
-    monkeypatch.setattr(operation, "_ORDER_STRIDE", stride)
+    monkeypatch.setattr(ordering, "_ORDER_STRIDE", stride)
     rng, block, ops = random.Random(1), Block(), []
     for _ in range(3000):
         place = rng.choice([0, len(ops), len(ops) // 2, rng.randint(0, len(ops))])

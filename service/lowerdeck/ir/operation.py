@@ -13,6 +13,7 @@ from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.diagnostics import CompileError, Note
 from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.location import Location
+from lowerdeck.ir.ordering import number_around
 from lowerdeck.ir.slips import Slip
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ Attrs = Mapping[str, Attribute]
 NO_ATTRS: Attrs = MappingProxyType({})
 TypeT = TypeVar("TypeT", bound=Type)
 OpT = TypeVar("OpT", bound="Operation")
-_ORDER_STRIDE = 1 << 32
 
 
 class Value:
@@ -246,7 +246,7 @@ class Operation:
         assert self.parent is other.parent
         for op in (self, other):
             if op.block_order is None:
-                _number_around(op)
+                number_around(op)
         assert self.block_order is not None and other.block_order is not None
         return self.block_order < other.block_order
 
@@ -501,33 +501,6 @@ def observing_replacements(observer: ReplacementObserver) -> Iterator[None]:
         yield
     finally:
         _OBSERVER.reset(token)
-
-
-def _number_around(op: Operation) -> None:
-    """Number `op` and its neighbours evenly. The window doubles until the numbers at its ends leave enough room."""
-    window, below, above = [op], op.prev, op.next
-    while True:
-        earlier: list[Operation] = []
-        while below is not None and (below.block_order is None or len(earlier) < len(window) // 2):
-            earlier.append(below)
-            below = below.prev
-        window = earlier[::-1] + window
-        goal = len(window) * 3 // 2
-        while above is not None and (above.block_order is None or len(window) < goal):
-            window.append(above)
-            above = above.next
-        gaps = len(window) + 1
-        low, high = (None if end is None else end.block_order for end in (below, above))
-        if low is None:
-            low = (high or 0) - gaps * _ORDER_STRIDE
-        stride = _ORDER_STRIDE if high is None else (high - low) // gaps
-        if stride >= min(len(window), _ORDER_STRIDE):
-            break
-        if len(window) == 1 and above is not None:
-            window.append(above)
-            above = above.next
-    for number, each in enumerate(window, 1):
-        each.block_order = low + number * stride
 
 
 def replace_all_uses(old: Sequence[Value], new: Sequence[Value]) -> None:
