@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import os
 import shutil
 import subprocess
 from base64 import b64encode
@@ -29,6 +30,12 @@ def needs(*programs):
     """Skip a test, with the reason, unless these system programs are installed."""
     missing = [program for program in programs if not shutil.which(program)]
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+
+
+def seeds(*default):
+    """The seeds of a random test: `range(*default)`, unless the variable SEEDS is a count or FIRST:END."""
+    chosen = os.environ.get("SEEDS")
+    return range(*(map(int, chosen.split(":")) if chosen else default))
 
 
 @functools.cache

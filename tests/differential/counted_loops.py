@@ -1,11 +1,9 @@
 """Seeded random counted loops. Each function hashes the values that its loops' variables take, in order."""
 
-import os
 import random
 
 from support import run
 
-SEEDS = range(int(os.environ.get("LOOP_SEEDS", "1")))
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 SMALL = [(0, 0), (0, 7), (1, 9), (3, 2), (-5, 6), (4, -9), (-7, -2), (2, 14)]
 EXTREME = [(HIGHEST - 9, HIGHEST), (LOWEST, LOWEST + 10), (1, LOWEST), (HIGHEST, LOWEST + 1), (HIGHEST, -3)]

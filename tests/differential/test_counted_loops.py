@@ -4,8 +4,8 @@ import functools
 
 import pytest
 
-from differential.counted_loops import SEEDS, printed, program
-from support import transform
+from differential.counted_loops import printed, program
+from support import seeds, transform
 
 AFFINE, SCF, BOTH = ("affine",), ("scf",), ("affine", "scf")
 
@@ -16,7 +16,7 @@ def _reference(seed, kinds):
     return ir, transform(ir, ""), printed(ir)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize(
     ("kinds", "pipeline"),
     [
@@ -38,7 +38,7 @@ def test_a_pass_keeps_the_trips(seed, kinds, pipeline):
     assert printed(ir, pipeline) == expected
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(1))
 def test_a_schedule_unrolls_scf_loops(seed):
     """A loop whose new step would not fit its type fails, and stays."""
     ir, before, expected = _reference(seed, SCF)

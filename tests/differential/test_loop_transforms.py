@@ -1,6 +1,5 @@
-"""Random loop nests give the same results after any sequence of loop passes. NEST_SEEDS=FIRST:END runs other seeds."""
+"""Random loop nests give the same results after any sequence of loop passes."""
 
-import os
 import random
 from contextlib import suppress
 
@@ -15,9 +14,7 @@ from lowerdeck.passes.loops.fusion.siblings import fuse_siblings
 from lowerdeck.passes.loops.jam import unroll_and_jam
 from lowerdeck.passes.refusal import Refusal
 from lowerdeck.syntax.printer import print_module
-from support import parsed, run, transform
-
-SEEDS = range(*map(int, os.environ.get("NEST_SEEDS", "0:3").split(":")))
+from support import parsed, run, seeds, transform
 
 AFFINE = [
     "affine-loop-fusion",
@@ -67,7 +64,7 @@ def reverse_parallel_loops(module):
                 use.set(mirrored)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(3))
 def test_results_do_not_change(seed):
     ir, rng = program(seed, functions=4), random.Random(seed)
     before = run(ir, opt_level=0).stdout

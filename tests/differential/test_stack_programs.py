@@ -2,12 +2,12 @@
 
 import pytest
 
-from differential.counted_loops import SEEDS, printed
+from differential.counted_loops import printed
 from differential.stack_programs import program
-from support import transform
+from support import seeds, transform
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("first", ["", "lower-affine,convert-scf-to-cf,"], ids=["regions", "branches"])
 def test_slots_become_values(seed, first):
     ir = program(seed)

@@ -1,9 +1,5 @@
-"""Random tensor programs give what NumPy works out, in place and with every write copied.
+"""Random tensor programs give what NumPy works out, in place and with every write copied."""
 
-TENSOR_PROGRAMS and INTERPRETED_PROGRAMS say how many to run, from the seed TENSOR_SEED on.
-"""
-
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +12,7 @@ from lowerdeck.ir.verifier import verify
 from lowerdeck.passes.base import Context
 from lowerdeck.passes.bufferize.layouts import LAYOUT_CHOICES
 from lowerdeck.passes.bufferize.one_shot import OneShotBufferize
-from support import lower, parsed
+from support import lower, parsed, seeds
 
 BATCH = 10
 BOUNDARIES = "bufferize-function-boundaries"
@@ -29,20 +25,15 @@ IN_PLACE = [
 COPYING = f"one-shot-bufferize{{{BOUNDARIES} copy-before-write}},auto"
 
 
-def seeds_from(variable, count):
-    first = int(os.environ.get("TENSOR_SEED", 0))
-    return range(first, first + int(os.environ.get(variable, count)))
-
-
 def arguments_for(seed):
     rng = np.random.default_rng(seed)
     return [int(rng.integers(60)), *(rng.integers(99, size=SHAPES[type], dtype=np.int32) for type in PARAMETERS)]
 
 
-def batch(seeds):
+def batch(chosen):
     """One module whose entry calls each program, with its arguments and its results."""
-    programs = [Program(seed) for seed in seeds]
-    arguments = arguments_for(seeds[0])
+    programs = [Program(seed) for seed in chosen]
+    arguments = arguments_for(chosen[0])
     types, lines, names = joined(["index", *PARAMETERS]), [], []
     for program in programs:
         own = [f"%{program.name}_{i}" for i in range(len(program.result_types))]
@@ -57,8 +48,8 @@ def batch(seeds):
     return "".join(program.text for program in programs) + main, [np.asarray(a).tolist() for a in arguments], expected
 
 
-def check(seeds, pipeline, *, checks=False):
-    text, arguments, expected = batch(seeds)
+def check(chosen, pipeline, *, checks=False):
+    text, arguments, expected = batch(chosen)
     fields = {"execute": {"args": arguments, "checks": checks}, "target": {"opt_level": 0}, "emit": []}
     response = lower(text, pipeline, verify_each=False, **fields)
     assert not response.diagnostics
@@ -66,14 +57,14 @@ def check(seeds, pipeline, *, checks=False):
     assert not wrong, pipeline
 
 
-@pytest.mark.parametrize("first", seeds_from("TENSOR_PROGRAMS", 40)[::BATCH])
+@pytest.mark.parametrize("first", seeds(40)[::BATCH])
 def test_compiled_programs_give_numpys_results(first):
-    seeds, pipeline = range(first, first + BATCH), IN_PLACE[first // BATCH % len(IN_PLACE)]
-    check(seeds, pipeline, checks=pipeline == "auto")
-    check(seeds, COPYING)
+    chosen, pipeline = range(first, first + BATCH), IN_PLACE[first // BATCH % len(IN_PLACE)]
+    check(chosen, pipeline, checks=pipeline == "auto")
+    check(chosen, COPYING)
 
 
-@pytest.mark.parametrize("first", seeds_from("INTERPRETED_PROGRAMS", 200)[::100])
+@pytest.mark.parametrize("first", seeds(200)[::100])
 def test_bufferized_programs_give_numpys_results(first):
     for seed in range(first, first + 100):
         program, arguments = Program(seed), arguments_for(seed)

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from differential.counted_loops import SEEDS
-from support import lower, run
+from support import lower, run, seeds
 
 SIDE = 12
 BUFFER = f"memref<{SIDE}x{SIDE}xi32>"
@@ -56,7 +55,7 @@ def _function(parameters, returns, body):
     return f"func.func @main(%low: index, %n: index, %none: index, %flag: i1, {parameters}) {returns} {{{body}\n}}"
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("options", ["virtual-vector-size=4", "virtual-vector-size=2,4"])
 def test_nests(seed, options):
     rng, names = random.Random(seed), [f"%out{number}" for number in range(8)]

@@ -1,6 +1,5 @@
 """The stand-in for FileCheck, against FileCheck."""
 
-import os
 import random
 import re
 import subprocess
@@ -10,10 +9,9 @@ import pytest
 from lit.checking import file_check
 from lit.random_checks import GENERATORS
 from lowerdeck.lit.outcomes import Broken, Unsupported
-from support import needs
+from support import needs, seeds
 
-RANDOM_CASES = int(os.environ.get("FILECHECK_CASES", "10"))
-SEED = int(os.environ.get("FILECHECK_SEED", "5"))
+SEEDS = seeds(5, 15)
 SCOPED = "CHECK: [[X:a]] [[$Y:b]]\nCHECK-LABEL: c\nCHECK: "
 
 # The CHECK lines, the input, the flags, and whether they pass.
@@ -105,8 +103,8 @@ def test_upstream_gives_those_verdicts(path):
 @needs("FileCheck-22")
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_upstream_agrees_on_random_cases(path, generator):
-    rng, differences = random.Random(SEED), []
-    for _ in range(RANDOM_CASES):
+    rng, differences = random.Random(SEEDS.start), []
+    for _ in SEEDS:
         case = GENERATORS[generator](rng)
         try:
             got = ours(path, *case)

@@ -1,13 +1,9 @@
-"""Random graphs of tensor ops give NumPy's results when fused. FUZZ_SEEDS asks for more of them."""
-
-import os
+"""Random graphs of tensor ops give NumPy's results when fused."""
 
 import pytest
 
-from support import lower
+from support import lower, seeds
 from tensor_graphs import Graph, ProductGraph
-
-SEEDS = int(os.environ.get("FUZZ_SEEDS", "12"))
 
 
 def check(graph, pipeline, **target):
@@ -15,16 +11,16 @@ def check(graph, pipeline, **target):
     assert response.execution.results == graph.expected
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_kernels(seed):
     check(Graph(seed), "form-kernels,auto", math="auto" if seed % 4 else "strict")
 
 
-@pytest.mark.parametrize("seed", range(SEEDS, SEEDS + SEEDS // 2))
+@pytest.mark.parametrize("seed", seeds(12, 18))
 def test_elementwise_fusion(seed):
     check(Graph(seed), "linalg-fuse-elementwise-ops,auto", opt_level=0)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_products(seed):
     check(ProductGraph(seed), "auto")

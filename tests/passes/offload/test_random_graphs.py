@@ -1,18 +1,15 @@
-"""Random tensor programs give NumPy's results through kernels, and pass the checks. FUZZ_SEEDS asks for more."""
+"""Random tensor programs give NumPy's results through kernels, and pass the checks."""
 
-import os
 import re
 
 import pytest
 
 from differential.test_tensor_programs import IN_PLACE, batch
-from support import lower
+from support import lower, seeds
 from tensor_graphs import Graph, ProductGraph
 
-SEEDS = int(os.environ.get("FUZZ_SEEDS", "1"))
 
-
-@pytest.mark.parametrize("seed", range(1, SEEDS + 1))
+@pytest.mark.parametrize("seed", seeds(1, 2))
 def test_kernels(seed):
     graph = Graph(seed) if seed % 3 else ProductGraph(seed)
     execute = {"args": graph.args, "checks": seed % 3 == 2, "timeout_s": 30}
@@ -22,7 +19,7 @@ def test_kernels(seed):
     assert not response.diagnostics
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", seeds(1))
 def test_transfers(seed):
     """These programs have loops, branches, calls, slices and accesses to single elements."""
     text, arguments, expected = batch(range(2 * seed, 2 * seed + 2))

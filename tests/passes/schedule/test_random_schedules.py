@@ -1,14 +1,13 @@
-"""Seeded random ops under random steps, before against after. Set SCHEDULE_SEEDS for more seeds."""
+"""Seeded random ops under random steps, before against after."""
 
-import os
 import random
 
 import pytest
 
 from passes.linalg.rewrites import Case, generic
 from passes.schedule.schedules import compared
+from support import seeds
 
-SEEDS = range(int(os.environ.get("SCHEDULE_SEEDS", "2")))
 _COMBINERS = {
     "sum": "%n = arith.addi %z, %t : i32",
     "maximum": "%n = arith.maxsi %t, %z : i32",
@@ -123,7 +122,7 @@ def _chain(rng):
     return Case(body, *operands, result="$c", ops=5, steps=rng.choice(steps))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(2))
 def test_steps_keep_the_results(seed):
     rng = random.Random(seed)
     texts, _ = compared([*(_random_case(rng) for _ in range(20)), *(_chain(rng) for _ in range(4))])
