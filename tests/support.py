@@ -78,14 +78,16 @@ def run(ir, *args, entry="main", pipeline="auto", opt_level=2, cpu=None):
     return lower(ir, pipeline, execute={"entry": entry, "args": list(args)}, target=target).execution
 
 
+def encoded(array, dtype=None):
+    """A NumPy array as an argument. With `dtype`, its bytes go as they are, as elements of that MLIR type."""
+    shape, dtype, data = to_bytes(array) if dtype is None else (array.shape, dtype, array.tobytes())
+    return {"shape": list(shape), "dtype": dtype, "base64": b64encode(data).decode()}
+
+
 def run_arrays(ir, *arrays, pipeline="auto", **target):
     """The results of @main, with NumPy arrays in and out."""
-    encoded = (
-        {"shape": shape, "dtype": dtype, "base64": b64encode(data).decode()}
-        for shape, dtype, data in map(to_bytes, arrays)
-    )
     execution = lower(
-        ir, pipeline, emit=[], execute={"args": list(encoded), "arrays": "base64"}, target=target
+        ir, pipeline, emit=[], execute={"args": list(map(encoded, arrays)), "arrays": "base64"}, target=target
     ).execution
     return list(map(from_encoded, execution.results))
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import ulps
-from support import lower
+from support import encoded, lower
 
 NAMES = {np.float16: "f16", np.float32: "f32", np.float64: "f64", ml_dtypes.bfloat16: "bf16"}
 
@@ -34,7 +34,7 @@ def evaluate(lines, x, y, *, lanes=8, pipeline="auto", **target):
       return
     }}"""
     arrays = np.zeros((len(lines), len(x)), x.dtype), x, y
-    args = [{"shape": a.shape, "dtype": element, "base64": base64.b64encode(a.tobytes()).decode()} for a in arrays]
+    args = [encoded(a, element) for a in arrays]
     execute = {"args": args, "arrays": "base64"}
     execution = lower(ir, pipeline, execute=execute, target={"math": "relaxed", **target}).execution
     return np.frombuffer(base64.b64decode(execution.args[0].base64), x.dtype).reshape(len(lines), -1)

@@ -10,7 +10,7 @@ from jax.interpreters.mlir import ir as mlir
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.xla_client import CompileOptions
 
-from support import lower, transform
+from support import encoded, lower, transform
 
 DTYPES = {
     name: np.dtype(dtype)
@@ -38,15 +38,15 @@ def type_of(array):
     return f"tensor<{''.join(f'{size}x' for size in array.shape)}{_NAMES[array.dtype]}>"
 
 
-def _encoded(array):
+def _as_argument(array):
     array = np.asarray(array)
     if array.dtype.name in ("int2", "int4", "uint2", "uint4"):
         return array.astype(np.int8).tolist()
-    return {"shape": array.shape, "dtype": _NAMES[array.dtype], "base64": base64.b64encode(array.tobytes()).decode()}
+    return encoded(array, _NAMES[array.dtype])
 
 
 def ours(ir, *args, pipeline="auto", checks=False):
-    execute = {"args": list(map(_encoded, args)), "arrays": "base64", "checks": checks}
+    execute = {"args": list(map(_as_argument, args)), "arrays": "base64", "checks": checks}
     response = lower(ir, pipeline, execute=execute, target={"opt_level": 0})
     assert not response.diagnostics, response.diagnostics[0].rendered
     results = response.execution.results

@@ -1,7 +1,5 @@
 """Tensors and complex numbers as the arguments and results of a run."""
 
-import base64
-
 import numpy as np
 import pytest
 
@@ -10,7 +8,7 @@ from lowerdeck.ir.types import F32, I32, FunctionType, MemRefType, TensorType
 from lowerdeck.runtime import Entry
 from lowerdeck.runtime.call import Call
 from lowerdeck_api import ExecuteOptions, Limits
-from support import fails, lower, run
+from support import encoded, fails, lower, run
 
 UPSTREAM_STYLE = "one-shot-bufferize{bufferize-function-boundaries},auto"
 IDENTITY_LAYOUTS = "bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
@@ -43,10 +41,6 @@ def identity(*types):
     parameters = ", ".join(f"{name}: {type}" for name, type in zip(names, types, strict=True))
     listed = ", ".join(types)
     return f"func.func public @main({parameters}) -> ({listed}) {{ return {', '.join(names)} : {listed} }}"
-
-
-def encoded(array, dtype):
-    return {"shape": list(array.shape), "dtype": dtype, "base64": base64.b64encode(array.tobytes()).decode()}
 
 
 @pytest.mark.parametrize(("pipeline", "checks"), [("auto", False), ("auto", True), (UPSTREAM_STYLE, False)])

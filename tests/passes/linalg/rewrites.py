@@ -1,6 +1,5 @@
 """Runs many small functions before and after a rewrite, in one module, on the same arguments."""
 
-import base64
 import math
 import re
 from string import Template
@@ -10,7 +9,7 @@ import numpy as np
 from lowerdeck.dialects import func
 from lowerdeck.ir.verifier import verify
 from lowerdeck.syntax.printer import print_module
-from support import lower, parsed, run
+from support import encoded, lower, parsed, run
 
 _HANDLE = "!transform.any_op"
 _DTYPES = {"f32": np.float32, "f64": np.float64, "i8": np.int8, "i32": np.int32, "i64": np.int64}
@@ -44,7 +43,7 @@ class Case:
             *shape, dtype = spec.removeprefix("m").replace("?", "").split("x")
             shape = [int(size) for size in shape]
             data = random.choice([-4, -3, -2, -1, 1, 2, 3, 5], math.prod(shape)).astype(_DTYPES[dtype])
-            yield {"shape": shape, "dtype": dtype, "base64": base64.b64encode(data.tobytes()).decode()}
+            yield encoded(data.reshape(shape), dtype)
 
 
 def linalg(head, *operands, body="", outs=1, **options):

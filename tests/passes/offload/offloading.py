@@ -1,12 +1,11 @@
 """Runs tensor programs through kernels on the cpu device, or on the one that OFFLOAD_DEVICE names."""
 
 import os
-from base64 import b64encode
 
 import numpy as np
 
-from lowerdeck_api.arrays import from_encoded, to_bytes
-from support import lower
+from lowerdeck_api.arrays import from_encoded
+from support import encoded, lower
 
 DEVICE = os.environ.get("OFFLOAD_DEVICE", "cpu")
 RNG = np.random.default_rng(0)
@@ -22,16 +21,14 @@ def integers(*shape, dtype=np.float32):
     return RNG.integers(-4, 5, shape).astype(dtype)
 
 
-def encoded(arrays):
-    return [
-        {"shape": shape, "dtype": dtype, "base64": b64encode(data).decode()}
-        for shape, dtype, data in map(to_bytes, arrays)
-    ]
-
-
 def offloaded(ir, *arrays, checks=True, relaxed=False, emit=()):
     """The results of @main, and the response. With checks, a missing transfer or a leak is a warning."""
-    execute = {"args": encoded(arrays), "arrays": "base64", "device": DEVICE, "checks": checks and DEVICE == "cpu"}
+    execute = {
+        "args": list(map(encoded, arrays)),
+        "arrays": "base64",
+        "device": DEVICE,
+        "checks": checks and DEVICE == "cpu",
+    }
     # Level 0 compiles fastest, but its math is strict.
     target = {"offload": "gpu", "opt_level": 1 if relaxed else 0}
     response = lower(ir, emit=["remarks", *emit], execute=execute, target=target, verify_each=False)

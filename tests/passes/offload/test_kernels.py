@@ -5,8 +5,8 @@ import pytest
 
 from passes.kernels.test_products import matmul
 from passes.kernels.test_rows import reduction
-from passes.offload.offloading import PASSES, RNG, encoded, integers, kernels, offloaded, said
-from support import fails, lower
+from passes.offload.offloading import PASSES, RNG, integers, kernels, offloaded, said
+from support import encoded, fails, lower
 
 REDUCTIONS = [
     ((3, 700), 1, "256 threads for each row, 256 in a block"),  # shuffles, and then shared memory
@@ -166,5 +166,5 @@ def test_an_op_that_fusion_cannot_read_is_a_kernel_whose_assertion_names_its_lin
     (result,), response = offloaded(LOOKUP, table, keys)
     assert np.array_equal(result, np.tile(table[keys], 100))
     assert not said(response, "not_offloaded")
-    error = fails(LOOKUP, execute={"args": encoded([table, keys + 1])}, target={"offload": "gpu"})
+    error = fails(LOOKUP, execute={"args": [encoded(table), encoded(keys + 1)]}, target={"offload": "gpu"})
     assert (error.code, error.line) == ("assertion_failed", 8)

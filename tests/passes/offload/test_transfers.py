@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from passes.offload.offloading import PASSES, encoded, integers, offloaded, said
-from support import lower
+from passes.offload.offloading import PASSES, integers, offloaded, said
+from support import encoded, lower
 
 TYPES = """!row = tensor<8xf32>
 """
@@ -126,7 +126,7 @@ def test_slices_of_arguments_with_any_layout_and_a_parallel_loop():
 
 def test_the_default_goes_by_the_device_and_the_pipeline_replays():
     ir = f"{TYPES} func.func @main(%x: !row) -> !row {{\n %r = arith.negf %x : !row\n return %r : !row\n}}"
-    assert "offload-kernels" not in lower(ir, execute={"args": encoded([integers(8)])}).pipeline
+    assert "offload-kernels" not in lower(ir, execute={"args": [encoded(integers(8))]}).pipeline
     first = lower(ir, target={"offload": "gpu", "opt_level": 0})
     assert "mgpuLaunchKernel" in first.llvm_ir
     assert lower(ir, first.pipeline, target={"offload": "gpu", "opt_level": 0}).llvm_ir == first.llvm_ir

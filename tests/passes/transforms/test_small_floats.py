@@ -1,6 +1,5 @@
 """The small floats, over all their bit patterns, against a model that only searches a table of their values."""
 
-import base64
 import math
 
 import numpy as np
@@ -10,7 +9,7 @@ from lowerdeck.ir.floats import FORMATS
 from lowerdeck_api.arrays import from_encoded, from_lists
 from lowerdeck_api.small_floats import SMALL_FLOATS, values_of
 from lowerdeck_api.values import EncodedArray
-from support import assert_round_trips, fails, lower, needs, run, transform, upstream_run
+from support import assert_round_trips, encoded, fails, lower, needs, run, transform, upstream_run
 
 NAMES = list(SMALL_FLOATS.values())
 MODES = ("", "to_nearest_even", "to_nearest_away", "toward_zero", "upward", "downward")
@@ -52,10 +51,6 @@ def assert_same(found, due):
     found, due = (np.where(np.isnan(each), np.nan, each) for each in (found, due))
     np.testing.assert_array_equal(found, due)
     np.testing.assert_array_equal(np.signbit(found), np.signbit(due))
-
-
-def encoded(array, dtype):
-    return {"shape": list(array.shape), "dtype": dtype, "base64": base64.b64encode(array.tobytes()).decode()}
 
 
 def patterns(name):

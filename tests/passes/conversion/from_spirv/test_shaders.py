@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import assert_round_trips, fails, lower, needs, transform, upstream
+from support import assert_round_trips, encoded, fails, lower, needs, transform, upstream
 
 pytestmark = needs("glslangValidator", "mlir-translate-22")
 RANDOM = np.random.default_rng(4)
@@ -29,7 +29,7 @@ def dispatch(ir, workgroups, *args, opt_level=2):
 
     def sent(arg):
         if isinstance(arg, np.ndarray) and arg.dtype.names:
-            return {"shape": [arg.nbytes], "dtype": "i8", "base64": base64.b64encode(arg.tobytes()).decode()}
+            return encoded(np.frombuffer(arg.tobytes(), np.int8))
         return arg.tolist() if isinstance(arg, np.ndarray) else arg
 
     execute = {"args": list(map(sent, args)), "workgroups": workgroups}

@@ -1,7 +1,5 @@
 """Random dots, convolutions, gathers, scatters, window reductions and sorts, against XLA."""
 
-import base64
-
 import jax
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir as mlir
 
 from passes.conversion.from_stablehlo.random_windows import GENERATORS, NAMES, module, running_total, select_and_scatter
-from support import run, transform
+from support import encoded, run, transform
 
 
 def on_xla(cases):
@@ -29,7 +27,7 @@ def as_json(x):
 
 
 def as_argument(x):
-    return {"shape": list(x.shape), "dtype": NAMES[x.dtype], "base64": base64.b64encode(x.tobytes()).decode()}
+    return encoded(x, NAMES[x.dtype])
 
 
 def check(generate, seed, count, dynamic_share):
