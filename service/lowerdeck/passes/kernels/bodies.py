@@ -11,7 +11,7 @@ from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import BF16, F32
 from lowerdeck.passes.fusion.contractions import contraction_of
 from lowerdeck.passes.fusion.nests import Nest
-from lowerdeck.passes.transforms.expand.formulas import Emitter
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter
 from lowerdeck.passes.transforms.expand.narrow_arithmetic import ARITHMETIC, MATH, compute_in
 from lowerdeck.passes.transforms.expand.small_floats import f32_to_bf16
 
@@ -48,4 +48,4 @@ def _round_to_bf16_inline(nest: Nest) -> None:
             compute_in(op, F32)
     for op in nest.ops:
         if isinstance(op, arith.TruncFOp) and (op.input.type, op.result.type, op.roundingmode) == (F32, BF16, None):
-            op.replace([f32_to_bf16(Emitter(Builder.ahead_of(op)), op.input)])
+            op.replace([f32_to_bf16(FormulaEmitter(Builder.ahead_of(op)), op.input)])

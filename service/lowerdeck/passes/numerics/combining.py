@@ -7,7 +7,7 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.operation import Operation
 from lowerdeck.passes.base import Context, Pass, PatternPass
 from lowerdeck.passes.numerics.approximate import has_fixed_shape, replace_by_products, splat_number
-from lowerdeck.passes.transforms.expand.formulas import Emitter
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter
 from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 
 _MAX_INTEGER_FACTORS = 3
@@ -58,7 +58,7 @@ class SimplifyPowers(Pass, name="test-math-algebraic-simplification"):
 def _multiply_out(op: math.IPowIOp) -> None:
     count = splat_number(op.rhs)
     if isinstance(count, int) and 0 <= count <= _MAX_INTEGER_FACTORS:
-        e = Emitter(Builder.ahead_of(op))
+        e = FormulaEmitter(Builder.ahead_of(op))
         product = op.lhs if count else e.beside(op.lhs, 1)
         for _ in range(count - 1):
             product = e.apply(arith.MulIOp, product, op.lhs)

@@ -17,7 +17,7 @@ from lowerdeck.passes.numerics import powers
 from lowerdeck.passes.numerics.approximate import Formula, has_fixed_shape, replace_by_formula, replace_by_products
 from lowerdeck.passes.numerics.exponentials import LN2
 from lowerdeck.passes.numerics.steps import round_to_even
-from lowerdeck.passes.transforms.expand.formulas import Emitter, leading_zeros
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter, leading_zeros
 from lowerdeck.passes.transforms.expand.reals import Real, copysign, cos, exp, log, sin, sqrt, where
 
 
@@ -66,7 +66,7 @@ _EXPANDED = {op.name.removeprefix("math."): op for op in _ALL}
 
 
 def expand(op: Operation) -> None:
-    e, scalar = Emitter(Builder.ahead_of(op)), scalar_of(op.results[0].type)
+    e, scalar = FormulaEmitter(Builder.ahead_of(op)), scalar_of(op.results[0].type)
     if not isinstance(scalar, FloatType):
         if scalar is not INDEX:  # whose width is not known yet
             op.replace([leading_zeros(e, op.operands[0])])

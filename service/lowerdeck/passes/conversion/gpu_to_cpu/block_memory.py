@@ -12,7 +12,7 @@ from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import I8, I64, IntegerType
 from lowerdeck.passes.conversion.gpu_to_cpu.calls import reachable
 from lowerdeck.passes.conversion.gpu_to_cpu.phases import Step
-from lowerdeck.passes.conversion.gpu_to_cpu.primitives import PREFIX, Emitter, ReadId
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import PREFIX, CpuEmitter, ReadId
 from lowerdeck.passes.conversion.gpu_to_cpu.storage import SHARED_SPACE, frame_bytes, is_static
 from lowerdeck.passes.gpu.data_layout import layout
 
@@ -28,7 +28,7 @@ def with_widths(accesses: BlockAccesses | None, kernel: llvm.FuncOp) -> BlockAcc
     return accesses._replace(widths=widths)
 
 
-def take_block_memory(step: Step, e: Emitter) -> list[llvm.GlobalOp] | None:
+def take_block_memory(step: Step, e: CpuEmitter) -> list[llvm.GlobalOp] | None:
     """Gives the step a parameter for each global that holds a block's state, and returns those globals.
 
     None, with nothing changed, if it has other state, or too much for the stack.
@@ -59,7 +59,7 @@ def take_block_memory(step: Step, e: Emitter) -> list[llvm.GlobalOp] | None:
     return state
 
 
-def allocate_block_memory(state: Sequence[llvm.GlobalOp], e: Emitter) -> list[Value]:
+def allocate_block_memory(state: Sequence[llvm.GlobalOp], e: CpuEmitter) -> list[Value]:
     """Shared memory starts as zeros, so that not even a read of what was never written depends on the thread."""
     addresses = []
     for op in state:

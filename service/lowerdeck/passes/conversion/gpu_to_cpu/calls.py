@@ -12,7 +12,7 @@ from lowerdeck.ir.diagnostics import LimitExceeded
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import symbol_references
-from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter, Suspend
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import CpuEmitter, Suspend
 from lowerdeck.passes.conversion.gpu_to_cpu.storage import is_static
 from lowerdeck.rewrite.inlining import inline_region, instantiate
 
@@ -21,7 +21,7 @@ _FREE_COPIES = 200_000
 _COPIES_PER_OP = 4
 
 
-def reachable(roots: Iterable[Operation], e: Emitter) -> list[Operation]:
+def reachable(roots: Iterable[Operation], e: CpuEmitter) -> list[Operation]:
     """These symbols and all that they refer to, transitively."""
     found = list(roots)
     seen = set(found)
@@ -43,7 +43,7 @@ def passed_by_value(function: llvm.FuncOp) -> list[Type | None]:
 class SuspensionInliner:
     """Finds the functions that may suspend, directly or through a callee, and inlines every call of one."""
 
-    def __init__(self, e: Emitter) -> None:
+    def __init__(self, e: CpuEmitter) -> None:
         self._e = e
         self._limit = self._copies_left = _FREE_COPIES + _COPIES_PER_OP * len(e.root.walk())
         self._suspending: set[Operation | None] = set()
@@ -99,13 +99,13 @@ class SuspensionInliner:
         return copies
 
 
-def _copy_of(pointer: Value, type: Type, e: Emitter) -> Value:
+def _copy_of(pointer: Value, type: Type, e: CpuEmitter) -> Value:
     slot = e.stack_slot(type)
     e.copy_bytes(slot, pointer, e.size_of(type))
     return slot
 
 
-def _in_callers_frame(alloca: llvm.AllocaOp, e: Emitter) -> Value:
+def _in_callers_frame(alloca: llvm.AllocaOp, e: CpuEmitter) -> Value:
     slot = e.stack_slot(alloca.element_type, alloca.size.constant_int or 0, alloca.alignment)
     return e.value(llvm.AddrSpaceCastOp, (slot,), alloca.result.type)
 

@@ -24,7 +24,7 @@ from lowerdeck.passes.conversion.gpu_to_cpu.calls import SuspensionInliner, pass
 from lowerdeck.passes.conversion.gpu_to_cpu.grid import Grid, Shape
 from lowerdeck.passes.conversion.gpu_to_cpu.intrinsics import expand_intrinsics
 from lowerdeck.passes.conversion.gpu_to_cpu.phases import make_step
-from lowerdeck.passes.conversion.gpu_to_cpu.primitives import IDS, THREAD_IDS, Emitter, ReadId
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import IDS, THREAD_IDS, CpuEmitter, ReadId
 from lowerdeck.passes.conversion.gpu_to_cpu.shapes import block_shapes
 from lowerdeck.passes.conversion.to_llvm.reconcile import reconcile
 from lowerdeck.passes.gpu.binaries import targets_of
@@ -86,7 +86,7 @@ def _convert(
     `blocks` has the block shape of each kernel that is always launched with the same one, and `accesses` describes
     those whose blocks may be able to run on threads.
     """
-    e = Emitter(module)
+    e = CpuEmitter(module)
     kernels = _kernels_of(module)
     _keep_only(reachable(kernels, e), e)
     described = [_describe(kernel, blocks.get(kernel.sym_name), shared_limit, e) for kernel in kernels]
@@ -122,7 +122,7 @@ def _convert(
     return described
 
 
-def _keep_only(symbols: list[Operation], e: Emitter) -> None:
+def _keep_only(symbols: list[Operation], e: CpuEmitter) -> None:
     kept = set(symbols)
     e.definitions.symbols = {name: op for name, op in e.definitions.symbols.items() if op in kept}
     for op in e.definitions.block.ops:
@@ -130,7 +130,7 @@ def _keep_only(symbols: list[Operation], e: Emitter) -> None:
             op.detach()
 
 
-def _describe(kernel: llvm.FuncOp, block: Shape | None, shared_limit: int, e: Emitter) -> Kernel:
+def _describe(kernel: llvm.FuncOp, block: Shape | None, shared_limit: int, e: CpuEmitter) -> Kernel:
     used = reachable([kernel], e)
     types = [copied or type for type, copied in zip(kernel.type.inputs, passed_by_value(kernel), strict=True)]
     shared = storage.shared_bytes(used)
@@ -160,7 +160,7 @@ def _shape(kernel: llvm.FuncOp, key: str) -> list[int] | None:
     return [*sizes.values, 1, 1, 1][:3] if isinstance(sizes, DenseArrayAttr) else None
 
 
-def _read_ids_from_variables(e: Emitter) -> dict[str, str]:
+def _read_ids_from_variables(e: CpuEmitter) -> dict[str, str]:
     """Make the functions that were not inlined load ids from globals. Returns those that the launch must store."""
     reads = [op for op in e.root.walk() if isinstance(op, ReadId)]
     wanted = {op.id for op in reads}

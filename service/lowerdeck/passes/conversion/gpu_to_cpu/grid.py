@@ -20,7 +20,7 @@ from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     LINEAR,
     NO_WRAP,
     THREAD,
-    Emitter,
+    CpuEmitter,
 )
 
 Shape = Sequence[int]
@@ -29,7 +29,9 @@ Shape = Sequence[int]
 class Grid:
     """`variables` has a global for each id that is read outside the step. `block` is the block shape, if constant."""
 
-    def __init__(self, kernel: llvm.FuncOp, step: Step, block: Shape | None, variables: Mapping[str, str], e: Emitter):
+    def __init__(
+        self, kernel: llvm.FuncOp, step: Step, block: Shape | None, variables: Mapping[str, str], e: CpuEmitter
+    ):
         self._kernel, self._step, self._block, self._variables, self._e = kernel, step, block, variables, e
         self._uniforms = step.function.function_type.inputs[1]
         self._ids: dict[str, Value] = {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from lowerdeck.dialects import llvm
 from lowerdeck.ir.operation import Block, Value
 from lowerdeck.ir.types import I1
-from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import CpuEmitter
 
 
 class Guard(NamedTuple):
@@ -47,7 +47,7 @@ def _only_returns(block: Block) -> bool:
     return isinstance(block.first, llvm.ReturnOp)
 
 
-def all_hold(guards: list[Guard], e: Emitter) -> Value:
+def all_hold(guards: list[Guard], e: CpuEmitter) -> Value:
     result = e.constant(1, I1)
     for branch, works_if in guards:
         # An inner condition may be poison in a thread that an outer one would have stopped.
@@ -56,7 +56,7 @@ def all_hold(guards: list[Guard], e: Emitter) -> Value:
     return result
 
 
-def assume(guards: list[Guard], when: Value, e: Emitter) -> None:
+def assume(guards: list[Guard], when: Value, e: CpuEmitter) -> None:
     for branch, works_if in guards:
         e.move_ahead_of(branch)
         condition = e.like(llvm.SelectOp, when, e.constant(int(works_if), I1), branch.condition)

@@ -16,12 +16,12 @@ from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     BLOCK_SIZE,
     GRID_SIZE,
     THREAD,
-    Emitter,
+    CpuEmitter,
     Suspend,
     SuspendActiveLanes,
 )
 
-Expansion = Callable[[Any, Emitter], Sequence[Value]]
+Expansion = Callable[[Any, CpuEmitter], Sequence[Value]]
 
 _REGISTER_OPS = {definition.stem: definition for definition in nvvm.REGISTERS.values()}
 _FLAGGED = llvm.StructType((I32, I1))
@@ -33,7 +33,7 @@ _EXACT |= {"trunc": "trunc", "fmax": "maxnum", "fmin": "minnum"}
 _CLASSES = {"isnanf": 3, "isnand": 3, "isinff": 516, "isinfd": 516, "finitef": 504, "isfinited": 504}
 
 
-def expand_intrinsics(function: llvm.FuncOp, e: Emitter) -> None:
+def expand_intrinsics(function: llvm.FuncOp, e: CpuEmitter) -> None:
     for op in function.walk():
         if expansion := _expansion_of(op):
             e.move_ahead_of(op)
@@ -64,17 +64,17 @@ def _unsupported(op: Operation, what: str) -> Exception:
     return op.error(f"{what} the cpu device cannot run", code="unsupported", hint=hint)
 
 
-def _exact(intrinsic: str, op: Operation, e: Emitter) -> list[Value]:
+def _exact(intrinsic: str, op: Operation, e: CpuEmitter) -> list[Value]:
     return [e.llvm_intrinsic(intrinsic, op.operands, op.results[0].type)]
 
 
-def _classify(classes: int, op: Operation, e: Emitter) -> list[Value]:
+def _classify(classes: int, op: Operation, e: CpuEmitter) -> list[Value]:
     return [
         e.value(llvm.ZExtOp, (e.llvm_intrinsic("is.fpclass", [*op.operands, e.i32(classes)], I1),), op.results[0].type)
     ]
 
 
-def _failed_assertion(op: Operation, e: Emitter) -> Sequence[Value]:
+def _failed_assertion(op: Operation, e: CpuEmitter) -> Sequence[Value]:
     if not op.operands or op.results:
         raise op.error("is not a call of CUDA's __assertfail, which takes a message and gives nothing")
     return e.support("assertion_failed", [op.operands[0], *map(e.read_id, (*BLOCK, *THREAD))])
@@ -83,25 +83,25 @@ def _failed_assertion(op: Operation, e: Emitter) -> Sequence[Value]:
 # Registers.
 
 
-def _cluster_size(axis: str, e: Emitter) -> Value:
+def _cluster_size(axis: str, e: CpuEmitter) -> Value:
     return e.support("cluster_size", [e.i32("xyz".index(axis))], I32)[0]
 
 
-def _in_clusters(operation: type[Operation], id: str, e: Emitter) -> Value:
+def _in_clusters(operation: type[Operation], id: str, e: CpuEmitter) -> Value:
     return e.like(operation, e.read_id(id), _cluster_size(id[-1], e))
 
 
-_REGISTERS: dict[str, Callable[[Emitter], Value]] = {
-    **{id: partial(Emitter.read_id, id=id) for id in (*THREAD, *BLOCK, *BLOCK_SIZE, *GRID_SIZE)},
+_REGISTERS: dict[str, Callable[[CpuEmitter], Value]] = {
+    **{id: partial(CpuEmitter.read_id, id=id) for id in (*THREAD, *BLOCK, *BLOCK_SIZE, *GRID_SIZE)},
     **{f"cluster.{id}": partial(_cluster_size, id[-1]) for id in GRID_SIZE},
     **{f"cluster.{id}": partial(_in_clusters, llvm.URemOp, id) for id in BLOCK},
     **{id.replace("cta", "cluster"): partial(_in_clusters, llvm.UDivOp, id) for id in (*BLOCK, *GRID_SIZE)},
-    "laneid": Emitter.lane,
+    "laneid": CpuEmitter.lane,
     "warpsize": lambda e: e.i32(nvvm.WARP_SIZE),
 }
 
 
-def _register(read: Callable[[Emitter], Value], op: Operation, e: Emitter) -> list[Value]:
+def _register(read: Callable[[CpuEmitter], Value], op: Operation, e: CpuEmitter) -> list[Value]:
     if op.result_types != (I32,):
         raise op.error("reads a register of 32 bits, so it gives an i32")
     return [read(e)]
@@ -110,27 +110,27 @@ def _register(read: Callable[[Emitter], Value], op: Operation, e: Emitter) -> li
 # Synchronisation.
 
 
-def _barrier(op: Operation, e: Emitter) -> list[Value]:
+def _barrier(op: Operation, e: CpuEmitter) -> list[Value]:
     e.insert(Suspend(e.loc))
     return []
 
 
-def _warp_barrier(op: Operation, e: Emitter) -> list[Value]:
+def _warp_barrier(op: Operation, e: CpuEmitter) -> list[Value]:
     e.meet(op.operands[0], e.i32(0))
     return []
 
 
-def gather_active_lanes(e: Emitter) -> None:
+def gather_active_lanes(e: CpuEmitter) -> None:
     e.support("offer", [e.lane(), e.i32(0), e.i32(0)])
     e.insert(SuspendActiveLanes(e.loc))
 
 
-def _active_lanes(op: Operation, e: Emitter) -> Sequence[Value]:
+def _active_lanes(op: Operation, e: CpuEmitter) -> Sequence[Value]:
     gather_active_lanes(e)
     return e.support("voters", [], I32)
 
 
-def _shuffle(op: nvvm.ShflOp, e: Emitter) -> list[Value]:
+def _shuffle(op: nvvm.ShflOp, e: CpuEmitter) -> list[Value]:
     mask, value, offset, clamp = op.operands
     e.meet(mask, e.value(llvm.BitcastOp, (value,), I32))
     (flagged,) = e.support(f"shuffle.{op.kind}", [e.lane(), offset, clamp], _FLAGGED)
@@ -138,7 +138,7 @@ def _shuffle(op: nvvm.ShflOp, e: Emitter) -> list[Value]:
     return [received if type is value.type else e.pack(type, {(0,): received, (1,): e.extract(flagged, 1)})]
 
 
-def _vote(op: nvvm.VoteOp, e: Emitter) -> list[Value]:
+def _vote(op: nvvm.VoteOp, e: CpuEmitter) -> list[Value]:
     mask, predicate = op.operands
     e.meet(mask, e.value(llvm.ZExtOp, (predicate,), I32))
     (ballot,), (voters,) = e.support("ballot", [], I32), e.support("voters", [], I32)

@@ -27,7 +27,7 @@ from lowerdeck.passes.conversion.gpu_to_cpu.primitives import (
     IDS,
     LINEAR,
     THREAD_IDS,
-    Emitter,
+    CpuEmitter,
     ReadId,
     Suspend,
     SuspendInWarp,
@@ -62,7 +62,7 @@ class Step:
     has_guards: bool
 
 
-def make_step(function: llvm.FuncOp, threads: int, e: Emitter) -> Step:
+def make_step(function: llvm.FuncOp, threads: int, e: CpuEmitter) -> Step:
     """Rewrite `function` in place. It holds a kernel's body, with every call that may suspend inlined."""
     erase_unreachable(function.body)
     reconverge_loops(function.body, e)
@@ -98,7 +98,7 @@ def _values_of(blocks: list[Block]) -> list[Value]:
 
 
 class _Splitter:
-    def __init__(self, function: llvm.FuncOp, threads: int, e: Emitter) -> None:
+    def __init__(self, function: llvm.FuncOp, threads: int, e: CpuEmitter) -> None:
         self._function, self._threads, self._e = function, threads, e
         self._order = erase_unreachable(function.body)
         self._start = function.body.entry

@@ -55,7 +55,7 @@ class SuspendActiveLanes(SuspendInWarp):
     """The thread names no lanes, and goes on with those that the scheduler finds at the same point."""
 
 
-class Emitter(Converter):
+class CpuEmitter(Converter):
     def __init__(self, module: Operation) -> None:
         super().__init__(module, Context(), LoweringOptions())
         self.definitions = self.symbols.of(module)

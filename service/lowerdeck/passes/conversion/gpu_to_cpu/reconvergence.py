@@ -11,10 +11,10 @@ from itertools import accumulate
 
 from lowerdeck.ir.operation import Block, Region
 from lowerdeck.passes.conversion.gpu_to_cpu.intrinsics import gather_active_lanes
-from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter, SuspendActiveLanes
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import CpuEmitter, SuspendActiveLanes
 
 
-def reconverge_loops(body: Region, e: Emitter) -> None:
+def reconverge_loops(body: Region, e: CpuEmitter) -> None:
     blocks = body.blocks
     # How many of the blocks before each position ask for the active lanes.
     asked = [0, *accumulate(any(isinstance(op, SuspendActiveLanes) for op in block.ops) for block in blocks)]

@@ -8,7 +8,7 @@ from lowerdeck.dialects import llvm
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import I8, I64
-from lowerdeck.passes.conversion.gpu_to_cpu.primitives import LINEAR, Emitter
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import LINEAR, CpuEmitter
 from lowerdeck.passes.conversion.to_llvm.descriptors import resize
 from lowerdeck.passes.gpu.data_layout import layout, padded, sequence_layout
 
@@ -40,7 +40,7 @@ def _is_dynamic(op: Operation | None) -> bool:
     return op.is_declaration or layout(op.global_type)[0] == 0
 
 
-def place_dynamic_shared_memory(e: Emitter, most: int) -> None:
+def place_dynamic_shared_memory(e: CpuEmitter, most: int) -> None:
     """Make all unsized shared arrays alias one buffer, as they do on a GPU."""
     uses = [op for op in e.root.walk() if isinstance(op, llvm.AddressOfOp)]
     if uses := [op for op in uses if _is_dynamic(e.definitions.get(op.global_name))]:
@@ -50,13 +50,13 @@ def place_dynamic_shared_memory(e: Emitter, most: int) -> None:
             op.replace([e.address_of(name, SHARED_SPACE)])
 
 
-def thread_slot(type: Type, threads: int, thread: Value, e: Emitter, alignment: int = 1) -> Value:
+def thread_slot(type: Type, threads: int, thread: Value, e: CpuEmitter, alignment: int = 1) -> Value:
     """This thread's element of a new array. Neighbouring threads have neighbouring elements, which vectorises."""
     name = e.variable("slot", llvm.ArrayType(threads, type), max(alignment, layout(type)[1], _CACHE_LINE))
     return e.gep(e.address_of(name), type, thread)
 
 
-def move_stack(function: llvm.FuncOp, threads: int, e: Emitter) -> None:
+def move_stack(function: llvm.FuncOp, threads: int, e: CpuEmitter) -> None:
     """Move a function's allocas off the host's stack, which all threads share, into per-thread storage."""
     for op in function.walk():
         if isinstance(op, _LIFETIME_MARKS):
@@ -67,7 +67,7 @@ def move_stack(function: llvm.FuncOp, threads: int, e: Emitter) -> None:
             op.replace([e.value(llvm.AddrSpaceCastOp, addresses, type) for type in op.result_types])
 
 
-def _off_stack(op: Operation, threads: int, thread: Value, e: Emitter) -> list[Value]:
+def _off_stack(op: Operation, threads: int, thread: Value, e: CpuEmitter) -> list[Value]:
     if isinstance(op, _STACK_SAVE):
         return [*e.support("stack_save", [thread], llvm.PTR)]
     if not isinstance(op, llvm.AllocaOp):

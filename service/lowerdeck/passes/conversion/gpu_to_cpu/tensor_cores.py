@@ -14,7 +14,7 @@ from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import F32, F64, I1, I16, I32, I64, IntegerType, VectorType, with_scalar
-from lowerdeck.passes.conversion.gpu_to_cpu.primitives import Emitter
+from lowerdeck.passes.conversion.gpu_to_cpu.primitives import CpuEmitter
 from lowerdeck.passes.conversion.to_llvm.descriptors import cast_pointer, resize
 from lowerdeck.passes.gpu import fragments
 
@@ -23,51 +23,51 @@ _ALIGNMENT = 16
 _ROWS = 4  # the tile that ldmatrix uses
 
 
-def _meet(e: Emitter) -> None:
+def _meet(e: CpuEmitter) -> None:
     e.meet(e.i32(-1), e.i32(0))
     e.support("require_whole_warp", [])
 
 
-def require_alignment(address: Value, alignment: int, e: Emitter) -> None:
+def require_alignment(address: Value, alignment: int, e: CpuEmitter) -> None:
     e.support("require_alignment", [e.value(llvm.PtrToIntOp, (address,), I64), e.i32(alignment)])
 
 
-def _gather(addresses: Value, element: Type, e: Emitter) -> Value:
+def _gather(addresses: Value, element: Type, e: CpuEmitter) -> Value:
     type = with_scalar(addresses.type, element)
     fields = {"address": addresses, "mask": e.constant(1, with_scalar(type, I1)), "pass_through": e.poison(type)}
     return e.build(llvm.INTRINSICS["masked.gather"], result=type, alignment=1, **fields).results[0]
 
 
-def _scatter(elements: Value, addresses: Value, e: Emitter) -> None:
+def _scatter(elements: Value, addresses: Value, e: CpuEmitter) -> None:
     mask = e.constant(1, with_scalar(elements.type, I1))
     e.build(llvm.INTRINSICS["masked.scatter"], value=elements, address=addresses, mask=mask, alignment=1)
 
 
-def _accessed(op: nvvm.WmmaAccess, e: Emitter) -> Value:
+def _accessed(op: nvvm.WmmaAccess, e: CpuEmitter) -> Value:
     _meet(e)
     for address in (op.address, e.gep(op.address, op.fragment.element, resize(e, op.stride, I64))):
         require_alignment(address, _ALIGNMENT, e)
     return fragments.accessed(e, op, e.lane())
 
 
-def load(op: nvvm.WmmaLoadOp, e: Emitter) -> Sequence[Value]:
+def load(op: nvvm.WmmaLoadOp, e: CpuEmitter) -> Sequence[Value]:
     elements = _gather(_accessed(op, e), op.fragment.element, e)
     return [fragments.pack(e, fragments.registers_of(e, op.fragment, elements))]
 
 
-def store(op: nvvm.WmmaStoreOp, e: Emitter) -> Sequence[Value]:
+def store(op: nvvm.WmmaStoreOp, e: CpuEmitter) -> Sequence[Value]:
     addresses = _accessed(op, e)
     _scatter(fragments.elements_of(e, op.fragment, op.registers), addresses, e)
     _meet(e)
     return []
 
 
-def _in_tile(number: int, fragment: Fragment, e: Emitter) -> Value:
+def _in_tile(number: int, fragment: Fragment, e: CpuEmitter) -> Value:
     (tile,) = e.support("tile", [e.i32(number)], llvm.PTR)
     return fragments.addresses(e, fragment, e.lane(), tile, F64, e.i32(fragment.sizes[1]), "row")
 
 
-def _widened(elements: Value, fragment: Fragment, e: Emitter) -> Value:
+def _widened(elements: Value, fragment: Fragment, e: CpuEmitter) -> Value:
     wide = with_scalar(elements.type, F64)
     if isinstance(fragment.element, IntegerType):
         return e.value(llvm.UIToFPOp if fragment.type.startswith("u") else llvm.SIToFPOp, (elements,), wide)
@@ -77,7 +77,7 @@ def _widened(elements: Value, fragment: Fragment, e: Emitter) -> Value:
     return elements if elements.type is wide else e.value(llvm.FPExtOp, (elements,), wide)
 
 
-def _narrowed(sums: Value, fragment: Fragment, e: Emitter, *, saturates: bool) -> Value:
+def _narrowed(sums: Value, fragment: Fragment, e: CpuEmitter, *, saturates: bool) -> Value:
     type = with_scalar(sums.type, fragment.element)
     if saturates:
         return e.llvm_intrinsic("fptosi.sat", [sums], type)
@@ -89,7 +89,7 @@ def _narrowed(sums: Value, fragment: Fragment, e: Emitter, *, saturates: bool) -
     return sums
 
 
-def multiply(op: nvvm.Product, e: Emitter) -> Sequence[Value]:
+def multiply(op: nvvm.Product, e: CpuEmitter) -> Sequence[Value]:
     *inputs, d = op.fragments
     for number, fragment in enumerate(inputs):
         elements = fragments.elements_of(e, fragment, op.registers_of(number))
@@ -100,7 +100,7 @@ def multiply(op: nvvm.Product, e: Emitter) -> Sequence[Value]:
     return [fragments.pack(e, fragments.registers_of(e, d, _narrowed(sums, d, e, saturates=op.saturates)))]
 
 
-def load_tiles(op: nvvm.LdMatrixOp, e: Emitter) -> Sequence[Value]:
+def load_tiles(op: nvvm.LdMatrixOp, e: CpuEmitter) -> Sequence[Value]:
     """Each lane copies the row that it names to a table, from which they all read. The other lanes name none."""
     _meet(e)
     (table,), row = e.support("tile", [e.i32(_ROWS)], llvm.PTR), VectorType((TILE_ROWS,), I16)
@@ -117,7 +117,7 @@ def load_tiles(op: nvvm.LdMatrixOp, e: Emitter) -> Sequence[Value]:
     return [fragments.pack(e, words)]
 
 
-def copy(op: nvvm.CpAsyncOp, e: Emitter) -> Sequence[Value]:
+def copy(op: nvvm.CpAsyncOp, e: CpuEmitter) -> Sequence[Value]:
     """An asynchronous copy ends at once, which is one of the schedules that it allows."""
     size = e.i32(op.size)
     read = size if op.read is None else e.intrinsic("umin", (op.read, size), I32)

@@ -15,7 +15,7 @@ from lowerdeck.ir.interning import Attribute, Type
 from lowerdeck.ir.operation import NO_ATTRS, Attrs, Operation, Value
 from lowerdeck.ir.types import I1, I64, FloatType, VectorType, bit_width, scalar_of, with_scalar
 from lowerdeck.passes.conversion.to_llvm.converter import Converter
-from lowerdeck.passes.transforms.expand.formulas import Emitter, Term
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter, Term
 from lowerdeck.passes.transforms.expand.small_floats import is_small
 from lowerdeck.rewrite.walk import Replacement
 
@@ -65,7 +65,7 @@ COUNTERPARTS: dict[type[Operation], type[Operation]] = {
 }
 
 
-class LLVMEmitter(Emitter):
+class LLVMEmitter(FormulaEmitter):
     """Builds the llvm ops that a formula's arith ops lower to, on scalars and rows of converted types."""
 
     def __init__(self, cv: Converter) -> None:

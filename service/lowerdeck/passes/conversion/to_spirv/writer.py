@@ -23,7 +23,7 @@ from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, OpT, Value
 from lowerdeck.ir.symbols import SymbolTable
 from lowerdeck.ir.types import I1, I32, INDEX, FloatType, VectorType, bit_width, scalar_of, with_scalar
 from lowerdeck.passes.conversion.to_spirv.target import Target, how_to_add
-from lowerdeck.passes.transforms.expand.formulas import Emitter, Term
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter, Term
 from lowerdeck.rewrite.walk import Replacement
 from lowerdeck.syntax.registry import OPS
 
@@ -108,7 +108,7 @@ class Unit:
         return self.symbol(key, user, spirv.GlobalVariableOp, stem, **fields)
 
 
-class Writer(Emitter):
+class Writer(FormulaEmitter):
     """Writes one function."""
 
     def __init__(self, unit: Unit, function: Operation, entry: Block) -> None:
@@ -260,7 +260,7 @@ class Writer(Emitter):
     def lanewise(self, rule: Rule, type: Type, *operands: Value) -> Value:
         return self.each_lane(rule, type, *operands) if self.is_split(type) else rule(self, type, *operands)
 
-    # The Emitter interface, which formulas use.
+    # The FormulaEmitter interface, which formulas use.
 
     def emit(self, definition: type[Operation], operands: tuple[Value, ...], type: Type) -> Value:
         return self.lanewise(RULES[definition], type, *operands)

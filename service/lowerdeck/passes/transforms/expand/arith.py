@@ -11,12 +11,12 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import BF16, F32, TensorType, bit_width, scalar_of, with_scalar
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.transforms.expand import formulas, small_floats
-from lowerdeck.passes.transforms.expand.formulas import Emitter
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter
 from lowerdeck.passes.transforms.expand.small_floats import E8M0, F4, is_small
 from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 
-Formula = Callable[[Emitter, Value, Value], Value]
-Conversion = Callable[[Emitter, Value, Type, Type, str | None], Value]
+Formula = Callable[[FormulaEmitter, Value, Value], Value]
+Conversion = Callable[[FormulaEmitter, Value, Type, Type, str | None], Value]
 
 ROUNDED_DIVISIONS: dict[type[Operation], Formula] = {
     arith.CeilDivSIOp: formulas.ceiling_divide_signed,
@@ -44,15 +44,15 @@ def _is_on_tensors(op: Operation) -> bool:
 
 @PATTERNS.on(*_FORMULAS)
 def _by_formula(op: Operation, rewriter: Rewriter) -> Replacement:
-    return None if _is_on_tensors(op) else _FORMULAS[type(op)](Emitter(rewriter), *op.operands)
+    return None if _is_on_tensors(op) else _FORMULAS[type(op)](FormulaEmitter(rewriter), *op.operands)
 
 
 @PATTERNS.on(arith.ScalingExtFOp, arith.ScalingTruncFOp)
 def _scaling_cast(op: arith.ScalingCast, rewriter: Rewriter) -> Replacement:
-    return None if _is_on_tensors(op) else scale_and_cast(Emitter(rewriter), op, op.input, op.scale, _as_cast)
+    return None if _is_on_tensors(op) else scale_and_cast(FormulaEmitter(rewriter), op, op.input, op.scale, _as_cast)
 
 
-def _as_cast(e: Emitter, value: Value, source: Type, target: Type, mode: str | None) -> Value:
+def _as_cast(e: FormulaEmitter, value: Value, source: Type, target: Type, mode: str | None) -> Value:
     """A cast to or from f32 or wider. A small float's conversion stays an op, which the options may then expand."""
     if not is_small(target):
         return small_floats.resize(e, value, target, mode)
@@ -60,7 +60,7 @@ def _as_cast(e: Emitter, value: Value, source: Type, target: Type, mode: str | N
     return e.builder.build(arith.TruncFOp, input=value, roundingmode=mode, result=type).result
 
 
-def scale_and_cast(e: Emitter, op: arith.ScalingCast, value: Value, scale: Value, convert: Conversion) -> Value:
+def scale_and_cast(e: FormulaEmitter, op: arith.ScalingCast, value: Value, scale: Value, convert: Conversion) -> Value:
     """Scales in f32 or wider, where every scale is finite. Only the exponent of a scale is used."""
     source, scale_type, target = (scalar_of(each.type) for each in (op.input, op.scale, op.result))
     working = max(F32, source, target, key=bit_width)
@@ -94,7 +94,7 @@ class ArithExpand(Pass, name="arith-expand"):
     def _float_cast(self, op: arith.Cast, rewriter: Rewriter) -> Replacement:
         if _is_on_tensors(op):
             return None
-        e, source, target = Emitter(rewriter), scalar_of(op.input.type), scalar_of(op.result.type)
+        e, source, target = FormulaEmitter(rewriter), scalar_of(op.input.type), scalar_of(op.result.type)
         mode = op.roundingmode if isinstance(op, arith.TruncFOp) else None
         if self.include_bf16 and {source, target} == {BF16, F32} and mode in (None, "to_nearest_even"):
             return (small_floats.bf16_to_f32 if source is BF16 else small_floats.f32_to_bf16)(e, op.input)

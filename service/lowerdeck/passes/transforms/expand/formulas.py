@@ -11,7 +11,7 @@ from lowerdeck.ir.types import IntegerType, bit_width, scalar_of, with_scalar
 Term = Value | int | float  # a number is a constant of the other operand's type
 
 
-class Emitter:
+class FormulaEmitter:
     """Builds arith ops. A subclass may build what they lower to instead."""
 
     def __init__(self, builder: Builder) -> None:
@@ -48,7 +48,7 @@ class Emitter:
         return self.cast(arith.BitcastOp, bits, scalar)
 
 
-def _divide_and_round(e: Emitter, lhs: Value, rhs: Value, signs: str, step: int) -> Value:
+def _divide_and_round(e: FormulaEmitter, lhs: Value, rhs: Value, signs: str, step: int) -> Value:
     """Corrects the truncated quotient, so that no intermediate value overflows."""
     quotient = e.apply(arith.DivSIOp, lhs, rhs)
     is_inexact = e.compare("ne", e.apply(arith.MulIOp, quotient, rhs), lhs)
@@ -57,24 +57,24 @@ def _divide_and_round(e: Emitter, lhs: Value, rhs: Value, signs: str, step: int)
     return e.select(moves, e.apply(arith.AddIOp, quotient, step), quotient)
 
 
-def ceiling_divide_signed(e: Emitter, lhs: Value, rhs: Value) -> Value:
+def ceiling_divide_signed(e: FormulaEmitter, lhs: Value, rhs: Value) -> Value:
     return _divide_and_round(e, lhs, rhs, signs="sge", step=1)
 
 
-def floor_divide_signed(e: Emitter, lhs: Value, rhs: Value) -> Value:
+def floor_divide_signed(e: FormulaEmitter, lhs: Value, rhs: Value) -> Value:
     return _divide_and_round(e, lhs, rhs, signs="slt", step=-1)
 
 
-def ceiling_divide_unsigned(e: Emitter, lhs: Value, rhs: Value) -> Value:
+def ceiling_divide_unsigned(e: FormulaEmitter, lhs: Value, rhs: Value) -> Value:
     rounded_up = e.apply(arith.AddIOp, e.apply(arith.DivUIOp, e.apply(arith.SubIOp, lhs, 1), rhs), 1)
     return e.select(e.compare("eq", lhs, 0), lhs, rounded_up)
 
 
-def pick(e: Emitter, lhs: Value, rhs: Value, predicate: str) -> Value:
+def pick(e: FormulaEmitter, lhs: Value, rhs: Value, predicate: str) -> Value:
     return e.select(e.compare(predicate, lhs, rhs), lhs, rhs)
 
 
-def leading_zeros(e: Emitter, value: Value) -> Value:
+def leading_zeros(e: FormulaEmitter, value: Value) -> Value:
     """By binary search for the highest set bit."""
     width = bit_width(value.type)
     count = e.beside(value, width)
@@ -86,7 +86,7 @@ def leading_zeros(e: Emitter, value: Value) -> Value:
     return e.apply(arith.SubIOp, count, value)  # which is now 0 or 1
 
 
-def extreme_float(e: Emitter, lhs: Value, rhs: Value, is_max: bool) -> Value:
+def extreme_float(e: FormulaEmitter, lhs: Value, rhs: Value, is_max: bool) -> Value:
     """maximumf or minimumf. Equal operands differ at most in the sign of zero, which their bits decide."""
     merged = e.apply(arith.AndIOp if is_max else arith.OrIOp, e.bits(lhs), e.bits(rhs))
     when_equal = e.cast(arith.BitcastOp, merged, scalar_of(lhs.type))
@@ -94,12 +94,12 @@ def extreme_float(e: Emitter, lhs: Value, rhs: Value, is_max: bool) -> Value:
     return e.select(e.compare("uno", lhs, lhs), lhs, chosen)
 
 
-def extreme_number(e: Emitter, lhs: Value, rhs: Value, is_max: bool) -> Value:
+def extreme_number(e: FormulaEmitter, lhs: Value, rhs: Value, is_max: bool) -> Value:
     """maxnumf or minnumf."""
     return e.select(e.compare("uno", lhs, lhs), rhs, pick(e, lhs, rhs, "uge" if is_max else "ule"))
 
 
-def truncate_float(e: Emitter, value: Value, target: Type, mode: str | None) -> Value:
+def truncate_float(e: FormulaEmitter, value: Value, target: Type, mode: str | None) -> Value:
     """Rounds to the nearest, then steps to the next float if `mode` asks for the other neighbour.
 
     LLVM's constrained intrinsic will not do: its rounding argument only promises what mode the processor is in.

@@ -16,7 +16,7 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F32, F64, FloatType, bit_width, scalar_of, with_scalar
 from lowerdeck.passes.base import Context, Pass, option
-from lowerdeck.passes.transforms.expand.formulas import Emitter
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter
 from lowerdeck.passes.transforms.expand.small_floats import is_small
 from lowerdeck.syntax.registry import OPS
 
@@ -109,7 +109,7 @@ def compute_in(op: Operation, target: FloatType) -> None:
 
     # A vector.mask holds one op alone, so the casts go around the mask.
     outer = op.parent_op if isinstance(op.parent_op, vector.MaskOp) else op
-    e, source = Emitter(Builder.ahead_of(outer)), scalar_of(op.operands[0].type)
+    e, source = FormulaEmitter(Builder.ahead_of(outer)), scalar_of(op.operands[0].type)
     for each in dict.fromkeys((op, outer)):
         narrow = dict.fromkeys(filter(is_narrower, each.operands))
         wide = {value: e.cast(arith.ExtFOp, value, target) for value in narrow}
@@ -128,7 +128,7 @@ def compute_in(op: Operation, target: FloatType) -> None:
         result.type = with_scalar(result.type, target)
 
 
-def _is_normal(e: Emitter, wide: Value, source: FloatType) -> Value:
+def _is_normal(e: FormulaEmitter, wide: Value, source: FloatType) -> Value:
     """A subnormal number of the source type may be a normal one of the wide type."""
     size, format = e.apply(math.AbsFOp, wide), source.format
     is_finite = e.compare("ole", size, format.decode(format.largest))

@@ -15,7 +15,7 @@ from lowerdeck.ir.floats import FloatFormat
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import BF16, F32, I16, I32, FloatType, IntegerType, bit_width, scalar_of
-from lowerdeck.passes.transforms.expand.formulas import Emitter, truncate_float
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter, truncate_float
 
 F4, E8M0 = FloatType("f4E2M1FN"), FloatType("f8E8M0FNU")
 
@@ -29,7 +29,7 @@ def is_small(scalar: Type) -> TypeGuard[FloatType]:
     return isinstance(scalar, FloatType) and scalar.name not in FLOAT_NAMES
 
 
-def convert(e: Emitter, value: Value, source: Type, target: Type, mode: str | None = None) -> Value:
+def convert(e: FormulaEmitter, value: Value, source: Type, target: Type, mode: str | None = None) -> Value:
     """From any float type to any other, with no arithmetic on a small one. `value` may be a small float's bits."""
     if is_small(source):
         value = _decode(e, e.bits(value), source.format)
@@ -40,7 +40,7 @@ def convert(e: Emitter, value: Value, source: Type, target: Type, mode: str | No
     return e.from_bits(e.cast(arith.TruncIOp, code, IntegerType(target.width)), target)
 
 
-def resize(e: Emitter, value: Value, target: Type, mode: str | None = None) -> Value:
+def resize(e: FormulaEmitter, value: Value, target: Type, mode: str | None = None) -> Value:
     """Extends or truncates between two float types that LLVM has. Types of equal width go through f32."""
     if scalar_of(value.type) is not target and bit_width(value.type) == bit_width(target):
         value = e.cast(arith.ExtFOp, value, F32)
@@ -49,7 +49,7 @@ def resize(e: Emitter, value: Value, target: Type, mode: str | None = None) -> V
     return e.cast(arith.ExtFOp, value, target)
 
 
-def _to_odd_f32(e: Emitter, value: Value) -> Value:
+def _to_odd_f32(e: FormulaEmitter, value: Value) -> Value:
     """Truncates, and sets the last bit if any was lost, so that rounding again to fewer bits is correct."""
     if bit_width(value.type) <= F32.width:
         return e.cast(arith.ExtFOp, value, F32)
@@ -58,11 +58,11 @@ def _to_odd_f32(e: Emitter, value: Value) -> Value:
     return e.from_bits(e.apply(arith.OrIOp, e.bits(truncated), e.cast(arith.ExtUIOp, is_inexact, I32)), F32)
 
 
-def _replace(e: Emitter, condition: Value, number: int, otherwise: Value) -> Value:
+def _replace(e: FormulaEmitter, condition: Value, number: int, otherwise: Value) -> Value:
     return e.select(condition, e.constant(number, otherwise.type), otherwise)
 
 
-def _decode(e: Emitter, bits: Value, format: FloatFormat) -> Value:
+def _decode(e: FormulaEmitter, bits: Value, format: FloatFormat) -> Value:
     """Decodes to f32 without computing a subnormal f32, so that flush-to-zero does not change the result."""
     code, spare = e.cast(arith.ExtUIOp, bits, I32), _FRACTION_BITS - format.fraction_bits
     if not format.is_signed:
@@ -84,7 +84,7 @@ def _decode(e: Emitter, bits: Value, format: FloatFormat) -> Value:
     return e.from_bits(e.apply(arith.OrIOp, wide, sign), F32)
 
 
-def _encode(e: Emitter, bits: Value, format: FloatFormat, mode: str | None) -> Value:
+def _encode(e: FormulaEmitter, bits: Value, format: FloatFormat, mode: str | None) -> Value:
     """Encodes the bits of an f32. Overflow, infinities and NaN are treated as in `FloatFormat.encode`."""
     size, is_negative = e.apply(arith.AndIOp, bits, _MAGNITUDE), e.compare("slt", bits, 0)
     # Rebias the exponent of a normal result. For a subnormal one, leave the significand alone and shift it further.
@@ -115,7 +115,7 @@ def _encode(e: Emitter, bits: Value, format: FloatFormat, mode: str | None) -> V
     return e.select(is_negative, e.apply(arith.OrIOp, code, format.sign_bit), code)
 
 
-def _encode_exponent(e: Emitter, bits: Value, mode: str | None) -> Value:
+def _encode_exponent(e: FormulaEmitter, bits: Value, mode: str | None) -> Value:
     """f8E8M0FNU, from the magnitude alone. With no mode it is truncated, as the MX formats take their scales."""
     size = e.apply(arith.AndIOp, bits, _MAGNITUDE)
     if mode in (None, "toward_zero", "downward"):
@@ -127,16 +127,16 @@ def _encode_exponent(e: Emitter, bits: Value, mode: str | None) -> Value:
     return e.apply(arith.MinUIOp, e.apply(arith.ShRUIOp, rounded, _FRACTION_BITS), E8M0.format.encode(math.nan))
 
 
-def power_of_two_in(e: Emitter, value: Value) -> Value:
+def power_of_two_in(e: FormulaEmitter, value: Value) -> Value:
     """What f8E8M0FNU keeps of an f32: 2^-127 to 2^127, or NaN."""
     return _decode(e, _encode_exponent(e, e.bits(value), None), E8M0.format)
 
 
-def bf16_to_f32(e: Emitter, value: Value) -> Value:
+def bf16_to_f32(e: FormulaEmitter, value: Value) -> Value:
     return e.cast(arith.BitcastOp, e.apply(arith.ShLIOp, e.cast(arith.ExtUIOp, e.bits(value), I32), 16), F32)
 
 
-def f32_to_bf16(e: Emitter, value: Value) -> Value:
+def f32_to_bf16(e: FormulaEmitter, value: Value) -> Value:
     bits = e.bits(value)
     is_odd = e.apply(arith.AndIOp, e.apply(arith.ShRUIOp, bits, 16), 1)
     rounded = e.apply(arith.AddIOp, bits, e.apply(arith.AddIOp, is_odd, 0x7FFF))  # a tie carries only when odd

@@ -19,7 +19,7 @@ from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.symbols import symbol_name
 from lowerdeck.ir.types import INDEX, FloatType, FunctionType, IntegerType, MemRefType, VectorType, scalar_of
 from lowerdeck.passes.base import Context, Pass, option
-from lowerdeck.passes.transforms.expand.formulas import Emitter
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter
 from lowerdeck.passes.transforms.wide_integers import halves
 from lowerdeck.passes.transforms.wide_integers.halves import Halves
 from lowerdeck.passes.vector.building import broadcast, reshape
@@ -29,7 +29,7 @@ from lowerdeck.rewrite.walk import Replacement
 from lowerdeck.syntax.registry import OPS
 
 _WIDTHS = tuple(2**power for power in range(1, 10))
-_BINARY: dict[type[Operation], Callable[[Emitter, Halves, Halves], Halves]] = {
+_BINARY: dict[type[Operation], Callable[[FormulaEmitter, Halves, Halves], Halves]] = {
     arith.AddIOp: halves.add,
     arith.SubIOp: halves.subtract,
     arith.MulIOp: halves.multiply,
@@ -109,7 +109,7 @@ class _Emulation(Conversion[_Pairs]):
 def _emulate(op: Operation, cv: _Emulation) -> Replacement:
     if not any(map(cv.is_wide, (*op.operands, *op.results))):
         return None
-    e = Emitter(cv)
+    e = FormulaEmitter(cv)
     if type(op) in _BINARY:
         return cv.join(_BINARY[type(op)](e, *map(cv.split, op.operands)))
     if isinstance(op, arith.CmpIOp):
@@ -143,7 +143,7 @@ def _constant(value: IntegerAttr | DenseElementsAttr, cv: _Emulation) -> Value:
 
 
 def _cast(op: Operation, cv: _Emulation) -> Value:
-    e, (operand,), target = Emitter(cv), op.operands, scalar_of(op.results[0].type)
+    e, (operand,), target = FormulaEmitter(cv), op.operands, scalar_of(op.results[0].type)
     source, is_signed = scalar_of(operand.type), isinstance(op, _SIGNED_CASTS)
     if not cv.is_wide(operand):
         widen = (

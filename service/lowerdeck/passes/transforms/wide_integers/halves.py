@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lowerdeck.dialects import arith
 from lowerdeck.ir.operation import Operation, Value
 from lowerdeck.ir.types import F32, F64, INDEX, FloatType, IntegerType, bit_width, scalar_of
-from lowerdeck.passes.transforms.expand.formulas import Emitter, leading_zeros
+from lowerdeck.passes.transforms.expand.formulas import FormulaEmitter, leading_zeros
 
 _LONGEST_INDEX_SHIFT = 16  # An index has 32 bits or 64, and a shift by its whole width is poison.
 
@@ -21,50 +21,50 @@ class Halves(NamedTuple):
         return bit_width(self.low.type)
 
 
-def bitwise(e: Emitter, a: Halves, b: Halves, definition: type[Operation]) -> Halves:
+def bitwise(e: FormulaEmitter, a: Halves, b: Halves, definition: type[Operation]) -> Halves:
     return Halves(e.apply(definition, a.low, b.low), e.apply(definition, a.high, b.high))
 
 
-def select(e: Emitter, condition: Value, a: Halves, b: Halves) -> Halves:
+def select(e: FormulaEmitter, condition: Value, a: Halves, b: Halves) -> Halves:
     return Halves(e.select(condition, a.low, b.low), e.select(condition, a.high, b.high))
 
 
-def _count(e: Emitter, condition: Value, like: Value) -> Value:
+def _count(e: FormulaEmitter, condition: Value, like: Value) -> Value:
     return e.cast(arith.ExtUIOp, condition, scalar_of(like.type))
 
 
-def add(e: Emitter, a: Halves, b: Halves) -> Halves:
+def add(e: FormulaEmitter, a: Halves, b: Halves) -> Halves:
     low, high = bitwise(e, a, b, arith.AddIOp)
     return Halves(low, e.apply(arith.AddIOp, high, _count(e, e.compare("ult", low, a.low), low)))
 
 
-def subtract(e: Emitter, a: Halves, b: Halves) -> Halves:
+def subtract(e: FormulaEmitter, a: Halves, b: Halves) -> Halves:
     low, high = bitwise(e, a, b, arith.SubIOp)
     return Halves(low, e.apply(arith.SubIOp, high, _count(e, e.compare("ult", a.low, b.low), low)))
 
 
-def multiply(e: Emitter, a: Halves, b: Halves) -> Halves:
+def multiply(e: FormulaEmitter, a: Halves, b: Halves) -> Halves:
     low, carried = e.builder.insert(arith.MulUIExtendedOp(e.builder.loc, (a.low, b.low), [a.low.type] * 2)).results
     crossed = bitwise(e, a, Halves(b.high, b.low), arith.MulIOp)
     return Halves(low, e.apply(arith.AddIOp, carried, e.apply(arith.AddIOp, *crossed)))
 
 
-def _negate_if(e: Emitter, condition: Value, a: Halves) -> Halves:
+def _negate_if(e: FormulaEmitter, condition: Value, a: Halves) -> Halves:
     zero = e.beside(a.low, 0)
     return select(e, condition, subtract(e, Halves(zero, zero), a), a)
 
 
-def compare(e: Emitter, predicate: str, a: Halves, b: Halves) -> Value:
+def compare(e: FormulaEmitter, predicate: str, a: Halves, b: Halves) -> Value:
     """The high halves decide unless they are equal. The low ones have no sign."""
     by_low = e.compare(predicate.replace("s", "u"), a.low, b.low)
     return e.select(e.compare("eq", a.high, b.high), by_low, e.compare(predicate, a.high, b.high))
 
 
-def pick(e: Emitter, a: Halves, b: Halves, predicate: str) -> Halves:
+def pick(e: FormulaEmitter, a: Halves, b: Halves, predicate: str) -> Halves:
     return select(e, compare(e, predicate, a, b), a, b)
 
 
-def shift(e: Emitter, a: Halves, count: Halves, definition: type[Operation]) -> Halves:
+def shift(e: FormulaEmitter, a: Halves, count: Halves, definition: type[Operation]) -> Halves:
     """Bits move from the `source` half into the `target` half."""
     is_left = definition is arith.ShLIOp
     source, target = a if is_left else reversed(a)
@@ -80,28 +80,28 @@ def shift(e: Emitter, a: Halves, count: Halves, definition: type[Operation]) -> 
     return Halves(source, target) if is_left else Halves(target, source)
 
 
-def extend(e: Emitter, value: Value, half: IntegerType, *, is_signed: bool) -> Halves:
+def extend(e: FormulaEmitter, value: Value, half: IntegerType, *, is_signed: bool) -> Halves:
     low = e.cast(arith.ExtSIOp if is_signed else arith.ExtUIOp, value, half)
     return Halves(low, e.apply(arith.ShRSIOp, low, half.width - 1) if is_signed else e.beside(low, 0))
 
 
-def _shift_index(e: Emitter, definition: type[Operation], index: Value, count: int) -> Value:
+def _shift_index(e: FormulaEmitter, definition: type[Operation], index: Value, count: int) -> Value:
     for done in range(0, count, _LONGEST_INDEX_SHIFT):
         index = e.apply(definition, index, min(count - done, _LONGEST_INDEX_SHIFT))
     return index
 
 
-def from_index(e: Emitter, index: Value, half: IntegerType, *, is_signed: bool) -> Halves:
+def from_index(e: FormulaEmitter, index: Value, half: IntegerType, *, is_signed: bool) -> Halves:
     cast, down = (arith.IndexCastOp, arith.ShRSIOp) if is_signed else (arith.IndexCastUIOp, arith.ShRUIOp)
     return Halves(e.cast(cast, index, half), e.cast(cast, _shift_index(e, down, index, half.width), half))
 
 
-def to_index(e: Emitter, a: Halves, *, is_signed: bool) -> Value:
+def to_index(e: FormulaEmitter, a: Halves, *, is_signed: bool) -> Value:
     high = e.cast(arith.IndexCastOp if is_signed else arith.IndexCastUIOp, a.high, INDEX)
     return e.apply(arith.OrIOp, _shift_index(e, arith.ShLIOp, high, a.width), e.cast(arith.IndexCastUIOp, a.low, INDEX))
 
 
-def to_float(e: Emitter, a: Halves, type: FloatType, *, is_signed: bool) -> Value:
+def to_float(e: FormulaEmitter, a: Halves, type: FloatType, *, is_signed: bool) -> Value:
     """Rounds once."""
     if is_signed:
         is_negative = e.compare("slt", a.high, 0)
@@ -122,7 +122,7 @@ def to_float(e: Emitter, a: Halves, type: FloatType, *, is_signed: bool) -> Valu
     return e.select(e.compare("eq", a.high, 0), converted(a.low), large)
 
 
-def from_float(e: Emitter, value: Value, half: IntegerType, *, is_signed: bool) -> Halves:
+def from_float(e: FormulaEmitter, value: Value, half: IntegerType, *, is_signed: bool) -> Halves:
     if is_signed:
         is_negative = e.compare("olt", value, 0.0)
         size = e.select(is_negative, e.apply(arith.NegFOp, value), value)
