@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 import lowerdeck_api as api
 from lowerdeck.dialects.function_like import FunctionLike
-from lowerdeck.ir.diagnostics import Diagnostic, Note
+from lowerdeck.ir.diagnostics import Diagnostic, Note, visible
 from lowerdeck.ir.location import Location, Position
 from lowerdeck.passes.conversion.from_spirv.shaders import Shader
 from lowerdeck.syntax.lexer import Source
@@ -66,12 +66,12 @@ class Quotes(BaseModel):
 
 
 def report(diagnostic: Diagnostic, stage: str, source: Source | Quotes, filename: str) -> api.Diagnostic:
-    message, hint = _visible(diagnostic.message), diagnostic.hint and _visible(diagnostic.hint)
-    name = _visible(filename).replace("\n", "\\n")
+    message, hint = _shown(diagnostic.message), diagnostic.hint and _shown(diagnostic.hint)
+    name = _shown(filename).replace("\n", "\\n")
     lines = _excerpt(f"{diagnostic.severity}: {message}", diagnostic.loc, source, name)
     notes = []
     for note in (*diagnostic.notes, *_origin(diagnostic.loc, source)):
-        notes.append(api.Note(message=_visible(note.message), **_place(note.loc)))
+        notes.append(api.Note(message=_shown(note.message), **_place(note.loc)))
         lines += _excerpt(f"note: {notes[-1].message}", note.loc, source, name)
     return api.Diagnostic(
         severity=diagnostic.severity,
@@ -145,9 +145,9 @@ def _excerpt(headline: str, loc: Location | None, source: Source | Quotes, filen
         return [f"{filename}: {headline}"]
     line, column = loc.position
     if isinstance(source, Quotes):
-        before, after = map(_visible, source.around(line, column))
+        before, after = map(_shown, source.around(line, column))
     else:
-        before, after = map(_visible, _cut(source.line(line), source.index_in_line(loc.position)))
+        before, after = map(_shown, _cut(source.line(line), source.index_in_line(loc.position)))
     return [f"{filename}:{line}:{column}: {headline}", before + after, "".join(map(_blank, before)) + "^"]
 
 
@@ -165,7 +165,5 @@ def _blank(character: str) -> str:
     return "" if unicodedata.combining(character) else "  " if unicodedata.east_asian_width(character) in "WF" else " "
 
 
-def _visible(text: str) -> str:
-    """Escapes control characters and lone surrogates."""
-    text = text if len(text) <= _MAX_MESSAGE else f"{text[:_MAX_MESSAGE]}..."
-    return "".join(c if c.isprintable() or c in "\t\n" else c.encode("unicode_escape").decode() for c in text)
+def _shown(text: str) -> str:
+    return visible(text if len(text) <= _MAX_MESSAGE else f"{text[:_MAX_MESSAGE]}...")

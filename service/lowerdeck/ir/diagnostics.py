@@ -67,3 +67,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str | None:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def visible(text: str) -> str:
+    """Escapes control characters and lone surrogates, which a terminal would interpret and XML cannot hold."""
+    return "".join(c if c.isprintable() or c in "\t\n" else c.encode("unicode_escape").decode() for c in text)

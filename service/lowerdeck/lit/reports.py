@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from lowerdeck.ir.diagnostics import visible
 from lowerdeck.lit.outcomes import Finding, Outcome, Verdict
 
 MAX_FINDINGS = 20
@@ -29,7 +30,7 @@ def as_github(outcome: Outcome, *, verbose: bool, strict: bool) -> str:
         file = _escaped(_from_repository(outcome.path)).replace(":", "%3A").replace(",", "%2C")
         for finding in outcome.findings[:MAX_FINDINGS]:
             text = _escaped(
-                _visible(finding.detail if outcome.verdict.is_failure and finding.detail else finding.message)
+                visible(finding.detail if outcome.verdict.is_failure and finding.detail else finding.message)
             )
             lines.append(f"::{level} file={file},line={finding.line},title=Test {outcome.verdict.value}::{text}\n")
     return "".join(lines)
@@ -88,7 +89,7 @@ def _details(outcome: Outcome) -> str:
     lines += [_explain(outcome, finding) for finding in outcome.findings[:MAX_FINDINGS]]
     if len(outcome.findings) > MAX_FINDINGS:
         lines.append(f"and {len(outcome.findings) - MAX_FINDINGS} more")
-    return _visible("\n".join(lines))
+    return visible("\n".join(lines))
 
 
 def _explain(outcome: Outcome, finding: Finding) -> str:
@@ -103,10 +104,5 @@ def _escaped(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def _visible(text: str) -> str:
-    """Escapes control characters, which a terminal would interpret and XML cannot hold."""
-    return "".join(c if c.isprintable() or c in "\t\n" else c.encode("unicode_escape").decode() for c in text)
-
-
 def _one_line(text: str) -> str:
-    return _visible(text).replace("\n", "\\n")
+    return visible(text).replace("\n", "\\n")
