@@ -7,6 +7,7 @@ import zipfile
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from lowerdeck import runtime
 from playground.driver import ROOT
 
 pytestmark = pytest.mark.xdist_group("playground")
@@ -20,6 +21,25 @@ def test_the_policy_allows_only_our_own_files_and_a_fresh_nonce(site):
     assert nonce not in second.text
     sources = {source for directive in policy.split("; ") for source in directive.split()[1:]}
     assert sources == {"'none'", "'self'", "'script'", f"'nonce-{nonce}'"}
+
+
+def test_the_apis_page_runs_only_our_own_scripts(site):
+    page = site.client.get("/docs")
+    assert "default-src 'none'; script-src 'self';" in page.headers["content-security-policy"]
+    assert all(site.client.head(f"/{name}").is_success for name in re.findall('(?:src|href)="(.*?)"', page.text))
+
+
+@pytest.mark.skipif(bool(runtime.sandbox_problem()), reason="no sandbox")
+def test_every_sample_body_works(site):
+    paths = site.client.get("/openapi.json").json()["paths"]
+    contents = {path: each.get("post", {}).get("requestBody", {}).get("content", {}) for path, each in paths.items()}
+    samples = {
+        path: each["application/json"]["example"] for path, each in contents.items() if "application/json" in each
+    }
+    program = site.client.post("/v1/programs", json=samples["/v1/programs"]).json()["id"]
+    for path, sample in samples.items():
+        reply = site.client.post(path.format(id=program), json=sample)
+        assert (reply.is_success, reply.json().get("status", "ok")) == (True, "ok"), path
 
 
 def test_assets_are_revalidated_and_not_sent_twice(site):
@@ -43,9 +63,11 @@ def test_a_wheel_has_the_page_every_example_and_the_licences(tmp_path):
         linked = re.findall('"(assets/[^"]+)"', (static / "index.html").read_text())
         assert "assets/playground.js" in linked
         assert all((static / name).exists() for name in linked)
-        assert "@codemirror/view" in (static / "assets/licenses.txt").read_text()
+        assert (static / "docs.html").exists()
+        licences = (static / "assets/licenses.txt").read_text()
+        assert all(package in licences for package in ("@codemirror/view", "swagger-ui-dist"))
         gallery = json.loads((static / "assets/examples.json").read_bytes())
     examples = ROOT / "examples"
-    assert {examples / entry["path"] for entry in gallery} == set(examples.rglob("*.mlir"))
+    assert {examples / entry["caption"] for entry in gallery} == set(examples.rglob("*.mlir"))
     for entry in gallery:
-        assert entry["ir"].startswith(f"// {entry['title']}")
+        assert entry["draft"]["ir"].startswith(f"// {entry['title']}")

@@ -21,8 +21,8 @@ def test_the_api_needs_a_key_and_the_pages_do_not(team):
             problem(reply, 401)
             assert reply.headers["www-authenticate"] == "Bearer"
     problem(team.client.post("/v1/compile", json={"ir": "pid"}), 401)
-    assert all(team.client.get(path).is_success for path in ("/healthz", "/readyz", "/docs", "/openapi.json"))
-    assert team.client.get("/").status_code != 401
+    assert all(team.client.get(path).is_success for path in ("/healthz", "/readyz", "/openapi.json"))
+    assert all(team.client.get(page).status_code != 401 for page in ("/", "/docs"))
 
 
 def test_a_key_sees_only_its_own_jobs(ci, docs, gate):

@@ -33,7 +33,6 @@ def test_catalog_routes(server):
     info = Info.model_validate(server.client.get("/v1/info").json())
     assert info.limits == Limits(body_bytes=BODY_BYTES, run_s=5, max_run_s=5)
     assert (info.devices, info.targets, info.workers, info.sandbox.state) == (["cpu"], ["wasm32"], 1, "seccomp")
-    assert "/openapi.json" in server.client.get("/docs").text
 
 
 def test_health_answers_while_every_worker_is_busy(server, tmp_path):

@@ -32,6 +32,7 @@ def _create_api(service: Service) -> FastAPI:
         title="Lowerdeck",
         summary="MLIR lowering as a service",
         version=VERSION,
+        docs_url=None,
         redoc_url=None,
         responses=documented_problems(403),
         generate_unique_id_function=lambda route: route.name,

@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from lowerdeck.server.access import needs_key
 from lowerdeck.server.problems import MEDIA_TYPE
-from lowerdeck_api import BatchRequest, Problem, ProgramRequest
+from lowerdeck_api import BatchRequest, CompileRequest, ExecuteOptions, Problem, ProgramRequest
 
 REFERENCE = "#/components/schemas/{model}"
 PROBLEMS = {
@@ -23,14 +23,23 @@ PROBLEMS = {
     503: "The queue or the store is full, or no worker can take the request; see `Retry-After`.",
     507: "The caller's quota of blobs or programs, or the disk, is full.",
 }
+_TWICE = "func.func @twice(%x: i32) -> i32 { %y = arith.addi %x, %x : i32  return %y : i32 }"
+_CALL = {"entry": "twice", "args": [21]}
+# Left to itself, Swagger UI makes up a value for every field, and the server refuses those.
+_SAMPLES: dict[type[BaseModel], dict[str, Any]] = {
+    CompileRequest: {"ir": _TWICE, "execute": _CALL},
+    BatchRequest: {"requests": [{"ir": _TWICE}, {"ir": _TWICE, "emit": ["assembly"]}]},
+    ProgramRequest: {"ir": _TWICE},
+    ExecuteOptions: _CALL,
+}
 
 
-def _content(media_type: str, model: type[BaseModel]) -> dict[str, Any]:
-    return {"content": {media_type: {"schema": {"$ref": REFERENCE.format(model=model.__name__)}}}}
+def _content(media_type: str, model: type[BaseModel], **more: object) -> dict[str, Any]:
+    return {"content": {media_type: {"schema": {"$ref": REFERENCE.format(model=model.__name__)}, **more}}}
 
 
 def documented_body(model: type[BaseModel]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, **_content("application/json", model)}}
+    return {"requestBody": {"required": True, **_content("application/json", model, example=_SAMPLES[model])}}
 
 
 def documented_problems(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -11,26 +11,41 @@ export class Refusal extends Error {
     readonly status: number,
     detail: string,
     readonly retryAfter?: number,
+    private readonly type?: string,
   ) {
     super(detail);
   }
+
+  /** Whether the same request may succeed later. */
+  get isPassing(): boolean {
+    return [0, 429, 502, 503, 504].includes(this.status) && this.type !== "urn:lowerdeck:no-device";
+  }
 }
 
-async function call(path: string, body?: CompileRequest, signal?: AbortSignal): Promise<string> {
+async function exchange<Reply>(
+  read: (response: Response) => Promise<Reply>,
+  path: string,
+  body?: CompileRequest,
+  signal?: AbortSignal,
+): Promise<Reply> {
   const headers = new Headers();
   if (recall("key")) headers.set("Authorization", `Bearer ${recall("key")}`);
   if (body) headers.set("Content-Type", "application/json");
   let response: Response;
   try {
     response = await fetch(path, { method: body ? "POST" : "GET", headers, body: body && toJson(body), signal });
-    if (response.ok) return await response.text();
+    if (response.ok) return await read(response);
   } catch {
     throw new Refusal(0, "");
   }
   // A proxy in between may answer with something other than problem details.
   const problem: Problem = await response.json().catch(() => ({}));
   const retryAfter = Number(response.headers.get("Retry-After")) || undefined;
-  throw new Refusal(response.status, problem.detail ?? `HTTP ${response.status}`, retryAfter);
+  throw new Refusal(response.status, problem.detail ?? "", retryAfter, problem.type);
+}
+
+function call(path: string, body?: CompileRequest, signal?: AbortSignal): Promise<string> {
+  return exchange((response) => response.text(), path, body, signal);
 }
 
 export async function get<Reply>(path: string): Promise<Reply> {
@@ -51,6 +66,10 @@ export async function saveSnippet(request: CompileRequest): Promise<string> {
 
 export async function loadSnippet(id: string): Promise<CompileRequest> {
   return fromJson(await call(`v1/snippets/${encodeURIComponent(id)}`)) as CompileRequest;
+}
+
+export function loadBlob(id: string): Promise<Blob> {
+  return exchange((response) => response.blob(), `v1/blobs/${id}`);
 }
 
 /** A series of jobs of which only the last counts: starting one abandons the one before. */

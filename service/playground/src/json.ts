@@ -15,3 +15,11 @@ export function fromJson(text: string): unknown {
 export function toJson(value: unknown, indent?: number): string {
   return stringify(value, undefined, indent) ?? "null";
 }
+
+export const exactInteger = (integer: bigint) => exactNumber(String(integer));
+
+/** As the API spells a double. */
+export function exactFloat(number: number): number | LosslessNumber | string {
+  if (Object.is(number, -0)) return new LosslessNumber("-0.0");
+  return Number.isFinite(number) ? number : Number.isNaN(number) ? "nan" : number > 0 ? "inf" : "-inf";
+}

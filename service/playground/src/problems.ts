@@ -5,10 +5,11 @@ import type { CompileResponse, Diagnostic, Place, Status } from "./wire";
 
 export interface ProblemActions {
   goTo(place: Place): void;
-  applyPipeline(pipeline: string): void;
+  /** What follows its hint, if anything can. */
+  fixFor(diagnostic: Diagnostic): (() => void) | null;
 }
 
-export const STATUS_NAMES: Record<Status, string> = {
+const STATUS_NAMES: Record<Status, string> = {
   ok: "OK",
   compile_error: "Compile error",
   runtime_error: "Runtime error",
@@ -17,16 +18,19 @@ export const STATUS_NAMES: Record<Status, string> = {
   internal_error: "Internal error",
 };
 
+export function statusName({ status, diagnostics }: CompileResponse): string {
+  return diagnostics.some(({ code }) => code === "bad_argument") ? "Bad argument" : STATUS_NAMES[status];
+}
+
 export function showProblems(diagnostics: Diagnostic[], actions: ProblemActions): void {
   const list = byId("problems");
   const errors = diagnostics.filter(({ severity }) => severity === "error");
   fill(list, ...[...new Set([...errors, ...diagnostics])].map((diagnostic) => problem(diagnostic, actions)));
   list.hidden = !diagnostics.length;
-  byId("upgrade").hidden = !diagnostics.some(({ code }) => code === "legacy_syntax");
 }
 
 function problem(diagnostic: Diagnostic, actions: ProblemActions): HTMLElement {
-  const { severity, code, message, hint, notes, suggested_pipeline: pipeline } = diagnostic;
+  const { severity, code, message, hint, notes } = diagnostic;
   const link = (place: Place) =>
     place.line !== null &&
     element(
@@ -39,10 +43,8 @@ function problem(diagnostic: Diagnostic, actions: ProblemActions): HTMLElement {
   const headline = line(severity, message, diagnostic);
   headline.append(element("code", {}, code));
   const advice = hint ? line("hint", hint) : null;
-  if (pipeline) {
-    const onclick = () => actions.applyPipeline(pipeline);
-    advice?.append(element("button", { className: "small accent", title: pipeline, onclick }, "Apply"));
-  }
+  const onclick = actions.fixFor(diagnostic);
+  if (onclick) advice?.append(element("button", { className: "small accent", onclick }, "Apply"));
   return element("li", { className: severity }, headline, ...notes.map((n) => line("note", n.message, n)), advice);
 }
 
@@ -53,10 +55,11 @@ export function showStatus(state: "busy" | "ok" | "warning" | "error", text: str
   if (state !== "busy") byId("timings").textContent = "";
 }
 
-export function showOutcome({ status, diagnostics, timings_ms, cached }: CompileResponse): void {
+export function showOutcome(response: CompileResponse): void {
+  const { status, diagnostics, timings_ms, cached } = response;
   const warnings = diagnostics.filter(({ severity }) => severity === "warning").length;
   const state = status !== "ok" ? "error" : warnings ? "warning" : "ok";
-  showStatus(state, STATUS_NAMES[status] + (warnings ? `, ${counted(warnings, "warning")}` : ""));
+  showStatus(state, statusName(response) + (warnings ? `, ${counted(warnings, "warning")}` : ""));
   const stages = Object.entries(timings_ms).map(([stage, ms]) => `${stage} ${milliseconds(ms)}`);
   byId("timings").textContent = [...stages, ...(cached ? ["cached"] : [])].join(" · ");
 }

@@ -1,6 +1,6 @@
-// What the browser remembers between visits. Storage may be forbidden or full: a value then lasts for this visit.
+// Preferences, which the browser remembers. Storage may be forbidden or full: a value then lasts for this visit.
 
-type Name = "draft" | "key" | "split" | "theme";
+type Name = "key" | "measure" | "remarks" | "split" | "theme";
 
 const unsaved = new Map<Name, string>();
 
@@ -11,6 +11,8 @@ export function recall(name: Name): string {
     return "";
   }
 }
+
+export const wantsRemarks = () => recall("remarks") !== "off";
 
 export function remember(name: Name, value: string): void {
   try {

@@ -11,7 +11,10 @@ export type Emit =
   | "trace"
   | "line_map"
   | "signatures"
-  | "upgraded";
+  | "upgraded"
+  | "remarks"
+  | "object"
+  | "header";
 
 /** A number that JavaScript would change, such as a large i64, stays text in a LosslessNumber. */
 export type Value = boolean | number | LosslessNumber | string | Value[] | { shape: number[]; base64: string };
@@ -25,7 +28,9 @@ export interface Target {
   opt_level?: number;
   triple?: string | null;
   cpu?: string | null;
+  features?: string | null;
   gpu_arch?: string;
+  math?: string;
 }
 
 export interface ExecuteOptions {
@@ -35,6 +40,9 @@ export interface ExecuteOptions {
   checks?: boolean;
   timeout_s?: number | null;
   workgroups?: number[] | null;
+  arrays?: "base64";
+  repeat?: number;
+  profile?: boolean;
 }
 
 export interface CompileRequest {
@@ -45,7 +53,6 @@ export interface CompileRequest {
   target?: Target;
   allow_unregistered_dialects?: boolean;
   execute?: ExecuteOptions | null;
-  cache?: boolean;
 }
 
 export interface Place {
@@ -70,6 +77,12 @@ export interface Diagnostic extends Place {
   hint_parts?: TextPart[] | null;
 }
 
+export interface Remark extends Place {
+  kind: string;
+  message: string;
+  notes: (Place & { message: string })[];
+}
+
 export interface TraceStep {
   pass: string;
   mlir: string;
@@ -83,6 +96,12 @@ export interface Signature {
   workgroup_size?: number[] | null;
 }
 
+export interface ProfileLine {
+  line: number;
+  samples: number;
+  share: number;
+}
+
 export interface Execution {
   device: string;
   results: Value[];
@@ -92,6 +111,8 @@ export interface Execution {
   stderr: string;
   truncated: boolean;
   kernel_ms: number | null;
+  times_ms: number[];
+  profile: ProfileLine[] | null;
 }
 
 export type Status = "ok" | "compile_error" | "runtime_error" | "timeout" | "limit_exceeded" | "internal_error";
@@ -108,6 +129,10 @@ export interface CompileResponse {
   trace: TraceStep[] | null;
   line_map: (number | null)[] | null;
   signatures: Signature[] | null;
+  remarks: Remark[] | null;
+  object: string | null;
+  object_blob: string | null;
+  header: string | null;
   diagnostics: Diagnostic[];
   execution: Execution | null;
   timings_ms: Record<string, number>;
@@ -124,14 +149,21 @@ export interface DialectInfo {
   ops: { name: string; summary: string }[];
 }
 
+export interface Limits {
+  run_s: number;
+  max_run_s: number;
+}
+
 export interface Info {
   version: string;
   mlir_version: string;
   llvm_version: string;
+  limits: Limits;
   targets: string[];
   devices: string[];
 }
 
 export interface Problem {
+  type?: string;
   detail?: string;
 }

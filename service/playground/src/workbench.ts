@@ -1,239 +1,201 @@
-// Holds the editors and the panes together: what they say becomes a request, and its reply goes back to them.
+// Holds the page together. The store, the compiler and the runner own its state, and `render` shows it.
 
-import { compile, get, Latest } from "./api";
-import { byId } from "./dom";
+import { compile } from "./api";
+import { Catalog } from "./catalog";
+import { Compiler } from "./compiler";
+import { correction } from "./corrections";
+import { byId, offer } from "./dom";
+import { showHeat, showRemarks } from "./editor/annotations";
 import { assembly, llvm, mlir } from "./editor/languages";
 import { PipelineEditor } from "./editor/pipeline";
 import { SourceEditor } from "./editor/source";
-import { toJson } from "./json";
-import { Notice } from "./notice";
-import { TargetOptions } from "./options";
+import type { Notices } from "./notices";
 import { CodePane, DevicePane, LlvmPane } from "./panes/code";
 import { PassesPane } from "./panes/passes";
 import { Tabs } from "./panes/tabs";
-import { pipelineText, readable } from "./pipelines";
 import { showOutcome, showProblems, showStatus } from "./problems";
-import { RunForm } from "./run/form";
+import { argumentFault, RunForm } from "./run/form";
 import { RunPane } from "./run/pane";
-import { remember } from "./storage";
-import type { CompileRequest, CompileResponse, DialectInfo, Info, PassInfo } from "./wire";
+import { Runner } from "./run/runner";
+import { hotLines } from "./run/timing";
+import { bindControls } from "./state/bindings";
+import { haveSameContent, toRequest } from "./state/draft";
+import type { Store } from "./state/store";
+import { recall, remember, wantsRemarks } from "./storage";
+import type { CompileRequest, CompileResponse, Diagnostic, Emit, Info } from "./wire";
 
-const TYPING_PAUSE_MS = 250;
-const DEFAULT_FILENAME = "input.mlir";
+// As in narrow.css.
+const ONE_COLUMN = "(max-width: 820px)";
 
 export class Workbench {
-  readonly notice = new Notice(() => this.refresh());
-  private readonly source: SourceEditor;
+  readonly source: SourceEditor;
+  private readonly pipeline: PipelineEditor;
+  private readonly form: RunForm;
   private readonly llvmPane: LlvmPane;
-  private readonly tabs: Tabs;
   private readonly passesPane = new PassesPane();
-  private readonly runPane = new RunPane();
-  private readonly form = new RunForm(
-    () => this.argumentsEdited(),
-    () => this.run(),
-  );
-  private readonly pipeline = new PipelineEditor(
-    () => this.edited(TYPING_PAUSE_MS),
-    (index) => this.showPass(index),
-  );
-  private readonly target = new TargetOptions(() => this.edited());
-  private readonly unregistered = byId<HTMLInputElement>("unregistered");
-  private readonly compiles = new Latest();
-  private readonly runs = new Latest();
-  private filename = DEFAULT_FILENAME;
-  private timer?: number;
-  /** Whether the form is made from the text as it is now. */
-  private hasSignatures = false;
-  /** The last run, while it is of the text as it is now. */
-  private lastRun: CompileResponse | null = null;
-  private knowsServer = false;
+  private readonly runPane: RunPane;
+  private readonly tabs: Tabs;
+  private readonly compiler: Compiler;
+  private readonly runner: Runner;
+  private readonly catalog = new Catalog({
+    info: (info) => this.learn(info),
+    passes: (passes) => this.pipeline.learn(passes),
+    dialects: (dialects) => this.source.learn(dialects),
+  });
+  /** The reply whose diagnostics and remarks are on show. */
+  private reported: CompileResponse | null = null;
 
   constructor(
-    text: string,
-    private readonly onEdit: () => void,
+    private readonly store: Store,
+    private readonly notices: Notices,
   ) {
-    this.source = new SourceEditor(
-      text,
-      () => this.edited(TYPING_PAUSE_MS),
-      () => this.llvmPane.followSource(),
-    );
+    const render = () => this.render();
+    bindControls(store);
+    this.source = new SourceEditor(store, () => this.llvmPane.followSource());
+    this.pipeline = new PipelineEditor(store, (index) => this.showPass(index));
+    this.form = new RunForm(store, () => this.run());
+    this.runner = new Runner(notices, render);
+    this.runPane = new RunPane(this.runner, (place) => this.source.goTo(place));
     this.llvmPane = new LlvmPane(this.source.view);
-    this.tabs = new Tabs(
-      [
-        this.llvmPane,
-        this.passesPane,
-        new CodePane("mlir", "MLIR", ["mlir"], mlir),
-        new CodePane("optimized", "Optimised", ["optimized_llvm_ir"], llvm),
-        new CodePane("assembly", "Assembly", ["assembly"], assembly),
-        new DevicePane(),
-        this.runPane,
-      ],
-      () => this.schedule(),
-    );
-    this.unregistered.onchange = () => this.edited();
-    byId("upgrade").onclick = () => this.upgrade();
+    this.tabs = new Tabs(store, [
+      this.llvmPane,
+      this.passesPane,
+      new CodePane("mlir", "MLIR", mlir),
+      new CodePane("optimized", "Optimised", llvm),
+      new CodePane("assembly", "Assembly", assembly),
+      new DevicePane(),
+      this.runPane,
+    ]);
+    this.compiler = new Compiler(store, this.tabs, notices, () => this.compiled());
+    notices.onChange = render;
+    this.setUpRemarks();
+    byId("back").onclick = () => this.source.open(store.displaced!);
   }
 
-  /** Show a request, on the tab that it asks for if it does. It is not run. */
-  load(request: CompileRequest): void {
-    if (request.ir !== this.source.text) this.source.text = request.ir;
-    this.pipeline.text = pipelineText(request.pipeline);
-    this.target.load(request.target ?? {});
-    this.form.load(request.execute ?? {});
-    this.unregistered.checked = request.allow_unregistered_dialects ?? false;
-    byId("filename").textContent = this.filename = request.filename ?? DEFAULT_FILENAME;
-    this.runPane.clear();
-    const pane = request.execute ? this.runPane : this.tabs.panes.find(({ emit }) => emit[0] === request.emit?.[0]);
-    if (pane) this.tabs.select(pane);
-    this.edited();
-  }
-
-  /** The request for what the open tab shows, for use elsewhere. Null if the form cannot be read. */
-  async shown(): Promise<CompileRequest | null> {
-    if (this.tabs.active !== this.runPane) return this.request();
-    if (!this.hasSignatures) await this.refresh();
-    const execute = this.form.read();
-    return execute && { ...this.request(), emit: [], execute };
-  }
-
-  async run(): Promise<void> {
-    this.tabs.select(this.runPane);
-    byId("output").scrollIntoView({ block: "nearest" });
-    const signal = this.runs.start();
-    const request = await this.shown();
-    if (!request?.execute || signal.aborted) return;
-    const { signature } = this.form;
-    this.cancelCompile();
-    this.notice.clear();
-    this.runPane.clear("Running…");
-    this.tabs.markOutdated(this.runPane, false);
-    showStatus("busy", "Running");
-    try {
-      const response = await compile({ ...request, cache: false }, signal);
-      if (signal.aborted) return;
-      this.runPane.report(response, request.execute, signature);
-      this.lastRun = response;
-      this.report(response);
-    } catch (error) {
-      if (signal.aborted) return;
-      this.runPane.clear();
-      showStatus("error", "Not run");
-      this.notice.explain(error, () => this.run());
-    }
-  }
-
-  private request(): CompileRequest {
-    const { text: pipeline } = this.pipeline;
-    return {
-      ir: this.source.text,
-      filename: this.filename === DEFAULT_FILENAME ? undefined : this.filename,
-      pipeline: pipeline === "auto" ? undefined : pipeline,
-      emit: [this.tabs.active.emit[0]],
-      target: this.target.read({ forRun: this.tabs.active === this.runPane }),
-      allow_unregistered_dialects: this.unregistered.checked || undefined,
-    };
-  }
-
-  private edited(pause = 0): void {
-    this.hasSignatures = false;
-    this.forgetRun();
-    this.schedule(pause);
-  }
-
-  private argumentsEdited(): void {
-    this.forgetRun();
-    this.schedule(TYPING_PAUSE_MS);
-  }
-
-  private forgetRun(): void {
-    this.runs.cancel();
-    this.lastRun = null;
-    this.tabs.markOutdated(this.runPane, this.runPane.outdate());
-    this.onEdit();
-  }
-
-  /** A reply on its way is abandoned now, not when the next request goes: its lines may no longer be these. */
-  private schedule(pause = 0): void {
-    this.cancelCompile();
-    this.llvmPane.unlink();
-    showStatus("busy", "Compiling");
-    this.timer = setTimeout(() => this.refresh(), pause);
-  }
-
-  private cancelCompile(): void {
-    clearTimeout(this.timer);
-    this.compiles.cancel();
-  }
-
-  private async refresh(): Promise<void> {
-    clearTimeout(this.timer);
-    const signal = this.compiles.start();
-    const pane = this.tabs.active;
-    const request = this.request();
-    const target = this.target.read({ forRun: false });
-    remember("draft", toJson({ ...request, target, execute: pane === this.runPane ? {} : undefined }));
-    try {
-      const response = await compile({ ...request, emit: [...pane.emit, "signatures"] }, signal);
-      const isCurrent = !signal.aborted && (await pane.show(response, request, signal));
-      if (signal.aborted) return;
-      this.tabs.markOutdated(pane, !isCurrent);
-      if (response.signatures) this.form.offer(response.signatures);
-      this.hasSignatures = true;
-      this.report(this.lastRun && (pane === this.runPane || response.status === "ok") ? this.lastRun : response);
-      this.notice.resolve();
-      await this.learnServer();
-    } catch (error) {
-      if (signal.aborted) return;
-      showStatus("error", "Not compiled");
-      if (pane !== this.runPane) this.tabs.markOutdated(pane, pane.text !== "");
-      this.notice.explain(error, () => this.refresh(), { byItself: true });
-    }
-  }
-
-  private report(response: CompileResponse): void {
-    showOutcome(response);
-    // While a line is half typed nothing is chosen, and the last choice stays so that the page keeps still.
-    if (response.pipeline !== null) this.pipeline.showChoice(response.pipeline);
-    this.source.underline(response.diagnostics);
-    showProblems(response.diagnostics, {
-      goTo: (place) => this.source.goTo(place),
-      applyPipeline: (pipeline) => this.pipeline.edit(readable(pipeline)),
+  /** Until this is called, nothing is compiled. */
+  start(): void {
+    let tab = this.store.draft.tab;
+    this.store.watch((draft, change) => {
+      if (change === "open") {
+        this.runner.forget();
+        for (const pane of this.tabs.panes) pane.clear?.();
+        showRemarks(this.source.view, []);
+      }
+      if (change !== "adjust") {
+        this.notices.clear("action", "link");
+        this.runner.dismiss();
+      }
+      this.compiler.follow({ isTyping: change === "edit" && draft.tab === tab });
+      tab = draft.tab;
+      this.render();
     });
   }
 
-  /** After the first reply, by when a key has been entered if one is needed. */
-  private async learnServer(): Promise<void> {
-    if (this.knowsServer) return;
-    const [info, passes, dialects] = await Promise.all([
-      get<Info>("v1/info"),
-      get<PassInfo[]>("v1/passes"),
-      get<DialectInfo[]>("v1/dialects"),
-    ]);
-    this.knowsServer = true;
-    this.target.learn(info.targets);
-    this.form.learn(info.devices);
-    this.pipeline.learn(passes);
-    this.source.learn(dialects);
-    const { version, mlir_version, llvm_version } = info;
+  /** The request for what the open tab shows. Null if it cannot be made, and the page then says why. */
+  async shown({ forLink = false } = {}): Promise<CompileRequest | null> {
+    if (this.store.draft.tab !== "run") return toRequest(this.store.draft);
+    if (!(await this.compiler.catchUp())) return null;
+    const request = toRequest({ ...this.store.draft, tab: "run" });
+    // Of a text that cannot be parsed, the form shows the last signature, which may no longer be the entry's.
+    if (!this.compiler.last?.response.signatures && !forLink) return { ...request, emit: [], execute: {} };
+    const execute = this.form.read({ forLink });
+    return execute && { ...request, emit: [], execute };
+  }
+
+  run(): void {
+    this.store.adjust({ tab: "run" });
+    byId(matchMedia(ONE_COLUMN).matches ? "run-buttons" : "run-form").scrollIntoView({ block: "start" });
+    void this.runner.run(async () => {
+      const request = await this.shown();
+      return request && { request, draft: this.store.draft, signature: this.form.signature };
+    });
+  }
+
+  /** One more output of the draft as it is. Null if it failed, which a notice explains, or if the text has changed. */
+  async fetchOutput(kind: Emit, changes: Partial<CompileRequest> = {}): Promise<CompileResponse | null> {
+    const request = { ...toRequest(this.store.draft), emit: [kind], ...changes };
+    const response = await this.notices.insist("action", () => compile(request));
+    if (request.ir !== this.store.draft.ir) return null;
+    if (response.status === "ok") return response;
+    const detail = response.diagnostics.find(({ severity }) => severity === "error")?.message;
+    this.notices.show("action", { headline: "That could not be made:", detail });
+    return null;
+  }
+
+  private compiled(): void {
+    const { phase, last } = this.compiler;
+    if (phase === "done" && last) {
+      if (last.response.signatures) this.form.offer(last.response.signatures);
+      void this.catalog.complete();
+    }
+    this.render();
+  }
+
+  private render(): void {
+    const { draft, displaced } = this.store;
+    const { phase, last } = this.compiler;
+    const run = this.runner.last && haveSameContent(this.runner.last.draft, draft) ? this.runner.last : null;
+    // A run knows more than a compile, such as its faults and its threads.
+    const response = run && (draft.tab === "run" || last?.response.status === "ok") ? run.response : last?.response;
+
+    byId("filename").textContent = draft.filename;
+    byId("back").hidden = !displaced;
+    this.runPane.render(run !== null);
+    this.form.blame(run?.response.diagnostics.map(argumentFault).find(Boolean));
+    this.tabs.render({ isRefused: phase === "refused" });
+    showHeat(this.source.view, hotLines(run?.timing));
+    if (phase !== "done") this.llvmPane.unlink();
+    if (phase === "done" && response && response !== this.reported) this.report(response);
+
+    if (this.notices.isWaiting) showStatus("warning", "Waiting");
+    else if (this.runner.isBusy) showStatus("busy", this.runner.phase === "running" ? "Running" : "Measuring");
+    else if (phase === "busy") showStatus("busy", "Compiling");
+    else if (phase === "refused") showStatus("error", "Not compiled");
+    else if (draft.tab === "run" && this.runner.phase === "refused") showStatus("error", "Not run");
+    else if (response) showOutcome(response);
+  }
+
+  private report(response: CompileResponse): void {
+    this.reported = response;
+    // While a line is half typed nothing is chosen or remarked, and the last stays so that the page keeps still.
+    if (response.pipeline !== null) this.pipeline.showChoice(response.pipeline);
+    if (response.remarks || !wantsRemarks()) showRemarks(this.source.view, response.remarks ?? []);
+    const diagnostics = response.diagnostics.filter((diagnostic) => !argumentFault(diagnostic));
+    this.source.underline(diagnostics);
+    showProblems(diagnostics, { goTo: (place) => this.source.goTo(place), fixFor: (each) => this.fixFor(each) });
+    // An old name in the pipeline has no line, and a text that does not parse cannot be rewritten.
+    const isOld = diagnostics.some(({ code, line }) => code === "legacy_syntax" && line !== null);
+    byId("upgrade").hidden = !(isOld && this.compiler.last?.response.signatures);
+  }
+
+  private fixFor(diagnostic: Diagnostic): (() => void) | null {
+    const apply = () => {
+      const part = correction(diagnostic, this.store.draft);
+      if (part) this.store.edit(part);
+    };
+    return correction(diagnostic, this.store.draft) && apply;
+  }
+
+  private setUpRemarks(): void {
+    const choice = byId<HTMLSelectElement>("remarks");
+    choice.value = recall("remarks");
+    choice.onchange = () => {
+      remember("remarks", choice.value);
+      this.reported = null;
+      this.compiler.follow();
+      this.render();
+    };
+  }
+
+  private learn({ targets, devices, limits, version, mlir_version, llvm_version }: Info): void {
+    for (const triple of targets) offer(byId("triple"), triple);
+    this.form.learn(devices, limits);
     byId("versions").textContent = `Lowerdeck ${version} · MLIR ${mlir_version} · LLVM ${llvm_version}`;
   }
 
   private showPass(index: number): void {
-    this.tabs.select(this.passesPane);
+    this.store.adjust({ tab: "passes" });
     this.passesPane.select(index + 1);
     byId("output").scrollIntoView({ block: "nearest" });
-  }
-
-  private async upgrade(): Promise<void> {
-    const request: CompileRequest = { ...this.request(), pipeline: "", emit: ["upgraded"] };
-    try {
-      const response = await compile(request);
-      if (request.ir !== this.source.text) return;
-      if (!response.upgraded) return this.report(response);
-      this.source.text = response.upgraded;
-      this.source.view.focus();
-    } catch (error) {
-      this.notice.explain(error, () => this.upgrade());
-    }
   }
 }

@@ -82,11 +82,18 @@ export function completions(context: CompletionContext, from: number, options: C
   return isFinished && !context.explicit ? null : { from, options };
 }
 
-/** Replace the whole text, as one step of the undo history. */
+/** Bring the view to this text as one step of the undo history. The cursor goes to the end of what changed. */
 export function replaceText(view: EditorView, text: string): void {
+  const old = view.state.doc.toString();
+  if (old === text) return;
+  const shorter = Math.min(old.length, text.length);
+  let [from, kept] = [0, 0];
+  while (from < shorter && old[from] === text[from]) from++;
+  while (from + kept < shorter && old.at(-1 - kept) === text.at(-1 - kept)) kept++;
+  const insert = view.state.toText(text.slice(from, text.length - kept));
   view.dispatch({
-    changes: { from: 0, to: view.state.doc.length, insert: text },
-    selection: { anchor: 0 },
+    changes: { from, to: old.length - kept, insert },
+    selection: { anchor: from + insert.length },
     annotations: isolateHistory.of("full"),
   });
 }

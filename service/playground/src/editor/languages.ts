@@ -33,7 +33,6 @@ function language(rules: Rule[], lineComment?: string): StreamLanguage<unknown> 
     tokenTable: Object.fromEntries(Object.entries(TOKENS).map(([name, tag]) => [`lowerdeck-${name}`, tag])),
     languageData: {
       commentTokens: { line: lineComment },
-      closeBrackets: { brackets: ["(", "[", "{", '"'] },
       indentOnInput: /^\s*\}$/,
     },
   });

@@ -6,6 +6,7 @@ import { history, historyKeymap, standardKeymap } from "@codemirror/commands";
 import { EditorView, keymap, placeholder, tooltips } from "@codemirror/view";
 import { byId, element, fill } from "../dom";
 import { passNames, readable } from "../pipelines";
+import type { Store } from "../state/store";
 import type { PassInfo } from "../wire";
 import { basics, completions, replaceText } from "./base";
 import { pipeline } from "./languages";
@@ -19,11 +20,11 @@ export class PipelineEditor {
   private chosen: string | null = null;
 
   constructor(
-    onEdit: () => void,
+    private readonly store: Store,
     private readonly onPick: (index: number) => void,
   ) {
     this.view = new EditorView({
-      doc: "auto",
+      doc: store.draft.pipeline,
       parent: byId("pipeline"),
       extensions: [
         basics("Pipeline"),
@@ -36,21 +37,16 @@ export class PipelineEditor {
         keymap.of([{ key: "Tab", run: acceptCompletion }, ...standardKeymap, ...historyKeymap]),
         EditorView.updateListener.of((update) => {
           if (!update.docChanged) return;
+          const pipeline = update.state.doc.toString();
+          if (pipeline !== store.draft.pipeline) store.edit({ pipeline });
           this.showChoice(null);
-          onEdit();
         }),
       ],
     });
     byId("pipeline-edit").onclick = () => this.edit(readable(this.chosen ?? ""));
     byId("pipeline-auto").onclick = () => this.edit("auto");
-  }
-
-  get text(): string {
-    return this.view.state.doc.toString();
-  }
-
-  set text(text: string) {
-    if (text !== this.text) replaceText(this.view, text);
+    store.watch(({ pipeline }) => replaceText(this.view, pipeline));
+    this.showChoice(null);
   }
 
   learn(passes: PassInfo[]): void {
@@ -60,7 +56,7 @@ export class PipelineEditor {
 
   /** `ran` is the pipeline that the server says it ran. */
   showChoice(ran: string | null): void {
-    const isAuto = this.text.trim() === "auto";
+    const isAuto = this.store.draft.pipeline.trim() === "auto";
     this.chosen = isAuto ? ran : null;
     const chips = passNames(this.chosen ?? "").map((name, index) => {
       const properties = { title: this.passes.get(name)?.summary ?? "", onclick: () => this.onPick(index) };
@@ -73,8 +69,8 @@ export class PipelineEditor {
   }
 
   /** Carry on editing from this text. */
-  edit(text: string): void {
-    this.text = text;
+  private edit(pipeline: string): void {
+    this.store.edit({ pipeline });
     this.view.dispatch({ selection: { anchor: this.view.state.doc.length } });
     this.view.focus();
   }

@@ -1,11 +1,18 @@
 // The MLIR editor.
 
-import { acceptCompletion, autocompletion, closeBrackets, closeBracketsKeymap } from "@codemirror/autocomplete";
+import { acceptCompletion, autocompletion } from "@codemirror/autocomplete";
 import type { Completion, CompletionContext, CompletionResult } from "@codemirror/autocomplete";
-import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
+import {
+  defaultKeymap,
+  history,
+  historyKeymap,
+  indentWithTab,
+  invertedEffects,
+  isolateHistory,
+} from "@codemirror/commands";
 import { type IndentContext, indentOnInput, indentService } from "@codemirror/language";
 import { lintKeymap, setDiagnostics } from "@codemirror/lint";
-import type { Text } from "@codemirror/state";
+import { StateEffect, type Text } from "@codemirror/state";
 import {
   EditorView,
   highlightActiveLineGutter,
@@ -14,9 +21,13 @@ import {
   lineNumbers,
   placeholder,
   type Tooltip,
+  type ViewUpdate,
 } from "@codemirror/view";
 import { byId, element } from "../dom";
+import type { Draft } from "../state/draft";
+import type { Store } from "../state/store";
 import type { Diagnostic, DialectInfo, Place } from "../wire";
+import { annotations } from "./annotations";
 import { basics, codePage, completions, replaceText } from "./base";
 import { mlir } from "./languages";
 
@@ -25,13 +36,19 @@ const TOKEN = /^(?:"(?:[^"\\]|\\.)*"|[%@^#!]?[\w.$]+|.)/u;
 const RESULTS = /^%[^=(){}]*=\s*(?="?\w+\.)/;
 const OP_NAME = /(?<![%@^#!\w.$])[a-zA-Z_][\w.$]*/g;
 
+/** It goes with the text of another draft, so that undo brings back the settings too. */
+const openDraft = StateEffect.define<Draft>();
+
 export class SourceEditor {
   readonly view: EditorView;
   private ops: Completion[] = [];
 
-  constructor(text: string, onEdit: () => void, onSelect: () => void) {
+  constructor(
+    private readonly store: Store,
+    onSelect: () => void,
+  ) {
     this.view = new EditorView({
-      doc: text,
+      doc: store.draft.ir,
       parent: byId("source"),
       extensions: [
         basics("MLIR source"),
@@ -39,30 +56,35 @@ export class SourceEditor {
         mlir,
         lineNumbers(),
         highlightActiveLineGutter(),
+        annotations,
         history(),
+        invertedEffects.of(({ effects }) =>
+          effects.some((each) => each.is(openDraft)) ? [openDraft.of(store.draft)] : [],
+        ),
         indentService.of(indentation),
         indentOnInput(),
-        closeBrackets(),
         placeholder("Type or paste MLIR, or drop a file here."),
         autocompletion({ override: [(context) => this.complete(context)], icons: false }),
         hoverTooltip((view, position) => this.describe(view.state.doc, position)),
         keymap.of([{ key: "Tab", run: acceptCompletion }, indentWithTab]),
-        keymap.of([...closeBracketsKeymap, ...defaultKeymap, ...historyKeymap, ...lintKeymap]),
+        keymap.of([...defaultKeymap, ...historyKeymap, ...lintKeymap]),
         EditorView.updateListener.of((update) => {
-          if (update.docChanged) onEdit();
-          else if (update.selectionSet) onSelect();
+          this.tellStore(update);
+          if (update.selectionSet && !update.docChanged) onSelect();
         }),
       ],
     });
+    store.watch(({ ir }) => replaceText(this.view, ir));
   }
 
-  get text(): string {
-    return this.view.state.doc.toString();
-  }
-
-  set text(text: string) {
-    replaceText(this.view, text.replace(/^\ufeff/, ""));
-    this.view.scrollDOM.scrollTo(0, 0);
+  /** Put another draft in the place of this one, as one step of the undo history. */
+  open(draft: Draft): void {
+    this.view.dispatch({
+      changes: { from: 0, to: this.view.state.doc.length, insert: draft.ir },
+      selection: { anchor: 0 },
+      effects: [openDraft.of(draft), EditorView.scrollIntoView(0, { y: "end" })],
+      annotations: isolateHistory.of("full"),
+    });
   }
 
   learn(dialects: DialectInfo[]): void {
@@ -85,6 +107,14 @@ export class SourceEditor {
     const { from, to } = span(this.view.state.doc, place);
     this.view.dispatch({ selection: { anchor: from, head: to }, scrollIntoView: true });
     this.view.focus();
+  }
+
+  private tellStore({ transactions, docChanged, state }: ViewUpdate): void {
+    const opened = transactions.flatMap(({ effects }) => effects).findLast((effect) => effect.is(openDraft));
+    if (!opened && !docChanged) return;
+    const ir = state.doc.toString();
+    if (opened) this.store.replace({ ...opened.value, ir });
+    else if (ir !== this.store.draft.ir) this.store.edit({ ir });
   }
 
   private complete(context: CompletionContext): CompletionResult | null {

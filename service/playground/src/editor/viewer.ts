@@ -33,6 +33,10 @@ export class Viewer {
     return this.view.state.doc.toString();
   }
 
+  get isEmpty(): boolean {
+    return this.view.state.doc.length === 0;
+  }
+
   /** `labels` stand in for the line numbers. */
   show(text: string, labels?: string[]): void {
     this.message.hidden = true;

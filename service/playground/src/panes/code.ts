@@ -6,19 +6,20 @@ import { element } from "../dom";
 import { markLines, revealLine, selectedLines } from "../editor/base";
 import { assembly, llvm } from "../editor/languages";
 import { Viewer } from "../editor/viewer";
-import type { CompileResponse, Emit } from "../wire";
+import { type Tab, TAB_OUTPUTS } from "../state/draft";
+import type { CompileResponse } from "../wire";
 import type { Pane } from "./tabs";
 
 export const NOTHING_YET = "Nothing to show until the error is fixed.";
 
 export class CodePane implements Pane {
   readonly panel = element("div", { className: "editor" });
+  isOutdated = false;
   protected readonly viewer: Viewer;
 
   constructor(
-    readonly name: string,
+    readonly name: Tab,
     readonly label: string,
-    readonly emit: [Emit, ...Emit[]],
     extensions: Extension,
   ) {
     this.viewer = new Viewer(this.panel, label, extensions);
@@ -28,28 +29,37 @@ export class CodePane implements Pane {
     return this.viewer.text;
   }
 
-  show(response: CompileResponse): boolean {
+  get isEmpty(): boolean {
+    return this.viewer.isEmpty;
+  }
+
+  show(response: CompileResponse): void {
     const listing = this.listing(response);
     if (listing !== null) this.viewer.show(listing);
-    else if (!this.text) this.viewer.explain(NOTHING_YET);
-    return listing !== null || !this.text;
+    else if (this.isEmpty) this.viewer.explain(NOTHING_YET);
+    this.isOutdated = listing === null && !this.isEmpty;
+  }
+
+  clear(): void {
+    this.viewer.show("");
+    this.isOutdated = false;
   }
 
   protected listing(response: CompileResponse): string | null {
-    const listing = response[this.emit[0]];
+    const listing = response[TAB_OUTPUTS[this.name]];
     return typeof listing === "string" ? listing : null;
   }
 }
 
 export class DevicePane extends CodePane {
   constructor() {
-    super("device", "PTX", ["device_code"], assembly);
+    super("device", "PTX", assembly);
   }
 
-  override show(response: CompileResponse): boolean {
+  override show(response: CompileResponse): void {
     if (response.status !== "ok" || response.device_code?.length) return super.show(response);
     this.viewer.explain("This program has no GPU kernels. Look under Examples for one that has.");
-    return true;
+    this.isOutdated = false;
   }
 
   protected override listing({ device_code: modules }: CompileResponse): string | null {
@@ -61,24 +71,25 @@ export class DevicePane extends CodePane {
 
 /** LLVM IR, whose lines light up together with the source lines that they came from. */
 export class LlvmPane extends CodePane {
+  readonly extras = ["line_map"] as const;
   private origins: (number | null)[] = [];
 
   constructor(private readonly source: EditorView) {
     const listener = EditorView.updateListener.of((update) => {
       if (update.selectionSet) this.followListing();
     });
-    super("llvm", "LLVM IR", ["llvm_ir", "line_map"], [llvm, listener]);
+    super("llvm", "LLVM IR", [llvm, listener]);
   }
 
-  override show(response: CompileResponse): boolean {
-    const isCurrent = super.show(response);
+  override show(response: CompileResponse): void {
+    super.show(response);
     this.origins = response.line_map ?? [];
     this.followSource();
-    return isCurrent;
   }
 
   /** The line map no longer holds, or its pane is out of sight. */
   unlink(): void {
+    if (!this.origins.length) return;
     this.origins = [];
     this.link(() => false);
   }

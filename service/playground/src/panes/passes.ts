@@ -1,6 +1,5 @@
 // The IR after each pass, as a diff against the IR before it.
 
-import { compile } from "../api";
 import { byId, element, fill, indexAfterKey, milliseconds } from "../dom";
 import { markLines, revealLine } from "../editor/base";
 import { mlir } from "../editor/languages";
@@ -9,13 +8,13 @@ import { withoutPasses } from "../pipelines";
 import type { CompileRequest, CompileResponse, TraceStep } from "../wire";
 import { NOTHING_YET } from "./code";
 import { diffLines, linesOf } from "./diff";
-import type { Pane } from "./tabs";
+import type { Pane, Send } from "./tabs";
 
 export class PassesPane implements Pane {
   readonly name = "passes";
   readonly label = "Passes";
-  readonly emit: Pane["emit"] = ["trace"];
   readonly panel = byId("pane-passes");
+  isOutdated = false;
   private readonly list = byId("steps");
   private readonly summary = element("p", { id: "step-summary" });
   private readonly viewer: Viewer;
@@ -40,23 +39,34 @@ export class PassesPane implements Pane {
     return this.steps[this.index]?.mlir ?? "";
   }
 
+  get isEmpty(): boolean {
+    return !this.steps.length;
+  }
+
   private get index(): number {
     return Math.min(this.wanted, this.steps.length - 1);
   }
 
-  async show({ trace, pipeline }: CompileResponse, request: CompileRequest, signal: AbortSignal): Promise<boolean> {
+  async show({ trace, pipeline }: CompileResponse, request: CompileRequest, send: Send): Promise<void> {
     // The first diff needs the input as the printer spells it, not as it was typed.
     const parsing: CompileRequest = { ...request, pipeline: withoutPasses(pipeline ?? ""), emit: ["mlir"] };
-    const input = trace && (await compile(parsing, signal)).mlir;
-    if (signal.aborted || !trace || !input) {
-      if (!this.steps.length) this.viewer.explain(NOTHING_YET);
-      return !this.steps.length;
+    const input = trace && (await send(parsing)).mlir;
+    this.isOutdated = !input && !this.isEmpty;
+    if (!trace || !input) {
+      if (this.isEmpty) this.viewer.explain(NOTHING_YET);
+      return;
     }
     this.steps = [{ pass: "input", mlir: input, ms: 0 }, ...trace];
     const slowest = Math.max(...this.steps.map(({ ms }) => ms));
     fill(this.list, ...this.steps.map((step, index) => this.item(step, index, slowest)));
     this.renderStep();
-    return true;
+  }
+
+  clear(): void {
+    this.steps = [];
+    this.isOutdated = false;
+    for (const part of [this.list, this.summary]) fill(part);
+    this.viewer.show("");
   }
 
   /** 0 is the input, and 1 the first pass. */

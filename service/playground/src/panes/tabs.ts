@@ -2,34 +2,40 @@
 
 import { byId, element, indexAfterKey } from "../dom";
 import { copy, handOver } from "../exporting";
+import type { Tab } from "../state/draft";
+import type { Store } from "../state/store";
 import type { CompileRequest, CompileResponse, Emit } from "../wire";
+
+export type Send = (request: CompileRequest) => Promise<CompileResponse>;
 
 export interface Pane {
   /** What `data-tabs` calls it in index.html. */
-  readonly name: string;
+  readonly name: Tab;
   readonly label: string;
   readonly panel: HTMLElement;
-  /** What it shows first, then what else it needs. */
-  readonly emit: [Emit, ...Emit[]];
+  /** What it needs besides its tab's output. */
+  readonly extras?: readonly Emit[];
   /** What the Copy button takes. */
   readonly text: string;
-  /** False if the reply has nothing for it, so that what it shows is out of date. */
-  show(response: CompileResponse, request: CompileRequest, signal: AbortSignal): boolean | Promise<boolean>;
+  readonly isEmpty: boolean;
+  /** Whether it still shows something from before the last change. */
+  readonly isOutdated: boolean;
+  show?(response: CompileResponse, request: CompileRequest, send: Send): void | Promise<void>;
+  /** Another draft was opened. */
+  clear?(): void;
 }
 
 const COPIED_MS = 1200;
 
 export class Tabs {
-  active: Pane;
   private readonly buttons: HTMLButtonElement[];
 
   constructor(
+    private readonly store: Store,
     readonly panes: [Pane, ...Pane[]],
-    private readonly onSwitch: () => void,
   ) {
-    this.active = panes[0];
     this.buttons = panes.map((pane) => {
-      const onclick = () => this.select(pane);
+      const onclick = () => store.adjust({ tab: pane.name });
       const button = element("button", { id: `tab-${pane.name}`, role: "tab", onclick }, pane.label);
       Object.assign(pane.panel, { id: `pane-${pane.name}`, role: "tabpanel" }).classList.add("pane");
       pane.panel.setAttribute("aria-labelledby", button.id);
@@ -44,22 +50,20 @@ export class Tabs {
       button?.click();
     };
     byId("copy-output").onclick = () => this.copyOutput();
-    this.render();
+    this.render({ isRefused: false });
   }
 
-  select(pane: Pane): void {
-    if (pane === this.active) return;
-    this.active = pane;
-    this.render();
-    this.onSwitch();
+  get active(): Pane {
+    return this.panes.find(({ name }) => name === this.store.draft.tab) ?? this.panes[0];
   }
 
-  markOutdated(pane: Pane, outdated: boolean): void {
-    pane.panel.classList.toggle("outdated", outdated);
-    byId("outdated").hidden = !this.active.panel.classList.contains("outdated");
-  }
-
-  private render(): void {
+  /** `isRefused`: the server gave no reply to the draft as it is now. */
+  render({ isRefused }: { isRefused: boolean }): void {
+    const { panel, show, isEmpty } = this.active;
+    const isOutdated = this.active.isOutdated || (isRefused && show !== undefined && !isEmpty);
+    panel.classList.toggle("outdated", isOutdated);
+    byId("outdated").hidden = !isOutdated;
+    byId<HTMLButtonElement>("copy-output").disabled = isEmpty;
     this.buttons.forEach((button, index) => {
       button.ariaSelected = String(this.panes[index] === this.active);
       button.tabIndex = this.panes[index] === this.active ? 0 : -1;
@@ -68,7 +72,6 @@ export class Tabs {
     for (const option of byId("options").querySelectorAll<HTMLElement>("[data-tabs]")) {
       option.hidden = !option.dataset.tabs?.split(" ").includes(this.active.name);
     }
-    byId("outdated").hidden = !this.active.panel.classList.contains("outdated");
   }
 
   private async copyOutput(): Promise<void> {

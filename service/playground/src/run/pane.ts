@@ -1,91 +1,121 @@
-// The Run tab: what a run printed, returned and left in its arguments.
+// The Run tab: what a run printed, returned and left in its arguments, and how long it took.
 
 import { byId, element, fill, milliseconds } from "../dom";
 import { toJson } from "../json";
 import type { Pane } from "../panes/tabs";
-import { STATUS_NAMES } from "../problems";
-import type { CompileResponse, ExecuteOptions, Execution, Signature, Value } from "../wire";
-import { parameterName } from "./form";
-import { showValue } from "./tables";
+import { statusName } from "../problems";
+import { recall, remember } from "../storage";
+import type { Place } from "../wire";
+import { showFigure } from "./figures";
+import { argumentFault, parameterName } from "./form";
+import { showComparison, showTiming } from "./measures";
+import type { Run, Runner } from "./runner";
+
+const WITHOUT_RUN = {
+  idle: "Press Run, or Ctrl+Enter anywhere on the page.",
+  running: "Running…",
+  measuring: "",
+  stopped: "Stopped.",
+  refused: "The server did not run it.",
+};
 
 export class RunPane implements Pane {
   readonly name = "run";
   readonly label = "Run";
-  /** Typing compiles the program here too, to find its errors, but never runs it. */
-  readonly emit: Pane["emit"] = ["llvm_ir"];
   readonly panel = byId("pane-run");
-  private readonly outcome = byId("outcome");
-  private execution: Execution | null = null;
-  private isOutdated = false;
-  private hasOutcome = false;
+  isOutdated = false;
+  /** What each part was last made from. */
+  private readonly sources = new Map<string, unknown[]>();
 
-  constructor() {
-    this.clear();
+  constructor(
+    private readonly runner: Runner,
+    private readonly goTo: (place: Place) => void,
+  ) {
+    const measure = byId<HTMLInputElement>("measure");
+    measure.checked = recall("measure") !== "off";
+    measure.onchange = () => remember("measure", measure.checked ? "" : "off");
+    byId("stop").onclick = () => runner.stop();
+  }
+
+  get isEmpty(): boolean {
+    const { stdout = "", results = [], args = [] } = this.runner.last?.response.execution ?? {};
+    return !stdout && !results.length && !args.length;
   }
 
   get text(): string {
-    const { stdout = "", results = [], args = [] } = this.execution ?? {};
+    const { stdout = "", results = [], args = [] } = this.runner.last?.response.execution ?? {};
     return stdout + (results.length || args.length ? `${toJson({ results, args })}\n` : "");
   }
 
-  show(): boolean {
-    return !this.isOutdated;
+  /** `isCurrent`: the last run is of the draft as it is now. */
+  render(isCurrent: boolean): void {
+    const { last: run, pinned, phase, isBusy } = this.runner;
+    const rival = run?.timing && run !== pinned ? run : null;
+    this.isOutdated = run !== null && !isCurrent;
+    byId<HTMLButtonElement>("stop").disabled = !isBusy;
+    this.update("verdict", [run, pinned, phase], () =>
+      run ? this.verdict(run) : [element("p", { className: "empty" }, WITHOUT_RUN[phase])],
+    );
+    this.update("comparison", [pinned, rival, pinned?.timing, rival?.timing], () =>
+      pinned ? showComparison(pinned, rival, () => this.runner.pin(null)) : [],
+    );
+    this.update("timing", [run?.timing], () => (run ? showTiming(run, this.goTo) : []));
+    this.update("values", [run], () => (run ? values(run) : []));
   }
 
-  /** The program or its arguments changed. Returns whether an outcome is still on show. */
-  outdate(): boolean {
-    if (!this.hasOutcome) this.clear();
-    return (this.isOutdated = this.hasOutcome);
+  private update(id: string, sources: unknown[], make: () => (HTMLElement | false | "")[]): void {
+    if (this.sources.get(id)?.every((source, index) => source === sources[index])) return;
+    this.sources.set(id, sources);
+    fill(byId(id), ...make());
   }
 
-  clear(message = "Press Run, or Ctrl+Enter anywhere on the page."): void {
-    this.execution = null;
-    this.hasOutcome = this.isOutdated = false;
-    fill(this.outcome, element("p", { className: "empty" }, message));
-  }
-
-  report(response: CompileResponse, options: ExecuteOptions, { parameters, results: types }: Signature): void {
-    const { status, execution, diagnostics, timings_ms } = response;
-    const { stdout = "", stderr = "", results = [], args = [], device, truncated, kernel_ms } = execution ?? {};
-    this.execution = execution;
-    this.hasOutcome = true;
-    this.isOutdated = false;
+  private verdict(run: Run): HTMLElement[] {
+    const { status, execution } = run.response;
     const facts = [
-      timings_ms.run !== undefined && device && `${milliseconds(timings_ms.run)} on ${device}`,
-      typeof kernel_ms === "number" && `${milliseconds(kernel_ms)} in kernels`,
+      execution && `on ${execution.device}`,
+      typeof execution?.kernel_ms === "number" && `${milliseconds(execution.kernel_ms)} in kernels`,
+      this.runner.phase === "measuring" && "measuring…",
     ];
-    const errors = diagnostics.filter(({ severity }) => severity === "error").map(({ rendered }) => rendered);
-    const returned = results.map((value, index) => figure(`#${index}`, types[index] ?? "", value));
-    const memrefs = args.flatMap((value, index) => {
-      const { name = null, type = "" } = parameters[index] ?? {};
-      const isMutable = type.startsWith("memref") || (Array.isArray(value) && !/^(vector|complex)/.test(type));
-      return isMutable && value !== null ? figure(parameterName(name, index), type, value, options.args?.[index]) : [];
-    });
-    const isSilent = status === "ok" && !stdout && !stderr && !returned.length && !memrefs.length;
-    fill(
-      this.outcome,
+    const pin = {
+      className: "small",
+      title: "Keep this run, to compare the next with",
+      onclick: () => this.runner.pin(run),
+    };
+    return [
       element(
         "p",
         { className: "verdict" },
-        element("span", { className: `badge ${status === "ok" ? "ok" : "error"}` }, STATUS_NAMES[status]),
+        element("span", { className: `badge ${status === "ok" ? "ok" : "error"}` }, statusName(run.response)),
         facts.filter(Boolean).join(" · "),
+        element("span", { className: "spacer" }),
+        run.timing && run !== this.runner.pinned && element("button", pin, "Pin"),
       ),
-      errors.length > 0 && element("pre", { className: "failure" }, errors.join("\n")),
-      stdout && section("Output", element("pre", { id: "stdout" }, stdout)),
-      stderr && section("Standard error", element("pre", {}, stderr)),
-      truncated && element("p", { className: "muted" }, "Output past the server's limit was dropped."),
-      returned.length > 0 && section("Results", ...returned),
-      memrefs.length > 0 && section("Arguments after the run", ...memrefs),
-      isSilent && element("p", { className: "muted" }, "The function printed nothing and has no results."),
-    );
+    ];
   }
+}
+
+function values({ request, response, signature }: Run): (HTMLElement | false | "")[] {
+  const { stdout = "", stderr = "", results = [], args = [], truncated = false } = response.execution ?? {};
+  const errors = response.diagnostics.filter((each) => each.severity === "error" && !argumentFault(each));
+  const returned = results.map((value, index) => showFigure(`#${index}`, signature.results[index] ?? "", value));
+  const memrefs = args.flatMap((value, index) => {
+    const { name = null, type = "" } = signature.parameters[index] ?? {};
+    const isMutable = type.startsWith("memref") || (Array.isArray(value) && !/^(vector|complex)/.test(type));
+    if (!isMutable || value === null) return [];
+    return showFigure(parameterName(name, index), type, value, request.execute?.args?.[index]);
+  });
+  const isSilent = response.status === "ok" && !stdout && !stderr && !returned.length && !memrefs.length;
+  return [
+    errors.length > 0 && element("pre", { className: "failure" }, errors.map(({ rendered }) => rendered).join("\n")),
+    stdout && section("Output", element("pre", { id: "stdout" }, stdout)),
+    stderr && section("Standard error", element("pre", {}, stderr)),
+    truncated && element("p", { className: "muted" }, "Output past the server's limit was dropped."),
+    returned.length > 0 && section("Results", ...returned),
+    memrefs.length > 0 && section("Arguments after the run", ...memrefs),
+    isSilent && element("p", { className: "muted" }, "The function printed nothing and has no results."),
+  ];
 }
 
 function section(title: string, ...content: HTMLElement[]): HTMLElement {
   return element("section", { ariaLabel: title }, element("h3", {}, title), ...content);
-}
-
-function figure(name: string, type: string, value: Value, before?: Value): HTMLElement {
-  const caption = element("figcaption", {}, element("code", {}, name), element("code", { className: "type" }, type));
-  return element("figure", {}, caption, showValue(value, type, before));
 }
