@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from lowerdeck.dialects.branches import Branch
 from lowerdeck.dialects.function_like import ReturnLike
 from lowerdeck.ir.cloning import Cloner
-from lowerdeck.ir.operation import Operation, Region, Value
+from lowerdeck.ir.operation import Block, Operation, Region, Value, replace_all_uses
 
 
 def is_straight_line(body: Region) -> bool:
@@ -55,3 +55,12 @@ def inline_region(call: Operation, body: Region, branch: type[Branch]) -> None:
     body.entry.move_ops(block)
     body.entry.detach()
     body.move_blocks(block.parent, continuation)
+
+
+def splice(block: Block, arguments: Sequence[Value], to: Block, before: Operation | None = None) -> Operation:
+    """Moves a block's ops into another, with values for its arguments. Returns its terminator, erased."""
+    replace_all_uses(block.args, arguments)
+    end = block.terminator
+    end.erase()
+    block.move_ops(to, before)
+    return end

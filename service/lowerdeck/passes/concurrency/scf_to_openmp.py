@@ -10,11 +10,12 @@ from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import Block, Operation, Region, Value, frame_around, replace_all_uses
+from lowerdeck.ir.operation import Block, Operation, Region, Value, frame_around
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I32, I64
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.concurrency.regions import define_near
+from lowerdeck.rewrite.inlining import splice
 
 
 class ConvertScfToOpenMP(Pass, name="convert-scf-to-openmp"):
@@ -51,10 +52,7 @@ class ConvertScfToOpenMP(Pass, name="convert-scf-to-openmp"):
 
         b.move_to(body, end)
         for private, value, region in zip(shared.body.entry.args, end.operands, end.regions, strict=True):
-            combiner, combined = region.entry, region.entry.terminator
-            replace_all_uses(combiner.args, [b.value(llvm.LoadOp, (private,), value.type), value])
-            combined.erase()
-            combiner.move_ops(body, end)
+            combined = splice(region.entry, [b.value(llvm.LoadOp, (private,), value.type), value], body, end)
             b.insert(llvm.StoreOp(end.loc, (combined.operands[0], private)))
         end.erase()
         b.move_to(body)

@@ -15,12 +15,13 @@ from lowerdeck.dialects import arith, gpu, scf
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.interfaces import RegionBranch
-from lowerdeck.ir.operation import Block, Effect, Operation, Region, Use, Value, replace_all_uses
+from lowerdeck.ir.operation import Block, Effect, Operation, Region, Use, Value
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.gpu.loops import MAX_THREADS, SIZE_LIMITS
 from lowerdeck.passes.loops.affine_arithmetic import IndexRewriter
 from lowerdeck.passes.refusal import Refusal, Unwise
+from lowerdeck.rewrite.inlining import splice
 
 _PROCESSOR = re.compile(r"#gpu\.(block|thread)<(?:([xyz])|linear_dim_(\d))>")
 _FIRST_SLOT = {"block": 0, "thread": 3}  # among a launch's ids, and among its sizes
@@ -109,9 +110,7 @@ class _Spreader(IndexRewriter):
         lowers, _, steps = loop.bounds
         body, values = loop.body.entry, zip(axes, lowers, steps, strict=True)
         variables = [self.add(lower, self.multiply(positions[axis], step)) for axis, lower, step in values]
-        replace_all_uses(body.args, list(map(self.index, variables)))
-        body.terminator.erase()
-        body.move_ops(self.block, self.before)
+        splice(body, list(map(self.index, variables)), self.block, self.before)
         loop.erase()
 
     def processors(self, launch: gpu.LaunchOp, level: str) -> tuple[Sequence[Value], list[Mixed]]:

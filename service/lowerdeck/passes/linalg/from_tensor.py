@@ -16,6 +16,7 @@ from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Block, Value
 from lowerdeck.ir.types import INDEX, IntegerType, TensorType
 from lowerdeck.passes.base import PatternPass
+from lowerdeck.rewrite.inlining import splice
 from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 
 PATTERNS = Patterns[Rewriter]()
@@ -23,12 +24,7 @@ PATTERNS = Patterns[Rewriter]()
 
 def _inline(body: Block, arguments: Sequence[Value], builder: Builder) -> Value:
     """Inlines the body and returns the element that it yields."""
-    for parameter, argument in zip(body.args, arguments, strict=True):
-        parameter.replace_uses(argument)
-    end = body.terminator
-    end.erase()
-    body.move_ops(builder.block, builder.before)
-    return end.operands[0]
+    return splice(body, arguments, builder.block, builder.before).operands[0]
 
 
 @PATTERNS.on(tensor.SplatOp)

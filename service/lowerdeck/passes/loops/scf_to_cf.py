@@ -13,11 +13,12 @@ from lowerdeck.dialects.tensor.base import has_tensors
 from lowerdeck.ir.attributes import IntegerAttr
 from lowerdeck.ir.diagnostics import Note
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, Region, Value, replace_all_uses, types_of
+from lowerdeck.ir.operation import NO_ATTRS, Attrs, Block, Operation, Region, Value, types_of
 from lowerdeck.ir.symbols import SymbolTables
 from lowerdeck.ir.types import I64, INDEX, bit_width
 from lowerdeck.passes.base import Context, Pass
 from lowerdeck.passes.loops.scf_stack import plan_stack, restore_stack, save_stack
+from lowerdeck.rewrite.inlining import splice
 from lowerdeck.rewrite.walk import Patterns, Rewriter
 
 _NARROWEST_INDEX = 32  # bits; the width is chosen by a later pass
@@ -228,26 +229,16 @@ def _inline_trip(
 ) -> Sequence[Value]:
     """Moves the body to the builder's block. Returns the values for the next iteration."""
     if isinstance(op, scf.ForOp):
-        return _splice(op.body, flattener.block, (*variables, *carried)).operands
+        return splice(op.body.entry, (*variables, *carried), flattener.block).operands
     end = op.regions[0].entry.terminator
     if not isinstance(end, scf.ReduceOp):
-        return _splice(op.regions[0], flattener.block, variables).operands
+        return splice(op.regions[0].entry, variables, flattener.block).operands
     reductions = [region.take() for region in end.regions]
-    contributions = _splice(op.regions[0], flattener.block, variables).operands
+    contributions = splice(op.regions[0].entry, variables, flattener.block).operands
     return [
-        _splice(region, flattener.block, pair).operands[0]
+        splice(region.entry, pair, flattener.block).operands[0]
         for region, pair in zip(reductions, zip(carried, contributions, strict=True), strict=True)
     ]
-
-
-def _splice(region: Region, to: Block, arguments: Sequence[Value]) -> Operation:
-    """Move the ops of a region of one block to the end of another block. Returns the terminator, erased."""
-    block = region.entry
-    replace_all_uses(block.args, arguments)
-    end = block.terminator
-    end.erase()
-    block.move_ops(to)
-    return end
 
 
 @PATTERNS.on(scf.ForOp)

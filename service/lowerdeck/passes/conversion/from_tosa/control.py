@@ -12,8 +12,9 @@ from lowerdeck.ir.attributes import SymbolRefAttr
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.dense import constant_attr
 from lowerdeck.ir.interning import Type
-from lowerdeck.ir.operation import Block, Operation, Region, Value, replace_all_uses
+from lowerdeck.ir.operation import Block, Operation, Region, Value
 from lowerdeck.ir.types import TensorType
+from lowerdeck.rewrite.inlining import splice
 from lowerdeck.rewrite.walk import Patterns, Replacement, Rewriter
 
 TO_SCF: Patterns[Rewriter] = Patterns()
@@ -34,11 +35,7 @@ def _truth(op: Operation, builder: Builder, condition: Value) -> Value:
 def _inline(builder: Builder, region: Region, arguments: Sequence[Value]) -> Sequence[Value]:
     """Moves the region's ops to the end of the builder's block, and gives what it yielded."""
     block = region.entry
-    replace_all_uses(block.args, _cast_all(builder, arguments, block.arg_types))
-    end = block.terminator
-    end.erase()
-    block.move_ops(builder.block)
-    return end.operands
+    return splice(block, _cast_all(builder, arguments, block.arg_types), builder.block).operands
 
 
 @TO_SCF.on(ops.IfOp)
