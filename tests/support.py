@@ -78,6 +78,11 @@ def run(ir, *args, entry="main", pipeline="auto", opt_level=2, cpu=None):
     return lower(ir, pipeline, execute={"entry": entry, "args": list(args)}, target=target).execution
 
 
+def wrapped(number, width=32):
+    """The signed integer of that width with the same low bits."""
+    return (number + 2 ** (width - 1)) % 2**width - 2 ** (width - 1)
+
+
 def encoded(array, dtype=None):
     """A NumPy array as an argument. With `dtype`, its bytes go as they are, as elements of that MLIR type."""
     shape, dtype, data = to_bytes(array) if dtype is None else (array.shape, dtype, array.tobytes())

@@ -10,14 +10,11 @@ import numpy as np
 from lowerdeck.dialects import linalg
 from lowerdeck.dialects.branches import BranchLike
 from lowerdeck.ir.symbols import SymbolTable
+from support import wrapped
 
 GARBAGE = -7777
 ARITHMETIC = {"addi": operator.add, "subi": operator.sub, "muli": operator.mul, "remui": operator.mod}
 COMPARISONS = {"eq": operator.eq, "ult": operator.lt}
-
-
-def wrapped(number):
-    return (number + 2**31) % 2**32 - 2**31
 
 
 class Interpreter:

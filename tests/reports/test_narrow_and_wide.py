@@ -5,13 +5,9 @@ import math
 import pytest
 
 from reports.programs import NARROW, TRANSFORMS, numbers
-from support import respond, run, transform
+from support import respond, run, transform, wrapped
 
 WIDTHS = pytest.mark.parametrize(("width", "pipeline"), [(64, "auto"), (32, NARROW)])
-
-
-def signed(number, width):
-    return (number + 2 ** (width - 1)) % 2**width - 2 ** (width - 1)
 
 
 def plain_and_folded(ir, pipeline):
@@ -54,7 +50,7 @@ def test_an_index_constant_is_read_at_the_width_of_the_index(width, pipeline):
     vector.print %wide : vector<3xi64>"""
     constants = [2, 2**32 - 1, 2**32 + 2, 2**31, -(2**32) + 2]
     expected = []
-    for n in (signed(constant, width) for constant in constants):
+    for n in (wrapped(constant, width) for constant in constants):
         expected += [n > 0, n > 1, n > 2, n == 2, n >= 0, n < 0, min(n, 7), n // 2, n % 5]
     assert plain_and_folded(calling(body, {"n": "index"}, [[n] for n in constants]), pipeline) == [expected] * 2
 
@@ -72,7 +68,7 @@ def test_a_round_trip_through_a_narrower_type_loses_its_bits(width, pipeline):
     vector.print %again : index
     vector.print %long : i64"""
     values = [2**40 + 2**31 + 3000, -129, 255]
-    expected = [number for x in values for number in (signed(x, width), x % 256, signed(x, 12))]
+    expected = [number for x in values for number in (wrapped(x, width), x % 256, wrapped(x, 12))]
     assert plain_and_folded(calling(body, {"x": "i64"}, [[x] for x in values]), pipeline) == [expected] * 2
 
 

@@ -7,7 +7,7 @@ import operator
 import pytest
 
 from passes.gpu.lowering import NVVM, PRIVATE, ROCDL, SHARED, assemble, device_code, keep, kernel, rows_of
-from support import fails, lower, needs, respond, transform, upstream
+from support import fails, lower, needs, respond, transform, upstream, wrapped
 
 ODD_BLOCK = (5, 3, 5)  # two full warps, and 11 lanes
 
@@ -74,17 +74,13 @@ def test_rotations_and_broadcasts():
     assert (first, sixth) == ([0] * 32 + [32] * 8, [6] * 32 + [38] * 8)
 
 
-def _wrap(number):
-    return (number + 2**31) % 2**32 - 2**31
-
-
 def _unsigned(pick):
     return lambda a, b: pick(a, b, key=lambda number: number % 2**32)
 
 
 _KINDS = {
     "add": operator.add,
-    "mul": lambda a, b: _wrap(a * b),
+    "mul": lambda a, b: wrapped(a * b),
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
@@ -137,7 +133,7 @@ def test_all_reduce_in_a_loop_and_by_a_region_that_does_not_commute(threads):
     values = list(range(threads))
     for _ in range(3):
         total = sum(values)
-        values = [_wrap(total + t) for t in range(threads)]
+        values = [wrapped(total + t) for t in range(threads)]
     assert rows_of(kernel(_REPEATED, (threads, 1, 1)), 2, threads) == [values, [threads - 1] * threads]
 
 

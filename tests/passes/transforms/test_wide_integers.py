@@ -5,14 +5,10 @@ from fractions import Fraction
 import pytest
 
 from lowerdeck.ir.floats import FORMATS
-from support import fails, run, transform
+from support import fails, run, transform, wrapped
 
 LANES = 6
 PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-
-
-def signed(number, width):
-    return (number + (1 << width - 1)) % (1 << width) - (1 << width - 1)
 
 
 def operands(width, count):
@@ -21,7 +17,7 @@ def operands(width, count):
     edges = [0, 1, -1, 1 << half, (1 << half) - 1, 1 << half - 1, 1 << width - 1, (1 << width - 1) - 1]
     ties = [(1 << width - 2) + (1 << max(width - 2 - digits, 0)) + last for digits in (11, 24, 53) for last in (0, 1)]
     numbers = [*edges, *ties, *(rng.getrandbits(rng.randint(1, width)) * rng.choice((1, -1)) for _ in range(count))]
-    numbers = [signed(each, width) for each in numbers[:count]]
+    numbers = [wrapped(each, width) for each in numbers[:count]]
     return numbers, [rng.choice((each, *numbers[:8], rng.choice(numbers))) for each in numbers]
 
 
@@ -56,7 +52,7 @@ def cases(width):
         "%p = arith.trunci %b : T(W) to T(i1)\n%r = arith.select %p, %a, %b : T(i1), T(W)",
         lambda a, b: a if b & 1 else b,
     )
-    yield "%n = arith.trunci %a : T(W) to T(i5)\n%r = arith.extsi %n : T(i5) to T(W)", lambda a, _: signed(a, 5)
+    yield "%n = arith.trunci %a : T(W) to T(i5)\n%r = arith.extsi %n : T(i5) to T(W)", lambda a, _: wrapped(a, 5)
     for cast in ("index_cast", "index_castui"):
         yield f"%i = arith.{cast} %a : T(W) to T(index)\n%r = arith.{cast} %i : T(index) to T(W)", lambda a, _: a
     for name in ("f16", "f32", "f64"):
@@ -116,7 +112,7 @@ def test_each_op_against_python(width, shape):
     assert not re.search(rf"arith\..*i{width}", transform(spelled(ir), pipeline))
     out = run(spelled(ir), [[0] * len(xs)] * len(all_cases), xs, ys, pipeline=f"{pipeline},auto", opt_level=0).args[0]
     for (lines, due), got in zip(all_cases, out, strict=True):
-        assert got == [signed(due(a, b), width) for a, b in zip(xs, ys, strict=True)], lines
+        assert got == [wrapped(due(a, b), width) for a, b in zip(xs, ys, strict=True)], lines
 
 
 SUM = """

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from support import fails, run
+from support import fails, run, wrapped
 
 PIPELINE = "convert-scf-to-cf,convert-spirv-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
 LOW, HIGH = -(2**31), 2**31 - 1
@@ -62,10 +62,6 @@ def pairs(values, keep=lambda a, b: True):
     return list(zip(*[(a, b) for a in values for b in values if keep(a, b)], strict=True))
 
 
-def wrap(number, bits=32):
-    return (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-
-
 def u(number):
     return number % 2**32
 
@@ -76,14 +72,14 @@ LANES = pytest.mark.parametrize("lanes", [1, 3])
 @LANES
 def test_integer_arithmetic(lanes):
     table = {
-        "IAdd": lambda a, b: wrap(a + b),
-        "ISub": lambda a, b: wrap(a - b),
-        "IMul": lambda a, b: wrap(a * b),
+        "IAdd": lambda a, b: wrapped(a + b),
+        "ISub": lambda a, b: wrapped(a - b),
+        "IMul": lambda a, b: wrapped(a * b),
         "SDiv": lambda a, b: int(a / b),
-        "UDiv": lambda a, b: wrap(u(a) // u(b)),
+        "UDiv": lambda a, b: wrapped(u(a) // u(b)),
         "SRem": lambda a, b: int(math.fmod(a, b)),
         "SMod": lambda a, b: a % b,
-        "UMod": lambda a, b: wrap(u(a) % u(b)),
+        "UMod": lambda a, b: wrapped(u(a) % u(b)),
         "BitwiseAnd": lambda a, b: a & b,
         "BitwiseOr": lambda a, b: a | b,
         "BitwiseXor": lambda a, b: a ^ b,
@@ -98,11 +94,11 @@ def test_integer_arithmetic(lanes):
 @LANES
 def test_integer_functions(lanes):
     table = {
-        "SNegate": lambda a: wrap(-a),
+        "SNegate": lambda a: wrapped(-a),
         "Not": lambda a: ~a,
         "BitCount": lambda a: u(a).bit_count(),
-        "BitReverse": lambda a: wrap(int(f"{u(a):032b}"[::-1], 2)),
-        **dict.fromkeys(("GL.SAbs", "CL.s_abs"), lambda a: wrap(abs(a))),
+        "BitReverse": lambda a: wrapped(int(f"{u(a):032b}"[::-1], 2)),
+        **dict.fromkeys(("GL.SAbs", "CL.s_abs"), lambda a: wrapped(abs(a))),
         "GL.SSign": lambda a: (a > 0) - (a < 0),
         "GL.FindILsb": lambda a: (a & -a).bit_length() - 1,
         "GL.FindUMsb": lambda a: u(a).bit_length() - 1,
@@ -144,8 +140,8 @@ def test_logic():
 @pytest.mark.parametrize("amount", ["i8", "i64"])
 def test_shifts_take_an_amount_of_any_width(lanes, amount):
     table = {
-        "ShiftLeftLogical": lambda a, n: wrap(a << n),
-        "ShiftRightLogical": lambda a, n: wrap(u(a) >> n),
+        "ShiftLeftLogical": lambda a, n: wrapped(a << n),
+        "ShiftRightLogical": lambda a, n: wrapped(u(a) >> n),
         "ShiftRightArithmetic": lambda a, n: a >> n,
     }
     columns = list(zip(*[(a, n) for a in INTEGERS for n in (0, 1, 31)], strict=True))
@@ -160,8 +156,8 @@ def test_bit_fields_from_empty_to_whole(opt_level):
     got = lanewise(forms, list(zip(*rows, strict=True)), ["i8", "i8", "i16", "i64"], "i8", opt_level=opt_level)
     for (base, insert, offset, count), *values in zip(rows, *got, strict=True):
         field, mask = base >> offset & (1 << count) - 1, (1 << count) - 1 << offset
-        inserted = wrap(base & ~mask | insert << offset & mask, 8)
-        assert values == [wrap(field, count) if count else 0, wrap(field, 8), inserted]
+        inserted = wrapped(base & ~mask | insert << offset & mask, 8)
+        assert values == [wrapped(field, count) if count else 0, wrapped(field, 8), inserted]
 
 
 @LANES
@@ -243,7 +239,7 @@ def test_ops_with_two_results():
         body += f"%{name} = {name} %a, %b : {pair}\n"
         body += "".join(f"%{name}{i} = CompositeExtract %{name}[{i} : i32] : {pair}\n" for i in (0, 1))
     got = evaluate(body, *(f"%{name}{i} : vector<3xi32>" for name in models for i in (0, 1)))
-    assert got == [[wrap(f(x, y) >> s) for x, y in zip(a, b, strict=True)] for f in models.values() for s in (0, 32)]
+    assert got == [[wrapped(f(x, y) >> s) for x, y in zip(a, b, strict=True)] for f in models.values() for s in (0, 32)]
 
 
 def test_geometry_and_packing():
