@@ -101,7 +101,23 @@ def atomic(kind, use=""):
     vector.print %total : i32"""
 
 
+def filled_rows(trips, step, start, size):
+    """Each iteration fills some rows, which affine maps of `i`, and of 1001 and 143, give."""
+    rows = "memref<?x1000xi32, strided<[1000, 1], offset: ?>>"
+    return f"""%tile = affine.apply affine_map<()[n] -> (n ceildiv 7)>()[%n]
+        scf.parallel (%i) = (%c0) to ({trips}) step ({step}) {{
+        %start = affine.apply affine_map<(i)[n, tile] -> ({start})>(%i)[%n, %tile]
+        %size = affine.min affine_map<(i)[n, tile] -> ({size})>(%i)[%n, %tile]
+        %s = memref.subview %a[%start, 0] [%size, 1000] [1, 1] : {BUFFER} to {rows}
+        %v = arith.index_cast %i : index to i32
+        scf.for %r = %c0 to %size step %c1 {{ scf.for %j = %c0 to %c1000 step %c1 {{
+          memref.store %v, %s[%r, %j] : {rows} }} }} }}"""
+
+
 THREADED = {
+    "tiles": filled_rows("%n", "%c7", "i", "7, n - i"),
+    "tiles of a given size": filled_rows("%n", "%tile", "i", "tile, n - i"),
+    "so many tiles": filled_rows("%c7", "%c1", "i * tile", "tile, n - i * tile"),
     "grid": f"{GRID} {{ {TRIPLE} }}",
     "steps": f"scf.parallel (%i, %j) = (%c3, %c1) to (%c1001, %c1000) step (%c2, %c3) {{ {TRIPLE} }}",
     "dynamic": f"scf.parallel (%i, %j) = (%c1, %c2) to (%n, %m) step (%two, %c1) {{ {TRIPLE} }}",
@@ -156,6 +172,8 @@ THREADED = {
           outs(%z : memref<70x100xi32, strided<[1000, 1], offset: 99000>>)""",
 }
 SERIAL = {
+    "suffixes": filled_rows("%c7", "%c1", "i", "n - i"),
+    "long tiles": filled_rows("%c7", "%c1", "i * tile", "tile + 1, n - i * tile"),
     "print": f"{GRID} {{ {LOAD}\n %b = arith.cmpi eq, %v, %k : i32\n scf.if %b {{ vector.print %j : index }} }}",
     "calls out": f"{GRID} {{ %t = func.call @rtclock() : () -> f64 }}",
     "global": f"{GRID} {{ %w = func.call @count() : () -> i32\n {STORE} }}",

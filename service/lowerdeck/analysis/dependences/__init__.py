@@ -6,7 +6,7 @@ only towards a conflict.
 
 from lowerdeck.analysis.dependences.accesses import Access, accesses_in
 from lowerdeck.analysis.dependences.conflicts import Conflict, Dependences, Order
-from lowerdeck.analysis.dependences.instances import Instance, Term, differ, disjunction, precedes
+from lowerdeck.analysis.dependences.instances import Instance, Term, conjunction, differ, disjunction, precedes
 
 __all__ = [
     "Access",
@@ -16,6 +16,7 @@ __all__ = [
     "Order",
     "Term",
     "accesses_in",
+    "conjunction",
     "differ",
     "disjunction",
     "precedes",

@@ -7,6 +7,7 @@ a variable with no constraint, so a system that has no solution describes nothin
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 from lowerdeck.analysis.dependences.accesses import Access
@@ -25,6 +26,7 @@ Term = int | str
 
 _MAX_DEPTH = 24  # definitions followed back from a subscript
 _MAX_VARIABLES = 96  # past this, values are no longer followed back
+_HASH_FACTOR = 1 << 31  # a product with so large a constant is meant to wrap
 _MAX_INLINE = 80  # a longer term gets a variable, so that a shared one is not spelt out twice
 
 _OPERATORS: dict[integers.IntegerRule, AffineOperator] = {
@@ -45,6 +47,7 @@ class System:
         self.variables: dict[Hashable, str] = {}
         self.shared: dict[Value, Term] = {}
         self.is_exact = True  # no expression was left out, for its form or for a limit
+        self.products: dict[str, tuple[Term, Term]] = {}  # the factors of the variables that are products
         self._varies: dict[Value, bool] = {}
 
     def variable(self, key: Hashable = None) -> str:
@@ -61,6 +64,18 @@ class System:
                 varies = any(self.varies(operand, depth + 1) for operand in op.operands)
             self._varies[value] = varies
         return self._varies[value]
+
+    def product_order(self) -> str:
+        """What is true of products that share a factor: `i * n` rises by `n` at least when `i` rises."""
+        return conjunction(
+            [
+                f"{factor} < 0 or {low} > {high} or ({low} = {high} and {one} = {other})"
+                f" or ({low} < {high} and {one} + {factor} <= {other})"
+                for (one, ones), (other, others) in permutations(self.products.items(), 2)
+                for (low, factor), (high, shared) in zip((ones, ones[::-1]), (others, others[::-1]), strict=True)
+                if factor == shared
+            ]
+        )
 
     def relation(self, inputs: Sequence[Term] = (), outputs: Sequence[Term] = ()) -> str:
         """The relation between two lists of terms. Without any, it is empty just if there is no solution."""
@@ -126,7 +141,10 @@ class Instance:
             return lhs * rhs if isinstance(lhs, int) else self._short(f"({rhs} * {lhs})")
         if not isinstance(rhs, int) or rhs <= 0:
             self.system.is_exact = False
-            return self.system.variable((operator, lhs, rhs))
+            unknown = self.system.variable((operator, lhs, rhs))
+            if operator == "*":
+                self.system.products[unknown] = lhs, rhs
+            return unknown
         # A quotient is a variable between two bounds, which isl reads faster than its own divisions.
         is_new = (key := (operator == "ceildiv", lhs, rhs)) not in self.system.variables
         quotient = self.system.variable(key)
@@ -145,6 +163,8 @@ class Instance:
                 subscripts = self._through(view, subscripts)
             elif not (isinstance(view, ViewLike) and view.keeps_shape):
                 break
+            elif isinstance(source.type, MemRefType) and len(subscripts or ()) != source.type.rank:
+                subscripts = None  # a cast to another rank, by way of an unranked type, in code that does not run
             found.append(Place(source, subscripts))
         return found
 
@@ -207,7 +227,7 @@ class Instance:
             return number
         if isinstance(op, affine.ApplyOp | affine.MinOp | affine.MaxOp):
             return self._extreme("max" if isinstance(op, affine.MaxOp) else "min", self.apply(op.map, op.operands))
-        if isinstance(op, IntegerBinary | index.Binary):
+        if isinstance(op, IntegerBinary | index.Binary) and not _is_hash(op):
             if op.rule in _OPERATORS:
                 return self.binary(_OPERATORS[op.rule], *map(self.term, op.operands))
             if op.rule is integers.SUB:
@@ -230,14 +250,18 @@ class Instance:
             lowers, uppers = ([] if bound is None else [self.term(bound)] for bound in (range.lower, range.upper))
         self.system.constraints += [f"{variable} >= {lower}" for lower in lowers]
         self.system.constraints += [f"{variable} < {upper}" for upper in uppers]
-        if lowers and isinstance(step := self.term(range.step), int) and step > 1:
+        if lowers and (step := self.term(range.step)) != 1 and (isinstance(step, str) or step > 0):
             first = self._extreme("max", lowers)
-            self.system.constraints.append(f"{variable} = {first} + {step} * {self.system.variable()}")
+            self.system.constraints.append(f"{variable} = {first} + {self.binary('*', self.system.variable(), step)}")
 
     def _assume(self, branch: affine.IfOp, *, holds: bool) -> None:
         sides = zip(self.apply(branch.condition.sides, branch.operands), branch.condition.constraints, strict=True)
         condition = conjunction([f"{side} {'=' if constraint.is_equality else '>='} 0" for side, constraint in sides])
         self.system.constraints.append(condition if holds else f"not ({condition})")
+
+
+def _is_hash(op: IntegerBinary | index.Binary) -> bool:
+    return op.rule is integers.MUL and any(abs(factor.constant_int or 0) >= _HASH_FACTOR for factor in op.operands)
 
 
 def _counts_plainly(loop: LoopLike) -> bool:

@@ -1,8 +1,9 @@
 """What keeps a parallel loop on one thread.
 
 The loop promises that its iterations are independent, and is believed unless it plainly breaks that promise: each write
-to shared memory must go to an address that is computed from every induction variable. It also stays serial if anything
-that it does could show the order of its iterations, or if it may need more stack than a thread of the pool has.
+to shared memory must go to an address that is computed from every induction variable, and written views whose sizes
+vary must be disjoint. It also stays serial if anything that it does could show the order of its iterations, or if it
+may need more stack than a thread of the pool has.
 """
 
 from __future__ import annotations
@@ -13,11 +14,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lowerdeck.analysis.aliasing import Aliasing
+from lowerdeck.analysis.dependences import Dependences, Instance, conjunction, differ
 from lowerdeck.analysis.dependences.accesses import Access, own_accesses
 from lowerdeck.codegen.abi import TASK_STACK_BYTES
 from lowerdeck.dialects import func, linalg, memref, scf
 from lowerdeck.dialects.atomics import INTEGER_KINDS
-from lowerdeck.ir.interfaces import AllocationLike, IndexedAccess, LoopLike
+from lowerdeck.ir.interfaces import AllocationLike, IndexedAccess, LoopLike, viewed
 from lowerdeck.ir.interning import Type
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.ir.symbols import SymbolTables
@@ -26,6 +28,7 @@ from lowerdeck.ir.types import INDEX, ComplexType, MemRefType, ScalarType, Vecto
 _MOST_STACK_BYTES = TASK_STACK_BYTES // 2  # The rest is for spills, and for libc.
 _REGISTER_BYTES = 1024  # A larger vector is taken to live on the stack.
 _MAX_CALL_DEPTH = 32
+_MAX_VIEW_DEPTH = 32
 _OPS_PER_ATOMIC = 64  # With fewer, threads would spend their time taking the cache line from each other.
 
 
@@ -62,16 +65,30 @@ class Hazards:
     def check(self, loop: Operation, variables: Sequence[Value]) -> None:
         """Raises a Hazard, unless the loop's iterations with different values of these variables may run at once."""
         summary = self._summarize(loop)
+        resized: dict[Operation, Operation] = {}  # views whose sizes vary, each with an op that writes it
         for variable in variables if summary.writes else ():
             varying = _computed_from(variable)
-            for op, _, address in summary.writes:
+            for op, buffer, address in summary.writes:
                 if varying.isdisjoint(address):
                     raise Hazard(op, "may write the same element in several iterations")
+                if view := _resized_view(buffer, varying):
+                    resized[view] = op
+        for view, op in resized.items():
+            if self._may_overlap_itself(view, loop, variables):
+                raise Hazard(op, "writes a view of varying size, which may overlap that of another iteration")
         for op in summary.atomics:
             if (op.kind, op.value.type) != (summary.atomics[0].kind, summary.atomics[0].value.type):
                 raise Hazard(op, "may not commute with the loop's other atomic updates")
         if summary.atomics:
             self._check_atomics(loop, summary.atomics)
+
+    def _may_overlap_itself(self, view: Operation, loop: Operation, variables: Sequence[Value]) -> bool:
+        def apart(one: Instance, other: Instance) -> str:
+            ones, others = ([each.term(variable) for variable in variables] for each in (one, other))
+            return conjunction([differ(ones, others), one.system.product_order()])
+
+        whole = [Access(view, view.results[0], True)]
+        return Dependences(self._symbols).find(whole, whole, (loop,), apart) is not None
 
     def _check_atomics(self, loop: Operation, atomics: Sequence[memref.AtomicRMWOp]) -> None:
         ops, updated = loop.walk()[1:], {self._aliasing.base(op.memref) for op in atomics}
@@ -171,6 +188,20 @@ def _subscripts(op: Operation) -> Sequence[Value]:
     if isinstance(op, IndexedAccess):
         return op.index_operands
     return [operand for operand in op.operands if operand.type is INDEX]
+
+
+def _resized_view(buffer: Value | None, varying: set[Value]) -> Operation | None:
+    """The nearest subview behind the buffer that has a varying size.
+
+    The subscripts of a write to it prove nothing: a loop over its last elements starts at a varying place too.
+    """
+    for _ in range(_MAX_VIEW_DEPTH):
+        if buffer is None:
+            break
+        if isinstance(view := buffer.op, memref.SubViewOp) and not varying.isdisjoint(view.sizes):
+            return view
+        buffer = viewed(buffer)
+    return None
 
 
 def _computed_from(variable: Value) -> set[Value]:
