@@ -11,18 +11,19 @@ BUFFER = f"memref<{SIDE}x{SIDE}xi32>"
 GRID = [[(7 * row + 3 * column) % 11 + 1 for column in range(SIDE)] for row in range(SIDE)]
 
 
-def _nest(rng, target):
+def _nest(rng, target, is_flat):
     """Divisors are never 0 in the lanes that the program has, and the padding of the others is."""
 
     def subscripts():
         forms = ["%i, %j", "%i, %j", "%j, %i", "%i + 1, %j + 1", "%i, 3", "2, %j", "1, 1", "%i, %j mod 4", "%i, %i"]
-        return rng.choice(forms)
+        return rng.choice(forms + is_flat * ["%i, 11 - %j", "%i, (%j - 5) mod 3", "%i, %j floordiv 2 + %j ceildiv 4"])
 
     def bounds():
-        return f"{rng.choice(['0', '0', '1', '%low'])} to {rng.choice(['8', '11', '%n', '%n', '%none'])}"
+        step = rng.choice([1, 1, 2, 3]) if is_flat else 1
+        return f"{rng.choice(['0', '0', '1', '%low'])} to {rng.choice(['8', '11', '%n', '%n', '%none'])} step {step}"
 
     source = rng.choice(["%in", "%in", "%in", target])
-    stored = rng.choice(["%i, %j", "%i, %j", "%j, %i", "%i, %j + 1", "%i, 0"])
+    stored = rng.choice(["%i, %j", "%i, %j", "%j, %i", "%i, %j + 1", "%i, 0"] + is_flat * ["%i, 10 - %j"])
     tail = rng.choice(
         [
             "%r = arith.addi %q, %k : i32",
@@ -60,7 +61,7 @@ def _function(parameters, returns, body):
 def test_nests(seed, options):
     rng, names = random.Random(seed), [f"%out{number}" for number in range(8)]
     parameters = ", ".join(f"{name}: {BUFFER}" for name in ["%in", *names])
-    ir = _function(parameters, "", "".join(_nest(rng, name) for name in names) + "return")
+    ir = _function(parameters, "", "".join(_nest(rng, name, "," not in options) for name in names) + "return")
     after = lower(ir, f"affine-super-vectorize{{{options}}}", emit=["mlir"]).mlir
     assert "vector.transfer_write" in after
     arguments = [2, 9, -3, seed % 2 == 0, *[GRID] * (len(names) + 1)]
@@ -106,12 +107,28 @@ def test_a_dependence_is_named():
 
 def test_a_refusal_leaves_nothing_behind():
     ir = """
-    func.func @main(%m: memref<8xindex>, %n: index) {
-      affine.for %i = 0 to %n { affine.store %i, %m[%i * 2] : memref<8xindex> }
+    func.func @main(%m: memref<8x1xindex>, %n: index) {
+      affine.for %i = 0 to %n { affine.store %i, %m[%i * 2, 0] : memref<8x1xindex> }
       return
     }"""
-    vectorized = run(ir, [0] * 8, 4, pipeline="affine-super-vectorize{virtual-vector-size=4},auto")
-    assert vectorized.args == run(ir, [0] * 8, 4).args
+    vectorized = run(ir, [[0]] * 8, 4, pipeline="affine-super-vectorize{virtual-vector-size=4},auto")
+    assert vectorized.args == run(ir, [[0]] * 8, 4).args
+
+
+def test_strided_and_indirect_accesses():
+    ir = """
+    func.func @main(%at: memref<9xindex>, %from: memref<3xi32>, %to: memref<9xi32>) {
+      affine.for %i = 0 to 9 step 2 {
+        %k = affine.load %at[%i] : memref<9xindex>
+        %v = memref.load %from[%k] : memref<3xi32>
+        affine.store %v, %to[8 - %i] : memref<9xi32>
+      }
+      return
+    }"""
+    after = lower(ir, "affine-super-vectorize{virtual-vector-size=4}", emit=["mlir"]).mlir
+    assert (after.count("vector.gather"), after.count("vector.scatter")) == (2, 1)
+    result = run(after, [2, 99, 0, 99, 1, 99, 1, 99, 0], [10, 20, 30], [0] * 9, opt_level=0)
+    assert result.args[2] == [10, 0, 20, 0, 20, 0, 10, 0, 30]
 
 
 @pytest.mark.parametrize("length", range(3, 8))

@@ -1,6 +1,6 @@
 """Chooses the affine loops that become the dimensions of vectors.
 
-A loop can be one if its step is 1 and no trip touches memory that another writes. `wide_loops.py` does the rewriting.
+A loop can be one if no trip touches memory that another writes. `wide_loops.py` does the rewriting.
 """
 
 from __future__ import annotations
@@ -14,9 +14,10 @@ from lowerdeck.dialects import affine
 from lowerdeck.ir.diagnostics import CompileError
 from lowerdeck.ir.interfaces import IndexedAccess
 from lowerdeck.ir.operation import Operation
+from lowerdeck.ir.types import INDEX
 from lowerdeck.passes.base import Context, Pass, integers, option
 from lowerdeck.passes.loops.affine_terms import AffineTerms
-from lowerdeck.passes.loops.counted import restore_affine_rules, variable_of
+from lowerdeck.passes.loops.counted import largest_step, restore_affine_rules, variable_of
 from lowerdeck.passes.refusal import Refusal, remarking
 from lowerdeck.passes.vector.limits import limit_shape
 from lowerdeck.passes.vector.wide_loops import subscripts_of, widen_loops
@@ -60,8 +61,8 @@ class LoopVectorizer:
         return sizes
 
     def _check(self, loop: affine.ForOp, axis: int) -> None:
-        if loop.step != 1:
-            raise Refusal(f"its step is {loop.step}; affine-loop-normalize makes it 1")
+        if loop.step * self._shape[axis] > largest_step(INDEX):
+            raise Refusal(f"its step times {self._shape[axis]} would not fit in 32 bits")
         if loop.results and not self._with_reductions:
             raise Refusal("it carries values, and vectorize-reductions is off")
         if loop.results and (len(self._shape) > 1 or reductions(loop) is None):

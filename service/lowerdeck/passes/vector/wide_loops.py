@@ -1,8 +1,8 @@
 """Rewrites affine loops so that each trip does several of the old ones, one in each lane of a vector.
 
-The caller shows that the trips are independent. Inside, subscripts must be the same in all lanes or consecutive, and
-all lanes must take the same path. The lanes of a last, partial vector that the program lacks are masked: they touch no
-memory, and an op that can trap gets harmless operands there.
+The caller shows that the trips are independent. Inside, all lanes must take the same path, and subscripts must be the
+same in all lanes or consecutive; only the last may be anything, in a gather or a scatter. The lanes of a last, partial
+vector that the program lacks are masked: they touch no memory, and an op that can trap gets harmless operands there.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ from lowerdeck.passes.refusal import Refusal
 from lowerdeck.passes.vector import accumulators
 from lowerdeck.passes.vector.widening import can_widen, is_lane_type, spread, widen
 
+_OPERATIONS = {"+": arith.AddIOp, "*": arith.MulIOp, "floordiv": arith.FloorDivSIOp, "ceildiv": arith.CeilDivSIOp}
+
 
 class _Axis(NamedTuple):
     """A loop that has become a dimension of the vectors."""
@@ -39,7 +41,7 @@ class _Axis(NamedTuple):
 
 
 def widen_loops(root: affine.ForOp, sizes: Mapping[Operation, int], reductions: Sequence[Reduction] = ()) -> None:
-    """`sizes` has `root` and any loops inside it, all of step 1. Only `root` may carry values, which it reduces."""
+    """`sizes` has `root` and any loops inside it. Only `root` may carry values, which it reduces."""
     scratch = Block()
     try:
         results = _Widener(Builder(root.loc, scratch), sizes).vector_loop(root, reductions)
@@ -116,7 +118,9 @@ class _Widener:
         return value
 
     def _affine_lanes(self, user: Operation, terms: AffineTerms, expr: AffineExpr) -> Value:
-        builder, slopes = self._builder, self._slopes(user, terms, expr)
+        builder, slopes = self._builder, self._slopes(terms, expr)
+        if slopes is None:
+            return self._uneven_lanes(user, terms, expr)
         lanes = spread(builder, self._first_lane(terms, expr), self._shape)
         for position, (axis, slope) in enumerate(zip(self._axes, slopes, strict=True)):
             if slope:
@@ -126,15 +130,25 @@ class _Widener:
                 lanes = builder.like(arith.AddIOp, lanes, self._stretch(steps, position))
         return lanes
 
-    def _slopes(self, user: Operation, terms: AffineTerms, expr: AffineExpr) -> list[int]:
-        """By how much the expression grows from one lane to the next, along each axis."""
+    def _uneven_lanes(self, user: Operation, terms: AffineTerms, expr: AffineExpr) -> Value:
+        builder = self._builder
+        if not isinstance(expr, AffineBinary):
+            return self._lanes(user, *terms.inputs(expr))
+        if expr.operator not in ("+", "*") and not (isinstance(expr.rhs, AffineConstant) and expr.rhs.value > 0):
+            raise _obstacle(user, "has an index whose divisor is not a positive constant")
+        lhs, rhs = (self._affine_lanes(user, terms, side) for side in (expr.lhs, expr.rhs))
+        if expr.operator != "mod":
+            return builder.like(_OPERATIONS[expr.operator], lhs, rhs)
+        whole = builder.like(arith.MulIOp, builder.like(arith.FloorDivSIOp, lhs, rhs), rhs)
+        return builder.like(arith.SubIOp, lhs, whole)
+
+    def _slopes(self, terms: AffineTerms, expr: AffineExpr) -> list[int] | None:
+        """By how much the expression grows from one lane to the next, along each axis. None unless it grows evenly."""
         variables = [variable_of(axis.loop) for axis in self._axes]
         inputs = terms.inputs(expr)
         is_affine = not any(self._varies(value) for value in inputs if value not in variables)
         slopes = [_slope(terms, expr, axis) if variable_of(axis.loop) in inputs else 0 for axis in self._axes]
-        if not is_affine or None in slopes:
-            raise _obstacle(user, "has an index that does not grow evenly from lane to lane")
-        return [slope or 0 for slope in slopes]
+        return [slope or 0 for slope in slopes] if is_affine and None not in slopes else None
 
     def _mask(self, axes: Sequence[_Axis]) -> Value | None:
         if all(axis.left is None for axis in axes):
@@ -152,12 +166,13 @@ class _Widener:
     def vector_loop(self, loop: affine.ForOp, reductions: Sequence[Reduction] = ()) -> list[Value]:
         builder, size, trips = self._builder, self._sizes[loop], known_trips(loop)
         copy = self._loop_like(loop, [accumulators.start(builder, each, size) for each in reductions])
-        copy.set_attr("step", IntegerAttr(size, INDEX))
+        copy.set_attr("step", IntegerAttr(size * loop.step, INDEX))
         with builder.at(copy.body.entry):
             terms, left = AffineTerms(), None
             if trips is None or trips % size:
                 variable = terms.dim(variable_of(loop))
-                left = self._first_lane(terms, *(upper - variable for upper in terms.bounds(loop)[1]))
+                spans = [upper - variable for upper in terms.bounds(loop)[1]]
+                left = self._first_lane(terms, *(span.ceildiv(loop.step) for span in spans))
             self._affine.add(variable_of(loop))
             self._axes.append(_Axis(loop, size, left))
             combiners = {each.combiner for each in reductions}
@@ -235,11 +250,16 @@ class _Widener:
         (buffer,), subscripts = self._uniform(op, [op.buffer.value]), subscripts_of(op, terms)
         along: dict[int, int] = {}  # the memref's dimension for each axis, in the memref's order
         for dimension, subscript in enumerate(subscripts):
-            slopes = self._slopes(op, terms, subscript)
-            if any(slopes):
-                if sorted(slopes) != [*[0] * (len(slopes) - 1), 1] or slopes.index(1) in along:
-                    raise _obstacle(op, "does not access consecutive elements of one dimension")
+            slopes = self._slopes(terms, subscript)
+            if slopes is not None and not any(slopes):
+                continue
+            if slopes is not None and sorted(slopes) == [*[0] * (len(slopes) - 1), 1] and slopes.index(1) not in along:
                 along[slopes.index(1)] = dimension
+            elif len(self._axes) == 1 and not along and memref.strided.strides[dimension:] == (1,):
+                self._scattered_access(op, buffer, terms, subscripts)
+                return
+            else:
+                raise _obstacle(op, "does not access consecutive elements of one dimension")
         if not op.results and len(along) < len(self._axes):
             raise _obstacle(op, "would write one element from several lanes")
         axes = range(len(self._axes))
@@ -259,6 +279,21 @@ class _Widener:
         else:
             builder.build(vector.TransferWriteOp, value=self._lanes(op, op.moved), **fields)
 
+    def _scattered_access(self, op: IndexedAccess, buffer: Value, terms: AffineTerms, at: Sequence[AffineExpr]) -> None:
+        """To any elements of one row."""
+        builder, type = self._builder, VectorType(self._shape, op.moved.type)
+        fields = {
+            "base": buffer,
+            "indices": [self._first_lane(terms, subscript) for subscript in (*at[:-1], AffineConstant(0))],
+            "offsets": self._affine_lanes(op, terms, at[-1]),
+            "mask": self._mask(self._axes) or arith.constant(builder, 1, VectorType(self._shape, I1)),
+        }
+        if op.results:
+            padding = arith.constant(builder, 0, type)
+            self._vectors[op.moved] = builder.build(vector.GatherOp, pass_thru=padding, result=type, **fields).result
+        else:
+            builder.build(vector.ScatterOp, value=self._lanes(op, op.moved), **fields)
+
 
 def _is_addressable(type: Type) -> bool:
     """Whether lanes of the type lie in a vector as elements do in memory."""
@@ -272,7 +307,7 @@ def _slope(terms: AffineTerms, expr: AffineExpr, axis: _Axis) -> int | None:
     variable, total = terms.dim(variable_of(axis.loop)), 0
     for atom, coefficient in terms.simplifier().flatten(expr).terms.items():
         if atom is variable:
-            total += coefficient
+            total += coefficient * axis.loop.step
         elif variable in atom.walk():
             assert isinstance(atom, AffineBinary)
             shift, divisor, first = (
@@ -282,7 +317,7 @@ def _slope(terms: AffineTerms, expr: AffineExpr, axis: _Axis) -> int | None:
             )
             if atom.operator not in ("mod", "floordiv") or shift is None or not divisor or not isinstance(first, int):
                 return None
-            if divisor % axis.size or (first + shift) % axis.size:
+            if axis.loop.step != 1 or divisor % axis.size or (first + shift) % axis.size:
                 return None
             total += coefficient * (atom.operator == "mod")
     return total
