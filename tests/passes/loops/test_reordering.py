@@ -55,10 +55,15 @@ def check(ir, pipeline, **counts):
 COPY = nest("copy %a[%i, %j] to %b[%i, %j]")
 DIAGONAL = nest("copy %a[%i - 1, %j + 1] to %a[%i, %j]", "1 to 6", "0 to 5")
 WAVE = nest("copy %a[%i - 1, %j - 1] to %a[%i, %j]", "1 to %n", "1 to 6")
+SQUARE = "copy %b[%i, %j] to %b[%i, %j]"
+BELOW = nest(SQUARE, j="0 to affine_map<(i) -> (i + 1)>(%i)")
+ABOVE = nest(SQUARE, j="affine_map<(i) -> (5 - i)>(%i) to 6")
+BANDED = nest(SQUARE, "0 to 4", "affine_map<(i) -> (i)>(%i) to affine_map<(i) -> (i + 2)>(%i)")
 FILL = nest("copy %a[%i, %j] to %t[%i * 6 + %j]")
 STENCIL = "affine.for %i = 0 to 36 { copy %a[%i floordiv 6, 0] to %t[%i] }\n" + (
     "affine.for %i = 0 to 5 { copy %t[%i] to %b[0, %i] copy %t[%i + 30] to %b[1, %i] }"
 )
+FIRST_ROW = "affine.for %i = 0 to 6 { copy %a[0, %i] to %b[0, %i] }\n"
 SUM = """affine.for %i = 0 to 5 {
   %s = affine.for %j = 0 to 6 iter_args(%p = %one) -> i32 {
     %v = affine.load %a[%i, %j]
@@ -76,6 +81,9 @@ SUM = """affine.for %i = 0 to 5 {
         (WAVE, "affine-loop-tile{tile-sizes=3,2 separate}", {"for_": 6, "if_": 1}),
         (COPY, "affine-loop-tile{tile-size=3 separate}", {"for_": 4, "if_": 0}),
         (COPY, "affine-loop-tile", {"for_": 4}),
+        (BELOW + ABOVE + BANDED, "affine-loop-tile{tile-size=2}", {"for_": 12}),
+        (BELOW + ABOVE + BANDED, "affine-loop-tile{tile-sizes=3,2 separate}", {"store": 6}),
+        (ABOVE.replace("5 - i", "i mod 2"), "affine-loop-tile", {"for_": 3}),
         (DIAGONAL, "affine-loop-tile{tile-size=2}", {"for_": 3}),
         (WAVE, "affine-loop-unroll-jam{unroll-jam-factor=3}", {"for_": 4, "store": 4}),
         (SUM, "affine-loop-unroll-jam{unroll-jam-factor=2}", {"for_": 3, "load": 3}),
@@ -96,6 +104,9 @@ SUM = """affine.for %i = 0 to 5 {
         (FILL + nest("copy %t[%i * 6 + %j] to %b[%i, %j]", "1 to 3", "2 to 4"), "affine-loop-fusion", {"for_": 2}),
         (COPY + nest("copy %b[%i, %j] to %a[%i, %j]", "1 to 3", "2 to 4"), "affine-loop-fusion", {"for_": 3, "if_": 1}),
         (COPY + nest("copy %b[%i + 1, %j] to %a[%i, %j]", "1 to 3", "2 to 4"), "affine-loop-fusion", {"for_": 4}),
+        (FIRST_ROW + nest("copy %b[0, %j] to %b[0, %j]", "0 to 2"), "affine-loop-fusion", {"for_": 2}),
+        (FIRST_ROW + nest("copy %b[0, %j] to %b[0, 5 - %j]", "0 to 2"), "affine-loop-fusion", {"for_": 3}),
+        (FIRST_ROW + nest("copy %b[0, %j] to %a[0, 5 - %j]", "0 to 2"), "affine-loop-fusion", {"for_": 3}),
         (STENCIL, "affine-loop-fusion,affine-loop-fusion{mode=sibling}", {"for_": 2}),
         (COPY + FILL, "affine-loop-fusion", {"for_": 2}),
         (COPY + FILL, "affine-loop-fusion{mode=producer}", {"for_": 4}),
@@ -133,6 +144,27 @@ def test_a_remark_names_both_accesses():
 def test_a_load_stays_in_a_loop_that_may_not_run():
     ir = function("affine.for %i = 5 to %n { copy %a[symbol(%n) + 1, 0] to %b[0, 0] }")
     assert [remark.kind for remark in check(ir, "affine-loop-invariant-code-motion")] == ["not_hoisted"]
+
+
+def test_a_hash_may_wrap():
+    body = """%big = arith.constant 4611686018427387904 : index
+    %two = arith.constant 2 : index
+    affine.for %i = 0 to 6 {
+      %hash = arith.muli %i, %big : index
+      %top = arith.floordivsi %hash, %big : index
+      %k = arith.addi %top, %two : index
+      memref.store %one, %a[%k, %c0]
+    }"""
+    check(function(body), "affine-parallelize", parallel=0)
+
+
+def test_a_cast_to_another_rank_that_does_not_run():
+    body = f"""%any = memref.cast %a : {GRID} to memref<*xi32>
+    affine.for %i = 5 to %n {{
+      %row = memref.cast %any : memref<*xi32> to {ROW}
+      copy %a[%i, 0] to %t[%i]
+    }}"""
+    check(function(body).replace(", %t[", ", %row["), "affine-parallelize", parallel=0)
 
 
 def test_output_is_valid_upstream():

@@ -2,6 +2,8 @@
 
 A band may be tiled if it is fully permutable: no two conflicting executions are in one order by one of its loops and in
 the other order by another. A band of one loop always is, since its iterations keep their order.
+
+Where a bound uses another variable of the band, as in a triangle, the tiles cover its range over that variable's tile.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from itertools import combinations
 
 from lowerdeck.analysis.dependences import Conflict, Dependences, Instance, accesses_in, disjunction
 from lowerdeck.dialects import affine
-from lowerdeck.ir.affine import ANY_INDEX, AffineExpr, AffineMap
+from lowerdeck.ir.affine import ANY_INDEX, AffineConstant, AffineExpr, AffineMap, Simplifier
 from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.diagnostics import CompileError, count
@@ -21,18 +23,20 @@ from lowerdeck.ir.types import INDEX, ScalarType, bit_width
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.affine_terms import AffineTerms
-from lowerdeck.passes.loops.nests import branch_on, empty_body, outermost_affine_loops, rectangular_band, refuse_if
+from lowerdeck.passes.loops.nests import branch_on, empty_body, outermost_affine_loops, perfect_nest, refuse_if
 from lowerdeck.passes.refusal import Refusal
 
 MAX_DEPTH = 8  # loops of one band that the pass tiles
 _UNLISTED_SIZE = 4  # for the loops that `tile-sizes` does not reach
 _CHOSEN_SIZES = (256, 128, 64, 32, 16, 8, 4, 2)
 
+_Spans = dict[AffineExpr, tuple[AffineExpr, AffineExpr]]  # the first and the last value of each variable in a tile
+
 
 def tile(
     band: Sequence[affine.ForOp], sizes: Sequence[int], dependences: Dependences, *, separate: bool = False
 ) -> list[affine.ForOp]:
-    """Tiles the start of a `rectangular_band`, whose loops then run over one tile. Returns the loops over the tiles.
+    """Tiles the start of a `perfect_nest`, whose loops then run over one tile. Returns the loops over the tiles.
 
     With `separate`, full tiles get a copy of the nest that has constant trip counts.
     """
@@ -40,25 +44,35 @@ def tile(
     bounds = [terms.bounds(loop) for loop in band]
     trips = [counted.known_trips(loop) for loop in band]
     sizes = [min(size, total or size) for size, total in zip(sizes, trips, strict=True)]
-    for loop, size, (lowers, _) in zip(band, sizes, bounds, strict=True):
+    variables = {terms.dim(counted.variable_of(loop)) for loop in band}
+    for loop, size, (lowers, uppers) in zip(band, sizes, bounds, strict=True):
+        _check_bounds(loop, lowers, uppers, variables)
         length = loop.step * size
-        ends = [(terms.constant(lower) or 0) + 2 * length for lower in lowers]
-        if length > counted.largest_step(INDEX) or max(ends) > ANY_INDEX.high:
+        reach = max(terms.constant(lower) or 0 for lower in lowers) + 2 * length
+        if length > counted.largest_step(INDEX) or reach > ANY_INDEX.high:
             raise Refusal(f"tiles of {size} steps would overflow an index")
     refuse_if(_against_permuting(band, dependences))
 
     builder, outer = Builder.ahead_of(band[0]), []
     tile_ends: list[AffineExpr] = []
     room: list[AffineExpr] = []  # not negative in a full tile
+    spans: _Spans = {}
     for loop, size, total, (lowers, uppers) in zip(band, sizes, trips, bounds, strict=True):
         outer.append(_empty_loop(builder, loop, loop.step * size))
         builder.move_to(outer[-1].body.entry, outer[-1].body.entry.terminator)
-        terms.set_bounds(outer[-1], lowers, uppers)
+        firsts, ends = (
+            [_over_tile(each, spans, is_max=is_max) for each in side]
+            for side, is_max in ((lowers, False), (uppers, True))
+        )
+        terms.set_bounds(outer[-1], firsts, ends)
         start = terms.dim(counted.variable_of(outer[-1]))
         tile_ends.append(end := start + loop.step * size)
-        limits = [] if total is not None and total % size == 0 else uppers
-        terms.set_bounds(loop, [start], [end, *limits])
-        room += [limit - end + (loop.step - 1) for limit in limits]
+        moving = [lower for lower, first in zip(lowers, firsts, strict=True) if lower is not first]
+        limits = [] if total is not None and total % size == 0 and not moving and ends == uppers else uppers
+        terms.set_bounds(loop, [start, *moving], [end, *limits])
+        room += [_over_tile(limit - end + (loop.step - 1), spans, is_max=False) for limit in limits]
+        room += [_over_tile(start - lower, spans, is_max=False) for lower in moving]
+        spans[terms.dim(counted.variable_of(loop))] = start, end - loop.step
     band[0].detach()
     if separate and room:
         branch = branch_on(builder, terms, room, has_else=True)
@@ -70,6 +84,28 @@ def tile(
         builder.move_to(branch.else_region.entry, branch.else_region.entry.terminator)
     builder.insert(band[0])
     return outer
+
+
+def _check_bounds(
+    loop: affine.ForOp, lowers: Sequence[AffineExpr], uppers: Sequence[AffineExpr], variables: set[AffineExpr]
+) -> None:
+    for bound in (*lowers, *uppers):
+        atoms = Simplifier().flatten(bound).terms
+        if not all(atom in variables or variables.isdisjoint(atom.walk()) for atom in atoms):
+            raise Refusal("a bound is not linear in the variables of the loops around it")
+    if loop.step != 1 and not all(variables.isdisjoint(lower.walk()) for lower in lowers):
+        raise Refusal("its step is not 1, and its start moves with a loop around it")
+
+
+def _over_tile(expr: AffineExpr, spans: _Spans, *, is_max: bool) -> AffineExpr:
+    """The least or the greatest value in a tile, of an expression that is linear in the band's variables."""
+    if spans.keys().isdisjoint(expr.walk()):
+        return expr
+    linear = Simplifier().flatten(expr)
+    total: AffineExpr = AffineConstant(linear.constant)
+    for atom, factor in linear.terms.items():
+        total += (spans[atom][(factor > 0) == is_max] if atom in spans else atom) * factor
+    return total
 
 
 def _against_permuting(band: Sequence[affine.ForOp], dependences: Dependences) -> Conflict | None:
@@ -118,7 +154,7 @@ class TileAffineLoops(Pass, name="affine-loop-tile"):
             raise CompileError("invalid_option", f"the sizes of {self.name} must be positive integers")
         dependences = Dependences(context.symbols)
         for loop in list(outermost_affine_loops(root)):
-            band = rectangular_band(loop)[:MAX_DEPTH]
+            band = perfect_nest(loop)[:MAX_DEPTH]
             if not band:
                 context.remark("not_tiled", f"'{loop.name}' was not tiled: it carries values", loop.loc)
             elif self.tile_size or not listed:

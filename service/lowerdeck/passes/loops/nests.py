@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import TypeVar
 
 from lowerdeck.analysis.dependences import Conflict
@@ -37,14 +38,19 @@ def outermost_affine_loops(root: Operation) -> Iterator[affine.ForOp]:
 
 
 def rectangular_band(outer: affine.ForOp) -> list[affine.ForOp]:
-    """The perfectly nested loops from `outer` inwards that carry no values, and whose bounds do not use each other."""
+    """The start of the `perfect_nest` in which no bound uses another loop's variable."""
+    nest = perfect_nest(outer)
+    variables = {loop.body.entry.args[0] for loop in nest}
+    return list(takewhile(lambda loop: variables.isdisjoint(loop.operands), nest))
+
+
+def perfect_nest(outer: affine.ForOp) -> list[affine.ForOp]:
+    """The perfectly nested loops from `outer` inwards that carry no values."""
     band: list[affine.ForOp] = []
-    variables: set[Value] = set()
     loop: Operation = outer
-    while isinstance(loop, affine.ForOp) and not loop.results and variables.isdisjoint(loop.operands):
+    while isinstance(loop, affine.ForOp) and not loop.results:
         band.append(loop)
         body = loop.body.entry
-        variables.add(body.args[0])
         if body.terminator.prev is None or body.terminator.prev is not body.first:
             break
         loop = body.terminator.prev

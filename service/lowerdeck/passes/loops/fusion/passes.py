@@ -12,7 +12,7 @@ from lowerdeck.ir.operation import Block, Operation, Value
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.fusion.adjacency import followers
-from lowerdeck.passes.loops.fusion.producers import fuse_producer
+from lowerdeck.passes.loops.fusion.producers import fuse_after_interchange, fuse_producer
 from lowerdeck.passes.loops.fusion.siblings import fuse_siblings, fuse_under_guard, have_same_trips
 from lowerdeck.passes.loops.nests import LoopT
 from lowerdeck.passes.refusal import Refusal
@@ -83,6 +83,7 @@ def _fuse_with_producer(
         lambda: fuse_siblings(producer, consumer, dependences),
         lambda: consumer if fuse_producer(producer, consumer, dependences, tolerance) else None,
         lambda: fuse_under_guard(producer, consumer, dependences),
+        lambda: consumer if fuse_after_interchange(producer, consumer, dependences, tolerance) else None,
     ]
     refusals = []
     for way in ways:

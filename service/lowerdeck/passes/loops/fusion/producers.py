@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from lowerdeck.analysis.dependences import Access, Dependences, accesses_in, differ
 from lowerdeck.analysis.dependences.slices import Slice
@@ -18,6 +19,7 @@ from lowerdeck.ir.interfaces import IndexedAccess, LoopLike
 from lowerdeck.ir.operation import Effect, Operation, Value
 from lowerdeck.passes.loops.affine_terms import AffineTerms
 from lowerdeck.passes.loops.fusion.adjacency import followers, move_after
+from lowerdeck.passes.loops.fusion.interchange import independent_first, permute
 from lowerdeck.passes.loops.nests import rectangular_band, refuse_if
 from lowerdeck.passes.loops.unroll import promote_single_trip
 from lowerdeck.passes.refusal import Refusal
@@ -49,6 +51,22 @@ def fuse_producer(producer: affine.ForOp, consumer: affine.ForOp, dependences: D
             return True
     if refusal is not None:
         raise refusal
+    return False
+
+
+def fuse_after_interchange(
+    producer: affine.ForOp, consumer: affine.ForOp, dependences: Dependences, tolerance: float
+) -> bool:
+    """As for a sum whose reduction loop is outermost. The consumer keeps its order unless this succeeds."""
+    band = rectangular_band(consumer)[:_MAX_DEPTH]
+    order = independent_first(band, dependences)
+    if order == sorted(order):
+        return False
+    permute(band, order)
+    with suppress(Refusal):
+        if fuse_producer(producer, consumer, dependences, tolerance):
+            return True
+    permute(band, [order.index(position) for position in range(len(band))])
     return False
 
 
