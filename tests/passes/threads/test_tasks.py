@@ -44,6 +44,15 @@ func.func private @keep(%a: {BUFFER}, %i: index, %j: index, %cell: memref<i32>) 
   memref.store %v, %cell[] : memref<i32>
   return
 }}
+func.func private @fill_from(%a: {BUFFER}, %i: index) {{
+  %size = affine.apply affine_map<()[i] -> (1001 - i)>()[%i]
+  %s = memref.subview %a[%i, 0] [%size, 1000] [1, 1] : {BUFFER} to memref<?x1000xi32, strided<[1000, 1], offset: ?>>
+  %v = arith.index_cast %i : index to i32
+  affine.for %r = 0 to %size {{ affine.for %j = 0 to 1000 {{
+    affine.store %v, %s[%r, %j] : memref<?x1000xi32, strided<[1000, 1], offset: ?>>
+  }} }}
+  return
+}}
 func.func private @rtclock() -> f64
 memref.global "private" @counter : memref<i32> = dense<0>
 func.func private @count() -> i32 {{
@@ -173,6 +182,8 @@ THREADED = {
 }
 SERIAL = {
     "suffixes": filled_rows("%c7", "%c1", "i", "n - i"),
+    "suffixes in a call": f"""scf.parallel (%i) = (%c0) to (%c7) step (%c1) {{
+        func.call @fill_from(%a, %i) : ({BUFFER}, index) -> () }}""",
     "long tiles": filled_rows("%c7", "%c1", "i * tile", "tile + 1, n - i * tile"),
     "print": f"{GRID} {{ {LOAD}\n %b = arith.cmpi eq, %v, %k : i32\n scf.if %b {{ vector.print %j : index }} }}",
     "calls out": f"{GRID} {{ %t = func.call @rtclock() : () -> f64 }}",
@@ -191,6 +202,9 @@ SERIAL = {
         func.call @keep(%a, %i, %j, %cell) : ({BUFFER}, index, index, memref<i32>) -> () }}""",
     "triangle": f"""scf.parallel (%i) = (%c0) to (%c1000) step (%c1) {{
         scf.for %j = %c0 to %i step %c1 {{ {LOAD}\n memref.store %v, %a[%c1000, %j] : {BUFFER} }} }}""",
+    "parallel triangle": f"""scf.parallel (%i) = (%c0) to (%c1000) step (%c1) {{
+        scf.parallel (%j, %again) = (%c0, %c0) to (%i, %c2) step (%c1, %c1) {{
+          {LOAD}\n memref.store %v, %a[%c1000, %j] : {BUFFER} }} }}""",
     "one start": f"""scf.parallel (%i) = (%c1) to (%m) step (%c1) {{
         %x = memref.subview %a[%i, 0] [1, %i] [1, 1] : {BUFFER} to memref<?xi32, strided<[1], offset: ?>>
         %y = memref.subview %a[0, 0] [1, %i] [1, 1] : {BUFFER} to memref<?xi32, strided<[1]>>

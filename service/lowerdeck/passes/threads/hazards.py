@@ -31,6 +31,8 @@ _MAX_CALL_DEPTH = 32
 _MAX_VIEW_DEPTH = 32
 _OPS_PER_ATOMIC = 64  # With fewer, threads would spend their time taking the cache line from each other.
 
+_RESIZED = "writes a view of varying size, which may overlap that of another iteration"
+
 
 class Hazard(Exception):
     """The message follows the name of the op."""
@@ -44,6 +46,7 @@ class _Write(NamedTuple):
     op: Operation
     buffer: Value
     address: Sequence[Value]  # what decides which elements it writes, the buffer included
+    sizes: Sequence[Value] = ()  # the indices from which a callee computes the size of the view that it writes
 
 
 @dataclass
@@ -68,14 +71,16 @@ class Hazards:
         resized: dict[Operation, Operation] = {}  # views whose sizes vary, each with an op that writes it
         for variable in variables if summary.writes else ():
             varying = _computed_from(variable)
-            for op, buffer, address in summary.writes:
+            for op, buffer, address, sizes in summary.writes:
                 if varying.isdisjoint(address):
                     raise Hazard(op, "may write the same element in several iterations")
+                if not varying.isdisjoint(sizes):
+                    raise Hazard(op, _RESIZED)
                 if view := _resized_view(buffer, varying):
                     resized[view] = op
         for view, op in resized.items():
             if self._may_overlap_itself(view, loop, variables):
-                raise Hazard(op, "writes a view of varying size, which may overlap that of another iteration")
+                raise Hazard(op, _RESIZED)
         for op in summary.atomics:
             if (op.kind, op.value.type) != (summary.atomics[0].kind, summary.atomics[0].value.type):
                 raise Hazard(op, "may not commute with the loop's other atomic updates")
@@ -119,7 +124,10 @@ class Hazards:
             if isinstance(op, func.CallOp):
                 callee, inner = self._callee(op)
                 given = dict(zip(callee.body.entry.args, op.operands, strict=True))
-                written = [_Write(op, given[buffer], [given[each] for each in at]) for _, buffer, at in inner.writes]
+                written = [
+                    _Write(op, given[buffer], [given[each] for each in at], [given[each] for each in sizes])
+                    for _, buffer, at, sizes in inner.writes
+                ]
                 callee_stack = max(callee_stack, inner.stack_bytes)
                 summary.touches_memory |= inner.touches_memory
             elif isinstance(op, memref.AtomicRMWOp) and op.kind in INTEGER_KINDS and not op.result.uses:
@@ -158,11 +166,17 @@ class Hazards:
         if summary.atomics:
             raise Hazard(summary.atomics[0], "is in a function that the loop calls")
         derived = {each: _computed_from(each) for each in parameters if summary.writes}
-        distinct: dict[tuple[Value, tuple[Value, ...]], Operation] = {}
-        for op, buffer, address in summary.writes:
+        distinct: dict[tuple[Value, tuple[Value, ...], tuple[Value, ...]], Operation] = {}
+        for op, buffer, address, sizes in summary.writes:
             if (base := self._aliasing.base(buffer)) not in derived:
                 raise Hazard(op, "may write the same element in several iterations")
-            distinct[base, tuple(each for each in parameters if not derived[each].isdisjoint(address))] = op
+            placing = tuple(each for each in parameters if not derived[each].isdisjoint(address))
+            sizing = tuple(
+                each
+                for each in parameters
+                if each.type is INDEX and (_resized_view(buffer, derived[each]) or not derived[each].isdisjoint(sizes))
+            )
+            distinct[base, placing, sizing] = op
         summary.writes = [_Write(op, *place) for place, op in distinct.items()]
         return summary
 
@@ -212,7 +226,7 @@ def _computed_from(variable: Value) -> set[Value]:
             derived: list[Value] = []
             if user.is_terminator and user.parent_op is not None:
                 derived += user.parent_op.results
-            elif isinstance(user, scf.ForOp) and user.operands.count(source) == 1 and source is user.upper_bound:
+            elif _only_ends(source, user):
                 derived += user.results
             elif isinstance(user, memref.SubViewOp) and source is not user.source and source not in user.offsets:
                 continue  # Views that differ only in their sizes or strides start at one element.
@@ -224,6 +238,12 @@ def _computed_from(variable: Value) -> set[Value]:
             pending += [value for value in derived if value not in found]
             found.update(derived)
     return found
+
+
+def _only_ends(value: Value, loop: Operation) -> bool:
+    """Whether the op is a loop that takes the value only as an upper bound."""
+    ends = [each.upper for each in loop.ranges()] if isinstance(loop, LoopLike) else []
+    return loop.operands.count(value) == ends.count(value)
 
 
 def _stack_bytes(op: Operation, root: Operation) -> int:
