@@ -43,8 +43,22 @@ def fill_into(loop):
     return layer(f"%tile, %loop = {loop}\n.structured.fuse_into_containing_op %p into %loop :: 2 -> 2")
 
 
+def used_again(consumer):
+    """The producer has a user after the loop."""
+    body = f"""%e = linalg.mul ins(%a, %a : $a, $a) outs(%b : $b) -> $b
+        %s = {consumer}
+        %r = linalg.sub ins(%e, %s : $b, $b) outs(%b : $b) -> $b"""
+    steps = """%square = .structured.match ops{["linalg.mul"]} in %f :: 1 -> 1
+        %user = .structured.match ops{["linalg.add", "linalg.matmul"]} in %f :: 1 -> 1
+        %tile, %loop = .structured.tile_using_forall %user tile_sizes [4, 0] :: 1 -> 2
+        .structured.fuse_into_containing_op %square into %loop :: 2 -> 2"""
+    return Case(body, "6x6xi32", "6x6xi32", result="$b", ops=3, steps=steps)
+
+
 # Each case, with what its function must then contain.
 MADE = [
+    (used_again("linalg.add ins(%e, %a : $b, $a) outs(%b : $b) -> $b"), [":2 = scf.forall"]),
+    (used_again("linalg.matmul ins(%a, %e : $a, $b) outs(%b : $b) -> $b"), ["scf.forall"]),
     (linalg("matmul", *MATMUL, steps=tile(4, 3)), ["affine.min", "tensor<?x3xf32>", "linalg.matmul"]),
     (linalg("matmul", *(f"m{each}" for each in MATMUL), steps=tile(0, 2, 2)), ["memref.subview"]),
     (

@@ -16,6 +16,7 @@ from lowerdeck.analysis.reductions import reduction_of
 from lowerdeck.dialects import linalg, scf, tensor
 from lowerdeck.dialects.affine.arithmetic import known
 from lowerdeck.dialects.tensor import building
+from lowerdeck.ir.builder import Builder
 from lowerdeck.ir.cloning import Cloner
 from lowerdeck.ir.interfaces import LoopLike, Tileable, destination_of
 from lowerdeck.ir.operation import Operation, Use, Value
@@ -25,6 +26,7 @@ from lowerdeck.passes.linalg.tiling.legality import carrying_loops
 from lowerdeck.passes.linalg.tiling.nests import Tiled
 from lowerdeck.passes.linalg.tiling.tilers import Tiler
 from lowerdeck.passes.refusal import Refusal, Unwise
+from lowerdeck.rewrite.channels import append_operands
 
 MAX_TILES = 8  # of one producer in `fuse_producers`; without a limit, a chain of diamonds grows exponentially
 
@@ -152,13 +154,16 @@ def is_used_by(producer: Operation, container: Operation) -> bool:
 def fuse_into(producer: Operation, container: Operation, covers: Sequence[Cover] = ()) -> list[Operation]:
     """Makes `container` compute what it uses of the producer: a tile for each slice, and a copy for any other use.
 
-    Returns those. The producer itself stays, for its other users.
+    Returns those. The producer itself stays for its other users, unless the loop can hand them its tiles.
     """
     if not is_pure(producer):
         raise Unwise("it has an effect, or reads memory")
     fused: list[Operation | None] = []
     refusal = Unwise("the loop does not slice it, or may not write each of its elements exactly once")
-    _merge_equal_slices(producer, container)
+    for slice in _merge_equal_slices(producer, container):
+        for cover in covers:
+            if isinstance(container, scf.ForallOp) and list(cover.loops) == [container]:
+                _yield_slices(slice, container, cover)
     for use in _uses_inside(producer, container):
         if isinstance(use.op, tensor.DimOp) and (destination := destination_of(use.value)) is not None:
             use.set(destination.value)
@@ -183,6 +188,32 @@ def fuse_into(producer: Operation, container: Operation, covers: Sequence[Cover]
     if not fused:
         raise refusal
     return [op for op in fused if op is not None]
+
+
+def _yield_slices(slice: tensor.ExtractSliceOp, loop: scf.ForallOp, cover: Cover) -> None:
+    """If the slices make up a tensor whose other users all come after the loop, those take it from the loop."""
+    whole_tensor, body, covered = slice.source, loop.body.entry, cover.only_slice()
+    type = whole_tensor.type_as(TensorType)
+    if covered is None or slice.parent is not body or not slice.has_window_of(covered):
+        return
+    if not type.has_static_shape or type.shape != ranked_shape(cover.result.type):
+        return
+    (write,) = (user for user in covered.source.uses if user is not covered)
+    later = [use for use in whole_tensor.operand_uses() if loop not in use.op.ancestors()]
+    if not later or not all(_comes_after(use.op, loop) for use in later):
+        return
+    if ranked_shape(write.operands[0].type) != ranked_shape(slice.result.type):
+        return
+    append_operands(loop, [Indices(loop).value(tensor.EmptyOp, (), type)])
+    loop.results += (Value(type, loop),)
+    insertion = Cloner({write.operands[0]: slice.result, covered.source: body.add_argument(type)}).op(write)
+    Builder.ahead_of(write).insert(insertion)
+    for use in later:
+        use.set(loop.results[-1])
+
+
+def _comes_after(op: Operation, anchor: Operation) -> bool:
+    return any(up.parent is anchor.parent and anchor.is_before(up) for up in (op, *op.ancestors()))
 
 
 def _copy_for(use: Use, producer: Operation) -> Operation:
