@@ -84,6 +84,7 @@ SUM = """affine.for %i = 0 to 5 {
         (BELOW + ABOVE + BANDED, "affine-loop-tile{tile-size=2}", {"for_": 12}),
         (BELOW + ABOVE + BANDED, "affine-loop-tile{tile-sizes=3,2 separate}", {"store": 6}),
         (ABOVE.replace("5 - i", "i mod 2"), "affine-loop-tile", {"for_": 3}),
+        (nest(SQUARE, j="0 to affine_map<(i)[n] -> (i + 5 floordiv n)>(%i)[%n]"), "affine-loop-tile", {"for_": 3}),
         (DIAGONAL, "affine-loop-tile{tile-size=2}", {"for_": 3}),
         (WAVE, "affine-loop-unroll-jam{unroll-jam-factor=3}", {"for_": 4, "store": 4}),
         (SUM, "affine-loop-unroll-jam{unroll-jam-factor=2}", {"for_": 3, "load": 3}),

@@ -23,7 +23,14 @@ from lowerdeck.ir.types import INDEX, ScalarType, bit_width
 from lowerdeck.passes.base import Context, Pass, option
 from lowerdeck.passes.loops import counted
 from lowerdeck.passes.loops.affine_terms import AffineTerms
-from lowerdeck.passes.loops.nests import branch_on, empty_body, outermost_affine_loops, perfect_nest, refuse_if
+from lowerdeck.passes.loops.nests import (
+    branch_on,
+    empty_body,
+    outermost_affine_loops,
+    perfect_nest,
+    rectangular_band,
+    refuse_if,
+)
 from lowerdeck.passes.refusal import Refusal
 
 MAX_DEPTH = 8  # loops of one band that the pass tiles
@@ -51,6 +58,8 @@ def tile(
         reach = max(terms.constant(lower) or 0 for lower in lowers) + 2 * length
         if length > counted.largest_step(INDEX) or reach > ANY_INDEX.high:
             raise Refusal(f"tiles of {size} steps would overflow an index")
+    if len(rectangular_band(band[0])) < len(band) and not all(loop.is_speculatable_itself() for loop in band):
+        raise Refusal("a bound may divide by zero in a tile that holds no iteration")
     refuse_if(_against_permuting(band, dependences))
 
     builder, outer = Builder.ahead_of(band[0]), []
