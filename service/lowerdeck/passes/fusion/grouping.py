@@ -100,7 +100,7 @@ class Grouping:
         may_move = is_free and all(self._may_move(kernel.stages, op, self.anchors[read.kernel]) for read in reads)
         if may_move and (self._inline(kernel.stages[-1], reads) or self._join(kernel, op)):
             notes = [Note("the kernel ends with this op", self.anchors[reads[0].kernel].loc)]
-            self.context.remark("fused", f"'{op.name}' is fused into the kernel that uses its result", op.loc, notes)
+            self.context.remark("fused", "this op is fused into the kernel that uses its result", op.loc, notes)
             op.erase()
             return
         self.anchors[kernel] = op
