@@ -1,5 +1,6 @@
 import re
 
+import jax
 import numpy as np
 import pytest
 
@@ -142,3 +143,11 @@ def test_a_function_that_a_gpu_kernel_calls_keeps_its_loops():
     }}"""
     assert "__kernel" not in transform(ir, "form-kernels,one-shot-bufferize,lower-kernels")
     assert "__kernel" in transform(ir.replace("func.call", "//"), "form-kernels,one-shot-bufferize,lower-kernels")
+
+
+def test_symbolic_shapes_fuse_as_fixed_ones_do():
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, n"), np.float32)
+    ir = jax.export.export(jax.jit(jax.nn.softmax))(shape).mlir_module()
+    assert transform(ir, "stablehlo-legalize-to-linalg,form-kernels").count('"fused.kernel"') == 1
+    x = np.random.default_rng(0).standard_normal((3, 45), np.float32)
+    np.testing.assert_allclose(run_arrays(ir, x)[0], jax.nn.softmax(x), rtol=1e-5)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lowerdeck.dialects.stablehlo import dynamism, movement
 from lowerdeck.dialects.stablehlo.types import element_of, shape_of
+from lowerdeck.ir.attributes import TRUE
 from lowerdeck.ir.operation import Operation
 from lowerdeck.ir.types import I32, INDEX
 from lowerdeck.passes.conversion.arrays import Array, FrontEnd, Scalar, Size, where
@@ -30,7 +31,10 @@ def _broadcast_in_dim(op: movement.BroadcastInDimOp, a: FrontEnd, x: Array) -> A
 
 @LOWERINGS.on(dynamism.DynamicBroadcastInDimOp)
 def _dynamic_broadcast_in_dim(op: dynamism.DynamicBroadcastInDimOp, a: FrontEnd, x: Array, sizes: Array) -> Array:
-    return _broadcast(op, a, x, result_shape(op, a, _indices(sizes)), op.known_nonexpanding_dimensions)
+    # JAX never stretches a symbolic size. Requiring that keeps the broadcast a map, which fusion looks through.
+    is_from_jax = any(parent.attrs.get("jax.uses_shape_polymorphism") is TRUE for parent in op.ancestors())
+    unstretched = range(x.rank) if is_from_jax else op.known_nonexpanding_dimensions
+    return _broadcast(op, a, x, result_shape(op, a, _indices(sizes)), unstretched)
 
 
 def _broadcast(
