@@ -1,6 +1,13 @@
 import pytest
 
 pytest_plugins = ["server.fixtures"]
+# They start many processes or run many random programs. CI runs them last.
+SLOW = ("differential/", "fleet/", "cli/", "playground/", "workers/test_pool.py", "server/test_program")
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.removeprefix("tests/").startswith(SLOW):
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_addoption(parser):

@@ -15,9 +15,13 @@ def test_limits_are_shared_and_a_dead_server_frees_its_slots(gates, threads):
                 return second.client.post("/v1/compile", json={"ir": "pid"}, **options)
 
             def hold(gate):
-                held = threads.submit(first.compile, gate.order)
-                gate.await_runs(1)
-                return held
+                """Until the next report, the first server still counts the second's last attempt, and may refuse."""
+                while True:
+                    held = threads.submit(first.client.post, "/v1/compile", json={"ir": gate.order})
+                    eventually(lambda held=held: gate.runs() or held.done())
+                    if gate.runs():
+                        return held
+                    assert held.result().status_code == 429
 
             held = [hold(gate) for gate in gates[:2]]
             eventually(lambda: attempt().status_code == 429)
