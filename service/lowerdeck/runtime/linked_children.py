@@ -15,6 +15,7 @@ from lowerdeck.runtime.protocol import AWAIT_CALL_S
 _MOST_IMAGES = 4
 # Calls that come faster than this would wait for a single child to link, so several are kept on their way.
 _RAPID_S, _MOST_CHILDREN = 0.03, 3
+_BACK_TO_BACK_S = 0.012
 
 
 @dataclass
@@ -23,6 +24,7 @@ class _Queue:
     """Each with the time of its fork."""
     wanted: int = 1
     last_call: float = -_RAPID_S
+    interval: float = _RAPID_S  # between the last two calls
     is_threaded: bool = False
 
     def close(self) -> None:
@@ -41,14 +43,17 @@ class LinkedChildren:
         if (queue := self._recent.get(image)) is None:
             return None
         now = time.monotonic()
-        queue.wanted = min(queue.wanted + 1, _MOST_CHILDREN) if now - queue.last_call < _RAPID_S else 1
-        queue.last_call = now
+        queue.interval, queue.last_call = now - queue.last_call, now
+        queue.wanted = min(queue.wanted + 1, _MOST_CHILDREN) if queue.interval < _RAPID_S else 1
         while queue.children:
             child, forked_at = queue.children.popleft()
             if now - forked_at < AWAIT_CALL_S:
                 return child
             child.close()
         return None
+
+    def is_back_to_back(self, image: str) -> bool:
+        return image in self._recent and self._recent[image].interval < _BACK_TO_BACK_S
 
     def note_call(self, image: str) -> bool:
         """Whether the image is in use often enough that a child forked for it now would still be here next time."""

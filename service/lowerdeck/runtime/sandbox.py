@@ -23,9 +23,11 @@ from lowerdeck.runtime.processes import Child, ForkServerProcess, may_have_drive
 from lowerdeck.runtime.program import Build, Entry, Generated, Linkable, Outcome, Program
 from lowerdeck.runtime.protocol import Blob, BrokenMessage, Fields
 from lowerdeck.runtime.replies import Built, Event, Started, await_run, expect, fault_of, ms_since, output_of
-from lowerdeck_api.models import ExecuteOptions, Execution, Limits, Target
+from lowerdeck_api.models import ExecuteOptions, Execution, Limits, Status, Target
 
 _STARTUP_S = 60.0
+# Ending one child and forking the next would take the cores from the server and the client, and a short call shows it.
+_REPLY_ON_ITS_WAY_S, _SHORT_RUN_MS = 0.002, 20
 _INLINE_ASSEMBLY = re.compile(r'\basm [a-z ]*"')
 _UNKNOWN_FEATURE = re.compile(r"('.*') is not a recognized feature")
 
@@ -51,6 +53,7 @@ class Sandbox:
         self._cuda_server: ForkServerProcess | None = None
         self._spare: Child | None = None
         self._linked = LinkedChildren()
+        self._spent: list[contextlib.ExitStack] = []  # children that have replied, and are ended at the next refill
 
     def __enter__(self) -> Self:
         return self
@@ -64,6 +67,9 @@ class Sandbox:
 
     def refill(self) -> None:
         """Have the next children forked and made ready, without waiting for them. Call it between jobs."""
+        if self._spent:
+            time.sleep(_REPLY_ON_ITS_WAY_S)
+        self._end_spent()
         if sys.platform == "linux":
             # If the fork server has just died, the next job starts another.
             with contextlib.suppress(ConnectionError):
@@ -71,7 +77,12 @@ class Sandbox:
                 self._linked.refill(lambda image, threaded: server.fork(warm=False, image=image, threaded=threaded))
                 self._spare = self._spare or server.fork(warm=True)
 
+    def _end_spent(self) -> None:
+        while self._spent:
+            self._spent.pop().close()
+
     def close(self) -> None:
+        self._end_spent()
         self._linked.close()
         held = self._spare, self._server, self._cuda_server
         self._spare = self._server = self._cuda_server = None
@@ -171,8 +182,14 @@ class Sandbox:
                     child = stack.enter_context(on_cpu)
                 self._exchange(child, request, call.segments, Started, start + self._limits.compile_s)
                 return self._await_call(child, image, call, options, start)
-        with contextlib.closing(child):
-            return self._await_call(child, image, call, options, start)
+        with contextlib.ExitStack() as stack:
+            stack.callback(child.close)
+            outcome = self._await_call(child, image, call, options, start)
+            self._end_spent()
+            is_short = outcome.status is Status.OK and outcome.run_ms < _SHORT_RUN_MS
+            if is_short and not self._linked.is_back_to_back(image.name):
+                self._spent.append(stack.pop_all())
+            return outcome
 
     def expect_call(self, image: Linkable) -> None:
         """Have a child link the image at the next `refill`."""

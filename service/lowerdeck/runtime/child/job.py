@@ -27,6 +27,7 @@ from lowerdeck.runtime.child.generation import generate
 from lowerdeck.runtime.child.global_data import GlobalMemory, MappedImage
 from lowerdeck.runtime.child.jit import Jit, Linkage
 from lowerdeck.runtime.child.loader import Loader
+from lowerdeck.runtime.child.rehearsal import rehearse
 from lowerdeck.runtime.child.run import Run
 from lowerdeck.runtime.child.utilities import ProgramFault
 from lowerdeck.runtime.image_file import Section
@@ -98,7 +99,17 @@ def _run_image(channel: socket.socket, jit: Jit, gpu: CudaDevice | None, image: 
         gpu.modules.cubins = {fingerprint: cubins.read(size) for fingerprint, size in recipe["cubins"]}
     data = image.globals(recipe["data"], recipe["offsets"])
     executable = loader.link(image.read(Section.OBJECT), Linkage(*recipe["linkage"]), data)
+    if not _has_call(channel):
+        rehearse(loader, executable)
     signal.setitimer(signal.ITIMER_REAL, protocol.AWAIT_CALL_S)
     request, sizes = protocol.receive_fields(channel, sys.maxsize)
     signal.setitimer(signal.ITIMER_REAL, 0)
-    Run(channel, request, sizes, loader).execute(executable)
+    Run(channel, request, sizes, loader).perform(executable)
+    channel.recv(1)  # The worker chooses when the work of ending this process is done.
+
+
+def _has_call(channel: socket.socket) -> bool:
+    try:
+        return bool(channel.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+    except BlockingIOError:
+        return False

@@ -46,11 +46,16 @@ class Run:
         self._warnings: list[str] | None = None
 
     def execute(self, executable: Executable, line_table: Blob = b"") -> NoReturn:
+        self.perform(executable, line_table)
+        os._exit(0)
+
+    def perform(self, executable: Executable, line_table: Blob = b"") -> None:
+        """Returns once the reply is sent, unless the program calls `exit`."""
         self._support.set_range("argument_range", self._arena.start, self._arena.size)
         self._support.pool.use(self._request["threads"])
         tune_allocator()
         self._destructors = list(executable.destructors)
-        self._support.utilities.on_exit = self._finish
+        self._support.utilities.on_exit = self._exit
         entry, repeats = executable.entries[self._request["entry"]], self._request["repeat"] - 1
         sent = list(map(bytes, self._arena.segments)) if repeats else []
         protocol.send(self._channel, {"event": "started"}, [line_table])
@@ -124,7 +129,11 @@ class Run:
     def _conclude(self, *, has_returned: bool) -> list[str]:
         return self._checker.conclude(has_returned=has_returned) if self._checker else []
 
-    def _finish(self, exit_code: int | None) -> NoReturn:
+    def _exit(self, exit_code: int) -> NoReturn:
+        self._finish(exit_code)
+        os._exit(0)
+
+    def _finish(self, exit_code: int | None) -> None:
         if exit_code is not None and not self._times_ms:
             self._end_call()
         flush_output()
@@ -146,7 +155,6 @@ class Run:
             "shapes": [shape for shape, _ in copies],
         }
         protocol.send(self._channel, fields, [*self._segments, *(data for _, data in copies)])
-        os._exit(0)
 
     def _returned(self, memref: ReturnedMemRef) -> Descriptor:
         address, index_width = self._arena.address(0) + memref.offset, self._request["index_width"]
