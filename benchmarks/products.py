@@ -42,7 +42,7 @@ def measure(deck, element, sizes, transposed, is_dynamic):
     b = rng.standard_normal((n, k) if "B" in transposed else (k, n), DTYPES[element])
     lhs, rhs, out = a.T if "A" in transposed else a, b.T if "B" in transposed else b, np.empty((m, n), a.dtype)
     program = deck.load(matmul(element, "???" if is_dynamic else sizes, transposed))
-    return race(program, [a, b], lambda: [np.matmul(lhs, rhs, out=out)], calls=10 if m < 2048 else 2)
+    return race(program, [a, b], lambda: [np.matmul(lhs, rhs, out=out)], rounds=7, calls=6 if m < 2048 else 2)
 
 
 def main():
