@@ -103,7 +103,7 @@ def main():
         ("matmul 500 on buffers, dynamic sizes", MATMUL, [random(500, 500) for _ in range(3)]),
         ("matmul 1024 on tensors", PRODUCT, [random(1024, 1024)] * 2),
         ("tanh of 4M floats", ELEMENTWISE.replace("OP", "math.tanh %x"), [random(2**22)]),
-        ("sum of 4M floats, memory-bound", ELEMENTWISE.replace("OP", "arith.addf %x, %x"), [random(2**22)]),
+        ("x + x on 4M floats, memory-bound", ELEMENTWISE.replace("OP", "arith.addf %x, %x"), [random(2**22)]),
     )
     with serving(threads=2) as server, Client(server.url) as deck:
         rows = [(title, *one_and_two(deck, ir, args)) for title, ir, args in cases]
