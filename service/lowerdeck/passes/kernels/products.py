@@ -23,6 +23,7 @@ from lowerdeck.passes.kernels.microkernel import Matrix, Strip, Tile
 from lowerdeck.passes.kernels.packing import Block, Left, Right, dense, lanes_along, padded_stride
 from lowerdeck.passes.kernels.rows import Row
 from lowerdeck.passes.kernels.streams import Stream
+from lowerdeck.passes.kernels.summing import Ends
 from lowerdeck.passes.kernels.tiling import Product
 from lowerdeck.passes.kernels.weights import Packer
 
@@ -50,15 +51,13 @@ class ProductEmitter:
     def __init__(self, builder: Emitter, product: Product, costs: Costs, library: Library) -> None:
         self.builder, self.product, self.costs, self.library = builder, product, costs, library
         self.evaluator, self.tile, self.stage = Evaluator(builder), product.tile, product.stage
-        place = product.kernel.stages.index(self.stage)
-        self.before, self.after = product.kernel.stages[:place], product.kernel.stages[place + 1 :]
-        (self.sum,) = self.stage.nest.writes
-        self.output = self.stage.streams[self.sum]
+        self.ends = Ends(product.kernel, self.stage)
+        self.sum, self.output = self.ends.sum, self.ends.output
         self.height = builder.product(loop.size for loop in product.lhs.loops)
         self.depth = builder.product(loop.size for loop in self.stage.reductions)
         self.left = Left(builder, product, library.pack_constant)
         self.right = Right(builder, product, library.pack_constant, self.depth)
-        self.start = self.evaluator.uniform_value(self.before, self.output)
+        self.start = self.evaluator.uniform_value(self.ends.before, self.output)
         self.is_one_pass = static_trips(self.stage.reductions) == product.depth.size
         self.buffer: Value | None = None  # of the sums, unless the output itself holds them
         self.stride = padded_stride(product.columns.size, self.sum)
@@ -72,7 +71,7 @@ class ProductEmitter:
 
         def task(first: Mixed, end: Mixed) -> None:
             scratch = Scratch(builder)
-            if not product.sums_in_place or (self.start is None and self.before):
+            if not product.sums_in_place or (self.start is None and self.ends.before):
                 count = builder.multiply(self.tile.rows if self.is_one_pass else rows, self.stride)
                 self.buffer = scratch.allocate(count, self.sum.type, element_bytes(self.sum))
             self.left.allocate(scratch)
@@ -165,7 +164,7 @@ class ProductEmitter:
         self, block: Block, first: Mixed, rows: Mixed, sums: Matrix, action: Callable[[Row, Stream], None]
     ) -> None:
         builder = self.builder
-        streams = [each for stage in (*self.before, *self.after) for each in stage.streams.values()]
+        streams = [each for stage in (*self.ends.before, *self.ends.after) for each in stage.streams.values()]
         lanes = lanes_along(self.product, block.columns[-1].loop, [*streams, self.output], 2)
 
         def one_row(number: Mixed) -> None:
@@ -173,7 +172,7 @@ class ProductEmitter:
 
             def at(point: Point) -> None:
                 row = Row(builder, self.costs, point, {}, point.width)
-                for stage in self.before:
+                for stage in self.ends.before:
                     row.run(stage)
                 action(row, stream)
 
@@ -184,12 +183,7 @@ class ProductEmitter:
         builder.loc = self.stage.nest.loc
 
     def _prologue(self, row: Row, sums: Stream) -> None:
-        start = row.registers.get(self.output.array) or self.evaluator.read(self.output, row.point, self.sum.type)
-        self.evaluator.write(sums, row.point, start)
+        self.evaluator.write(sums, row.point, self.ends.start(row))
 
     def _epilogue(self, row: Row, sums: Stream) -> None:
-        row.registers[self.output.array] = total = self.evaluator.read(sums, row.point, self.sum.type)
-        for stage in self.after:
-            row.run(stage)
-        if not self.after:
-            self.evaluator.write(self.output, row.point, total)
+        self.ends.finish(row, self.evaluator.read(sums, row.point, self.sum.type))

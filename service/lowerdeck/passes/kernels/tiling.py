@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import F32, F64, I16, I32, I64
-from lowerdeck.passes.fusion.contractions import contraction_of
 from lowerdeck.passes.fusion.nests import Loop, likely_trips, static_trips
 from lowerdeck.passes.fusion.policy import element_bytes
 from lowerdeck.passes.kernels.blocking import Blocking
 from lowerdeck.passes.kernels.microkernel import Tile
 from lowerdeck.passes.kernels.processors import Processor
 from lowerdeck.passes.kernels.streams import FlatKernel, Stage, Stream
+from lowerdeck.passes.kernels.summing import sum_of_products
 
 _SUM_TYPES = (F32, F64, I16, I32, I64)
 _MIN_DEPTH, _MIN_TRIPS = 4, 512
@@ -84,25 +84,22 @@ def _lies_in_rows(lhs: Operand, stage: Stage) -> bool:
 
 
 def plan_product(kernel: FlatKernel, processor: Processor, is_constant: Callable[[Stream], bool]) -> Product | None:
-    looping = [stage for stage in kernel.stages if stage.loops]
-    if len(looping) != 1 or (stage := looping[0]).parallel or (found := contraction_of(stage.nest)) is None:
+    if (found := sum_of_products(kernel)) is None:
         return None
-    element, depth = found.lhs.value, stage.reductions
-    sides = [stage.streams_behind(factor.value) for factor in found]
-    if element.type not in _SUM_TYPES or any(each.array and not each.memory for side in sides for each in side):
+    stage, depth, element = found.stage, found.stage.reductions, found.factors[0].value
+    if element.type not in _SUM_TYPES:
         return None
     if likely_trips(depth) < _MIN_DEPTH or likely_trips(kernel.rows + depth) < _MIN_TRIPS:
         return None
-    moving = [{loop for loop in kernel.rows for stream in side if stream.stride(loop) != 0} for side in sides]
 
-    def operand(value: Value, own: set[Loop]) -> Operand:
-        loops, stream = [loop for loop in kernel.rows if loop in own], stage.streams.get(value)
+    def operand(value: Value, loops: list[Loop]) -> Operand:
+        stream = stage.streams.get(value)
         stream = stream if stream is not None and stream.memory is not None else None
         is_fixed = stream is not None and is_constant(stream) and static_trips(loops + depth) is not None
-        is_alike = stream is not None and all(stream.stride(loop) == 0 for loop in kernel.rows if loop not in own)
+        is_alike = stream is not None and all(stream.stride(loop) == 0 for loop in kernel.rows if loop not in loops)
         return Operand(value, loops, stream, is_fixed and is_alike)
 
-    lhs, rhs = operand(found.lhs.value, moving[0] - moving[1]), operand(found.rhs.value, moving[1] - moving[0])
+    lhs, rhs = (operand(*factor) for factor in found.factors)
     lanes = processor.vector_bytes // element_bytes(element)
     if _should_swap(kernel, lhs, rhs, lanes):
         lhs, rhs = rhs, lhs

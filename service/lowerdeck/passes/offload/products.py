@@ -16,13 +16,14 @@ from lowerdeck.dialects import arith
 from lowerdeck.dialects.mixed import Mixed
 from lowerdeck.ir.operation import Value
 from lowerdeck.ir.types import F16, F32, F64, I8, I16, I32, I64, FloatType
-from lowerdeck.passes.fusion.contractions import contraction_of
+from lowerdeck.passes.fusion.contractions import Factor
 from lowerdeck.passes.fusion.nests import Loop, likely_trips
 from lowerdeck.passes.fusion.policy import element_bytes
 from lowerdeck.passes.kernels.blocking import Point
 from lowerdeck.passes.kernels.emitter import Values
 from lowerdeck.passes.kernels.evaluation import Evaluator
 from lowerdeck.passes.kernels.streams import FlatKernel, Stage
+from lowerdeck.passes.kernels.summing import Ends, sum_of_products
 from lowerdeck.passes.offload.launching import BLOCK, DeviceEmitter
 from lowerdeck.passes.offload.rows import Row, point_of, scattering
 from lowerdeck.passes.offload.tensor_cores import TensorCoreTile, narrow_factors
@@ -33,11 +34,6 @@ _MIN_SIDE, _MIN_RESULTS = 4, 256  # with fewer, most of a tile would be waste
 _ENOUGH_BLOCKS = 100  # about the processors of a large card
 _SUM_BYTES = 256  # of one thread: a quarter of its registers
 _SHAPES = ((8, 8), (8, 4), (4, 8), (4, 4), (4, 2), (2, 4), (2, 2), (2, 1), (1, 2), (1, 1))
-
-
-class Factor(NamedTuple):
-    value: Value
-    loops: list[Loop]  # those that the other factor does not depend on
 
 
 @dataclass(frozen=True)
@@ -56,19 +52,13 @@ class Product:
 
 
 def plan_product(kernel: FlatKernel, *, has_tensor_cores: bool) -> Product | None:
-    looping = [stage for stage in kernel.stages if stage.loops]
-    if len(looping) != 1 or (stage := looping[0]).parallel or (found := contraction_of(stage.nest)) is None:
+    if (found := sum_of_products(kernel)) is None:
         return None
-    values, (total,) = (found.lhs.value, found.rhs.value), stage.nest.yielded
+    stage, values, (total,) = found.stage, [each.value for each in found.factors], found.stage.nest.yielded
+    if total.type not in _SUM_TYPES:
+        return None
     narrow = narrow_factors(values) if has_tensor_cores and kernel.is_relaxed else None
-    streams = [stage.streams_behind(value) for value in values]
-    if total.type not in _SUM_TYPES or any(each.array in kernel.temporaries for side in streams for each in side):
-        return None
-    moves = [{loop for loop in kernel.rows if any(each.stride(loop) != 0 for each in side)} for side in streams]
-    factors = [
-        Factor(value, [loop for loop in kernel.rows if loop in own - other])
-        for value, own, other in zip(narrow or values, moves, moves[::-1], strict=True)
-    ]
+    factors = [Factor(value, each.loops) for value, each in zip(narrow or values, found.factors, strict=True)]
     if not all(factor.loops for factor in factors):
         return None
     factors.sort(key=lambda factor: kernel.rows.index(factor.loops[-1]))  # the columns lie side by side in the output
@@ -115,10 +105,8 @@ class _Thread:
     def __init__(self, builder: DeviceEmitter, product: Product, block: Value, thread: Value) -> None:
         self.builder, self.product, self.thread, self.evaluator = builder, product, thread, Evaluator(builder)
         self.tile, self.stage = product.tile, product.stage
-        place = product.kernel.stages.index(self.stage)
-        self.before, self.after = product.kernel.stages[:place], product.kernel.stages[place + 1 :]
-        (self.sum,) = self.stage.nest.writes
-        self.output = self.stage.streams[self.sum]
+        self.ends = Ends(product.kernel, self.stage)
+        self.sum, self.output = self.ends.sum, self.ends.output
         self.sizes = [builder.product(loop.size for loop in factor.loops) for factor in product.factors]
         self.depth = builder.product(loop.size for loop in self.stage.reductions)
         *batch, row, column = builder.digits(block, _grid(builder, product))
@@ -185,19 +173,12 @@ class _Thread:
         return values
 
     def _starts(self) -> Values:
-        start = self.evaluator.uniform_value(self.before, self.output)
+        start = self.evaluator.uniform_value(self.ends.before, self.output)
         sums = [start or arith.constant(self.builder, 0, self.sum.type)] * math.prod(self.tile.counts)
-        return sums if start else self._each_sum(sums, self._start)
-
-    def _start(self, row: Row, _: Value) -> Value:
-        return row.registers.get(self.output.array) or self.evaluator.read(self.output, row.point, self.sum.type)
+        return sums if start else self._each_sum(sums, lambda row, _: self.ends.start(row))
 
     def _finish(self, row: Row, total: Value) -> Value:
-        row.registers[self.output.array] = total
-        for stage in self.after:
-            row.run(stage)
-        if not self.after:
-            self.evaluator.write(self.output, row.point, total)
+        self.ends.finish(row, total)
         return total
 
     def _each_sum(self, sums: Values, action: Callable[[Row, Value], Value]) -> Values:
@@ -214,7 +195,7 @@ class _Thread:
 
         def one_sum(point: Point, old: Value) -> Values:
             row = Row(builder, self.product.kernel, point)
-            for stage in self.before:
+            for stage in self.ends.before:
                 row.run(stage)
             return [action(row, old)]
 
