@@ -53,7 +53,7 @@ class Sandbox:
         self._cuda_server: ForkServerProcess | None = None
         self._spare: Child | None = None
         self._linked = LinkedChildren()
-        self._spent: list[contextlib.ExitStack] = []  # children that have replied, and are ended at the next refill
+        self._spent: Child | None = None  # it has replied, and is ended at the next refill
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +67,7 @@ class Sandbox:
 
     def refill(self) -> None:
         """Have the next children forked and made ready, without waiting for them. Call it between jobs."""
-        if self._spent:
+        if self._spent is not None:
             time.sleep(_REPLY_ON_ITS_WAY_S)
         self._end_spent()
         if sys.platform == "linux":
@@ -78,8 +78,9 @@ class Sandbox:
                 self._spare = self._spare or server.fork(warm=True)
 
     def _end_spent(self) -> None:
-        while self._spent:
-            self._spent.pop().close()
+        spent, self._spent = self._spent, None
+        if spent is not None:
+            spent.close()
 
     def close(self) -> None:
         self._end_spent()
@@ -188,7 +189,8 @@ class Sandbox:
             self._end_spent()
             is_short = outcome.status is Status.OK and outcome.run_ms < _SHORT_RUN_MS
             if is_short and not self._linked.is_back_to_back(image.name):
-                self._spent.append(stack.pop_all())
+                stack.pop_all()
+                self._spent = child
             return outcome
 
     def expect_call(self, image: Linkable) -> None:
